@@ -1,0 +1,60 @@
+// The instantiations that are compiled ahead of time.
+#pragma once
+
+#include "encode.cuh"
+#include "kernel.hpp"
+#include "pack.cuh"
+#include "vectors.cuh"
+
+// Adds `kernel<arguments...>` to a Catalog named `catalog`.
+#define SELL_ADD(kernel, ...) \
+  catalog[without_spaces(#kernel "<" #__VA_ARGS__ ">")] = erase_type(kernel<__VA_ARGS__>)
+
+#define SELL_FOR_EACH_TYPE(DO) DO(float32) DO(float64) DO(complex64) DO(complex128)
+
+// A stored type, and each type that a product with it can have.
+#define SELL_FOR_EACH_PRODUCT(DO) \
+  DO(float32, float32)            \
+  DO(float32, float64)            \
+  DO(float32, complex64)          \
+  DO(float32, complex128)         \
+  DO(float64, float64)            \
+  DO(float64, complex128)         \
+  DO(complex64, complex64)        \
+  DO(complex64, complex128)       \
+  DO(complex128, complex128)
+
+namespace sell {
+
+inline std::string without_spaces(const std::string& text) {
+  std::string result;
+  for (const char c : text) {
+    if (c != ' ') result += c;
+  }
+  return result;
+}
+
+// The kernels written with for_each, which every back end has.
+inline Catalog portable_kernels() {
+  Catalog catalog;
+  SELL_ADD(cut_into_panels, void);
+  SELL_ADD(survey_groups, void);
+  SELL_ADD(assign_rows, void);
+  SELL_ADD(measure_rows, void);
+  SELL_ADD(map_chunks, void);
+  SELL_ADD(change_precision, float32, float64);
+  SELL_ADD(change_precision, float64, float32);
+#define SELL_ADD_TYPED(T)        \
+  SELL_ADD(choose_encodings, T); \
+  SELL_ADD(measure_slices, T);   \
+  SELL_ADD(place_slices, T);     \
+  SELL_ADD(pack_entries, T);     \
+  SELL_ADD(unpack_entries, T);   \
+  SELL_ADD(sum_runs, T);         \
+  SELL_ADD(gather_hot, T);       \
+  SELL_ADD(sum_panels, T);
+  SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
+  return catalog;
+}
+
+}  // namespace sell

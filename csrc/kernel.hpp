@@ -1,0 +1,41 @@
+// A kernel with its type erased, so that one launcher serves every instantiation.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace sell {
+
+struct Kernel {
+  const void* function;
+  std::string signature;  // a letter per parameter: 'i' for a pointer or an i64, 'c' for complex128
+  void (*call_on_host)(const void* function, void** arguments);
+};
+
+// By name, spelled as in C++ with no spaces: "product<float32,float64,8>".
+using Catalog = std::map<std::string, Kernel>;
+
+// Each extension module defines this once.
+Catalog make_catalog();
+
+template <class... Parameters, std::size_t... I>
+void call(void (*function)(Parameters...), void** arguments, std::index_sequence<I...>) {
+  function(*static_cast<Parameters*>(arguments[I])...);
+}
+
+template <class... Parameters>
+Kernel erase_type(void (*function)(Parameters...)) {
+  static_assert(((sizeof(Parameters) == (std::is_class_v<Parameters> ? 16 : 8)) && ...),
+                "CuPy passes every Python int as 8 bytes and every complex as 16");
+  return {reinterpret_cast<const void*>(function),
+          {(std::is_class_v<Parameters> ? 'c' : 'i')...},
+          [](const void* erased, void** arguments) {
+            call(reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(erased)), arguments,
+                 std::index_sequence_for<Parameters...>{});
+          }};
+}
+
+}  // namespace sell

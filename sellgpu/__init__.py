@@ -1,0 +1,15 @@
+"""Sparse matrix-vector products on the GPU, as a drop-in SciPy `LinearOperator`."""
+
+try:
+    from . import _cpu  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        f"sellgpu in {__path__[0]} has no working compiled module. In a source checkout, run "
+        "`pip install -e .`, or start Python in another folder."
+    ) from error
+
+from ._config import backends, show_config
+from ._matrix import SELLMatrix
+from ._version import __version__
+
+__all__ = ["SELLMatrix", "__version__", "backends", "show_config"]

@@ -1,0 +1,188 @@
+"""Operator algebra: `@`, `*`, `+` and their kin, and the lazy operators that they make."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from ._arrays import as_operand, is_sparse
+from ._format import DType
+from ._operator import ONE, ZERO, Operator, is_number
+
+
+class Algebra(Operator):
+    """Combines with numbers, sparse matrices and other operators, and stays on its back end.
+
+    An operator from elsewhere is left to SciPy's own lazy operators, which take NumPy arrays.
+    """
+
+    def _convert(self, a: Any) -> Algebra:
+        """A sparse matrix as an operator on this back end."""
+        raise NotImplementedError
+
+    def _partner(self, other: Any) -> Algebra | None:
+        if is_sparse(other):
+            return self._convert(other)
+        if isinstance(other, Algebra) and other._backend.shares_memory_with(self._backend):
+            return other
+        return None
+
+    def dot(self, x: Any) -> Any:
+        """Multiply by an array, a number, a sparse matrix or another operator.
+
+        Parameters
+        ----------
+        x : array_like, scalar, sparse matrix or LinearOperator
+            An array must have shape ``(N,)`` or ``(..., N, K)``.
+
+        Returns
+        -------
+        ndarray or LinearOperator
+            The product for an array; otherwise a lazy operator.
+        """
+        if is_number(x):
+            return Scaled(self, x)
+        if partner := self._partner(x):
+            return Product(self, partner)
+        if isinstance(x, LinearOperator):
+            return LinearOperator.dot(self, x)
+        x = as_operand("x", x)
+        return self.matvec(x) if x.ndim < 2 else self.matmat(x)
+
+    def __matmul__(self, x: Any) -> Any:
+        if type(x) is self._backend.xp.ndarray and x.ndim == 1:
+            return self.matvec(x)
+        return self.dot(_not_a_number(x))
+
+    def __rmul__(self, x: Any) -> Any:
+        if is_number(x):
+            return Scaled(self, x)
+        if partner := self._partner(x):
+            return Product(partner, self)
+        if isinstance(x, LinearOperator):
+            return LinearOperator.dot(x, self)
+        x = as_operand("x", x)
+        if x.ndim == 0:
+            raise ValueError("dimension mismatch: x must have at least one dimension")
+        return self.T._multiply(x, -1, None)
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return self.__rmul__(_not_a_number(x))
+
+    def __truediv__(self, divisor: Any) -> Any:
+        if not is_number(divisor):
+            raise ValueError(f"an operator can only be divided by a number, not {divisor!r}")
+        return Scaled(self, 1 / divisor)
+
+    def __neg__(self) -> Algebra:
+        return Scaled(self, -1)
+
+    def __add__(self, other: Any) -> Any:
+        if partner := self._partner(other):
+            return Sum(self, partner)
+        return super().__add__(other) if isinstance(other, LinearOperator) else NotImplemented
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        other = self._partner(other) or other
+        return self + -other if isinstance(other, LinearOperator) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Any:
+        return (-self).__add__(other)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if not isinstance(exponent, int | np.integer) or exponent < 1:
+            return super().__pow__(exponent)
+        if self.shape[0] != self.shape[1]:
+            raise ValueError(f"only a square operator has powers, not one of shape {self.shape}")
+        if exponent == 1:
+            return self
+        root = self ** (exponent // 2)
+        return root @ root @ self if exponent % 2 else root @ root
+
+
+def _not_a_number(x: Any) -> Any:
+    if is_number(x):
+        raise ValueError("Scalar operands are not allowed, use '*' instead")
+    return x
+
+
+class Lazy(Algebra):
+    """Made of other operators. It pickles as the expression that made it."""
+
+    def __init__(self, first: Algebra, dtype: DType, shape: tuple[int, int]) -> None:
+        super().__init__(first._backend, dtype, shape)
+        self._first = first
+
+    def _convert(self, a: Any) -> Algebra:
+        return self._first._convert(a)
+
+
+class Scaled(Lazy):
+    def __init__(self, first: Algebra, factor: complex) -> None:
+        super().__init__(first, np.result_type(first.dtype, factor), first.shape)
+        self._factor = factor
+
+    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        self._first._apply(dtype, x, y, out, alpha * complex(self._factor), beta)
+
+    def _transpose(self) -> Algebra:
+        return Scaled(self._first.T, self._factor)
+
+    def _adjoint(self) -> Algebra:
+        return Scaled(self._first.H, self._factor.conjugate())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.mul, (self._first, self._factor)
+
+
+class Sum(Lazy):
+    def __init__(self, first: Algebra, second: Algebra) -> None:
+        if first.shape != second.shape:
+            raise ValueError(f"cannot add operators of shapes {first.shape} and {second.shape}")
+        super().__init__(first, np.result_type(first.dtype, second.dtype), first.shape)
+        self._second = second
+
+    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        self._first._apply(dtype, x, y, out, alpha, beta)
+        self._second._apply(dtype, x, out, out, alpha, ONE)
+
+    def _transpose(self) -> Algebra:
+        return Sum(self._first.T, self._second.T)
+
+    def _adjoint(self) -> Algebra:
+        return Sum(self._first.H, self._second.H)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.add, (self._first, self._second)
+
+
+class Product(Lazy):
+    def __init__(self, first: Algebra, second: Algebra) -> None:
+        if first.shape[1] != second.shape[0]:
+            raise ValueError(
+                f"cannot multiply operators of shapes {first.shape} and {second.shape}"
+            )
+        shape = (first.shape[0], second.shape[1])
+        super().__init__(first, np.result_type(first.dtype, second.dtype), shape)
+        self._second = second
+
+    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        between = self._backend.xp.empty(self._second.shape[0], dtype)
+        address = self._backend.address(between)
+        self._second._apply(dtype, x, 0, address, ONE, ZERO)
+        self._first._apply(dtype, address, y, out, alpha, beta)
+        self._keep_for_graph(between)
+
+    def _transpose(self) -> Algebra:
+        return Product(self._second.T, self._first.T)
+
+    def _adjoint(self) -> Algebra:
+        return Product(self._second.H, self._first.H)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.matmul, (self._first, self._second)

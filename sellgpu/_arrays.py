@@ -1,0 +1,61 @@
+"""Tells users' arrays apart, without importing CuPy for those who have not."""
+
+from __future__ import annotations
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ._format import Array
+
+
+def is_cupy(x: object) -> bool:
+    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_sparse(a: object) -> bool:
+    cupyx = sys.modules.get("cupyx.scipy.sparse")
+    return scipy.sparse.issparse(a) or (cupyx is not None and cupyx.issparse(a))
+
+
+def as_operand(name: str, x: Any) -> Array:
+    """`x` as a NumPy or CuPy array of numbers."""
+    if is_sparse(x):
+        raise TypeError(f"{name} must be dense; `A @ B` makes an operator of a sparse B")
+    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored; use {name}.filled()")
+    if not isinstance(x, np.ndarray) and not is_cupy(x):
+        # These would come back as another kind of array than went in.
+        if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
+            raise TypeError(
+                f"{name} must be a NumPy or CuPy array, not a {type(x).__name__}; "
+                "numpy.from_dlpack or cupy.from_dlpack gives one without a copy"
+            )
+        x = np.asarray(x)
+    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+        raise TypeError(f"{name} must hold numbers of at most double precision, not {x.dtype}")
+    return x
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """Whether two arrays share an element. Exact, and never waits for a GPU."""
+    return is_cupy(a) == is_cupy(b) and bool(np.shares_memory(_outline(a), _outline(b)))
+
+
+def _outline(array: Array) -> Array:
+    """A NumPy array at the same addresses, which is never read."""
+    if not is_cupy(array):
+        return array
+    if array.size == 0:
+        return np.empty(0)
+    interface = {
+        "version": 3,
+        "data": (array.data.ptr, True),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": array.dtype.str,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,101 @@
+"""Finds and opens back ends. Nothing above this package asks which one it has."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import os
+import warnings
+from collections.abc import Callable
+from functools import cache
+
+from .cpu import CpuBackend
+from .protocol import Backend, Unavailable
+
+__all__ = ["FACTORIES", "Backend", "Unavailable", "open_named", "open_preferred"]
+
+
+def _gpu_factory(name: str) -> Callable[[int | None, int], Backend]:
+    def factory(device: int | None, threads: int) -> Backend:
+        try:
+            importlib.import_module("cupy")
+        except ImportError as error:
+            raise Unavailable(
+                f"CuPy cannot be imported ({str(error).strip()}); install sellgpu's extra "
+                "cuda12 or cuda13, whichever fits the driver"
+            ) from error
+        return importlib.import_module(f"{__name__}.{name}").open_backend(device, threads)
+
+    return factory
+
+
+# In the order in which "auto" tries them.
+FACTORIES: dict[str, Callable[[int | None, int], Backend]] = {
+    "cuda": _gpu_factory("cuda"),
+    "cupy": _gpu_factory("cupy"),
+    "cpu": lambda device, threads: CpuBackend(threads),
+}
+
+
+def open_named(name: str | None, device: int | None, threads: int | None) -> Backend:
+    """The back end that the options ask for, or an error that says why it cannot run."""
+    threads = _thread_count(threads)
+    if name in (None, "auto"):
+        name = os.environ.get("SELLGPU_BACKEND") or "auto"
+    if name == "auto":
+        return _first_that_works(device, threads)
+    if name not in FACTORIES:
+        raise ValueError(f"SELLGPU_BACKEND must be one of {['auto', *FACTORIES]}, not {name!r}")
+    try:
+        return FACTORIES[name](device, threads)
+    except Unavailable as reason:
+        raise Unavailable(f"the {name} back end cannot run: {reason}") from reason.__cause__
+
+
+def open_preferred(name: str | None, device: int | None, threads: int | None) -> Backend:
+    """As `open_named`, for options that may come from another machine."""
+    for wish in ((name, device), (None, device), (name, None)):
+        with contextlib.suppress(Unavailable, ValueError):
+            return open_named(*wish, threads)
+    return open_named(None, None, threads)
+
+
+def _first_that_works(device: int | None, threads: int) -> Backend:
+    for name in ("cuda", "cupy"):
+        try:
+            return FACTORIES[name](device, threads)
+        except Unavailable as error:
+            reason = str(error)
+    _warn_if_gpu_is_unused(reason)
+    return CpuBackend(threads)
+
+
+@cache
+def _warn_if_gpu_is_unused(reason: str) -> None:
+    if _has_nvidia_driver():
+        warnings.warn(
+            f"sellgpu sees an NVIDIA driver but has to use the CPU: {reason}",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _thread_count(asked: int | None) -> int:
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    if asked is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
+    # OpenMP ends the process if it cannot start a thread.
+    return min(asked, max(cores, 256))

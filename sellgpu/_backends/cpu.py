@@ -1,0 +1,68 @@
+"""The `cpu` back end: compiled C++ on OpenMP threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+
+from .. import _cpu
+from .._format import Array, Csr, DType, Layout
+from .._plan import DeviceLimits, Tiling
+from .protocol import Backend, instantiation
+
+# Less work than this is done before another thread has woken.
+ITEMS_PER_THREAD = 256
+COLUMNS_PER_THREAD = 1024
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    # The same on every machine, so that the layout and the bits do not depend on the threads.
+    limits = DeviceLimits(
+        multiprocessors=4,
+        threads_per_multiprocessor=1024,
+        blocks_per_multiprocessor=16,
+        registers_per_multiprocessor=1 << 16,
+        l1_bytes=0,
+    )
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads if _cpu.threaded else 1
+
+    def describe(self) -> str:
+        return f"{self.threads} threads" if _cpu.threaded else "1 thread: built without OpenMP"
+
+    def launch(self, name: str, items: int, *arguments: complex) -> None:
+        threads = min(self.threads, items // ITEMS_PER_THREAD + 1)
+        _cpu.kernels[name].launch(threads, items, *arguments)
+
+    def bind(self, layout: Layout, tiling: Tiling, chunk_slice_map: Array) -> CpuProduct:
+        threads = min(self.threads, layout.widths.columns // COLUMNS_PER_THREAD + 1)
+        addresses = map(self.address, (*layout.arrays, chunk_slice_map))
+        geometry = (tiling.chunks, tiling.tile_chunks, tiling.blocky)
+        return CpuProduct(layout.values.dtype, (threads, tiling.blocks, *addresses, *geometry))
+
+    def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
+        a = scipy.sparse.coo_array((data, (rows, columns)), shape).tocsr()
+        return Csr(shape, a.indptr.astype(np.int64), a.indices.astype(np.int32, copy=False), a.data)
+
+
+class CpuProduct:
+    scratch_bytes = 0
+
+    def __init__(self, stored_type: DType, arguments: tuple[int, ...]) -> None:
+        self._stored_type = stored_type
+        self._arguments = arguments
+        self._launches: dict[DType, Callable[..., None]] = {}
+
+    def __call__(
+        self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex
+    ) -> None:
+        launch = self._launches.get(dtype)
+        if launch is None:
+            kernel = _cpu.kernels[instantiation("cpu_product", (self._stored_type, dtype))]
+            launch = self._launches[dtype] = partial(kernel.launch, *self._arguments)
+        launch(x, y, out, alpha, beta)

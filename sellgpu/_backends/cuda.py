@@ -1,0 +1,40 @@
+"""The `cuda` back end: kernels that nvcc compiled when sellgpu was installed."""
+
+from __future__ import annotations
+
+from .gpu import GpuBackend
+from .protocol import Unavailable
+from .tiled import Launcher
+
+
+class CudaBackend(GpuBackend):
+    name = "cuda"
+
+    def __init__(self, device: int | None, threads: int) -> None:
+        try:
+            from .. import _cuda
+        except ImportError as error:
+            raise Unavailable(
+                "its module was not built; reinstall sellgpu with nvcc on PATH and "
+                "SELLGPU_CUDA=on, or use backend='cupy'"
+            ) from error
+        super().__init__(device, threads)
+        self._kernels = _cuda.kernels
+        self._toolkit = "{}.{}".format(*divmod(_cuda.toolkit_version // 10, 100))
+        try:
+            with self.activate():
+                _cuda.probe(self._kernels["map_chunks<void>"])
+        except RuntimeError as error:
+            raise Unavailable(
+                f"its module, built with CUDA {self._toolkit}, does not suit this GPU or driver "
+                f"({error}); reinstall sellgpu on this machine, or use backend='cupy'"
+            ) from error
+
+    def describe(self) -> str:
+        return f"{super().describe()}, built with CUDA {self._toolkit}"
+
+    def kernel(self, name: str) -> Launcher:
+        return self._kernels[name].launch
+
+
+open_backend = CudaBackend

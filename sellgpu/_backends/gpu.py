@@ -1,0 +1,154 @@
+"""What the `cuda` and `cupy` back ends share: CuPy's memory, streams and devices."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+
+import cupy
+import numpy as np
+from cupy.cuda import get_current_stream, runtime
+
+from .._format import Array, DType
+from .._plan import DeviceLimits
+from . import staging
+from .protocol import Unavailable
+from .tiled import TiledBackend
+
+OLDEST_CAPABILITY = 75
+
+
+class GpuBackend(TiledBackend):
+    xp = cupy
+    address = operator.attrgetter("data.ptr")
+    device: int
+
+    def __init__(self, device: int | None, threads: int) -> None:
+        count = _count_devices()
+        if device is not None and device >= count:
+            raise ValueError(f"device must be one of {list(range(count))}, not {device}")
+        self.device = runtime.getDevice() if device is None else device
+        self.threads = threads
+        self._card, self.limits = _inspect(self.device)
+
+    def describe(self) -> str:
+        return f"{self._card} (GPU {self.device}), CuPy {cupy.__version__}"
+
+    def stream(self) -> int:
+        return get_current_stream(self.device).ptr
+
+    def is_plain(self, array: Array) -> bool:
+        return super().is_plain(array) and array.device.id == self.device
+
+    def vector_address(self, array: Array, dtype: DType, length: int) -> int:
+        if type(array) is cupy.ndarray and array.shape == (length,) and array.dtype == dtype:
+            data, size = array.data, dtype.itemsize
+            if array.strides == (size,) and data.device_id == self.device == runtime.getDevice():
+                return 0 if (address := data.ptr) % size else address
+        return 0
+
+    def copy_in(self, array: Array) -> Array:
+        result = cupy.empty(array.shape, array.dtype.newbyteorder("="))
+        if isinstance(array, np.ndarray):
+            staging.upload(np.asarray(array, result.dtype, order="C"), result, self.threads)
+        elif array.device.id == self.device:
+            cupy.copyto(result, array)
+        else:
+            with array.device:
+                array = cupy.ascontiguousarray(array)
+                get_current_stream().synchronize()
+            cupy.copyto(result, array)
+        return result
+
+    def copy_out(self, array: Array, destination: Array) -> None:
+        if not isinstance(destination, np.ndarray):
+            cupy.copyto(destination, array)
+        elif destination.flags.c_contiguous:
+            staging.download(array, destination, self.threads)
+        else:
+            np.copyto(destination, self.to_host(array))
+
+    def to_host(self, array: Array) -> Array:
+        result = np.empty(array.shape, array.dtype)
+        staging.download(self.asarray(array), result, self.threads)
+        return result
+
+    def check_device(self, name: str, array: Array) -> None:
+        if isinstance(array, cupy.ndarray) and array.device.id != self.device:
+            raise ValueError(
+                f"{name} is on GPU {array.device.id}, but the matrix is on GPU {self.device}"
+            )
+
+    def activate(self) -> AbstractContextManager[object]:
+        return cupy.cuda.Device(self.device)
+
+    def synchronize(self) -> None:
+        get_current_stream().synchronize()
+
+    def capturing(self) -> bool:
+        return get_current_stream().is_capturing()
+
+    def seconds(self, work: Callable[[], None]) -> float:
+        """Replays from a graph, so that Python's own time does not hide a small kernel's."""
+        calls, times = 10, []
+        self.synchronize()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            work()
+            stream.begin_capture()
+            try:
+                for _ in range(calls):
+                    work()
+            finally:
+                graph = stream.end_capture()
+            for _ in range(3):
+                start = stream.record()
+                graph.launch(stream)
+                stop = stream.record()
+                stop.synchronize()
+                times.append(cupy.cuda.get_elapsed_time(start, stop) / 1e3)
+        return min(times) / calls
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _count_devices() -> int:
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise Unavailable(
+            f"CUDA finds no GPU ({error}); check the driver with nvidia-smi, and that CuPy was "
+            "built for its CUDA version"
+        ) from error
+    if _first_process() != os.getpid():
+        raise Unavailable("CUDA does not work after a fork; start processes with 'spawn'")
+    return count
+
+
+@cache
+def _inspect(device: int) -> tuple[str, DeviceLimits]:
+    properties = runtime.getDeviceProperties(device)
+    card = properties["name"].decode()
+    if 10 * properties["major"] + properties["minor"] < OLDEST_CAPABILITY:
+        raise Unavailable(f"the {card} is older than compute capability 7.5; use backend='cpu'")
+    try:
+        with cupy.cuda.Device(device):
+            cupy.arange(2).get()
+    except Exception as error:  # CuPy's errors for missing libraries have no common type
+        raise Unavailable(
+            f"CuPy cannot run a kernel ({error}); install sellgpu's extra cuda12 or cuda13, "
+            "which brings the CUDA libraries"
+        ) from error
+    return card, DeviceLimits(
+        multiprocessors=properties["multiProcessorCount"],
+        threads_per_multiprocessor=properties["maxThreadsPerMultiProcessor"],
+        blocks_per_multiprocessor=properties["maxBlocksPerMultiProcessor"],
+        registers_per_multiprocessor=properties["regsPerMultiprocessor"],
+        # Shared memory is carved out of L1, whose size CUDA does not report.
+        l1_bytes=properties["sharedMemPerMultiprocessor"],
+    )

@@ -1,0 +1,152 @@
+"""What a back end provides: memory, the portable kernels, and a product."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from .. import _cpu
+from .._arrays import is_cupy
+from .._format import VALUE_TYPES, Array, Csr, DType, Layout
+from .._plan import DeviceLimits, Tiling
+
+
+class Unavailable(RuntimeError):
+    """A back end cannot run here. The message gives the cause and the cure."""
+
+
+class Product(Protocol):
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    def __call__(
+        self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex
+    ) -> None:
+        """`out = alpha * A @ x + beta * y` on addresses of vectors; `y` is 0 if `beta` is."""
+
+
+def instantiation(kernel: str, arguments: Sequence[object]) -> str:
+    """A kernel's name in C++, from dtypes and integers."""
+    return f"{kernel}<{','.join(map(str, arguments)) or 'void'}>"
+
+
+class Backend(ABC):
+    """The defaults serve arrays in host memory; a GPU back end replaces them."""
+
+    name: str
+    limits: DeviceLimits
+    threads: int
+    device: int | None = None
+    xp: Any = np
+    address: Callable[[Array], int] = staticmethod(_cpu.address)
+
+    @abstractmethod
+    def describe(self) -> str:
+        """One line for `show_config`."""
+
+    @abstractmethod
+    def launch(self, name: str, items: int, *arguments: complex) -> None:
+        """Runs a kernel written with `for_each`."""
+
+    @abstractmethod
+    def bind(self, layout: Layout, tiling: Tiling, chunk_slice_map: Array) -> Product:
+        """The product with a matrix. The caller keeps the arrays alive."""
+
+    @abstractmethod
+    def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
+        """Sorts valid triplets and sums their duplicates, in a fixed order."""
+
+    def run(self, kernel: str, types: Sequence[DType], items: int, *arguments: Any) -> None:
+        """As `launch`, with arrays for pointers."""
+        if items:
+            flat = (int(a) if isinstance(a, int) else self.address(a) for a in arguments)
+            self.launch(instantiation(kernel, types), items, *flat)
+
+    def shares_memory_with(self, other: Backend) -> bool:
+        return self.device == other.device
+
+    def is_plain(self, array: Array) -> bool:
+        """Whether a kernel can use `array` as it is."""
+        return (
+            isinstance(array, self.xp.ndarray)
+            and array.flags.c_contiguous
+            and array.dtype.isnative
+            and self.address(array) % array.itemsize == 0
+        )
+
+    def asarray(self, array: Array, dtype: DType | None = None) -> Array:
+        """`array` as a plain one in this back end's memory; a copy only if it must be."""
+        if not self.is_plain(array):
+            array = self.copy_in(array)
+        if dtype is None or dtype == array.dtype:
+            return array
+        if array.dtype in VALUE_TYPES:
+            array = self._with_precision(array, np.finfo(dtype).dtype)
+        return array.astype(dtype, copy=False)
+
+    def _with_precision(self, array: Array, real: DType) -> Array:
+        """Done by a kernel of ours, since CuPy's casts flush subnormals."""
+        source = np.finfo(array.dtype).dtype
+        if source == real:
+            return array
+        is_complex = array.dtype.kind == "c"
+        result = self.xp.empty(array.shape, np.result_type(real, 1j) if is_complex else real)
+        self.run("change_precision", (source, real), array.size << is_complex, array, result)
+        return result
+
+    def vector_address(self, array: object, dtype: DType, length: int) -> int:
+        """The address of a plain, writable vector of that dtype and length; otherwise 0."""
+        if type(array) is np.ndarray and array.shape == (length,) and array.dtype == dtype:
+            address, flags = _cpu.address(array), array.flags
+            if flags.c_contiguous and flags.writeable and address % dtype.itemsize == 0:
+                return address
+        return 0
+
+    def copy_in(self, array: Array) -> Array:
+        """A plain copy of any NumPy or CuPy array."""
+        if is_cupy(array):
+            with array.device:
+                return array.get()
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+    def copy_out(self, array: Array, destination: Array) -> None:
+        """Copies a plain array into any NumPy or CuPy array of its shape and dtype."""
+        if is_cupy(destination):
+            import cupy
+
+            with destination.device:
+                cupy.copyto(destination, cupy.asarray(array))
+        else:
+            np.copyto(destination, array)
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def check_device(self, name: str, array: Array) -> None:  # noqa: B027
+        """Raises if `array` is on a GPU that this back end does not serve."""
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Everything but `vector_address` needs this."""
+        return contextlib.nullcontext()
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for the current stream."""
+
+    def capturing(self) -> bool:
+        """Whether work is being recorded into a CUDA graph."""
+        return False
+
+    def seconds(self, work: Callable[[], None]) -> float:
+        """The time of one call, measured briefly."""
+        times = []
+        for _ in range(4):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        return min(times)

@@ -1,0 +1,193 @@
+"""CSR to SELL and back, written once: array operations and kernels that every back end has."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _locality, _plan
+from ._backends import Backend
+from ._format import (
+    LANES,
+    MAX_LAYOUT_COLUMNS,
+    SECTOR_BYTES,
+    SLICE_BYTES,
+    STRETCH,
+    Array,
+    Csr,
+    DType,
+    Layout,
+    Widths,
+)
+from ._options import Options
+from ._plan import ceil_div
+
+SAMPLED_WINDOWS = 8
+
+
+class Rows(NamedTuple):
+    """Stored row r is entries `begin[r]:end[r]` of the CSR arrays."""
+
+    begin: Array
+    end: Array
+
+
+class Groups(NamedTuple):
+    """Rows in their stored order, and what `survey_groups` found for each `height` of them."""
+
+    order: Array
+    cut_rows: Array
+    slice_counts: Array
+    list_lengths: Array
+    costs: Array
+
+
+def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
+    """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`."""
+    xp, nnz, compress = backend.xp, len(csr.data), options.compress is not False
+    panel_width, hot_columns = (
+        _locality.choose(backend, csr, dtype.itemsize) if compress else _locality.none(xp)
+    )
+    panels = ceil_div(csr.shape[1], panel_width) if panel_width else 1
+    rows = _cut_into_panels(backend, csr, panels, panel_width)
+    height = options.slice_height or _plan.choose_slice_height(len(rows.end), nnz, backend.limits)
+    sigma = options.sigma or _choose_sigma(backend, rows, height)
+    slices, row_list = _assign_rows(backend, _group(backend, rows, height, sigma), height)
+
+    count, entries, value = len(slices), (*rows, csr.indices, csr.data), (csr.data.dtype,)
+    hashes = xp.empty(count, np.uint64)
+    backend.run(
+        "choose_encodings", value, count,
+        slices, row_list, *entries, compress, len(hot_columns), hashes,
+    )  # fmt: skip
+    owners = _first_equal(xp, hashes)
+    widths, value_counts, index_counts = xp.empty((3, count), np.int64)
+    backend.run(
+        "measure_slices", value, count, slices, *entries, owners, widths, value_counts, index_counts
+    )
+    starts = [_starts(xp, sizes) for sizes in (xp.maximum(widths, 1), value_counts, index_counts)]
+    columns, value_groups, sectors = (int(start[-1]) for start in starts)
+    if columns >= MAX_LAYOUT_COLUMNS:
+        raise ValueError(
+            f"a needs {columns * LANES} slots; the limit is {MAX_LAYOUT_COLUMNS * LANES - 1}"
+        )
+
+    layout = Layout(
+        shape=csr.shape,
+        nnz=nnz,
+        slice_height=height,
+        sigma=sigma,
+        panels=panels,
+        widths=_summarise(backend.to_host(widths), columns),
+        slices=slices,
+        row_list=row_list,
+        indices=xp.empty(sectors * SECTOR_BYTES, np.uint8),
+        values=xp.empty(value_groups * LANES, csr.data.dtype),
+        hot_columns=hot_columns,
+    )
+    backend.run(
+        "place_slices", value, count,
+        slices, *entries, owners, *starts, layout.indices, layout.values,
+    )  # fmt: skip
+    _move_entries(backend, "pack_entries", layout, len(hot_columns), *entries)
+    return layout
+
+
+def unpack(backend: Backend, layout: Layout) -> Csr:
+    """The stored matrix, with values of the storage type."""
+    xp, rows, panels = backend.xp, layout.shape[0], layout.panels
+    lengths = xp.empty((panels, rows), np.int64)
+    backend.run(
+        "measure_rows", (), len(layout.slices) * LANES,
+        layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
+    )  # fmt: skip
+    starts = _starts(xp, lengths.T.ravel())
+    begin = xp.ascontiguousarray(starts[:-1].reshape(rows, panels).T)
+    indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)
+    _move_entries(backend, "unpack_entries", layout, begin, begin + lengths, indices, data)
+    return Csr(layout.shape, xp.ascontiguousarray(starts[::panels]), indices, data)
+
+
+def map_chunks(backend: Backend, layout: Layout, tiling: _plan.Tiling) -> Array:
+    """The first slice that each chunk touches, and the last slice."""
+    result = backend.xp.empty(tiling.chunks + 1, np.int32)
+    slices = layout.slices
+    backend.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)
+    return result
+
+
+def _cut_into_panels(backend: Backend, csr: Csr, panels: int, width: int | None) -> Rows:
+    if width is None:
+        return Rows(csr.indptr[:-1], csr.indptr[1:])
+    rows = csr.shape[0]
+    cuts = backend.xp.empty((panels + 1) * rows, np.int64)
+    backend.run("cut_into_panels", (), len(cuts), rows, csr.indptr, csr.indices, width, cuts)
+    return Rows(cuts[:-rows], cuts[rows:])
+
+
+def _choose_sigma(backend: Backend, rows: Rows, height: int) -> int:
+    """Tries the windows on evenly spaced runs of rows."""
+    xp, count, run = backend.xp, len(rows.end), _plan.SIGMAS[-1]
+    if count > SAMPLED_WINDOWS * run:
+        firsts = xp.arange(SAMPLED_WINDOWS) * ((count - run) // (SAMPLED_WINDOWS - 1))
+        sample = (firsts[:, None] + xp.arange(run)).ravel()
+        rows = Rows(rows.begin[sample], rows.end[sample])
+    # An entry is a slot, and survey_groups charges each slice two columns.
+    least = int((rows.end - rows.begin).sum()) / LANES + 2 * ceil_div(len(rows.end), height)
+    return _plan.choose_sigma(
+        lambda sigma: int(_group(backend, rows, height, sigma).costs.sum()) / max(least, 1)
+    )
+
+
+def _group(backend: Backend, rows: Rows, height: int, sigma: int) -> Groups:
+    xp, count = backend.xp, len(rows.end)
+    groups = ceil_div(count, height)
+    order = xp.full(groups * height, -1, np.int32)
+    numbers = xp.arange(count)
+    if sigma > 1 and count:
+        window_then_longest = (numbers // min(sigma, count) << 32) + (rows.begin - rows.end)
+        numbers = xp.argsort(window_then_longest, kind="stable")
+    order[:count] = numbers
+    result = Groups(order, xp.empty(groups, np.uint32), *xp.empty((3, groups), np.int64))
+    backend.run("survey_groups", (), groups, height, order, *rows, *result[1:])
+    return result
+
+
+def _assign_rows(backend: Backend, groups: Groups, height: int) -> tuple[Array, Array]:
+    xp = backend.xp
+    slice_starts, list_starts = _starts(xp, groups.slice_counts), _starts(xp, groups.list_lengths)
+    slices = xp.empty((int(slice_starts[-1]), SLICE_BYTES), np.uint8)
+    row_list = xp.empty(int(list_starts[-1]), np.int32)
+    backend.run(
+        "assign_rows", (), len(groups.cut_rows),
+        height, groups.order, groups.cut_rows, slice_starts, list_starts, slices, row_list,
+    )  # fmt: skip
+    return slices, row_list
+
+
+def _move_entries(backend: Backend, kernel: str, layout: Layout, *arguments: Any) -> None:
+    slices, *arrays = layout.arrays
+    backend.run(
+        kernel, (layout.values.dtype,), ceil_div(layout.widths.columns, STRETCH) * LANES,
+        slices, len(slices), *arrays, layout.hot_columns, *arguments,
+    )  # fmt: skip
+
+
+def _starts(xp: Any, sizes: Array) -> Array:
+    """Where each of several pieces starts, and where the last one ends."""
+    starts = xp.zeros(len(sizes) + 1, np.int64)
+    if len(sizes):
+        xp.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def _first_equal(xp: Any, keys: Array) -> Array:
+    """For each key, the position of the first one that equals it."""
+    order = xp.argsort(keys, kind="stable")
+    return order[xp.searchsorted(keys[order], keys)] if len(keys) else order
+
+
+def _summarise(widths: Array, columns: int) -> Widths:
+    variance = float(widths.var()) if len(widths) else 0.0
+    return Widths(len(widths), int(widths.sum()), int(widths.max(initial=0)), variance, columns)

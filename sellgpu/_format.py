@@ -1,0 +1,69 @@
+"""The arrays of a stored matrix. `_kernels/format.cuh` defines what is in them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or CuPy array
+DType: TypeAlias = np.dtype[Any]
+
+VALUE_TYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
+LANES = 32
+SLICE_BYTES = 32
+SECTOR_BYTES = 32
+STRETCH = 64  # columns of the layout in one work item of pack.cuh
+
+MAX_DIMENSION = 2**31 - LANES  # row numbers stay int32 when the last slice is filled up
+MAX_LAYOUT_COLUMNS = 2**30  # a slice's place in the index array stays a uint32
+
+
+class Csr(NamedTuple):
+    """Checked CSR arrays in a back end's memory, with sorted rows and no duplicates."""
+
+    shape: tuple[int, int]
+    indptr: Array  # int64
+    indices: Array  # int32
+    data: Array
+
+
+@dataclass(frozen=True)
+class Widths:
+    """Statistics of the slices' widths, in columns of 32 slots."""
+
+    count: int
+    total: int
+    widest: int
+    variance: float
+    columns: int  # as `total`, but with at least one column for every slice
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A matrix in SELL form, in a back end's memory.
+
+    With several `panels`, stored row `p * shape[0] + r` is the part of row `r` in column panel `p`.
+    """
+
+    shape: tuple[int, int]
+    nnz: int
+    slice_height: int
+    sigma: int
+    panels: int
+    widths: Widths
+    slices: Array
+    row_list: Array
+    indices: Array
+    values: Array
+    hot_columns: Array
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        """What a product kernel takes first."""
+        return self.slices, self.row_list, self.indices, self.values
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self.arrays, self.hot_columns))

@@ -1,0 +1,42 @@
+// Small passes over vectors that go with the conversion and the product.
+#pragma once
+
+#include "arithmetic.cuh"
+
+namespace sell {
+
+// sums[i] is terms[starts[i]] + ... + terms[starts[i + 1] - 1], from left to right.
+template <class T>
+__global__ void sum_runs(i64 runs, const i64* starts, const T* terms, T* sums) {
+  for_each(runs, [&](i64 i) {
+    T sum = terms[starts[i]];
+    for (i64 j = starts[i] + 1; j < starts[i + 1]; ++j) add(terms[j], sum);
+    sums[i] = sum;
+  });
+}
+
+// Before a product with hot columns: their entries of x, side by side.
+template <class T>
+__global__ void gather_hot(i64 hot_count, const i32* hot_columns, T* hot_x, const T* x) {
+  for_each(hot_count, [&](i64 i) { hot_x[i] = x[hot_columns[i]]; });
+}
+
+// After a product with column panels: each row is the sum of its part in every panel.
+template <class T>
+__global__ void sum_panels(i64 rows, i64 panels, const T* parts, const T* y, T* out,
+                           complex128 alpha, complex128 beta) {
+  constexpr int kBatch = 16;  // there are few rows, so each thread keeps many loads in flight
+  for_each(rows, [&](i64 row) {
+    T sum{};
+    for (i64 first = 0; first < panels; first += kBatch) {
+      T terms[kBatch];
+      for (int i = 0; i < kBatch; ++i) {
+        terms[i] = first + i < panels ? parts[(first + i) * rows + row] : T{};
+      }
+      for (const T& term : terms) add(term, sum);
+    }
+    Output<T>{y, out, alpha, beta}.store(row, sum);
+  });
+}
+
+}  // namespace sell

@@ -1,0 +1,54 @@
+"""Measures how a matrix reads x, and picks a remedy if it would miss the cache."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _plan
+from ._backends import Backend
+from ._format import SECTOR_BYTES, Array, Csr
+
+WINDOWS = 32
+HOT_SAMPLE = 1 << 22
+
+
+class Locality(NamedTuple):
+    panel_width: int | None
+    hot_columns: Array  # ascending
+
+
+def none(xp: Any) -> Locality:
+    return Locality(None, xp.empty(0, np.int32))
+
+
+def choose(backend: Backend, csr: Csr, itemsize: int) -> Locality:
+    """`itemsize` is that of x."""
+    xp, limits, nnz = backend.xp, backend.limits, len(csr.indices)
+    if not _plan.may_miss_cache(csr.shape[1], nnz, itemsize, limits):
+        return none(xp)
+    if _miss_rate(xp, csr.indices, itemsize, limits.l1_bytes) < 0.5:
+        return none(xp)
+    if width := _plan.choose_panel_width(csr.shape, nnz, itemsize, limits):
+        return none(xp)._replace(panel_width=width)
+    hot, share = _most_used(xp, csr.indices, _plan.hot_capacity(itemsize, limits))
+    pays = _plan.hot_columns_pay(share, len(hot) / csr.shape[1])
+    return Locality(None, hot) if pays else none(xp)
+
+
+def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> float:
+    """Distinct sectors of x per entry, in runs of as many entries as the cache has sectors."""
+    length = min(cache_bytes // SECTOR_BYTES, len(columns))
+    starts = xp.arange(WINDOWS) * ((len(columns) - length) // (WINDOWS - 1))
+    sectors = columns[starts[:, None] + xp.arange(length)] // (SECTOR_BYTES // itemsize)
+    sectors.sort(axis=1)
+    return int(xp.count_nonzero(sectors[:, 1:] != sectors[:, :-1])) / sectors.size
+
+
+def _most_used(xp: Any, columns: Array, count: int) -> tuple[Array, float]:
+    """The `count` most used columns in a sample, and their share of its entries."""
+    sample = columns[:: _plan.ceil_div(len(columns), HOT_SAMPLE)]
+    used, uses = xp.unique(sample, return_counts=True)
+    top = xp.argsort(-uses, kind="stable")[:count]
+    return xp.sort(used[top]), int(uses[top].sum()) / len(sample)

@@ -1,0 +1,264 @@
+"""`SELLMatrix`: construction, transposes, inspection and pickling. It does no arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import scipy.sparse
+from numpy.typing import DTypeLike, NDArray
+
+from . import _backends, _convert, _csr, _options, _tune
+from ._algebra import Algebra
+from ._backends import Backend
+from ._format import Csr, DType
+from ._options import Options
+from ._stored import Family, Orientation, Stats, Stored
+
+FORMAT_VERSION = 1
+
+
+class SELLMatrix(Algebra):
+    """A sparse matrix in sliced ELLPACK form, as a `scipy.sparse.linalg.LinearOperator`.
+
+    It multiplies NumPy and CuPy arrays, and returns the kind that it was given.
+
+    Parameters
+    ----------
+    a : sparse matrix or SELLMatrix
+        Any SciPy or ``cupyx`` sparse matrix or array. It is neither changed nor kept, and its
+        duplicate entries are summed. A `SELLMatrix` passes on the options that it was given.
+    dtype : data-type, optional
+        float32, float64, complex64 or complex128. By default that of `a`; integers and booleans
+        become float64.
+    **options
+        Any of the following. None is the same as leaving an option out.
+
+    Other Parameters
+    ----------------
+    backend : {"auto", "cuda", "cupy", "cpu"}
+        "auto" takes the one named by the variable ``SELLGPU_BACKEND``, or the first that works.
+    blocky : {2, 4, 8, 16}
+        Warps per block.
+    chunks_per_block : int
+        The work of one block, in chunks of ``32 * blocky`` slots.
+    slice_height : {4, 8, 16, 32}
+        Rows per slice. Below 32, several lanes share a row.
+    sigma : int
+        Rows are sorted by length within windows of this many; 1 keeps their order.
+    compress : bool, default True
+        False stores plain SELL with 32-bit indices. Compression loses nothing.
+    storage_dtype : data-type
+        "float32" rounds the stored values of a double-precision matrix; sums stay in `dtype`.
+    device : int
+        The GPU's number; by default the current one.
+    threads : int
+        CPU threads; by default the cores allowed to the process.
+
+    Raises
+    ------
+    TypeError
+        If `a` is not sparse or holds long doubles, or an option is unknown.
+    ValueError
+        If the indices of `a` are broken, a value does not fit its type, or an option is bad.
+    RuntimeError
+        If the back end that was asked for cannot run here.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse, scipy.sparse.linalg, sellgpu
+    >>> a = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(4, 4))
+    >>> A = sellgpu.SELLMatrix(a)
+    >>> A @ np.ones(4)
+    array([1., 0., 0., 1.])
+    >>> x, info = scipy.sparse.linalg.cg(A, np.ones(4))
+    >>> x.round(6)
+    array([2., 3., 3., 2.])
+    """
+
+    __module__ = "sellgpu"  # pickles name the class, and must not name a private module
+
+    def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
+        value_type = None if dtype is None else _options.value_type("dtype", dtype)
+        chosen = _options.parse(options)
+        inherited = isinstance(a, SELLMatrix) and chosen.backend is chosen.device is None
+        if isinstance(a, SELLMatrix):
+            chosen = Options(**a._family.options.given() | chosen.given())
+        else:
+            _csr.check_matrix(a)
+        opener = _backends.open_preferred if inherited else _backends.open_named
+        self._build(a, value_type, chosen, opener(chosen.backend, chosen.device, chosen.threads))
+
+    def _build(self, a: Any, dtype: DType | None, options: Options, backend: Backend) -> None:
+        if isinstance(a, SELLMatrix) and not a._backend.shares_memory_with(backend):
+            a = a.tocsr()
+        with backend.activate():
+            if isinstance(a, SELLMatrix):
+                csr = a._unpack()
+                if dtype is not None:
+                    csr = csr._replace(data=_csr.cast(backend, csr.data, dtype, "dtype"))
+            else:
+                csr = _csr.read(backend, a, dtype)
+            stored = Stored.convert(backend, csr, csr.data.dtype, options)
+        self._join(Family(backend, csr.data.dtype, options, stored), Orientation())
+
+    def _join(self, family: Family, orientation: Orientation) -> SELLMatrix:
+        self._family = family
+        self._orientation = orientation
+        self._stored = family[orientation]
+        self._relatives: dict[Orientation, SELLMatrix] = {}
+        self._apply = self._stored.product.__call__  # type: ignore[method-assign]
+        super().__init__(family.backend, family.dtype, self._stored.layout.shape)
+        return self
+
+    def _convert(self, a: Any) -> SELLMatrix:
+        _csr.check_matrix(a)
+        mine, result = self._family.options, _blank()
+        placement = Options(backend=mine.backend, device=mine.device, threads=mine.threads)
+        result._build(a, None, placement, self._backend)
+        return result
+
+    def _flipped(self, conjugate: bool) -> SELLMatrix:
+        transposed, conjugated = self._orientation
+        orientation = Orientation(not transposed, conjugated != conjugate)
+        if orientation not in self._relatives:
+            self._relatives.setdefault(orientation, _blank()._join(self._family, orientation))
+        return self._relatives[orientation]
+
+    def _transpose(self) -> SELLMatrix:
+        return self._flipped(conjugate=False)
+
+    def _adjoint(self) -> SELLMatrix:
+        return self._flipped(conjugate=self.dtype.kind == "c")
+
+    def _unpack(self) -> Csr:
+        csr = _convert.unpack(self._backend, self._stored.layout)
+        return csr._replace(data=self._backend.asarray(csr.data, self.dtype))
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, explicit zeros included."""
+        return self._stored.layout.nnz
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end in use."""
+        return self._backend.name
+
+    @property
+    def nbytes(self) -> int:
+        """All the memory held, with the transposes built so far and scratch."""
+        return self._family.nbytes + sum(array.nbytes for array in self._captured)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The options in force, read-only. ``SELLMatrix(a, **A.options)`` gives the same bits."""
+        layout, tiling = self._stored.layout, self._stored.tiling
+        return MappingProxyType(
+            {
+                "backend": self.backend,
+                "blocky": tiling.blocky,
+                "chunks_per_block": tiling.chunks_per_block,
+                "slice_height": layout.slice_height,
+                "sigma": layout.sigma,
+                "compress": self._family.options.compress is not False,
+                "dtype": self.dtype.name,
+                "storage_dtype": layout.values.dtype.name,
+                "device": self._backend.device,
+                "threads": self._backend.threads,
+            }
+        )
+
+    @property
+    def stats(self) -> Stats:
+        """Figures on the layout, as attributes.
+
+        They are ``padding_fraction``, ``max_slice_width``, ``mean_slice_width``,
+        ``slice_width_variance``, ``slices``, ``chunks``, ``blocks`` and ``bytes_per_nonzero``.
+        """
+        return self._stored.stats
+
+    def tocsr(self) -> scipy.sparse.csr_array:
+        """Copy the matrix to the host.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            With sorted indices and no duplicates; explicit zeros are kept.
+        """
+        with self._backend.activate():
+            return _csr.to_scipy(self._backend, self._unpack())
+
+    def toarray(self) -> NDArray[Any]:
+        """Copy the matrix to the host, as a dense array.
+
+        Returns
+        -------
+        numpy.ndarray
+            Of shape ``(M, N)``.
+        """
+        return self.tocsr().toarray()
+
+    def diagonal(self, k: int = 0) -> NDArray[Any]:
+        """Copy a diagonal to the host.
+
+        Parameters
+        ----------
+        k : int, default 0
+            The diagonal of the entries ``A[i, i + k]``.
+
+        Returns
+        -------
+        numpy.ndarray
+            With 0 where no entry is stored.
+        """
+        return self.tocsr().diagonal(k)
+
+    def tuned(self) -> SELLMatrix:
+        """Time the candidate options on this machine, and take the fastest.
+
+        Options that were given explicitly stay as they are. The winner can differ from run to run,
+        and with it the last bits of a product: pass its `options` on to repeat them.
+
+        Returns
+        -------
+        SELLMatrix
+            A new matrix. Its transposes, copies and pickles do not inherit the tuning.
+        """
+        backend, options = self._backend, self._family.options
+        with backend.activate():
+            stored = _tune.fastest(backend, self._stored, self.dtype, options)
+        return _blank()._join(Family(backend, self.dtype, options, stored), Orientation())
+
+    def __repr__(self) -> str:
+        rows, columns = self.shape
+        return f"<{rows}x{columns} SELLMatrix of {self.dtype}, {self.nnz} entries, {self.backend}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        csr = self.tocsr()
+        return {
+            "format_version": FORMAT_VERSION,
+            "shape": self.shape,
+            "data": csr.data,
+            "indices": csr.indices,
+            "indptr": csr.indptr,
+            "options": self._family.options.given(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state["format_version"]) != FORMAT_VERSION:
+            raise ValueError(
+                f"this SELLMatrix was stored in format version {version}, and this release reads "
+                f"version {FORMAT_VERSION}: upgrade sellgpu"
+            )
+        a = scipy.sparse.csr_array(
+            (state["data"], state["indices"], state["indptr"]), state["shape"]
+        )
+        options = _options.parse(state["options"])
+        backend = _backends.open_preferred(options.backend, options.device, options.threads)
+        self._build(a, None, options, backend)
+
+
+def _blank() -> SELLMatrix:
+    return SELLMatrix.__new__(SELLMatrix)

@@ -1,0 +1,215 @@
+"""The products of an operator: argument checks, and arrays on their way to and from a back end."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from ._arrays import as_operand, is_cupy, overlap
+from ._backends import Backend
+from ._format import Array, DType
+
+ONE, ZERO = 1 + 0j, 0j
+
+
+class Operator(LinearOperator):
+    """A `LinearOperator` that lives on a back end. A subclass supplies `_apply`.
+
+    SciPy's own public products are replaced: they are slow, and refuse CuPy arrays.
+    """
+
+    def __init__(self, backend: Backend, dtype: DType, shape: tuple[int, int]) -> None:
+        super().__init__(dtype, shape)
+        self._backend = backend
+        self._captured: list[Array] = []
+
+    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        """`out = alpha * self @ x + beta * y` on addresses of vectors; `y` is 0 if `beta` is."""
+        raise NotImplementedError
+
+    def matvec(self, x: Any, *, out: Array | None = None) -> Array:
+        """Multiply by a vector.
+
+        Parameters
+        ----------
+        x : array_like
+            A NumPy or CuPy array of shape ``(N,)`` or ``(N, 1)``, or a batch ``(..., N)``.
+        out : ndarray, optional
+            Takes the result. It must match that in shape, dtype and device, and not overlap `x`.
+
+        Returns
+        -------
+        ndarray
+            ``A @ x``, the same kind of array as `x`, with dtype ``result_type(A.dtype, x.dtype)``.
+        """
+        # A solver makes thousands of these calls, nearly always on vectors that need no change.
+        backend, dtype, (rows, columns) = self._backend, self.dtype, self.shape
+        if source := backend.vector_address(x, dtype, columns):
+            if out is None:
+                out = backend.xp.empty(rows, dtype)
+                self._apply(dtype, source, 0, backend.address(out), ONE, ZERO)
+                return out
+            target, size = backend.vector_address(out, dtype, rows), dtype.itemsize
+            if target and (target >= source + columns * size or source >= target + rows * size):
+                self._apply(dtype, source, 0, target, ONE, ZERO)
+                return out
+        x = as_operand("x", x)
+        return self._multiply(x, -2 if x.shape == (columns, 1) else -1, out)
+
+    def matmat(self, X: Any, *, out: Array | None = None) -> Array:
+        """Multiply by a block of vectors.
+
+        Parameters
+        ----------
+        X : array_like
+            A NumPy or CuPy array of shape ``(N, K)`` or ``(..., N, K)``.
+        out : ndarray, optional
+            As for `matvec`.
+
+        Returns
+        -------
+        ndarray
+            ``A @ X``, the same kind of array as `X`.
+        """
+        return self._multiply(as_operand("X", X), -2, out)
+
+    def rmatvec(self, x: Any, *, out: Array | None = None) -> Array:
+        """Multiply the adjoint by a vector: ``A.H.matvec(x, out=out)``."""
+        return self.H.matvec(x, out=out)
+
+    def rmatmat(self, X: Any, *, out: Array | None = None) -> Array:
+        """Multiply the adjoint by a block of vectors: ``A.H.matmat(X, out=out)``."""
+        return self.H.matmat(X, out=out)
+
+    _matvec, _matmat, _rmatvec, _rmatmat = matvec, matmat, rmatvec, rmatmat
+
+    def multadd(
+        self, x: Any, y: Any, *, alpha: complex = 1, beta: complex = 1, out: Array | None = None
+    ) -> Array:
+        """Compute ``alpha * A @ x + beta * y`` in one pass.
+
+        Parameters
+        ----------
+        x : array_like
+            A vector or a block of vectors, as in ``A @ x``.
+        y : array_like
+            An array of the result's shape, on the same device as `x`. Not read if `beta` is 0.
+        alpha, beta : scalar, default 1
+            The factors.
+        out : ndarray, optional
+            As for `matvec`. It may be `y`.
+
+        Returns
+        -------
+        ndarray
+            The same kind of array as `x`, with the dtype that NumPy gives the expression.
+        """
+        for name, factor in (("alpha", alpha), ("beta", beta)):
+            if not is_number(factor):
+                raise TypeError(f"{name} must be a Python or NumPy number, not {factor!r}")
+        x, y = as_operand("x", x), as_operand("y", y)
+        return self._multiply(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta)
+
+    def _multiply(
+        self,
+        x: Array,
+        axis: int,
+        out: Array | None,
+        y: Array | None = None,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> Array:
+        """Every product in general form. The vectors in `x` lie along `axis`, -1 or -2."""
+        backend, (rows, columns) = self._backend, self.shape
+        if x.ndim < -axis or x.shape[axis] != columns:
+            wanted = f"(..., {columns})" if axis == -1 else f"(..., {columns}, K)"
+            raise ValueError(
+                f"dimension mismatch: x must have shape {wanted} for an operator of shape "
+                f"{self.shape}, not {x.shape}"
+            )
+        shape = (*x.shape[:axis], rows, *x.shape[x.ndim + axis + 1 :])
+        dtype = np.result_type(self.dtype, x.dtype, alpha, beta, *(() if y is None else [y.dtype]))
+        backend.check_device("x", x)
+        if y is not None:
+            _check_companion("y", y, x, shape)
+        if out is not None:
+            _check_out(out, x, shape, dtype)
+        if out is None:
+            out = _empty_like(x, shape, dtype)
+
+        with backend.activate():
+            sources = backend.asarray(x.swapaxes(axis, -1), dtype)
+            destination = out.swapaxes(axis, -1)
+            direct = backend.is_plain(destination)
+            targets = destination if direct else backend.xp.empty(destination.shape, dtype)
+            addends = None
+            if y is not None and beta != 0:
+                addends = backend.asarray(y.swapaxes(axis, -1), dtype)
+                shifted = backend.address(addends) != backend.address(targets)
+                if shifted and overlap(addends, targets):
+                    addends = addends.copy()
+            self._apply_to_each(sources, addends, targets, complex(alpha), complex(beta))
+            if not direct:
+                backend.copy_out(targets, destination)
+            self._keep_for_graph(*(a for a in (sources, addends, targets) if a is not None))
+        return out
+
+    def _apply_to_each(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        address = self._backend.address
+        for i in range(math.prod(x.shape[:-1]) if out.size else 0):
+            source, addend, target = (
+                0 if a is None else address(a) + i * a.shape[-1] * a.itemsize for a in (x, y, out)
+            )
+            self._apply(out.dtype, source, addend, target, alpha, beta)
+
+    def _keep_for_graph(self, *arrays: Array) -> None:
+        """A graph that is being captured will use these temporaries for as long as it lives."""
+        if self._backend.capturing():
+            self._captured += [array for array in arrays if array.base is None]
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biufc" and value.dtype.char not in "gG"
+    return isinstance(value, int | float | complex)
+
+
+def _empty_like(x: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """A result of `x`'s kind, device and order."""
+    order = "F" if x.ndim == 2 and x.flags.f_contiguous and not x.flags.c_contiguous else "C"
+    if is_cupy(x):
+        import cupy
+
+        with x.device:
+            return cupy.empty(shape, dtype, order)
+    result = np.empty(shape, dtype, order)  # type: ignore[call-overload]
+    return result.view(np.matrix) if isinstance(x, np.matrix) else result
+
+
+def _place(array: Array) -> str:
+    return f"on GPU {array.device.id}" if is_cupy(array) else "in host memory"
+
+
+def _check_companion(name: str, array: Array, x: Array, shape: tuple[int, ...]) -> None:
+    if _place(array) != _place(x):
+        raise ValueError(f"{name} is {_place(array)}, but x is {_place(x)}")
+    if array.shape != shape:
+        raise ValueError(f"{name} must have the result's shape {shape}, not {array.shape}")
+
+
+def _check_out(out: Any, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
+    if not isinstance(out, np.ndarray) and not is_cupy(out):
+        raise TypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
+    _check_companion("out", out, x, shape)
+    if out.dtype != dtype:
+        raise ValueError(f"out must have the result's dtype {dtype}, not {out.dtype}")
+    repeats = out.size and any(n > 1 and not s for n, s in zip(shape, out.strides, strict=True))
+    if repeats or not (is_cupy(out) or out.flags.writeable):
+        raise ValueError("out must be writable, and not a broadcast view")
+    if overlap(out, x):
+        raise ValueError("out must not overlap x")

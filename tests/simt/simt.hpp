@@ -1,0 +1,152 @@
+// Runs CUDA device code on a CPU: one fiber per thread, switching at barriers and warp exchanges.
+//
+// Blocks run one after another, and both blocks and warps in shuffled order. A warp runs until it
+// meets a block barrier, so code that lacks one reads what the others have not yet written.
+#pragma once
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#include "cpu/host.hpp"
+
+#define __shared__ static
+#define __launch_bounds__(...)
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+inline struct {
+  unsigned x, y;
+} threadIdx, blockIdx, blockDim, gridDim;
+
+namespace simt {
+
+enum class Wait { kNothing, kWarp, kBlock, kExited };
+
+struct Fiber {
+  static constexpr std::size_t kStack = 1 << 16;
+  ucontext_t context;
+  std::unique_ptr<char[]> stack{new char[kStack]};
+  Wait wait;
+  unsigned long long offered, published;  // `published` is what the others read after a wait
+};
+
+inline Fiber fibers[512];
+inline ucontext_t scheduler;
+inline std::function<void()> kernel;
+inline std::mt19937 random;
+
+inline unsigned thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+inline void wait_for(Wait scope, unsigned long long offered) {
+  Fiber& fiber = fibers[thread()];
+  fiber.wait = scope;
+  fiber.offered = offered;
+  swapcontext(&fiber.context, &scheduler);
+}
+
+// Lets threads [first, first + count) go on if they all wait at `scope`.
+inline bool release(unsigned first, unsigned count, Wait scope) {
+  const auto waits = [&](const Fiber& fiber) { return fiber.wait == scope; };
+  if (!std::all_of(fibers + first, fibers + first + count, waits)) return false;
+  for (unsigned t = first; t < first + count; ++t) {
+    fibers[t].wait = Wait::kNothing;
+    fibers[t].published = fibers[t].offered;
+  }
+  return true;
+}
+
+inline std::vector<unsigned> shuffled(unsigned count) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  return order;
+}
+
+inline int block_vote;
+
+inline void run_block(unsigned threads) {
+  for (unsigned t = 0; t < threads; ++t) {
+    Fiber& fiber = fibers[t];
+    getcontext(&fiber.context);
+    fiber.context.uc_stack = {fiber.stack.get(), 0, Fiber::kStack};
+    fiber.wait = Wait::kNothing;
+    makecontext(&fiber.context, [] { kernel(), wait_for(Wait::kExited, 0); }, 0);
+  }
+  do {
+    for (const unsigned warp : shuffled(threads / 32)) {
+      do {
+        for (unsigned t = warp * 32; t < warp * 32 + 32; ++t) {
+          threadIdx = {t % blockDim.x, t / blockDim.x};
+          swapcontext(&scheduler, &fibers[t].context);
+        }
+      } while (release(warp * 32, 32, Wait::kWarp));
+    }
+    block_vote = std::any_of(fibers, fibers + threads, [](Fiber& f) { return f.offered; });
+  } while (release(0, threads, Wait::kBlock));
+  if (!release(0, threads, Wait::kExited)) throw std::runtime_error("threads miss a barrier");
+}
+
+inline void launch(unsigned blocks, unsigned x, unsigned y, std::function<void()> body) {
+  if (blocks == 0 || x * y % 32 || x * y > std::size(fibers)) {
+    throw std::runtime_error("invalid launch configuration");
+  }
+  kernel = std::move(body);
+  gridDim = {blocks, 1};
+  blockDim = {x, y};
+  for (const unsigned block : shuffled(blocks)) {
+    blockIdx = {block, 0};
+    run_block(x * y);
+  }
+}
+
+inline unsigned long long from_lane(unsigned lane) {
+  return fibers[thread() / 32 * 32 + lane].published;
+}
+
+}  // namespace simt
+
+inline int __syncthreads_or(int condition) {
+  simt::wait_for(simt::Wait::kBlock, condition);
+  return simt::block_vote;
+}
+
+inline void __syncthreads() { __syncthreads_or(0); }
+
+template <class T>
+T __shfl_sync(unsigned, T value, unsigned lane) {
+  unsigned long long bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  simt::wait_for(simt::Wait::kWarp, bits);
+  bits = simt::from_lane(lane);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned lanes, T value, unsigned mask) {
+  return __shfl_sync(lanes, value, simt::thread() % 32 ^ mask);
+}
+
+inline unsigned __ballot_sync(unsigned, bool condition) {
+  simt::wait_for(simt::Wait::kWarp, condition);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) votes |= unsigned(simt::from_lane(lane)) << lane;
+  return votes;
+}
+
+inline unsigned atomicInc(unsigned* counter, unsigned limit) {
+  return std::exchange(*counter, *counter >= limit ? 0 : *counter + 1);
+}
+
+inline void __threadfence() {}
+
+inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
