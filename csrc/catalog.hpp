@@ -40,6 +40,7 @@ inline Catalog portable_kernels() {
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(survey_groups, void);
   SELL_ADD(assign_rows, void);
+  SELL_ADD(mark_runs, void);
   SELL_ADD(measure_rows, void);
   SELL_ADD(map_chunks, void);
   SELL_ADD(change_precision, float32, float64);

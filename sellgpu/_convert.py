@@ -11,6 +11,7 @@ from ._backends import Backend
 from ._format import (
     LANES,
     MAX_LAYOUT_COLUMNS,
+    RUN_SEARCH,
     SECTOR_BYTES,
     SLICE_BYTES,
     STRETCH,
@@ -18,12 +19,13 @@ from ._format import (
     Csr,
     DType,
     Layout,
-    Widths,
+    Profile,
 )
 from ._options import Options
 from ._plan import ceil_div
 
-SAMPLED_WINDOWS = 8
+SAMPLED_WINDOWS = 16
+SLICE_COST = 2  # the time that one more slice takes, in columns
 
 
 class Rows(NamedTuple):
@@ -46,21 +48,15 @@ class Groups(NamedTuple):
 def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
     """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`."""
     xp, nnz, compress = backend.xp, len(csr.data), options.compress is not False
-    panel_width, hot_columns = (
-        _locality.choose(backend, csr, dtype.itemsize) if compress else _locality.none(xp)
-    )
+    access, hot_columns, panel_width = _locality.choose(backend, csr, dtype.itemsize, compress)
     panels = ceil_div(csr.shape[1], panel_width) if panel_width else 1
     rows = _cut_into_panels(backend, csr, panels, panel_width)
-    height = options.slice_height or _plan.choose_slice_height(len(rows.end), nnz, backend.limits)
-    sigma = options.sigma or _choose_sigma(backend, rows, height)
+    height = options.slice_height or _choose_height(backend, rows)
+    sigma = options.sigma or _choose_sigma(backend, csr, rows, height, compress)
     slices, row_list = _assign_rows(backend, _group(backend, rows, height, sigma), height)
+    hashes = _encode(backend, csr, rows, slices, row_list, compress, len(hot_columns))
 
     count, entries, value = len(slices), (*rows, csr.indices, csr.data), (csr.data.dtype,)
-    hashes = xp.empty(count, np.uint64)
-    backend.run(
-        "choose_encodings", value, count,
-        slices, row_list, *entries, compress, len(hot_columns), hashes,
-    )  # fmt: skip
     owners = _first_equal(xp, hashes)
     widths, value_counts, index_counts = xp.empty((3, count), np.int64)
     backend.run(
@@ -79,7 +75,15 @@ def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
         slice_height=height,
         sigma=sigma,
         panels=panels,
-        widths=_summarise(backend.to_host(widths), columns),
+        profile=Profile(
+            count,
+            columns,
+            *_summarise(backend.to_host(widths)),
+            access=access,
+            x_bytes=csr.shape[1] * dtype.itemsize,
+            hot_columns=len(hot_columns),
+            sorted=sigma > 1,
+        ),
         slices=slices,
         row_list=row_list,
         indices=xp.empty(sectors * SECTOR_BYTES, np.uint8),
@@ -90,6 +94,8 @@ def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
         "place_slices", value, count,
         slices, *entries, owners, *starts, layout.indices, layout.values,
     )  # fmt: skip
+    if not backend.limits.is_brief(columns * LANES):
+        backend.run("mark_runs", (), ceil_div(count, RUN_SEARCH), slices, count)
     _move_entries(backend, "pack_entries", layout, len(hot_columns), *entries)
     return layout
 
@@ -126,18 +132,30 @@ def _cut_into_panels(backend: Backend, csr: Csr, panels: int, width: int | None)
     return Rows(cuts[:-rows], cuts[rows:])
 
 
-def _choose_sigma(backend: Backend, rows: Rows, height: int) -> int:
+def _choose_height(backend: Backend, rows: Rows) -> int:
+    count = len(rows.end)
+    longest = int((rows.end - rows.begin).max()) if count else 0
+    return _plan.choose_slice_height(count, longest, backend.limits)
+
+
+def _choose_sigma(backend: Backend, csr: Csr, rows: Rows, height: int, compress: bool) -> int:
     """Tries the windows on evenly spaced runs of rows."""
     xp, count, run = backend.xp, len(rows.end), _plan.SIGMAS[-1]
     if count > SAMPLED_WINDOWS * run:
         firsts = xp.arange(SAMPLED_WINDOWS) * ((count - run) // (SAMPLED_WINDOWS - 1))
         sample = (firsts[:, None] + xp.arange(run)).ravel()
         rows = Rows(rows.begin[sample], rows.end[sample])
-    # An entry is a slot, and survey_groups charges each slice two columns.
-    least = int((rows.end - rows.begin).sum()) / LANES + 2 * ceil_div(len(rows.end), height)
-    return _plan.choose_sigma(
-        lambda sigma: int(_group(backend, rows, height, sigma).costs.sum()) / max(least, 1)
-    )
+
+    def relative_work(sigma: int) -> float:
+        groups = _group(backend, rows, height, sigma)
+        if sigma == 1 and compress:
+            hashes = _encode(backend, csr, rows, *_assign_rows(backend, groups, height), True, 0)
+            if 2 * int(xp.count_nonzero(hashes)) > len(hashes):
+                return 1.0  # sorting would break up diagonals, which save more than padding costs
+        least = int((rows.end - rows.begin).sum()) / LANES + SLICE_COST * len(groups.costs)
+        return int(groups.costs.sum()) / least
+
+    return _plan.choose_sigma(len(csr.data), backend.limits, relative_work)
 
 
 def _group(backend: Backend, rows: Rows, height: int, sigma: int) -> Groups:
@@ -150,7 +168,7 @@ def _group(backend: Backend, rows: Rows, height: int, sigma: int) -> Groups:
         numbers = xp.argsort(window_then_longest, kind="stable")
     order[:count] = numbers
     result = Groups(order, xp.empty(groups, np.uint32), *xp.empty((3, groups), np.int64))
-    backend.run("survey_groups", (), groups, height, order, *rows, *result[1:])
+    backend.run("survey_groups", (), groups, height, SLICE_COST, order, *rows, *result[1:])
     return result
 
 
@@ -166,10 +184,28 @@ def _assign_rows(backend: Backend, groups: Groups, height: int) -> tuple[Array, 
     return slices, row_list
 
 
+def _encode(
+    backend: Backend,
+    csr: Csr,
+    rows: Rows,
+    slices: Array,
+    row_list: Array,
+    compress: bool,
+    hot_count: int,
+) -> Array:
+    """Gives the slices their encodings. Returns a hash of each one's diagonals, or 0."""
+    hashes = backend.xp.empty(len(slices), np.uint64)
+    backend.run(
+        "choose_encodings", (csr.data.dtype,), len(slices),
+        slices, row_list, *rows, csr.indices, csr.data, compress, hot_count, hashes,
+    )  # fmt: skip
+    return hashes
+
+
 def _move_entries(backend: Backend, kernel: str, layout: Layout, *arguments: Any) -> None:
     slices, *arrays = layout.arrays
     backend.run(
-        kernel, (layout.values.dtype,), ceil_div(layout.widths.columns, STRETCH) * LANES,
+        kernel, (layout.values.dtype,), ceil_div(layout.profile.columns, STRETCH) * LANES,
         slices, len(slices), *arrays, layout.hot_columns, *arguments,
     )  # fmt: skip
 
@@ -188,6 +224,7 @@ def _first_equal(xp: Any, keys: Array) -> Array:
     return order[xp.searchsorted(keys[order], keys)] if len(keys) else order
 
 
-def _summarise(widths: Array, columns: int) -> Widths:
-    variance = float(widths.var()) if len(widths) else 0.0
-    return Widths(len(widths), int(widths.sum()), int(widths.max(initial=0)), variance, columns)
+def _summarise(widths: Array) -> tuple[int, int, float]:
+    if len(widths) == 0:
+        return 0, 0, 0.0
+    return int(widths.sum()), int(widths.max()), float(widths.var())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ LANES = 32
 SLICE_BYTES = 32
 SECTOR_BYTES = 32
 STRETCH = 64  # columns of the layout in one work item of pack.cuh
+RUN_SEARCH = 256  # slices in one work item of mark_runs
 
 MAX_DIMENSION = 2**31 - LANES  # row numbers stay int32 when the last slice is filled up
 MAX_LAYOUT_COLUMNS = 2**30  # a slice's place in the index array stays a uint32
@@ -29,15 +31,29 @@ class Csr(NamedTuple):
     data: Array
 
 
-@dataclass(frozen=True)
-class Widths:
-    """Statistics of the slices' widths, in columns of 32 slots."""
+class Access(Enum):
+    """How a product reads x."""
 
-    count: int
-    total: int
+    LOCAL = auto()  # mostly from L1
+    REGIONAL = auto()  # neighbouring rows share a part of x that is somewhat larger than L1
+    SCATTERED = auto()  # nearly always from L2
+    PANELS = auto()  # it would be scattered, but the rows are cut into column panels
+    HOT = auto()  # it would be scattered, but the most used columns are gathered first
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The statistics of a layout. Widths are in columns of 32 slots."""
+
+    slices: int
+    columns: int  # the sum of the widths, counting at least one for every slice
+    total_width: int
     widest: int
-    variance: float
-    columns: int  # as `total`, but with at least one column for every slice
+    width_variance: float = 0.0
+    access: Access = Access.LOCAL
+    x_bytes: int = 0
+    hot_columns: int = 0
+    sorted: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,7 @@ class Layout:
     slice_height: int
     sigma: int
     panels: int
-    widths: Widths
+    profile: Profile
     slices: Array
     row_list: Array
     indices: Array

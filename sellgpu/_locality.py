@@ -8,33 +8,31 @@ import numpy as np
 
 from . import _plan
 from ._backends import Backend
-from ._format import SECTOR_BYTES, Array, Csr
+from ._format import SECTOR_BYTES, Access, Array, Csr
 
 WINDOWS = 32
 HOT_SAMPLE = 1 << 22
 
 
 class Locality(NamedTuple):
-    panel_width: int | None
+    access: Access
     hot_columns: Array  # ascending
+    panel_width: int | None = None
 
 
-def none(xp: Any) -> Locality:
-    return Locality(None, xp.empty(0, np.int32))
-
-
-def choose(backend: Backend, csr: Csr, itemsize: int) -> Locality:
+def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Locality:
     """`itemsize` is that of x."""
     xp, limits, nnz = backend.xp, backend.limits, len(csr.indices)
-    if not _plan.may_miss_cache(csr.shape[1], nnz, itemsize, limits):
-        return none(xp)
-    if _miss_rate(xp, csr.indices, itemsize, limits.l1_bytes) < 0.5:
-        return none(xp)
-    if width := _plan.choose_panel_width(csr.shape, nnz, itemsize, limits):
-        return none(xp)._replace(panel_width=width)
-    hot, share = _most_used(xp, csr.indices, _plan.hot_capacity(itemsize, limits))
-    pays = _plan.hot_columns_pay(share, len(hot) / csr.shape[1])
-    return Locality(None, hot) if pays else none(xp)
+    access, none = Access.LOCAL, xp.empty(0, np.int32)
+    if _plan.may_miss_cache(csr.shape[1], nnz, itemsize, limits):
+        access = _plan.classify(_miss_rate(xp, csr.indices, itemsize, limits.l1_bytes))
+    if access is Access.SCATTERED and may_rearrange:
+        if width := _plan.choose_panel_width(csr.shape, nnz, itemsize, limits):
+            return Locality(Access.PANELS, none, width)
+        hot, share = _most_used(xp, csr.indices, _plan.hot_capacity(itemsize, limits))
+        if _plan.hot_columns_pay(share, len(hot) / csr.shape[1]):
+            return Locality(Access.HOT, hot)
+    return Locality(access, none)
 
 
 def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> float:
@@ -48,7 +46,7 @@ def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> floa
 
 def _most_used(xp: Any, columns: Array, count: int) -> tuple[Array, float]:
     """The `count` most used columns in a sample, and their share of its entries."""
-    sample = columns[:: _plan.ceil_div(len(columns), HOT_SAMPLE)]
+    sample = columns[:: _plan.ceil_div(len(columns), HOT_SAMPLE) | 1]
     used, uses = xp.unique(sample, return_counts=True)
     top = xp.argsort(-uses, kind="stable")[:count]
     return xp.sort(used[top]), int(uses[top].sum()) / len(sample)

@@ -1,4 +1,7 @@
-"""Every default, as a pure function of a matrix's statistics and a device's limits."""
+"""Every default, as a pure function of a matrix's statistics and a device's limits.
+
+The constants come from sweeps on an H100 and an H200. None of them changes a result's accuracy.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ._format import LANES, MAX_DIMENSION, Widths
+from ._format import LANES, MAX_DIMENSION, Access, Profile
 
 BLOCKYS = (2, 4, 8, 16)
 SLICE_HEIGHTS = (4, 8, 16, 32)
-SIGMAS = (1, 128, 256, 512, 1024, 4096, 16384)
+SIGMAS = (1, 256, 1024, 4096)
 
 REGISTERS_PER_THREAD = 64  # the product kernel's launch bounds hold it to this
 BATCH = 8  # columns that a warp loads at once
+SLICES_PER_WARP = 7  # just under what a block stages in shared memory at once
 
 
 @dataclass(frozen=True)
@@ -22,20 +26,105 @@ class DeviceLimits:
     threads_per_multiprocessor: int
     blocks_per_multiprocessor: int
     registers_per_multiprocessor: int
-    l1_bytes: int  # 0 where x is not worth rearranging for the cache
+    l1_bytes: int  # with shared memory; 0 where x is not worth rearranging for the cache
+    l2_bytes: int
 
-    def resident_warps(self, blocky: int) -> int:
-        """The warps that one multiprocessor runs at once, in blocks of `blocky`."""
+    def resident_blocks(self, blocky: int) -> int:
+        """The blocks that one multiprocessor runs at once."""
         threads = min(
             self.threads_per_multiprocessor,
             self.registers_per_multiprocessor // REGISTERS_PER_THREAD,
         )
-        return min(threads // (LANES * blocky), self.blocks_per_multiprocessor) * blocky
+        return min(threads // (LANES * blocky), self.blocks_per_multiprocessor)
+
+    def resident_warps(self, blocky: int) -> int:
+        return self.resident_blocks(blocky) * blocky
 
     @property
     def warps(self) -> int:
         """The most warps that the whole device runs at once."""
         return self.multiprocessors * max(map(self.resident_warps, BLOCKYS))
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The dynamic shared memory of a multiprocessor's blocks; loads in flight need the rest."""
+        return self.l1_bytes * 3 // 5
+
+    def is_brief(self, slots: int) -> bool:
+        """Whether a product is over in a few rounds of loads, so that latency decides."""
+        return slots <= self.warps * LANES * 4 * BATCH
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+# The layout.
+
+
+def choose_slice_height(rows: int, longest_row: int, limits: DeviceLimits) -> int:
+    """32, unless there are so few rows that warps would idle while others sum long ones."""
+    height = LANES
+    while (
+        height > SLICE_HEIGHTS[0]
+        and 2 * rows <= height * limits.warps
+        and longest_row * height > LANES * BATCH
+    ):
+        height //= 2
+    return height
+
+
+def choose_sigma(nnz: int, limits: DeviceLimits, relative_work: Callable[[int], float]) -> int:
+    """The window that best trades padding against locality.
+
+    `relative_work(sigma)` is the size of the layout over its size with no padding. Sorting scatters
+    the stores to y and parts rows that read the same x, the more so the larger the window.
+    """
+    if nnz <= limits.warps * LANES * (BATCH - 2):
+        return 1  # each warp loads one batch, padded or not
+    best, least = 1, math.inf
+    for sigma in SIGMAS[:-1] if limits.is_brief(nnz) else SIGMAS:
+        penalty = 1 + 0.005 * math.log2(sigma)
+        if penalty >= least:
+            break
+        if (cost := relative_work(sigma) * penalty) < least:
+            best, least = sigma, cost
+    return best
+
+
+def may_miss_cache(columns: int, nnz: int, itemsize: int, limits: DeviceLimits) -> bool:
+    """Whether x outgrows L1, in a product long enough to repay a remedy."""
+    return 0 < limits.l1_bytes < columns * itemsize and not limits.is_brief(nnz)
+
+
+def classify(miss_rate: float) -> Access:
+    """`miss_rate` is the share of entries that read a sector of x that is not in L1."""
+    if miss_rate < 0.3:
+        return Access.LOCAL
+    return Access.REGIONAL if miss_rate < 0.7 else Access.SCATTERED
+
+
+def choose_panel_width(
+    shape: tuple[int, int], nnz: int, itemsize: int, limits: DeviceLimits
+) -> int | None:
+    """Columns whose part of x stays in L1; None if the rows are too short to be cut that often."""
+    narrowest = 1 << (limits.l1_bytes // (3 * itemsize)).bit_length() - 1
+    for width in (narrowest, 2 * narrowest):
+        if shape[0] * ceil_div(shape[1], width) <= min(nnz // BATCH, MAX_DIMENSION):
+            return width
+    return None
+
+
+def hot_capacity(itemsize: int, limits: DeviceLimits) -> int:
+    """How many entries of x each of the largest blocks can keep in shared memory, beside a 0."""
+    return limits.most_shared_bytes // max(limits.resident_blocks(BLOCKYS[-1]), 1) // itemsize - 1
+
+
+def hot_columns_pay(share_of_entries: float, share_of_columns: float) -> bool:
+    return share_of_entries > max(0.2, 2 * share_of_columns)
+
+
+# The launch.
 
 
 @dataclass(frozen=True)
@@ -46,6 +135,7 @@ class Tiling:
     chunks_per_block: int
     chunks: int
     warp_width: int  # the widest slice that a single warp sums
+    block_width: int  # the widest slice that a single block sums
 
     @property
     def blocks(self) -> int:
@@ -57,97 +147,78 @@ class Tiling:
         return min(self.chunks_per_block, self.chunks)
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def choose_slice_height(rows: int, nnz: int, limits: DeviceLimits) -> int:
-    """32, unless there are so few rows that warps would idle while others sum long ones."""
-    height = LANES
-    while (
-        height > SLICE_HEIGHTS[0]
-        and 2 * rows <= height * limits.warps
-        and nnz * height > rows * LANES * BATCH // 2
-    ):
-        height //= 2
-    return height
-
-
-SIGMA_PENALTY = 0.02
-
-
-def choose_sigma(relative_work: Callable[[int], float]) -> int:
-    """The window that best trades padding against locality.
-
-    `relative_work(sigma)` is the size of the layout over its size with no padding. Sorting
-    scatters the stores to y, parts rows that read the same x and hides diagonals, the more so the
-    larger the window.
-    """
-    best, least = 1, math.inf
-    for sigma in SIGMAS:
-        penalty = 1 + SIGMA_PENALTY * math.log2(sigma)
-        if penalty >= least:
-            break
-        cost = relative_work(sigma) * penalty
-        if cost < least:
-            best, least = sigma, cost
-    return best
-
-
-PANEL_SHARE = 3
-HOT_SHARE = 0.6
-
-
-def may_miss_cache(columns: int, nnz: int, itemsize: int, limits: DeviceLimits) -> bool:
-    """Whether x outgrows L1 in a product long enough to repay a second launch."""
-    return 0 < 2 * limits.l1_bytes < columns * itemsize and nnz > limits.warps * LANES * 32
-
-
-def choose_panel_width(
-    shape: tuple[int, int], nnz: int, itemsize: int, limits: DeviceLimits
-) -> int | None:
-    """Columns whose part of x stays in L1; None if the rows are too short to be cut that often."""
-    width = 1 << (limits.l1_bytes // (PANEL_SHARE * itemsize)).bit_length() - 1
-    while width * itemsize < limits.l1_bytes:
-        parts = shape[0] * ceil_div(shape[1], width)
-        if parts <= min(nnz // BATCH, MAX_DIMENSION):
-            return width
-        width *= 2
-    return None
-
-
-def hot_capacity(itemsize: int, limits: DeviceLimits) -> int:
-    """How many hot entries of x stay in L1 beside the loads in flight."""
-    return int(limits.l1_bytes * HOT_SHARE) // itemsize
-
-
-def hot_columns_pay(share_of_entries: float, share_of_columns: float) -> bool:
-    return share_of_entries > max(0.2, 2 * share_of_columns)
-
-
 def choose_tiling(
-    widths: Widths,
+    profile: Profile,
     limits: DeviceLimits,
     blocky: int | None = None,
     chunks_per_block: int | None = None,
 ) -> Tiling:
     """Fills in the geometry that the user left open."""
-    if blocky is None:
-        blocky = _choose_blocky(widths.columns, limits)
-    chunks = ceil_div(widths.columns, blocky)
-    if chunks_per_block is None:
-        wave = limits.multiprocessors * limits.resident_warps(blocky) // blocky
-        waves = ceil_div(chunks, wave * 128)
-        chunks_per_block = ceil_div(chunks, max(waves, 1) * wave)
-    chunks_per_block = max(1, chunks_per_block)
-    return Tiling(blocky, chunks_per_block, chunks, min(max(chunks_per_block, 2 * BATCH), 128))
+    blocky = blocky or _choose_blocky(profile, limits)
+    chunks = ceil_div(profile.columns, blocky)
+    warps = limits.multiprocessors * limits.resident_warps(blocky)
+    share = max(1, ceil_div(profile.columns, warps))  # a warp's columns if all ran at once
+    chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
+    warp_width = max(2 * BATCH, min(share // 2, 4 * chunks_per_block))
+    # Carries take about as long as four batches.
+    block_width = max(warp_width, blocky * max(4 * BATCH, min(chunks_per_block, chunks)))
+    return Tiling(blocky, chunks_per_block, chunks, warp_width, block_width)
 
 
-def _choose_blocky(columns: int, limits: DeviceLimits) -> int:
-    """Reaches every multiprocessor, then idles the fewest of its threads, then is the largest."""
+def _choose_blocky(profile: Profile, limits: DeviceLimits) -> int:
+    """Reaches every multiprocessor, then idles the fewest of its threads.
+
+    Among equals, large blocks share more of x in L1 and finish wide slices sooner. A brief product
+    with neither to gain starts sooner in smaller ones.
+    """
+    small = limits.is_brief(profile.columns * LANES) and profile.widest <= 8 * 4 * BATCH
+    preferred = 8 if small else 16
 
     def merit(blocky: int) -> tuple[int, int, int]:
-        reached = min(ceil_div(columns, blocky), limits.multiprocessors)
-        return reached, limits.resident_warps(blocky), blocky
+        reached = min(ceil_div(profile.columns, blocky), limits.multiprocessors)
+        return reached, limits.resident_warps(blocky), -abs(blocky - preferred)
 
     return max(BLOCKYS, key=merit)
+
+
+def _choose_waves(profile: Profile, warps: int, limits: DeviceLimits) -> int:
+    """How many blocks each place on the device runs, one after another.
+
+    One wave starts no block twice. Several sweep the matrix from top to bottom, which keeps the
+    part of x in use within L2, and even out regions whose entries cost more than others.
+    """
+    if profile.access is Access.REGIONAL or (
+        profile.access is Access.LOCAL and profile.x_bytes > limits.l2_bytes // 2
+    ):
+        return ceil_div(profile.slices, warps * SLICES_PER_WARP) or 1
+    return 1
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    """What a product does with a multiprocessor's L1 and shared memory; see product.cuh."""
+
+    queues: int = 0
+    shared_hot: int = 0
+    buffered_rows: int = 0
+
+    def shared_bytes(self, itemsize: int) -> int:
+        return self.shared_hot * itemsize + self.buffered_rows * (itemsize + 4)
+
+
+def choose_cache_use(
+    profile: Profile, tiling: Tiling, itemsize: int, limits: DeviceLimits
+) -> CacheUse:
+    """`itemsize` is that of the vectors in this product."""
+    budget = limits.most_shared_bytes // limits.resident_blocks(tiling.blocky)
+    tile_slots = tiling.tile_chunks * tiling.blocky * LANES
+    if profile.access in (Access.REGIONAL, Access.PANELS):
+        return CacheUse(queues=limits.multiprocessors)
+    if profile.access is Access.HOT:
+        use = CacheUse(shared_hot=profile.hot_columns + 1)
+    elif profile.access is Access.SCATTERED and profile.sorted:
+        use = CacheUse(buffered_rows=256 * tiling.blocky)
+    else:
+        return CacheUse()
+    pays = tile_slots > 4 * (use.shared_hot + use.buffered_rows)
+    return use if pays and use.shared_bytes(itemsize) <= budget else CacheUse()

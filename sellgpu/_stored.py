@@ -45,7 +45,7 @@ class Stored:
     def __init__(self, backend: Backend, layout: Layout, options: Options) -> None:
         self.layout = layout
         self.tiling = _plan.choose_tiling(
-            layout.widths, backend.limits, options.blocky, options.chunks_per_block
+            layout.profile, backend.limits, options.blocky, options.chunks_per_block
         )
         self.chunk_slice_map = _convert.map_chunks(backend, layout, self.tiling)
         self.product = backend.bind(layout, self.tiling, self.chunk_slice_map)
@@ -63,14 +63,15 @@ class Stored:
 
     @property
     def stats(self) -> Stats:
-        layout, widths = self.layout, self.layout.widths
+        layout, profile = self.layout, self.layout.profile
+        slots = profile.total_width * LANES
         read = layout.nbytes + self.tiling.blocks * self.chunk_slice_map.itemsize
         return Stats(
-            padding_fraction=1 - layout.nnz / (widths.total * LANES) if widths.total else 0.0,
-            max_slice_width=widths.widest,
-            mean_slice_width=widths.total / max(widths.count, 1),
-            slice_width_variance=widths.variance,
-            slices=widths.count,
+            padding_fraction=1 - layout.nnz / slots if slots else 0.0,
+            max_slice_width=profile.widest,
+            mean_slice_width=profile.total_width / max(profile.slices, 1),
+            slice_width_variance=profile.width_variance,
+            slices=profile.slices,
             chunks=self.tiling.chunks,
             blocks=self.tiling.blocks,
             bytes_per_nonzero=read / layout.nnz if layout.nnz else 0.0,

@@ -42,7 +42,7 @@ def small_cache(tiled_backend, monkeypatch):
 
     def shrunk(device, threads):
         opened = factory(device, threads)
-        opened.limits = DeviceLimits(1, 128, 4, 1 << 16, l1_bytes=4096)
+        opened.limits = DeviceLimits(1, 128, 4, 1 << 16, l1_bytes=4096, l2_bytes=1 << 16)
         return opened
 
     monkeypatch.setitem(_backends.FACTORIES, tiled_backend, shrunk)

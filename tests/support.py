@@ -15,7 +15,7 @@ SLICE = np.dtype(
     [
         *[(name, "u4") for name in ("start", "width", "values", "indices")],
         *[("base", "i4"), ("row", "i4"), ("leaders", "u4")],
-        *[("encoding", "u1"), ("height", "u1"), ("listed", "u2")],
+        *[("encoding", "u1"), ("height", "u1"), ("listed", "u1"), ("run", "u1")],
     ]
 )
 COLUMNS, HOT_COLUMNS, OFFSETS, DIAGONALS, STENCIL = range(5)

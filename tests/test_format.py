@@ -52,7 +52,7 @@ def test_bytes_of_each_structure(backend, rng):
 
     assert stored_bytes(poisson(64)) < 0.4
     assert stored_bytes(with_values(rng, poisson(64))) < 8.4
-    assert 10 < stored_bytes(with_lengths(rng, [20] * 64, 1000)) < 10.1
+    assert 10 < stored_bytes(with_lengths(rng, [20] * 64, 1000)) < 10.2
     shared = with_values(rng, sp.kron(with_lengths(rng, [10] * 16, 500), np.ones((4, 4)), "csr"))
     assert 8.5 < stored_bytes(shared) < 8.6
 

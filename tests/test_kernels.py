@@ -19,7 +19,8 @@ from support import (
     with_values,
 )
 
-from sellgpu import SELLMatrix
+from sellgpu import SELLMatrix, _plan
+from sellgpu._plan import CacheUse
 
 
 @pytest.mark.parametrize("blocky", BLOCKYS)
@@ -97,7 +98,7 @@ def test_multadd(backend, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_column_panels(small_cache, rng, dtype):
-    a = with_lengths(rng, [0, 5000, 3, *rng.integers(200, 600, 17)], 6000, dtype)
+    a = with_lengths(rng, [0, 2000, 3, *rng.integers(300, 700, 17)], 96_000 // np.dtype(dtype).itemsize, dtype)
     A = SELLMatrix(a, backend=small_cache)
     assert A._stored.layout.panels > 10
     check_product(rng, A, a)
@@ -109,7 +110,7 @@ def test_column_panels(small_cache, rng, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_hot_columns(small_cache, rng, dtype):
     rows = np.repeat(np.arange(700), rng.integers(0, 20, 700))
-    favourites = rng.choice(200_000, 300)
+    favourites = rng.choice(200_000, 60)
     columns = np.where(
         rng.random(len(rows)) < 0.5, rng.choice(favourites, len(rows)), rng.choice(200_000, len(rows))
     )
@@ -122,4 +123,37 @@ def test_hot_columns(small_cache, rng, dtype):
 
     x = numbers(rng, a.shape[1], dtype)
     x[host(A._stored.layout.hot_columns)[[0, -1]]] = np.inf
+    assert_product(A @ x, a, x)
+
+
+@pytest.mark.parametrize("blocky", [2, 16])
+@pytest.mark.parametrize("chunks_per_block", [1, 40])
+@pytest.mark.parametrize(
+    "use",
+    [CacheUse(queues=1), CacheUse(queues=5), CacheUse(queues=70), CacheUse(buffered_rows=64)],
+)
+def test_tile_queues_and_the_row_buffer_keep_the_bits(
+    tiled_backend, rng, monkeypatch, blocky, chunks_per_block, use
+):
+    a, options = mixture(rng), {"blocky": blocky, "chunks_per_block": chunks_per_block, "sigma": 128}
+    x = numbers(rng, a.shape[1])
+    wanted = SELLMatrix(a, backend=tiled_backend, **options) @ x
+    monkeypatch.setattr(_plan, "choose_cache_use", lambda *arguments: use)
+    A = SELLMatrix(a, backend=tiled_backend, **options)
+    check_multadd(rng, A, a)
+    assert (A @ x).tobytes() == wanted.tobytes()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("chunks_per_block", [1, 7, None])
+def test_runs_of_one_stencil(small_cache, rng, dtype, chunks_per_block):
+    n, offsets = 1500, [-300, -1, 0, 1, 2, 40, 300]
+    a = sp.csr_array(sp.diags_array(list(numbers(rng, 7, dtype)), offsets=offsets, shape=(n, n)))
+    a = sp.csr_array(a @ sp.diags_array((np.arange(n) % 32 != 5).astype(dtype)))
+    a.eliminate_zeros()
+    A = SELLMatrix(a, backend=small_cache, chunks_per_block=chunks_per_block)
+    assert set(slices(A)["run"]) == {0, 1, 4}
+    check_multadd(rng, A, a)
+    x = numbers(rng, n, dtype)
+    x[5::32] = np.nan
     assert_product(A @ x, a, x)

@@ -37,6 +37,6 @@ def test_every_instantiation_compiles_and_keeps_subnormals():
         assert ".ftz" not in ptx
 
 
-def test_the_oldest_gpu_gets_no_newer_cache_hints():
-    assert "cache_hint" in compile_to_ptx(["product<float64,float64,8>"], 80)
-    assert "cache_hint" not in compile_to_ptx(["product<float64,float64,8>"], 75)
+def test_the_oldest_gpu_gets_no_newer_instructions():
+    assert "griddepcontrol" in compile_to_ptx(["product<float64,float64,8>"], 90)
+    assert "griddepcontrol" not in compile_to_ptx(["product<float64,float64,8>"], 75)

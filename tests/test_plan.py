@@ -1,18 +1,18 @@
 import pytest
 
 from sellgpu import _plan
-from sellgpu._format import Widths
+from sellgpu._format import Profile
 from sellgpu._plan import DeviceLimits
 
-H100 = DeviceLimits(132, 2048, 32, 65536, 228 << 10)
-T4 = DeviceLimits(40, 1024, 16, 65536, 64 << 10)
-FEW_BLOCKS = DeviceLimits(10, 1024, 2, 65536, 64 << 10)
-ODD_THREADS = DeviceLimits(10, 768, 16, 65536, 64 << 10)
+H100 = DeviceLimits(132, 2048, 32, 65536, 228 << 10, 4 << 20)
+T4 = DeviceLimits(40, 1024, 16, 65536, 64 << 10, 4 << 20)
+FEW_BLOCKS = DeviceLimits(10, 1024, 2, 65536, 64 << 10, 4 << 20)
+ODD_THREADS = DeviceLimits(10, 768, 16, 65536, 64 << 10, 4 << 20)
 DEVICES = [H100, T4, FEW_BLOCKS, ODD_THREADS]
 
 
 def even(count, width):
-    return Widths(count, count * width, width, 0.0, count * width)
+    return Profile(count, count * width, count * width, width)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_the_fewest_threads_idle(limits, warps):
 def test_resident_warps_obey_each_limit():
     assert FEW_BLOCKS.resident_warps(4) == 8
     assert ODD_THREADS.resident_warps(16) == 16
-    assert DeviceLimits(1, 2048, 32, 16384, 0).resident_warps(2) == 8
+    assert DeviceLimits(1, 2048, 32, 16384, 0, 0).resident_warps(2) == 8
 
 
 @pytest.mark.parametrize("limits", DEVICES)
@@ -40,14 +40,14 @@ def test_what_the_user_gave_stays():
 
 
 def test_slices_are_lowered_only_for_few_long_rows():
-    assert _plan.choose_slice_height(10**6, 8 * 10**7, H100) == 32
-    assert _plan.choose_slice_height(5000, 15_000, H100) == 32
-    assert _plan.choose_slice_height(5000, 400_000, H100) == 4
+    assert _plan.choose_slice_height(10**6, 80, H100) == 32
+    assert _plan.choose_slice_height(5000, 7, H100) == 32
+    assert _plan.choose_slice_height(5000, 80, H100) == 4
 
 
 def test_sigma_is_no_larger_than_pays():
-    assert _plan.choose_sigma(lambda sigma: 1.02) == 1
-    assert _plan.choose_sigma(lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
+    assert _plan.choose_sigma(10**8, H100, lambda sigma: 1.02) == 1
+    assert _plan.choose_sigma(10**8, H100, lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
 
 
 def test_panels_need_long_rows():

@@ -16,18 +16,29 @@ void check(cudaError_t status) {
                            cudaGetErrorString(status));
 }
 
+// An `early` kernel may start before the one ahead of it ends: see wait_for_stream.
 void launch(const Kernel& kernel, unsigned blocks, unsigned block_x, unsigned block_y,
-            std::uintptr_t stream, const py::args& given) {
+            unsigned shared_bytes, bool early, std::uintptr_t stream, const py::args& given) {
   Arguments arguments(kernel, given);
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(block_x, block_y), shared_bytes,
+                                  reinterpret_cast<cudaStream_t>(stream), &attribute, early};
   py::gil_scoped_release released;  // a launch waits when the stream's queue is full
-  check(cudaLaunchKernel(kernel.function, dim3(blocks), dim3(block_x, block_y),
-                         arguments.pointers(), 0, reinterpret_cast<cudaStream_t>(stream)));
+  check(cudaLaunchKernelExC(&config, kernel.function, arguments.pointers()));
 }
 
-// Raises if the driver is too old for this build, or the current GPU cannot run it.
-void probe(const Kernel& kernel) {
+// The compute capability for which the current GPU's code was written, such as 90. Raises if the
+// driver is too old for this build, or the GPU cannot run it.
+int compiled_for(const Kernel& kernel) {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kernel.function));
+  return attributes.ptxVersion;
+}
+
+void allow_shared_bytes(const Kernel& kernel, int bytes) {
+  check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
 }  // namespace
@@ -35,6 +46,7 @@ void probe(const Kernel& kernel) {
 
 PYBIND11_MODULE(_cuda, module) {
   sell::bind_kernels(module, &sell::launch);
-  module.def("probe", &sell::probe);
+  module.def("compiled_for", &sell::compiled_for);
+  module.def("allow_shared_bytes", &sell::allow_shared_bytes);
   module.attr("toolkit_version") = CUDART_VERSION;
 }

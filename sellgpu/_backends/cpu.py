@@ -27,6 +27,7 @@ class CpuBackend(Backend):
         blocks_per_multiprocessor=16,
         registers_per_multiprocessor=1 << 16,
         l1_bytes=0,
+        l2_bytes=0,
     )
 
     def __init__(self, threads: int) -> None:
@@ -40,7 +41,7 @@ class CpuBackend(Backend):
         _cpu.kernels[name].launch(threads, items, *arguments)
 
     def bind(self, layout: Layout, tiling: Tiling, chunk_slice_map: Array) -> CpuProduct:
-        threads = min(self.threads, layout.widths.columns // COLUMNS_PER_THREAD + 1)
+        threads = min(self.threads, layout.profile.columns // COLUMNS_PER_THREAD + 1)
         addresses = map(self.address, (*layout.arrays, chunk_slice_map))
         geometry = (tiling.chunks, tiling.tile_chunks, tiling.blocky)
         return CpuProduct(layout.values.dtype, (threads, tiling.blocks, *addresses, *geometry))

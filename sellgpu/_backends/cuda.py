@@ -19,11 +19,11 @@ class CudaBackend(GpuBackend):
                 "SELLGPU_CUDA=on, or use backend='cupy'"
             ) from error
         super().__init__(device, threads)
-        self._kernels = _cuda.kernels
+        self._module = _cuda
         self._toolkit = "{}.{}".format(*divmod(_cuda.toolkit_version // 10, 100))
         try:
             with self.activate():
-                _cuda.probe(self._kernels["map_chunks<void>"])
+                self.launches_early = _cuda.compiled_for(_cuda.kernels["map_chunks<void>"]) >= 90
         except RuntimeError as error:
             raise Unavailable(
                 f"its module, built with CUDA {self._toolkit}, does not suit this GPU or driver "
@@ -34,7 +34,9 @@ class CudaBackend(GpuBackend):
         return f"{super().describe()}, built with CUDA {self._toolkit}"
 
     def kernel(self, name: str) -> Launcher:
-        return self._kernels[name].launch
+        kernel = self._module.kernels[name]
+        self._module.allow_shared_bytes(kernel, self.limits.most_shared_bytes)
+        return kernel.launch
 
 
 open_backend = CudaBackend

@@ -17,16 +17,19 @@ class CupyBackend(GpuBackend):
     name = "cupy"
 
     def kernel(self, name: str) -> Launcher:
-        return _compile(name, self.device)
+        return _compile(name, self.device, self.limits.most_shared_bytes)
 
 
 @cache
-def _compile(name: str, device: int) -> Launcher:
+def _compile(name: str, device: int, shared_bytes: int) -> Launcher:
     source = _kernels.source(name.partition("<")[0])
     kernel = cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(name)
+    kernel.max_dynamic_shared_size_bytes = shared_bytes
 
-    def launch(blocks: int, block_x: int, block_y: int, stream: int, *arguments: complex) -> None:
-        kernel((blocks,), (block_x, block_y), arguments)  # CuPy finds the current stream itself
+    def launch(
+        blocks: int, x: int, y: int, shared: int, early: bool, stream: int, *arguments: complex
+    ) -> None:
+        kernel((blocks,), (x, y), arguments, shared_mem=shared)  # CuPy finds the stream itself
 
     return launch
 

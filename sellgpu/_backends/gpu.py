@@ -151,4 +151,5 @@ def _inspect(device: int) -> tuple[str, DeviceLimits]:
         registers_per_multiprocessor=properties["regsPerMultiprocessor"],
         # Shared memory is carved out of L1, whose size CUDA does not report.
         l1_bytes=properties["sharedMemPerMultiprocessor"],
+        l2_bytes=properties["l2CacheSize"],
     )

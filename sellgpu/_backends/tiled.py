@@ -10,11 +10,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._format import LANES, Array, Csr, DType, Layout
+from .. import _plan
+from .._format import LANES, SECTOR_BYTES, Array, Csr, DType, Layout
 from .._plan import Tiling, ceil_div
 from .protocol import Backend, instantiation
 
-# Takes blocks, block x, block y, the current stream, and then the kernel's own arguments.
+# Takes blocks, block x, block y, bytes of dynamic shared memory, whether to launch early, the
+# current stream, and then the kernel's own arguments.
 Launcher: TypeAlias = Callable[..., None]
 # Takes x, y, out, alpha and beta.
 BoundLaunch: TypeAlias = Callable[[int, int, int, complex, complex], None]
@@ -24,6 +26,8 @@ PER_THREAD_STREAM = 2  # CUDA's handle for what is another stream in each thread
 
 
 class TiledBackend(Backend):
+    launches_early = False  # whether a kernel can start while the one before it ends
+
     @abstractmethod
     def kernel(self, name: str) -> Launcher: ...
 
@@ -35,7 +39,7 @@ class TiledBackend(Backend):
         """A `for_each` kernel on the current stream, with its first arguments bound."""
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
         blocks = min(ceil_div(items, FOR_EACH_THREADS), most)
-        geometry = (blocks, FOR_EACH_THREADS, 1, self.stream())
+        geometry = (blocks, FOR_EACH_THREADS, 1, 0, False, self.stream())
         return partial(self.kernel(name), *geometry, items, *arguments)
 
     def launch(self, name: str, items: int, *arguments: complex) -> None:
@@ -101,19 +105,24 @@ class TiledProduct:
         backend, layout, tiling = self._backend, self._layout, self._tiling
         if tiling.blocks == 0:
             return lambda *vectors_and_factors: None
-        spans_blocks = layout.widths.widest > tiling.blocky * tiling.warp_width
-        carriers = tiling.blocks if spans_blocks else 0
-        hot_x = self._allocate(len(layout.hot_columns), dtype)
+        hot = len(layout.hot_columns) and len(layout.hot_columns) + 1
+        hot_x, counter = self._allocate(hot, dtype), np.dtype(np.uint32)
+        uses = _plan.choose_cache_use(layout.profile, tiling, dtype.itemsize, backend.limits)
+        brief = backend.limits.is_brief(layout.profile.columns * LANES)
+        carriers = tiling.blocks if layout.profile.widest > tiling.block_width else 0
         product = partial(
             backend.kernel(instantiation("product", (layout.values.dtype, dtype, tiling.blocky))),
-            *(tiling.blocks, LANES, tiling.blocky, backend.stream()),
+            *(tiling.blocks, LANES, tiling.blocky, uses.shared_bytes(dtype.itemsize)),
+            *(backend.launches_early and brief, backend.stream()),
             *map(backend.address, (*layout.arrays, self._chunk_slice_map)),
-            *(tiling.chunks, tiling.tile_chunks, tiling.warp_width),
+            *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
+            *(uses.queues, uses.shared_hot, uses.buffered_rows),
+            self._allocate(uses.queues and (uses.queues + 1) * SECTOR_BYTES // 4, counter, zeroed=True),
+            self._allocate(carriers, counter, zeroed=True),
             self._allocate(2 * LANES * carriers, dtype),
-            self._allocate(carriers, np.dtype(np.uint32), zeroed=True),
             hot_x,
         )
-        if len(layout.hot_columns):
+        if hot:
             return self._after_gathering(product, dtype, hot_x)
         return self._by_panels(product, dtype) if layout.panels > 1 else product
 
@@ -122,7 +131,7 @@ class TiledProduct:
     def _after_gathering(self, product: BoundLaunch, dtype: DType, hot_x: int) -> BoundLaunch:
         backend, hot, lock = self._backend, self._layout.hot_columns, threading.Lock()
         name = instantiation("gather_hot", (dtype,))
-        gather = backend.launcher(name, len(hot), backend.address(hot), hot_x)
+        gather = backend.launcher(name, len(hot) + 1, backend.address(hot), hot_x)
 
         def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
             with lock:

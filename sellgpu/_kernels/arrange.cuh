@@ -9,9 +9,6 @@
 
 namespace sell {
 
-// What one more slice costs, in columns.
-constexpr i64 kSliceCost = 2;
-
 // cuts[p * rows + r] is the first entry of row r in column panel p or later.
 template <class>
 __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, const i32* columns,
@@ -24,8 +21,9 @@ __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, cons
 }
 
 // Decides for each group whether its long rows leave it, and counts what it then needs.
+// Costs are in columns.
 template <class>
-__global__ void survey_groups(i64 groups, i64 height, const i32* order, const i64* begin,
+__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i32* order, const i64* begin,
                               const i64* end, u32* cut_rows, i64* slice_counts, i64* list_lengths,
                               i64* costs) {
   for_each(groups, [&](i64 group) {
@@ -41,13 +39,13 @@ __global__ void survey_groups(i64 groups, i64 height, const i32* order, const i6
       longest = greater(longest, length);
       if (length > kLanes) {
         long_rows |= 1u << r;
-        cost_if_cut += ceil_div(length, kLanes) + kSliceCost;
+        cost_if_cut += ceil_div(length, kLanes) + slice_cost;
       } else {
         longest_short = greater(longest_short, length);
       }
     }
-    const i64 cost_if_whole = ceil_div(longest * height, kLanes) + kSliceCost;
-    if (long_rows != present) cost_if_cut += ceil_div(longest_short * height, kLanes) + kSliceCost;
+    const i64 cost_if_whole = ceil_div(longest * height, kLanes) + slice_cost;
+    if (long_rows != present) cost_if_cut += ceil_div(longest_short * height, kLanes) + slice_cost;
 
     const u32 cut = cost_if_cut < cost_if_whole ? long_rows : 0;
     const bool rows_stay = cut != present;
@@ -69,6 +67,7 @@ __global__ void assign_rows(i64 groups, i64 height, const i32* order, const u32*
     i64 next = slice_starts[group];
     Slice slice{};
     slice.height = 1;
+    slice.run = 1;
     for (int r = 0; r < height; ++r) {
       const bool cut = cut_rows[group] >> r & 1;
       if (listed) row_list[list_starts[group] + r] = cut ? kNoRow : rows[r];

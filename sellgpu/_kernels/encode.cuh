@@ -8,6 +8,8 @@ namespace sell {
 
 // One thread searches a slice for structure, so the search is kept to slices it ends quickly on.
 constexpr u32 kMaxSearchedWidth = 1024;
+// No launch finds a slice of this width wide, so a run always goes to one warp.
+constexpr u32 kWidestRun = 16;
 // With more leaders, the bytes saved are not worth the misaligned loads.
 constexpr int kMaxLeaders = 24;
 
@@ -209,6 +211,27 @@ __global__ void place_slices(i64 slice_count, Slice* slices, const i64* begin, c
     for (u32 k = 0; walk.next(); ++k) {
       slice.indices_in<Diagonal>(indices)[k] = walk.diagonal;
       if (stencil) slice.values_in(values)[k] = walk.value;
+    }
+  });
+}
+
+// Finds runs among the placed slices. An item is kRunSearch consecutive slices.
+constexpr i64 kRunSearch = 256;
+
+template <class>
+__global__ void mark_runs(i64 items, Slice* slices, i64 slice_count) {
+  for_each(items, [&](i64 item) {
+    const i64 end = lesser((item + 1) * kRunSearch, slice_count);
+    for (i64 first = item * kRunSearch, s = first; s < end; ++s) {
+      const Slice &head = slices[first], &slice = slices[s];
+      if (slice.encoding != Encoding::kStencil || slice.width > kWidestRun) {
+        first = s + 1;
+      } else if (slice.indices != head.indices || slice.row != head.row + (s - first) * kLanes) {
+        first = s;
+      } else if (s + 1 - first == kRun) {
+        slices[first].run = kRun;
+        while (++first <= s) slices[first].run = 0;
+      }
     }
   });
 }

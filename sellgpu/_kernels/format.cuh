@@ -21,6 +21,9 @@ constexpr i32 kNoColumn = -1;
 constexpr u16 kNoOffset = 0xffff;
 constexpr i32 kNoRow = -1;
 
+// A run is this many slices of consecutive rows with the same stencil.
+constexpr int kRun = 4;
+
 // Its own inverse.
 SELL_INLINE i32 hot_code(i32 place) { return -2 - place; }
 
@@ -44,11 +47,10 @@ struct alignas(16) Slice {
   u32 leaders;  // the lanes that store indices; every other lane uses the leader's before it
   Encoding encoding : 8;
   u32 height : 8;
-  u32 listed : 16;
+  u32 listed : 8;
+  u32 run : 8;  // the slices that a warp sums along with this one, itself included; 0 in the others
 
   SELL_INLINE bool has_diagonals() const { return encoding >= Encoding::kDiagonals; }
-
-  SELL_INLINE u32 end() const { return start + greater(width, 1u); }
 
   // The matrix row at place r < height, or kNoRow.
   SELL_INLINE i32 row_at(const i32* row_list, int r) const {

@@ -3,49 +3,48 @@
 
 #include "arithmetic.cuh"
 #include "format.cuh"
-#include "memory.cuh"
+#include "hardware.cuh"
 
 namespace sell {
 
-#ifndef X_U
-#define X_U 8
+#ifndef X_B16
+#define X_B16 4
 #endif
-#ifndef X_WU
-#define X_WU 4
-#endif
-#ifndef X_COLD
-#define X_COLD 1
+#ifndef X_B32
+#define X_B32 3
 #endif
 
 template <class Value, class T>
 struct Operands {
-  const Sector* __restrict__ indices;
-  const Value* __restrict__ values;
-  const T* __restrict__ x;
-  const T* __restrict__ hot_x;
+  const Sector* indices;
+  const Value* values;
+  const T* x;
+  const T* hot_x;  // a 0 for padding, then x at the hot columns; in shared or global memory
 };
 
 // Padding reads this instead of x. Choosing an address is cheaper than skipping a load.
-__device__ const complex128 kZero{};
+__device__ const complex128 kZero[kRun * kLanes]{};
 
 template <class T>
-SELL_INLINE T entry_or_zero(const T* entry, bool present) {
-  return load_cached(present ? entry : reinterpret_cast<const T*>(&kZero));
+SELL_INLINE const T* entry_or_zero(const T* entry, bool present) {
+  return present ? entry : reinterpret_cast<const T*>(kZero);
 }
 
-// A reader decodes one lane of one slice: `index(k)` and `value(k, index)` load column k of the
-// matrix, `gather(index)` the entry of x that goes with it, or 0 for padding.
+// A reader decodes one lane of one slice. `index(k)` and `value(k)` load its slot k columns ahead,
+// and `gather(index)` the entry of x that goes with it.
 
-template <class Index, class Value>
+template <Encoding ENCODING, class Index, class Value, class T>
 struct IndexedReader {
   const Index* indices;
   const Value* values;
+  const T *x, *hot_x;
   int stride;
 
-  template <class T>
   SELL_INLINE IndexedReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
       : indices(slice.indices_in<Index>(operands.indices) + slice.index_place(lane)),
         values(slice.values_in(operands.values) + lane),
+        x(operands.x + (ENCODING == Encoding::kOffsets ? slice.base : 0)),
+        hot_x(operands.hot_x),
         stride(slice.index_stride()) {}
 
   SELL_INLINE void advance(i64 columns) {
@@ -54,38 +53,17 @@ struct IndexedReader {
   }
   SELL_INLINE i32 index(int k) const { return load_once(indices + k * stride); }
   SELL_INLINE Value value(int k) const { return load_once(values + k * kLanes); }
-};
-
-template <class Value, class T>
-struct OffsetReader : IndexedReader<u16, Value> {
-  const T* x;
-
-  SELL_INLINE OffsetReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
-      : IndexedReader<u16, Value>(operands, slice, lane), x(operands.x + slice.base) {}
-
-  SELL_INLINE T gather(i32 offset) const { return entry_or_zero(element(x, offset), offset != kNoOffset); }
-};
-
-template <class Value, class T, bool HOT>
-struct ColumnReader : IndexedReader<i32, Value> {
-  const T *x, *hot_x;
-
-  SELL_INLINE ColumnReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
-      : IndexedReader<i32, Value>(operands, slice, lane), x(operands.x), hot_x(operands.hot_x) {}
-
-  SELL_INLINE T gather(i32 code) const {
-    if (!HOT) return entry_or_zero(element(x, code), code != kNoColumn);
-#if X_COLD == 0
-    return entry_or_zero(code > kNoColumn ? element(x, code) : element(hot_x, hot_code(code)), code != kNoColumn);
-#else
-    T entry = entry_or_zero(element(hot_x, hot_code(code)), code < kNoColumn);
-    if (code > kNoColumn) entry = load_cold(element(x, code));
-    return entry;
-#endif
+  SELL_INLINE T gather(i32 index) const {
+    if constexpr (ENCODING == Encoding::kHotColumns) {
+      return *(index > kNoColumn ? element(x, index) : element(hot_x, hot_code(index) + 1));
+    } else {
+      constexpr i32 kAbsent = ENCODING == Encoding::kOffsets ? kNoOffset : kNoColumn;
+      return load_cached(entry_or_zero(element(x, index), index != kAbsent));
+    }
   }
 };
 
-template <class Value, class T, bool STENCIL>
+template <bool STENCIL, class Value, class T>
 struct DiagonalReader {
   const Diagonal* diagonals;
   const Value* values;
@@ -102,19 +80,42 @@ struct DiagonalReader {
     diagonals += columns;
     values += columns * (STENCIL ? 1 : kLanes);
   }
+  // Many slices share their diagonals, and a stencil's values: these loads should stay cached.
   SELL_INLINE Diagonal index(int k) const { return diagonals[k]; }
   SELL_INLINE Value value(int k) const {
     return STENCIL ? values[k] : load_once(values + k * kLanes);
   }
-  SELL_INLINE T gather(Diagonal diagonal) const {
-#if X_PF & 2
-    if (diagonal.offset > 1) prefetch(x + diagonal.offset + 32 * 2 * blockDim.y);
-#endif
+  SELL_INLINE const T* address(Diagonal diagonal) const {
     return entry_or_zero(element(x, diagonal.offset), diagonal.lanes & lane_bit);
+  }
+  SELL_INLINE T gather(Diagonal diagonal) const { return load_cached(address(diagonal)); }
+};
+
+// One lane's entries in the slices of a run.
+template <class T>
+struct Run {
+  T of[kRun];
+};
+
+template <class Value, class T>
+SELL_INLINE void multiply_add(Value a, const Run<T>& b, Run<T>& sum) {
+  for (int i = 0; i < kRun; ++i) multiply_add(a, b.of[i], sum.of[i]);
+}
+
+// Decodes each diagonal once for all slices of a run.
+template <class Value, class T>
+struct RunReader : DiagonalReader<true, Value, T> {
+  using DiagonalReader<true, Value, T>::DiagonalReader;
+
+  SELL_INLINE Run<T> gather(Diagonal diagonal) const {
+    const T* first = this->address(diagonal);
+    Run<T> x;
+    for (int i = 0; i < kRun; ++i) x.of[i] = load_cached(first + i * kLanes);
+    return x;
   }
 };
 
-// Adds the next COUNT columns. All loads of a kind are issued before the first is needed.
+// Adds the next COUNT columns, and waits for memory just twice: for the matrix, then for x.
 template <int COUNT, class Reader, class T>
 SELL_INLINE void add_columns(const Reader& reader, T& sum) {
   decltype(reader.index(0)) index[COUNT];
@@ -145,11 +146,14 @@ SELL_INLINE void add_last_columns(const Reader& reader, u32 count, T& sum) {
   }
 }
 
-template <int BATCH, class T, class Reader>
-SELL_INLINE T sum_columns(Reader reader, u32 first, u32 count) {
-  constexpr int kBatch = sizeof(T) > 8 ? BATCH / 2 : BATCH;
-  T sum{};
+template <class Reader, class Value, class T>
+SELL_INLINE auto sum_columns(const Operands<Value, T>& operands, const Slice& slice, u32 first,
+                          u32 count) {
+  Reader reader(operands, slice, threadIdx.x);
   reader.advance(first);
+  decltype(reader.gather(reader.index(0))) sum{};
+  // What 64 registers hold.
+  constexpr int kBatch = sizeof(sum) <= 8 ? 8 : sizeof(sum) <= 16 ? X_B16 : sizeof(sum) <= 32 ? X_B32 : 1;
 #pragma unroll 1
   for (; count >= kBatch; count -= kBatch) {
     add_columns<kBatch>(reader, sum);
@@ -160,20 +164,20 @@ SELL_INLINE T sum_columns(Reader reader, u32 first, u32 count) {
 }
 
 // This lane's sum over columns [first, first + count) of a slice.
-template <int BATCH, class Value, class T>
-SELL_INLINE T slice_sum(const Operands<Value, T>& operands, const Slice& slice, int lane, u32 first,
+template <class Value, class T>
+SELL_INLINE T slice_sum(const Operands<Value, T>& operands, const Slice& slice, u32 first,
                         u32 count) {
+  using Stencil = DiagonalReader<true, Value, T>;
+  using Diagonals = DiagonalReader<false, Value, T>;
+  using Offsets = IndexedReader<Encoding::kOffsets, u16, Value, T>;
+  using HotColumns = IndexedReader<Encoding::kHotColumns, i32, Value, T>;
+  using Columns = IndexedReader<Encoding::kColumns, i32, Value, T>;
   switch (slice.encoding) {
-    case Encoding::kStencil:
-      return sum_columns<BATCH, T>(DiagonalReader<Value, T, true>(operands, slice, lane), first, count);
-    case Encoding::kDiagonals:
-      return sum_columns<BATCH, T>(DiagonalReader<Value, T, false>(operands, slice, lane), first, count);
-    case Encoding::kOffsets:
-      return sum_columns<BATCH, T>(OffsetReader<Value, T>(operands, slice, lane), first, count);
-    case Encoding::kHotColumns:
-      return sum_columns<BATCH, T>(ColumnReader<Value, T, true>(operands, slice, lane), first, count);
-    default:
-      return sum_columns<BATCH, T>(ColumnReader<Value, T, false>(operands, slice, lane), first, count);
+    case Encoding::kStencil: return sum_columns<Stencil>(operands, slice, first, count);
+    case Encoding::kDiagonals: return sum_columns<Diagonals>(operands, slice, first, count);
+    case Encoding::kOffsets: return sum_columns<Offsets>(operands, slice, first, count);
+    case Encoding::kHotColumns: return sum_columns<HotColumns>(operands, slice, first, count);
+    default: return sum_columns<Columns>(operands, slice, first, count);
   }
 }
 

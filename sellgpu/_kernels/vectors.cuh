@@ -15,10 +15,10 @@ __global__ void sum_runs(i64 runs, const i64* starts, const T* terms, T* sums) {
   });
 }
 
-// Before a product with hot columns: their entries of x, side by side.
+// Before a product with hot columns: a 0 for padding, then their entries of x.
 template <class T>
-__global__ void gather_hot(i64 hot_count, const i32* hot_columns, T* hot_x, const T* x) {
-  for_each(hot_count, [&](i64 i) { hot_x[i] = x[hot_columns[i]]; });
+__global__ void gather_hot(i64 count, const i32* hot_columns, T* hot_x, const T* x) {
+  for_each(count, [&](i64 i) { hot_x[i] = i ? x[hot_columns[i - 1]] : T{}; });
 }
 
 // After a product with column panels: each row is the sum of its part in every panel.

@@ -59,6 +59,7 @@ class SimtBackend(TiledBackend):
         blocks_per_multiprocessor=4,
         registers_per_multiprocessor=1 << 16,
         l1_bytes=1 << 16,
+        l2_bytes=1 << 18,
     )
 
     def __init__(self, device, threads):

@@ -72,6 +72,7 @@ inline std::vector<unsigned> shuffled(unsigned count) {
 }
 
 inline int block_vote;
+inline std::vector<uint4> dynamic_shared;
 
 inline void run_block(unsigned threads) {
   for (unsigned t = 0; t < threads; ++t) {
@@ -95,7 +96,7 @@ inline void run_block(unsigned threads) {
   if (!release(0, threads, Wait::kExited)) throw std::runtime_error("threads miss a barrier");
 }
 
-inline void launch(unsigned blocks, unsigned x, unsigned y, std::function<void()> body) {
+inline void launch(unsigned blocks, unsigned x, unsigned y, unsigned shared_bytes, std::function<void()> body) {
   if (blocks == 0 || x * y % 32 || x * y > std::size(fibers)) {
     throw std::runtime_error("invalid launch configuration");
   }
@@ -104,6 +105,7 @@ inline void launch(unsigned blocks, unsigned x, unsigned y, std::function<void()
   blockDim = {x, y};
   for (const unsigned block : shuffled(blocks)) {
     blockIdx = {block, 0};
+    dynamic_shared = std::vector<uint4>((shared_bytes + 15) / 16, uint4{~1u, ~1u, ~1u, ~1u});
     run_block(x * y);
   }
 }
@@ -147,6 +149,26 @@ inline unsigned atomicInc(unsigned* counter, unsigned limit) {
   return std::exchange(*counter, *counter >= limit ? 0 : *counter + 1);
 }
 
-inline void __threadfence() {}
+inline int atomicCAS(int* p, int expected, int desired) {
+  return std::exchange(*p, *p == expected ? desired : *p);
+}
+
+inline void __syncwarp() { simt::wait_for(simt::Wait::kWarp, 0); }
 
 inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+
+// hardware.cuh.
+namespace sell {
+
+inline constexpr auto load_cached = [](const auto* p) { return *p; };
+inline constexpr auto load_once = load_cached;
+inline constexpr auto element = [](const auto* p, int i) { return p + i; };
+inline constexpr auto publish_and_increment = atomicInc;
+inline void acquire() {}
+inline void prefetch(const void* p) { *static_cast<const volatile char*>(p); }
+inline void issue_loads() {}
+inline void wait_for_stream() {}
+inline unsigned multiprocessor() { return blockIdx.x / 3 * blockIdx.x; }  // unevenly used
+inline void* dynamic_shared_memory() { return simt::dynamic_shared.data(); }
+
+}  // namespace sell

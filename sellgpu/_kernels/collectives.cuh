@@ -1,0 +1,59 @@
+// What the threads of a warp or of a block do together. A block is 32 x BLOCKY threads.
+#pragma once
+
+#include "arithmetic.cuh"
+#include "hardware.cuh"
+
+namespace sell {
+
+// Lane 0's value. Branches on it are known not to diverge, which halves the code after them.
+SELL_INLINE u32 uniform(u32 value) { return __shfl_sync(kAllLanes, value, 0); }
+
+SELL_INLINE u32 warp_index() { return uniform(threadIdx.y); }
+
+SELL_INLINE u32 thread_index() { return threadIdx.y * kLanes + threadIdx.x; }
+
+// A barrier.
+SELL_INLINE bool any_in_block(bool condition) { return uniform(__syncthreads_or(condition)); }
+
+template <class Real>
+SELL_INLINE Real from_lane_xor(Real value, int mask) {
+  return __shfl_xor_sync(kAllLanes, value, mask);
+}
+
+template <class Real>
+SELL_INLINE Complex<Real> from_lane_xor(Complex<Real> value, int mask) {
+  return {from_lane_xor(value.re, mask), from_lane_xor(value.im, mask)};
+}
+
+// Every lane gets the sum over the lanes that share its row.
+template <class T>
+SELL_INLINE T sum_over_lanes(T sum, int height) {
+#pragma unroll 1
+  for (int mask = height; mask < kLanes; mask *= 2) add(from_lane_xor(sum, mask), sum);
+  return sum;
+}
+
+// Lane by lane, the sum over all warps of the block. Only warp 0 gets it. Going in two steps
+// halves the shared memory, which comes out of the L1 cache.
+template <int BLOCKY, class T>
+SELL_INLINE T sum_over_warps(T sum) {
+  constexpr u32 kHalf = BLOCKY / 2;
+  __shared__ T sums[kHalf][kLanes];
+  const u32 warp = warp_index();
+  T& mine = sums[warp % kHalf][threadIdx.x];
+  if (warp >= kHalf) mine = sum;
+  __syncthreads();
+  if (warp < kHalf) {
+    add(mine, sum);
+    mine = sum;
+  }
+  __syncthreads();
+  if (warp == 0) {
+    for (u32 other = 1; other < kHalf; ++other) add(sums[other][threadIdx.x], sum);
+  }
+  __syncthreads();
+  return sum;
+}
+
+}  // namespace sell

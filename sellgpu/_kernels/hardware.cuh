@@ -1,0 +1,84 @@
+// The instructions that CUDA C++ cannot spell. The tests' SIMT shim has its own version of each.
+#pragma once
+
+#include "prelude.cuh"
+
+#ifdef __CUDACC__
+
+namespace sell {
+
+#define SELL_DEFINE_LOAD(name, op)                                            \
+  template <class T>                                                                          \
+  SELL_INLINE T name(const T* p) {                                                            \
+    if constexpr (sizeof(T) == 16) {                                                          \
+      u64 v[2];                                                                               \
+      asm volatile(op ".v2.b64 {%0, %1}, [%2];" : "=l"(v[0]), "=l"(v[1]) : "l"(p)); \
+      return bit_cast<T>(v);                                                                  \
+    } else if constexpr (sizeof(T) == 8) {                                                    \
+      u64 v;                                                                                  \
+      asm volatile(op ".b64 %0, [%1];" : "=l"(v) : "l"(p));                         \
+      return bit_cast<T>(v);                                                                  \
+    } else if constexpr (sizeof(T) == 4) {                                                    \
+      u32 v;                                                                                  \
+      asm volatile(op ".b32 %0, [%1];" : "=r"(v) : "l"(p));                         \
+      return bit_cast<T>(v);                                                                  \
+    } else {                                                                                  \
+      u32 v;                                                                                  \
+      asm volatile(op ".u16 %0, [%1];" : "=r"(v) : "l"(p));                         \
+      __builtin_assume(v <= 0xffff);                                                          \
+      return v;                                                                               \
+    }                                                                                         \
+  }
+
+// For the matrix, which is read once per product and must not push x out of L1 or L2.
+SELL_DEFINE_LOAD(load_once, "ld.global.L1::no_allocate")
+SELL_DEFINE_LOAD(load_cached, "ld.global")
+
+SELL_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+
+// p + i. The compiler would take p apart and spend four instructions on it.
+template <class T>
+SELL_INLINE const T* element(const T* p, i32 i) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(p) : "r"(i), "n"(int(sizeof(T))));
+  return p;
+}
+
+// No load moves across this. The compiler otherwise saves registers by issuing loads late.
+SELL_INLINE void issue_loads() { __syncwarp(); }
+
+// atomicInc that publishes what was written before it. Unlike __threadfence, it leaves L1 filled.
+SELL_INLINE u32 publish_and_increment(u32* counter, u32 wraps_after) {
+  u32 before;
+  asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(wraps_after)
+               : "memory");
+  return before;
+}
+
+// Sees what was published before the increments that this thread has seen.
+SELL_INLINE void acquire() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+SELL_INLINE u32 multiprocessor() {
+  u32 id;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
+// A kernel may be launched while the one before it in the stream still runs. Until it has called
+// this, it may read only what never changes.
+SELL_INLINE void wait_for_stream() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+SELL_INLINE void* dynamic_shared_memory() {
+  extern __shared__ uint4 memory[];
+  return memory;
+}
+
+}  // namespace sell
+
+#endif
