@@ -11,6 +11,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SELLGPU_WERROR})
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
 
 function(add_extension name)
   pybind11_add_module(${name} NO_EXTRAS ${ARGN})
@@ -20,13 +21,7 @@ function(add_extension name)
 endfunction()
 
 add_extension(_cpu csrc/cpu/module.cpp)
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "No OpenMP: the CPU back end will use one thread")
-  target_compile_options(_cpu PRIVATE -Wno-unknown-pragmas)
-endif()
+target_link_libraries(_cpu PRIVATE Threads::Threads)
 
 if(NOT SELLGPU_CUDA MATCHES "^(auto|on|off)$")
   message(FATAL_ERROR "SELLGPU_CUDA must be auto, on or off, not '${SELLGPU_CUDA}'")

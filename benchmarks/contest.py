@@ -32,13 +32,17 @@ def option(text: str) -> tuple[str, object]:
 
 
 def arguments(description: str | None, scale: float) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("names", nargs="*", default=SUITE)
     parser.add_argument("--matrices", type=Path, help="the folder of real matrices, as .npz files")
     parser.add_argument("--dtype", default="float64", choices=("float32", "float64"))
     parser.add_argument("--scale", type=float, default=scale)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--option", type=option, action="append", default=[], help="NAME=VALUE for SELLMatrix")
+    parser.add_argument(
+        "--option", type=option, action="append", default=[], help="NAME=VALUE for SELLMatrix"
+    )
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     args.options = dict(args.option)
@@ -62,7 +66,10 @@ def problem(a: sp.csr_array, args: argparse.Namespace) -> Problem:
 def check(name: str, y: np.ndarray, exact: np.ndarray, bound: np.ndarray) -> None:
     wrong = np.flatnonzero(~(abs(y - exact) <= bound))
     if wrong.size:
-        raise SystemExit(f"{name} is wrong in {wrong.size} rows: y[{wrong[0]}] = {y[wrong[0]]}, not {exact[wrong[0]]}")
+        raise SystemExit(
+            f"{name} is wrong in {wrong.size} rows: "
+            f"y[{wrong[0]}] = {y[wrong[0]]}, not {exact[wrong[0]]}"
+        )
 
 
 def cell(value: float | None) -> str:
@@ -80,5 +87,9 @@ def report(machine: str, rows: Iterable[tuple[str, Row]], args: argparse.Namespa
     ratios = [row["speed-up"] or 0.0 for row in table.values()]
     summary = {"geomean": geometric_mean(ratios), "worst": min(ratios)}
     if args.json:
-        args.json.write_text(json.dumps({"machine": machine, "dtype": args.dtype, **summary, "rows": table}, indent=1))
+        args.json.write_text(
+            json.dumps(
+                {"machine": machine, "dtype": args.dtype, **summary, "rows": table}, indent=1
+            )
+        )
     print("over the best peer: geomean {geomean:.2f}x, worst {worst:.2f}x".format(**summary))

@@ -15,9 +15,10 @@ from functools import cache, partial
 from importlib.metadata import files
 
 import numpy as np
-import sellgpu
 from contest import Problem, Row, arguments, check, problem, report
 from suite import load
+
+import sellgpu
 
 NO_TRANSPOSE, GENERAL = 10, 20
 CORES = len(os.sched_getaffinity(0))
@@ -67,7 +68,17 @@ def measure(task: Problem, options: dict[str, object]) -> Row:
 
     times = {"scipy": median_us(lambda: a @ x)}
     for name, product in {
-        "mkl": partial(call, f"{letter}_mv", NO_TRANSPOSE, real(1), handle, general, x.ctypes, real(0), y.ctypes),
+        "mkl": partial(
+            call,
+            f"{letter}_mv",
+            NO_TRANSPOSE,
+            real(1),
+            handle,
+            general,
+            x.ctypes,
+            real(0),
+            y.ctypes,
+        ),
         "sellgpu": partial(matrix.matvec, x, out=y),
     }.items():
         y.fill(np.nan)

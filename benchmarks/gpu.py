@@ -13,10 +13,11 @@ from functools import partial
 
 import cupy as cp
 import numpy as np
-import sellgpu
 from contest import Problem, Row, arguments, check, problem, report
 from peers import cusparse_products, device_us, memory_bytes_per_us, wall_us
 from suite import load
+
+import sellgpu
 
 
 def measure(task: Problem, options: dict[str, object], bytes_per_us: float) -> Row:
@@ -55,7 +56,9 @@ def measure(task: Problem, options: dict[str, object], bytes_per_us: float) -> R
 def main() -> None:
     args = arguments(__doc__, scale=1.0)
     card = cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode()
-    args.options.setdefault("backend", "cuda")  # by name, so that a missing build cannot pass as a fallback
+    args.options.setdefault(
+        "backend", "cuda"
+    )  # by name, so that a missing build cannot pass as a fallback
     with cp.cuda.Stream():
         bytes_per_us = memory_bytes_per_us()
         rows = (

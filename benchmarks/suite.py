@@ -135,7 +135,17 @@ def tiled(path: Path, scale: float, rng: Rng) -> sp.csr_array:
 
 FAMILIES: dict[str, Callable[[float, Rng], sp.csr_array]] = {
     f.__name__: f
-    for f in (poisson2d, diffusion3d, hex27, elasticity, unstructured, powerlaw, circuit, wide, scattered)
+    for f in (
+        poisson2d,
+        diffusion3d,
+        hex27,
+        elasticity,
+        unstructured,
+        powerlaw,
+        circuit,
+        wide,
+        scattered,
+    )
 }
 SUITE = [*FAMILIES, "tiled:bcsstk17", "tiled:cage11", "tiled:soc-Slashdot0902"]
 

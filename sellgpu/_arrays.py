@@ -26,7 +26,9 @@ def as_operand(name: str, x: Any) -> Array:
     if is_sparse(x):
         raise TypeError(f"{name} must be dense; `A @ B` makes an operator of a sparse B")
     if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored; use {name}.filled()")
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be ignored; use {name}.filled()"
+        )
     if not isinstance(x, np.ndarray) and not is_cupy(x):
         # These would come back as another kind of array than went in.
         if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):

@@ -82,7 +82,7 @@ class SELLMatrix(Algebra):
     def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
         value_type = None if dtype is None else _options.value_type("dtype", dtype)
         chosen = _options.parse(options)
-        inherited = isinstance(a, SELLMatrix) and chosen.backend is chosen.device is None
+        inherited = isinstance(a, SELLMatrix) and chosen.backend is None and chosen.device is None
         if isinstance(a, SELLMatrix):
             chosen = Options(**a._family.options.given() | chosen.given())
         else:

@@ -13,11 +13,13 @@ from ._format import LANES, MAX_DIMENSION, Access, Profile
 
 BLOCKYS = (2, 4, 8, 16)
 SLICE_HEIGHTS = (4, 8, 16, 32)
-SIGMAS = (1, 256, 1024, 4096)
+# Sorting scatters the stores to y and parts rows that read the same x. This is what that costs.
+SIGMA_PENALTIES = {1: 1.0, 256: 1.03, 1024: 1.04, 4096: 1.08}
+SIGMAS = tuple(SIGMA_PENALTIES)
 
 REGISTERS_PER_THREAD = 64  # the product kernel's launch bounds hold it to this
+UNIFORM = (Access.SCATTERED, Access.PANELS, Access.HOT)  # one entry costs as much as another
 BATCH = 8  # columns that a warp loads at once
-SLICES_PER_WARP = 7  # just under what a block stages in shared memory at once
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class DeviceLimits:
     @property
     def most_shared_bytes(self) -> int:
         """The dynamic shared memory of a multiprocessor's blocks; loads in flight need the rest."""
-        return self.l1_bytes * 3 // 5
+        return self.l1_bytes * 4 // 7
 
     def is_brief(self, slots: int) -> bool:
         """Whether a product is over in a few rounds of loads, so that latency decides."""
@@ -77,14 +79,13 @@ def choose_slice_height(rows: int, longest_row: int, limits: DeviceLimits) -> in
 def choose_sigma(nnz: int, limits: DeviceLimits, relative_work: Callable[[int], float]) -> int:
     """The window that best trades padding against locality.
 
-    `relative_work(sigma)` is the size of the layout over its size with no padding. Sorting scatters
-    the stores to y and parts rows that read the same x, the more so the larger the window.
+    `relative_work(sigma)` is the size of the layout over its size with no padding.
     """
     if nnz <= limits.warps * LANES * (BATCH - 2):
         return 1  # each warp loads one batch, padded or not
     best, least = 1, math.inf
     for sigma in SIGMAS[:-1] if limits.is_brief(nnz) else SIGMAS:
-        penalty = 1 + 0.005 * math.log2(sigma)
+        penalty = SIGMA_PENALTIES[sigma]
         if penalty >= least:
             break
         if (cost := relative_work(sigma) * penalty) < least:
@@ -159,7 +160,7 @@ def choose_tiling(
     warps = limits.multiprocessors * limits.resident_warps(blocky)
     share = max(1, ceil_div(profile.columns, warps))  # a warp's columns if all ran at once
     chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
-    warp_width = max(2 * BATCH, min(share // 2, 4 * chunks_per_block))
+    warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
     # Carries take about as long as four batches.
     block_width = max(warp_width, blocky * max(4 * BATCH, min(chunks_per_block, chunks)))
     return Tiling(blocky, chunks_per_block, chunks, warp_width, block_width)
@@ -187,11 +188,13 @@ def _choose_waves(profile: Profile, warps: int, limits: DeviceLimits) -> int:
     One wave starts no block twice. Several sweep the matrix from top to bottom, which keeps the
     part of x in use within L2, and even out regions whose entries cost more than others.
     """
-    if profile.access is Access.REGIONAL or (
-        profile.access is Access.LOCAL and profile.x_bytes > limits.l2_bytes // 2
-    ):
-        return ceil_div(profile.slices, warps * SLICES_PER_WARP) or 1
-    return 1
+    slices_per_warp = ceil_div(profile.slices, warps) or 1
+    if limits.is_brief(profile.columns * LANES) or profile.access in UNIFORM:
+        return 1
+    uneven = profile.width_variance > (2 * profile.columns / profile.slices) ** 2
+    if uneven or profile.access is Access.REGIONAL:
+        return ceil_div(slices_per_warp, 4)
+    return ceil_div(slices_per_warp, 7) if profile.x_bytes > limits.l2_bytes // 2 else 1
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,17 @@ from sellgpu import _backends
 from sellgpu._plan import DeviceLimits
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-memory-pool", action="store_true", help="for compute-sanitizer")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
 @pytest.fixture(autouse=True)
 def no_backend_override(monkeypatch):
     monkeypatch.delenv("SELLGPU_BACKEND", raising=False)

@@ -63,7 +63,9 @@ def with_lengths(rng, lengths, columns, dtype="float64"):
     indices = [np.sort(rng.choice(columns, n, replace=False)) for n in lengths]
     indptr = np.concatenate(([0], np.cumsum(lengths))).astype(int)
     indices = np.concatenate([np.empty(0, int), *indices])
-    return sp.csr_array((numbers(rng, len(indices), dtype), indices, indptr), (len(lengths), columns))
+    return sp.csr_array(
+        (numbers(rng, len(indices), dtype), indices, indptr), (len(lengths), columns)
+    )
 
 
 def poisson(side):

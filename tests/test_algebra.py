@@ -50,7 +50,10 @@ def test_only_explicit_options_are_inherited(real_backend, rng):
     A = SELLMatrix(a, backend=real_backend, blocky=4)
     assert A.T.options == SELLMatrix(a.T, backend=real_backend, blocky=4).options
     assert A.T.options["slice_height"] != A.options["slice_height"]
-    assert SELLMatrix(A, sigma=7).options == SELLMatrix(a, backend=real_backend, blocky=4, sigma=7).options
+    assert (
+        SELLMatrix(A, sigma=7).options
+        == SELLMatrix(a, backend=real_backend, blocky=4, sigma=7).options
+    )
 
 
 EXPRESSIONS = [
@@ -73,7 +76,9 @@ EXPRESSIONS = [
 @pytest.mark.parametrize("convert", [True, False])
 def test_lazy_operators(backend, rng, a, expression, convert):
     b = with_lengths(rng, [2] * 9, 9, "float32")
-    lazy = expression(SELLMatrix(a, backend=backend), SELLMatrix(b, backend=backend) if convert else b)
+    lazy = expression(
+        SELLMatrix(a, backend=backend), SELLMatrix(b, backend=backend) if convert else b
+    )
     dense = expression(a.toarray(), b.toarray())
     assert isinstance(lazy, LinearOperator)
     for x in (native(backend, numbers(rng, 9)), numbers(rng, (9, 2), complex)):
@@ -98,7 +103,13 @@ def test_a_long_sum(real_backend, a):
 
 def test_foreign_operators(backend, a):
     A, B, x = SELLMatrix(a, backend=backend), aslinearoperator(2 * a), np.ones(9)
-    for found, wanted in [(A + B, 3 * a), (B - A, a), (A - B, -a), (A @ B, 2 * a @ a), (B @ A, 2 * a @ a)]:
+    for found, wanted in [
+        (A + B, 3 * a),
+        (B - A, a),
+        (A - B, -a),
+        (A @ B, 2 * a @ a),
+        (B @ A, 2 * a @ a),
+    ]:
         np.testing.assert_allclose(found @ x, wanted @ x)
         np.testing.assert_allclose(found.rmatvec(x), wanted.conj().T @ x)
 

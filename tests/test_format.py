@@ -131,7 +131,9 @@ def test_sorting_is_chosen_only_where_it_saves_padding(real_backend, rng):
     lengths = rng.integers(0, 30, 300_000)
     indptr = np.concatenate(([0], np.cumsum(lengths)))
     indices = np.arange(indptr[-1]) - np.repeat(indptr[:-1], lengths)
-    uneven = SELLMatrix(sp.csr_array((np.ones(len(indices)), indices, indptr)), backend=real_backend)
+    uneven = SELLMatrix(
+        sp.csr_array((np.ones(len(indices)), indices, indptr)), backend=real_backend
+    )
     assert uneven.options["sigma"] > 1
     assert uneven.stats.padding_fraction < 0.15
 

@@ -39,7 +39,9 @@ def with_scratch(request, gpu_backend, rng):
     columns = rng.integers(0, n, entries)
     if request.param == "hot columns":
         columns[::2] -= columns[::2] % 500
-    pattern = sp.coo_array((np.ones(entries), (np.arange(entries) * rows // entries, columns)), (rows, n))
+    pattern = sp.coo_array(
+        (np.ones(entries), (np.arange(entries) * rows // entries, columns)), (rows, n)
+    )
     a = with_values(rng, pattern)
     A = SELLMatrix(a, backend=gpu_backend)
     layout = A._stored.layout
@@ -56,11 +58,17 @@ def test_cupyx_matrices_stay_on_the_device(gpu_backend, rng, monkeypatch, form):
     a = with_values(rng, poisson(64))
     given = getattr(cupyx.scipy.sparse, f"{form}_matrix")
     dia = a.todia()
-    given = given((cp.asarray(dia.data), cp.asarray(dia.offsets)), a.shape) if form == "dia" else given(a)
+    given = (
+        given((cp.asarray(dia.data), cp.asarray(dia.offsets)), a.shape)
+        if form == "dia"
+        else given(a)
+    )
     moved, download = [], staging.download
     with monkeypatch.context() as patch:
         patch.setattr(staging, "upload", None)
-        patch.setattr(staging, "download", lambda *args: (moved.append(args[0].size), download(*args)))
+        patch.setattr(
+            staging, "download", lambda *args: (moved.append(args[0].size), download(*args))
+        )
         A = SELLMatrix(given, backend=gpu_backend)
     assert sum(moved) <= A.stats.slices
     assert_same_csr(A.tocsr(), a)
@@ -81,7 +89,8 @@ def test_matrices_and_vectors_move_between_back_ends(gpu_backend, rng):
     on_cpu = SELLMatrix(SELLMatrix(a, backend=gpu_backend), backend="cpu")
     x = cp.asarray(numbers(rng, a.shape[1]))
     for A in (on_cpu, SELLMatrix(on_cpu, backend=gpu_backend)):
-        assert isinstance(y := A @ x, cp.ndarray)
+        y = A @ x
+        assert isinstance(y, cp.ndarray)
         assert_product(y, a, x)
 
 

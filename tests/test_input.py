@@ -78,7 +78,8 @@ def test_integer_duplicates_do_not_wrap(backend):
 
 
 @pytest.mark.parametrize(
-    "value", [np.int64(2**53 + 1), np.int64(-(2**53) - 1), np.int64(2**63 - 1), np.uint64(2**64 - 1)]
+    "value",
+    [np.int64(2**53 + 1), np.int64(-(2**53) - 1), np.int64(2**63 - 1), np.uint64(2**64 - 1)],
 )
 def test_integers_that_would_round(backend, value):
     a = sp.csr_array(np.array([[2**60, value]], value.dtype))
@@ -92,7 +93,9 @@ def test_a_value_that_overflows_the_narrow_type(backend, option):
     with pytest.raises(ValueError, match=rf"1e\+300 overflows {option}=float32"):
         SELLMatrix(sp.csr_array([[np.inf, 1e300]]), backend=backend, **{option: "float32"})
     with pytest.raises(ValueError, match="overflows"):
-        SELLMatrix(sp.csr_array([[complex(np.inf, 1e300)]]), backend=backend, **{option: "complex64"})
+        SELLMatrix(
+            sp.csr_array([[complex(np.inf, 1e300)]]), backend=backend, **{option: "complex64"}
+        )
 
 
 def test_dtype_converts(backend, rng):
@@ -103,7 +106,9 @@ def test_dtype_converts(backend, rng):
         SELLMatrix(1j * a, dtype=float, backend=backend)
 
 
-@pytest.mark.parametrize(("form", "line"), [("csr", "row"), ("csc", "column"), ("bsr", "block row")])
+@pytest.mark.parametrize(
+    ("form", "line"), [("csr", "row"), ("csc", "column"), ("bsr", "block row")]
+)
 @pytest.mark.parametrize(
     ("part", "position", "value", "message"),
     [

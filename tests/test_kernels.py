@@ -68,7 +68,7 @@ def test_one_slice_shared_by_many_blocks(backend, rng, rows):
     check_product(rng, A, a)
 
 
-@pytest.mark.parametrize("width", [15, 16, 17, 32, 33, 34, 64])
+@pytest.mark.parametrize("width", [15, 16, 17, 24, 25, 64, 65, 80])
 def test_slices_that_end_on_and_around_a_tile(backend, rng, width):
     a = with_lengths(rng, [width] * 160, 500)
     A = SELLMatrix(a, backend=backend, blocky=2, chunks_per_block=8, slice_height=32)
@@ -76,7 +76,7 @@ def test_slices_that_end_on_and_around_a_tile(backend, rng, width):
 
 
 def test_more_slices_in_a_tile_than_shared_memory_stages(backend, rng):
-    a = with_lengths(rng, [1] * 200 + [6000] + [2] * 300 + [6000], 7000)
+    a = with_lengths(rng, [1] * 200 + [14_000] + [2] * 300 + [6000], 15_000)
     A = SELLMatrix(a, backend=backend, blocky=2, chunks_per_block=200, slice_height=4, sigma=1)
     check_product(rng, A, a)
 
@@ -98,7 +98,9 @@ def test_multadd(backend, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_column_panels(small_cache, rng, dtype):
-    a = with_lengths(rng, [0, 2000, 3, *rng.integers(300, 700, 17)], 96_000 // np.dtype(dtype).itemsize, dtype)
+    a = with_lengths(
+        rng, [0, 2000, 3, *rng.integers(300, 700, 17)], 96_000 // np.dtype(dtype).itemsize, dtype
+    )
     A = SELLMatrix(a, backend=small_cache)
     assert A._stored.layout.panels > 10
     check_product(rng, A, a)
@@ -112,7 +114,9 @@ def test_hot_columns(small_cache, rng, dtype):
     rows = np.repeat(np.arange(700), rng.integers(0, 20, 700))
     favourites = rng.choice(200_000, 60)
     columns = np.where(
-        rng.random(len(rows)) < 0.5, rng.choice(favourites, len(rows)), rng.choice(200_000, len(rows))
+        rng.random(len(rows)) < 0.5,
+        rng.choice(favourites, len(rows)),
+        rng.choice(200_000, len(rows)),
     )
     a = with_values(rng, sp.coo_array((np.ones(len(rows)), (rows, columns)), (700, 200_000)), dtype)
     A = SELLMatrix(a, backend=small_cache)
@@ -135,7 +139,10 @@ def test_hot_columns(small_cache, rng, dtype):
 def test_tile_queues_and_the_row_buffer_keep_the_bits(
     tiled_backend, rng, monkeypatch, blocky, chunks_per_block, use
 ):
-    a, options = mixture(rng), {"blocky": blocky, "chunks_per_block": chunks_per_block, "sigma": 128}
+    a, options = (
+        mixture(rng),
+        {"blocky": blocky, "chunks_per_block": chunks_per_block, "sigma": 128},
+    )
     x = numbers(rng, a.shape[1])
     wanted = SELLMatrix(a, backend=tiled_backend, **options) @ x
     monkeypatch.setattr(_plan, "choose_cache_use", lambda *arguments: use)

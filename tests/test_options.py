@@ -27,7 +27,8 @@ def no_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("typo", "meant"), [("BLOCKY", "blocky"), ("chunksperblock", "chunks_per_block"), ("dtpye", "dtype")]
+    ("typo", "meant"),
+    [("BLOCKY", "blocky"), ("chunksperblock", "chunks_per_block"), ("dtpye", "dtype")],
 )
 def test_an_unknown_option_names_the_nearest(typo, meant):
     with pytest.raises(TypeError, match=f"unknown option '{typo}'; did you mean '{meant}'"):
@@ -127,7 +128,7 @@ def test_tuned_is_right_repeatable_and_keeps_explicit_options(real_backend, rng)
 
 def test_tuned_takes_the_least_time(monkeypatch):
     def seconds(backend, work):
-        threads, blocks = work.func._arguments[:2]
+        blocks = work.func._arguments[1]
         return abs(blocks - 40)
 
     A = SELLMatrix(poisson(64), backend="cpu", sigma=1, slice_height=32, chunks_per_block=2)

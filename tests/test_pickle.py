@@ -11,7 +11,9 @@ from support import assert_product, assert_same_csr, numbers, poisson, power_law
 from sellgpu import SELLMatrix
 
 
-@pytest.mark.parametrize("clone", [lambda A: pickle.loads(pickle.dumps(A)), copy.deepcopy, copy.copy])
+@pytest.mark.parametrize(
+    "clone", [lambda A: pickle.loads(pickle.dumps(A)), copy.deepcopy, copy.copy]
+)
 def test_round_trip(backend, rng, clone):
     a = power_law(rng, 40, 30, "complex128")
     A = SELLMatrix(a, backend=backend, blocky=8, storage_dtype="float32")

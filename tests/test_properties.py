@@ -22,7 +22,9 @@ from sellgpu import SELLMatrix
 def banded(rng, dtype):
     shape = rng.integers(10, 150, 2)
     offsets = rng.choice(np.arange(-9, 10), rng.integers(1, 12), replace=False)
-    a = sp.csr_array(sp.diags_array(list(numbers(rng, len(offsets), dtype)), offsets=offsets, shape=shape))
+    a = sp.csr_array(
+        sp.diags_array(list(numbers(rng, len(offsets), dtype)), offsets=offsets, shape=shape)
+    )
     a.data[rng.random(a.nnz) < rng.choice([0, 0.1])] = 0
     a.eliminate_zeros()
     return with_values(rng, a, dtype) if rng.random() < 0.5 else a

@@ -31,7 +31,9 @@ def test_products(real_backend, rng, name):
     checked = set()
     for blocky in (None, *BLOCKYS):
         for chunks_per_block in (None, 1, 3):
-            A = SELLMatrix(a, backend=real_backend, blocky=blocky, chunks_per_block=chunks_per_block)
+            A = SELLMatrix(
+                a, backend=real_backend, blocky=blocky, chunks_per_block=chunks_per_block
+            )
             for y, matrix, vector in [(A @ x, a, x), (A.T @ z, transpose, z)]:
                 if (bits := (id(matrix), y.tobytes())) not in checked:  # the check is the slow part
                     assert_product(y, matrix, vector)

@@ -14,7 +14,9 @@ N = 144
 
 @pytest.fixture(params=["float64", "complex128"])
 def general(request, rng):
-    return sp.csr_array(poisson(12) + 2 * sp.eye_array(N) + with_lengths(rng, [2] * N, N, request.param) / 2)
+    return sp.csr_array(
+        poisson(12) + 2 * sp.eye_array(N) + with_lengths(rng, [2] * N, N, request.param) / 2
+    )
 
 
 @pytest.fixture
@@ -22,7 +24,9 @@ def hermitian(general):
     return sp.csr_array(general + general.conj().T)
 
 
-@pytest.mark.parametrize("name", ["bicg", "bicgstab", "cgs", "gcrotmk", "gmres", "lgmres", "qmr", "tfqmr"])
+@pytest.mark.parametrize(
+    "name", ["bicg", "bicgstab", "cgs", "gcrotmk", "gmres", "lgmres", "qmr", "tfqmr"]
+)
 def test_general_systems(real_backend, rng, general, name):
     b, solve = numbers(rng, N, general.dtype), getattr(sla, name)
     x, info = solve(SELLMatrix(general, backend=real_backend), b, rtol=1e-10)

@@ -3,11 +3,6 @@
 
 #include <cstdint>
 
-#ifdef _OPENMP
-#include <omp.h>
-#include <pthread.h>
-#endif
-
 #include "binding.hpp"
 #include "host.hpp"
 #include "threads.hpp"
@@ -26,27 +21,21 @@ Catalog make_catalog() {
 
 namespace {
 
-// The count is passed each time, since other libraries in the process share OpenMP's global one.
-template <class Work>
-void on_threads([[maybe_unused]] int threads, Work work) {
-  py::gil_scoped_release released;
-#pragma omp parallel num_threads(threads)
-  work();
-}
-
 void launch(const Kernel& kernel, int threads, const py::args& given) {
   Arguments arguments(kernel, given);
-  on_threads(threads, [&] { kernel.call_on_host(kernel.function, arguments.pointers()); });
+  py::gil_scoped_release released;
+  thread_limit = threads;
+  kernel.call_on_host(kernel.function, arguments.pointers());
 }
 
 void copy(std::uintptr_t to, std::uintptr_t from, i64 bytes, int threads) {
   constexpr i64 kPiece = 1 << 16;
-  on_threads(threads, [&] {
-    for_each(ceil_div(bytes, kPiece), [&](i64 piece) {
-      const i64 start = piece * kPiece;
-      std::memcpy(reinterpret_cast<char*>(to) + start, reinterpret_cast<const char*>(from) + start,
-                  std::min(kPiece, bytes - start));
-    });
+  py::gil_scoped_release released;
+  thread_limit = threads;
+  for_each(ceil_div(bytes, kPiece), [&](i64 piece) {
+    const i64 start = piece * kPiece;
+    std::memcpy(reinterpret_cast<char*>(to) + start, reinterpret_cast<const char*>(from) + start,
+                std::min(kPiece, bytes - start));
   });
 }
 
@@ -62,11 +51,4 @@ PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
   module.def("copy", &sell::copy);
   module.def("address", &sell::address, pybind11::arg("array").noconvert());
-#ifdef _OPENMP
-  // GNU OpenMP hangs in a forked child unless the parent first lets its threads go.
-  pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
-  module.attr("threaded") = true;
-#else
-  module.attr("threaded") = false;
-#endif
 }

@@ -23,8 +23,9 @@ void launch(const Kernel& kernel, unsigned blocks, unsigned block_x, unsigned bl
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(blocks), dim3(block_x, block_y), shared_bytes,
-                                  reinterpret_cast<cudaStream_t>(stream), &attribute, early};
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(block_x, block_y),
+                                  shared_bytes, reinterpret_cast<cudaStream_t>(stream),
+                                  &attribute,   early};
   py::gil_scoped_release released;  // a launch waits when the stream's queue is full
   check(cudaLaunchKernelExC(&config, kernel.function, arguments.pointers()));
 }

@@ -15,6 +15,8 @@ from .protocol import Backend, Unavailable
 
 __all__ = ["FACTORIES", "Backend", "Unavailable", "open_named", "open_preferred"]
 
+MOST_THREADS = 256  # beyond the cores, so that a mistyped option cannot flood the machine
+
 
 def _gpu_factory(name: str) -> Callable[[int | None, int], Backend]:
     def factory(device: int | None, threads: int) -> Backend:
@@ -97,5 +99,4 @@ def _thread_count(asked: int | None) -> int:
     if asked is None:
         limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
         return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
-    # OpenMP ends the process if it cannot start a thread.
-    return min(asked, max(cores, 256))
+    return min(asked, max(cores, MOST_THREADS))

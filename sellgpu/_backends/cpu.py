@@ -1,4 +1,4 @@
-"""The `cpu` back end: compiled C++ on OpenMP threads."""
+"""The `cpu` back end: compiled C++ on threads."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .protocol import Backend, instantiation
 
 # Less work than this is done before another thread has woken.
 ITEMS_PER_THREAD = 256
-COLUMNS_PER_THREAD = 1024
+COLUMNS_PER_THREAD = 2048
 
 
 class CpuBackend(Backend):
@@ -31,10 +31,10 @@ class CpuBackend(Backend):
     )
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads if _cpu.threaded else 1
+        self.threads = threads
 
     def describe(self) -> str:
-        return f"{self.threads} threads" if _cpu.threaded else "1 thread: built without OpenMP"
+        return f"{self.threads} threads"
 
     def launch(self, name: str, items: int, *arguments: complex) -> None:
         threads = min(self.threads, items // ITEMS_PER_THREAD + 1)

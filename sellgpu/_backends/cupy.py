@@ -23,7 +23,9 @@ class CupyBackend(GpuBackend):
 @cache
 def _compile(name: str, device: int, shared_bytes: int) -> Launcher:
     source = _kernels.source(name.partition("<")[0])
-    kernel = cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(name)
+    kernel = cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(
+        name
+    )
     kernel.max_dynamic_shared_size_bytes = shared_bytes
 
     def launch(

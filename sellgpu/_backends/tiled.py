@@ -117,7 +117,9 @@ class TiledProduct:
             *map(backend.address, (*layout.arrays, self._chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
             *(uses.queues, uses.shared_hot, uses.buffered_rows),
-            self._allocate(uses.queues and (uses.queues + 1) * SECTOR_BYTES // 4, counter, zeroed=True),
+            self._allocate(
+                uses.queues and (uses.queues + 1) * SECTOR_BYTES // 4, counter, zeroed=True
+            ),
             self._allocate(carriers, counter, zeroed=True),
             self._allocate(2 * LANES * carriers, dtype),
             hot_x,

@@ -23,9 +23,9 @@ __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, cons
 // Decides for each group whether its long rows leave it, and counts what it then needs.
 // Costs are in columns.
 template <class>
-__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i32* order, const i64* begin,
-                              const i64* end, u32* cut_rows, i64* slice_counts, i64* list_lengths,
-                              i64* costs) {
+__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i32* order,
+                              const i64* begin, const i64* end, u32* cut_rows, i64* slice_counts,
+                              i64* list_lengths, i64* costs) {
   for_each(groups, [&](i64 group) {
     const i32* rows = order + group * height;
     u32 present = 0, long_rows = 0;

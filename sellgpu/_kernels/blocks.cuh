@@ -3,6 +3,7 @@
 #pragma once
 
 #include "collectives.cuh"
+#include "format.cuh"
 
 namespace sell {
 
@@ -50,36 +51,47 @@ struct TileQueues {
   }
 };
 
-// At most one slice starts in a tile and leaves it. So the slice that spans tiles `first` to `last`
-// has the entries of tiles [first, last) to itself.
+// The partial sums of one slice, which spans tiles `first` to `last`. No other such slice starts
+// in tiles [first, last), so their scratch is its own: 64 sums and a counter for each.
 template <class T>
-struct Carries {
-  T* sums;        // 64 per tile
-  u32* arrivals;  // 1 per tile
+class Carries {
+ public:
+  SELL_INLINE Carries(T* all_sums, u32* all_arrivals, const Slice& slice, u32 tile_columns)
+      : first_(slice.start / tile_columns),
+        last_((slice.start + slice.width - 1) / tile_columns),
+        height_(slice.height),
+        sums_(all_sums + i64(first_) * 2 * kLanes),
+        arrivals_(all_arrivals + first_) {}
 
-  // One warp leaves its tile's row sums as a carry. In the last to do so, this returns true and
-  // makes `sum` the total of all carries, added in a fixed order.
-  SELL_INLINE bool merge(u32 tile, u32 first, u32 last, u32 height, T& sum) const {
-    T* carries = sums + i64(first) * 2 * kLanes;
-    if (threadIdx.x < height) carries[i64(tile - first) * height + threadIdx.x] = sum;
-    __syncwarp();
-    u32 arrived = 0;
+  // Each method is called by one whole warp, with a barrier between `leave` and `arrive_last`.
+  SELL_INLINE void leave(u32 tile, T sum) const {
+    if (threadIdx.x < height_) sums_[i64(tile - first_) * height_ + threadIdx.x] = sum;
+  }
+
+  SELL_INLINE bool arrive_last() const {
+    bool last = false;
     if (threadIdx.x == 0) {
-      arrived = publish_and_increment(arrivals + first, last - first);
-      if (arrived == last - first) acquire();
+      last = publish_and_increment(arrivals_, last_ - first_) == last_ - first_;
+      if (last) acquire();
     }
     __syncwarp();
-    if (uniform(arrived) != last - first) return false;
+    return uniform(last);
+  }
 
-    const i64 count = i64(last - first + 1) * height;
-    sum = T{};
+  SELL_INLINE T total() const {
+    const i64 count = i64(last_ - first_ + 1) * height_;
+    T sum{};
 #pragma unroll 8
     for (i64 i = 0; i < count; i += kLanes) {
-      if (i + threadIdx.x < count) add(carries[i + threadIdx.x], sum);
+      if (i + threadIdx.x < count) add(sums_[i + threadIdx.x], sum);
     }
-    sum = sum_over_lanes(sum, height);
-    return true;
+    return sum_over_lanes(sum, height_);
   }
+
+ private:
+  u32 first_, last_, height_;
+  T* sums_;
+  u32* arrivals_;
 };
 
 }  // namespace sell

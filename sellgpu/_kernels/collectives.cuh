@@ -34,23 +34,14 @@ SELL_INLINE T sum_over_lanes(T sum, int height) {
   return sum;
 }
 
-// Lane by lane, the sum over all warps of the block. Only warp 0 gets it. Going in two steps
-// halves the shared memory, which comes out of the L1 cache.
+// Lane by lane, the sum over all warps of the block. Only warp 0 gets it.
 template <int BLOCKY, class T>
 SELL_INLINE T sum_over_warps(T sum) {
-  constexpr u32 kHalf = BLOCKY / 2;
-  __shared__ T sums[kHalf][kLanes];
-  const u32 warp = warp_index();
-  T& mine = sums[warp % kHalf][threadIdx.x];
-  if (warp >= kHalf) mine = sum;
+  __shared__ T sums[BLOCKY][kLanes];
+  sums[threadIdx.y][threadIdx.x] = sum;
   __syncthreads();
-  if (warp < kHalf) {
-    add(mine, sum);
-    mine = sum;
-  }
-  __syncthreads();
-  if (warp == 0) {
-    for (u32 other = 1; other < kHalf; ++other) add(sums[other][threadIdx.x], sum);
+  if (warp_index() == 0) {
+    for (int warp = 1; warp < BLOCKY; ++warp) add(sums[warp][threadIdx.x], sum);
   }
   __syncthreads();
   return sum;

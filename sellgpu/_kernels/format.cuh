@@ -87,9 +87,8 @@ SELL_INLINE i64 slice_holding(const Slice* slices, i64 slice_count, i64 column) 
 template <class>
 __global__ void map_chunks(i64 entries, const Slice* slices, i64 slice_count, i64 chunk_columns,
                            i32* map) {
-  for_each(entries, [&](i64 c) {
-    map[c] = i32(slice_holding(slices, slice_count, c * chunk_columns));
-  });
+  for_each(entries,
+           [&](i64 c) { map[c] = i32(slice_holding(slices, slice_count, c * chunk_columns)); });
 }
 
 }  // namespace sell

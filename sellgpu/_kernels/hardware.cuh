@@ -7,34 +7,32 @@
 
 namespace sell {
 
-#define SELL_DEFINE_LOAD(name, op)                                            \
-  template <class T>                                                                          \
-  SELL_INLINE T name(const T* p) {                                                            \
-    if constexpr (sizeof(T) == 16) {                                                          \
-      u64 v[2];                                                                               \
+#define SELL_DEFINE_LOAD(name, op)                                                  \
+  template <class T>                                                                \
+  SELL_INLINE T name(const T* p) {                                                  \
+    if constexpr (sizeof(T) == 16) {                                                \
+      u64 v[2];                                                                     \
       asm volatile(op ".v2.b64 {%0, %1}, [%2];" : "=l"(v[0]), "=l"(v[1]) : "l"(p)); \
-      return bit_cast<T>(v);                                                                  \
-    } else if constexpr (sizeof(T) == 8) {                                                    \
-      u64 v;                                                                                  \
+      return bit_cast<T>(v);                                                        \
+    } else if constexpr (sizeof(T) == 8) {                                          \
+      u64 v;                                                                        \
       asm volatile(op ".b64 %0, [%1];" : "=l"(v) : "l"(p));                         \
-      return bit_cast<T>(v);                                                                  \
-    } else if constexpr (sizeof(T) == 4) {                                                    \
-      u32 v;                                                                                  \
+      return bit_cast<T>(v);                                                        \
+    } else if constexpr (sizeof(T) == 4) {                                          \
+      u32 v;                                                                        \
       asm volatile(op ".b32 %0, [%1];" : "=r"(v) : "l"(p));                         \
-      return bit_cast<T>(v);                                                                  \
-    } else {                                                                                  \
-      u32 v;                                                                                  \
+      return bit_cast<T>(v);                                                        \
+    } else {                                                                        \
+      u32 v;                                                                        \
       asm volatile(op ".u16 %0, [%1];" : "=r"(v) : "l"(p));                         \
-      __builtin_assume(v <= 0xffff);                                                          \
-      return v;                                                                               \
-    }                                                                                         \
+      __builtin_assume(v <= 0xffff);                                                \
+      return v;                                                                     \
+    }                                                                               \
   }
 
 // For the matrix, which is read once per product and must not push x out of L1 or L2.
 SELL_DEFINE_LOAD(load_once, "ld.global.L1::no_allocate")
 SELL_DEFINE_LOAD(load_cached, "ld.global")
-
-SELL_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 // p + i. The compiler would take p apart and spend four instructions on it.
 template <class T>

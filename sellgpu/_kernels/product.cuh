@@ -16,17 +16,7 @@
 
 namespace sell {
 
-#ifndef X_THREADS
-#define X_THREADS 1024
-#endif
-#ifndef X_PF
-#define X_PF 1
-#endif
-#ifndef X_STAGE
-#define X_STAGE 8
-#endif
-
-constexpr int kResidentThreads = X_THREADS;  // per 64 K registers; _plan.py counts on it
+constexpr int kResidentThreads = 1024;  // so 64 registers each, which _plan.py counts on
 
 // In two loads; the compiler would go field by field.
 SELL_INLINE Slice load_slice(const Slice* slice) {
@@ -51,9 +41,12 @@ struct Tile {
   const i32* row_list;
   Operands<Value, T> operands;
   RowBuffer<T, BLOCKY> results;
-  Carries<T> carries;
+  T* carry_sums;
+  u32* arrivals;
 
-  SELL_INLINE bool owns(const Slice& slice) const { return slice.start - index * columns < columns; }
+  SELL_INLINE bool owns(const Slice& slice) const {
+    return slice.start - index * columns < columns;
+  }
 
   // The row that this lane will store, or kNoRow. Ask before the sum, which then hides the load.
   SELL_INLINE i32 lane_row(const Slice& slice) const {
@@ -88,27 +81,43 @@ struct Tile {
     return left_wide;
   }
 
+  // block_width is at least a tile's, so only the tile's first and last slice can be such.
+  SELL_INLINE bool spans_blocks(const Slice& slice) const {
+    return slice.width > block_width && slice.start < (index + 1) * columns;
+  }
+
+  SELL_INLINE Carries<T> carries(const Slice& slice) const {
+    return {carry_sums, arrivals, slice, columns};
+  }
+
   SELL_INLINE void sum_wide_slice(const Slice& slice) const {
-    u32 from = slice.start, to = slice.start + slice.width;
-    const u32 first_tile = from / columns, last_tile = (to - 1) / columns;
-    if (slice.width > block_width) {
-      from = greater(from, index * columns);
-      to = lesser(to, (index + 1) * columns);
-      if (from >= to) return;
+    u32 from = 0, to = slice.width;
+    if (spans_blocks(slice)) {
+      from = greater(index * columns, slice.start) - slice.start;
+      to = lesser((index + 1) * columns - slice.start, to);
     } else if (!owns(slice)) {
       return;
     }
     const i32 row = lane_row(slice);
-    const u32 count = to - from, share = (count + BLOCKY - 1) / BLOCKY;
-    const u32 skipped = lesser(share * warp_index(), count);
-    T sum = slice_sum(operands, slice, from - slice.start + skipped, lesser(share, count - skipped));
-    sum = sum_over_warps<BLOCKY>(sum);
+    const u32 share = (to - from + BLOCKY - 1) / BLOCKY;
+    from = lesser(from + share * warp_index(), to);
+    T sum = sum_over_warps<BLOCKY>(slice_sum(operands, slice, from, lesser(share, to - from)));
     if (warp_index() != 0) return;
 
     sum = sum_over_lanes(sum, slice.height);
-    const bool finished =
-        count == slice.width || carries.merge(index, first_tile, last_tile, slice.height, sum);
-    if (finished && row != kNoRow) results.output.store(row, sum);
+    if (spans_blocks(slice)) {
+      carries(slice).leave(index, sum);
+    } else if (row != kNoRow) {
+      results.output.store(row, sum);
+    }
+  }
+
+  SELL_INLINE void finish_from_carries(const Slice& slice) const {
+    if (!spans_blocks(slice)) return;
+    const i32 row = lane_row(slice);
+    if (!carries(slice).arrive_last()) return;
+    const T sum = carries(slice).total();
+    if (row != kNoRow) results.output.store(row, sum);
   }
 
   // Every warp scans the same widths, 32 at a time, so the whole block meets at each wide slice.
@@ -118,35 +127,26 @@ struct Tile {
       u32 wide = __ballot_sync(kAllLanes, s < count && slices[s].width > warp_width);
       for (; wide; wide &= wide - 1) sum_wide_slice(load_slice(slices + first + __ffs(wide) - 1));
     }
-  }
-
-  // A stencil streams no matrix, so x is all that it waits for: the last diagonal's, which is new.
-  SELL_INLINE void prefetch_x(const Slice& slice, u32 half) const {
-    if (slice.encoding != Encoding::kStencil) return;
-    const Diagonal last = slice.indices_in<Diagonal>(operands.indices)[slice.width - 1];
-    const i32 lane = half * (kLanes - 1);
-    if (last.lanes >> lane & 1) prefetch(operands.x + slice.row + lane + last.offset);
+    const u32 warp = warp_index();
+    const Slice outer = load_slice(slices + (warp == 0 ? 0 : count - 1));
+    __syncthreads();
+    if (warp < lesser(count, 2u)) finish_from_carries(outer);
   }
 
   // Slices pass through shared memory, so that a warp need not wait for one before it can load.
   SELL_INLINE void sum_slices(const Slice* slices, u32 first, u32 end) const {
-    constexpr u32 kStaged = X_STAGE * BLOCKY;
+    constexpr u32 kStaged = BLOCKY * kLanes / 2;  // each thread loads half a slice
     __shared__ Slice staged[kStaged];
     __shared__ u32 queue;
     for (; first < end; first += kStaged) {
       const u32 count = lesser(end - first, kStaged), thread = thread_index();
       const uint4* halves = reinterpret_cast<const uint4*>(slices + first);
       if (thread < 2 * count) reinterpret_cast<uint4*>(staged)[thread] = load_once(halves + thread);
-      if (thread < 2 * kStaged && first + kStaged + thread / 2 < end) prefetch(halves + 2 * kStaged + thread);
       if (thread == 0) queue = BLOCKY;
       results.clear();
       wait_for_stream();
       __syncthreads();
-      if (X_PF && thread < 2 * count && count > BLOCKY) prefetch_x(staged[thread / 2], thread % 2);
-      if (any_in_block(sum_narrow_slices(staged, count, &queue))) {
-        sum_wide_slices(staged, count);
-        __syncthreads();
-      }
+      if (any_in_block(sum_narrow_slices(staged, count, &queue))) sum_wide_slices(staged, count);
       results.flush();
     }
   }
@@ -158,9 +158,9 @@ template <class Value, class T, int BLOCKY>
 __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * kLanes))
     product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
             const i32* chunk_slice_map, i64 chunks, i64 chunks_per_block, i64 warp_width,
-            i64 block_width, i64 queue_count, i64 shared_hot, i64 buffered_rows, u32* queue_counters, u32* arrivals,
-            T* carry_sums, const T* hot_x, const T* x, const T* y, T* out, complex128 alpha,
-            complex128 beta) {
+            i64 block_width, i64 queue_count, i64 shared_hot, i64 buffered_rows,
+            u32* queue_counters, u32* arrivals, T* carry_sums, const T* hot_x, const T* x,
+            const T* y, T* out, complex128 alpha, complex128 beta) {
   const TileQueues queues{queue_counters, u32(queue_count)};
   u32 index = blockIdx.x;
   if (__builtin_expect(queue_count || shared_hot, 0)) {
@@ -175,7 +175,8 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * k
                                     row_list,
                                     {indices, values, x, hot_x},
                                     {{y, out, alpha, beta}, u32(buffered_rows)},
-                                    {carry_sums, arrivals}};
+                                    carry_sums,
+                                    arrivals};
   const u32 chunk = index * u32(chunks_per_block);
   const u32 next_chunk = lesser(chunk + u32(chunks_per_block), u32(chunks));
   tile.sum_slices(slices, chunk_slice_map[chunk], chunk_slice_map[next_chunk] + 1);

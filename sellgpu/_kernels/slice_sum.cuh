@@ -7,13 +7,6 @@
 
 namespace sell {
 
-#ifndef X_B16
-#define X_B16 4
-#endif
-#ifndef X_B32
-#define X_B32 3
-#endif
-
 template <class Value, class T>
 struct Operands {
   const Sector* indices;
@@ -148,12 +141,12 @@ SELL_INLINE void add_last_columns(const Reader& reader, u32 count, T& sum) {
 
 template <class Reader, class Value, class T>
 SELL_INLINE auto sum_columns(const Operands<Value, T>& operands, const Slice& slice, u32 first,
-                          u32 count) {
+                             u32 count) {
   Reader reader(operands, slice, threadIdx.x);
   reader.advance(first);
   decltype(reader.gather(reader.index(0))) sum{};
   // What 64 registers hold.
-  constexpr int kBatch = sizeof(sum) <= 8 ? 8 : sizeof(sum) <= 16 ? X_B16 : sizeof(sum) <= 32 ? X_B32 : 1;
+  constexpr int kBatch = sizeof(sum) <= 8 ? 8 : sizeof(sum) <= 16 ? 4 : sizeof(sum) <= 32 ? 3 : 1;
 #pragma unroll 1
   for (; count >= kBatch; count -= kBatch) {
     add_columns<kBatch>(reader, sum);

@@ -35,13 +35,17 @@ def module():
     for path in (p for folder in folders for p in sorted(folder.rglob("*"))):
         if path.suffix in (".cu", ".cuh", ".cpp", ".hpp"):
             digest.update(path.read_bytes())
-    built = ROOT / "build" / f"simt-{digest.hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    built = (
+        ROOT / "build" / f"simt-{digest.hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    )
     built.parent.mkdir(exist_ok=True)
     with (built.parent / "simt.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not built.exists():
             command += [f"-I{folder}" for folder in folders]
-            command += [f"-isystem{p}" for p in (pybind11.get_include(), sysconfig.get_path("include"))]
+            command += [
+                f"-isystem{p}" for p in (pybind11.get_include(), sysconfig.get_path("include"))
+            ]
             partial = built.with_suffix(".part")
             subprocess.run([*command, HERE / "module.cpp", "-o", partial], check=True)
             partial.rename(built)

@@ -96,7 +96,8 @@ inline void run_block(unsigned threads) {
   if (!release(0, threads, Wait::kExited)) throw std::runtime_error("threads miss a barrier");
 }
 
-inline void launch(unsigned blocks, unsigned x, unsigned y, unsigned shared_bytes, std::function<void()> body) {
+inline void launch(unsigned blocks, unsigned x, unsigned y, unsigned shared_bytes,
+                   std::function<void()> body) {
   if (blocks == 0 || x * y % 32 || x * y > std::size(fibers)) {
     throw std::runtime_error("invalid launch configuration");
   }
@@ -165,7 +166,6 @@ inline constexpr auto load_once = load_cached;
 inline constexpr auto element = [](const auto* p, int i) { return p + i; };
 inline constexpr auto publish_and_increment = atomicInc;
 inline void acquire() {}
-inline void prefetch(const void* p) { *static_cast<const volatile char*>(p); }
 inline void issue_loads() {}
 inline void wait_for_stream() {}
 inline unsigned multiprocessor() { return blockIdx.x / 3 * blockIdx.x; }  // unevenly used

@@ -1,0 +1,50 @@
+# `make demo` and `make test` set up all that they need, in $(VENV).
+
+PYTHON ?= python3
+VENV ?= .venv
+# A folder of SuiteSparse matrices as .npz files. The tests that need them skip without it.
+export SELLGPU_MATRICES ?= $(wildcard ../shared/matrices)
+
+# The newest CUDA that the driver supports; empty without a GPU.
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+ifeq ($(DRIVER),)
+  EXTRAS ?= test
+  export SELLGPU_CUDA ?= off
+else
+  EXTRAS ?= test,cuda$(if $(filter 11 12,$(DRIVER)),12,13)
+  export CUDAARCHS ?= native
+endif
+
+COMPILED := $(shell find csrc sellgpu/_kernels -type f -not -name '*.py*')
+
+.PHONY: demo test sanitize lint clean
+
+demo: $(VENV)/installed
+	$(VENV)/bin/sellgpu demo
+
+test: $(VENV)/installed
+	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m 'not huge' $(TESTS)
+	$(if $(DRIVER),$(VENV)/bin/pytest -m huge)
+
+# CuPy's memory pool is off, since it would hide stray accesses.
+sanitize: $(VENV)/installed
+	for tool in memcheck racecheck initcheck synccheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    $(VENV)/bin/pytest tests/test_kernels.py -k cuda --no-memory-pool || exit; \
+	done
+
+lint: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --group lint
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(COMPILED) tests/simt/*pp
+
+clean:
+	rm -rf $(VENV) build sellgpu/*.so *.egg-info
+
+$(VENV)/installed: pyproject.toml setup.py CMakeLists.txt $(COMPILED)
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet 'pip>=25.1'
+	$(VENV)/bin/pip install --editable '.[$(EXTRAS)]' $(PACKAGES)
+	touch $@
