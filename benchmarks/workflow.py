@@ -42,8 +42,8 @@ def calls(folder: Path) -> None:
     a = grid(100, 2, box=False)
     for backend in ("cuda", "cupy"):
         matrix, x, y = checked(a, backend=backend)
-        into = wall_us(partial(matrix.matvec, x, out=y), 1000)
-        fresh = wall_us(lambda matrix=matrix, x=x: matrix @ x, 1000)
+        into = wall_us(partial(matrix.matvec, x, out=y), 2000, 15)
+        fresh = wall_us(lambda matrix=matrix, x=x: matrix @ x, 2000, 15)
         print(f"10,000 rows, {backend}: matvec(x, out=y) {into:.1f} us, A @ x {fresh:.1f} us")
     peer = cupyx.scipy.sparse.csr_matrix(a)
     print(f"10,000 rows, cupyx: A @ x {wall_us(lambda: peer @ x, 200):.1f} us")
@@ -64,13 +64,13 @@ def numpy_vectors(folder: Path) -> None:
 def scipy_cg(folder: Path) -> None:
     for unknowns in (10**3, 10**4, 3 * 10**4, 10**5, 10**6, 10**7):
         a = grid(round(unknowns**0.5), 2, box=False)
-        b, steps = np.ones(a.shape[0]), 30 if unknowns < 10**7 else 8
+        b, steps = np.ones(a.shape[0]), 30 if unknowns < 10**7 else 5
         solves = [
             partial(scipy.sparse.linalg.cg, matrix, b, rtol=0, maxiter=steps)
             for matrix in (a, SELLMatrix(a, backend="cuda"))
         ]
         np.testing.assert_allclose(solves[1]()[0], solves[0]()[0], rtol=1e-8)
-        theirs, ours = (wall_us(solve, 1, 3) / steps for solve in solves)
+        theirs, ours = (wall_us(solve, 1, 2) / steps for solve in solves)
         print(
             f"SciPy's cg, {unknowns:>10,} unknowns, per iteration: CSR {theirs:.0f} us, "
             f"SELLMatrix {ours:.0f} us, {theirs / ours:.2f}x"

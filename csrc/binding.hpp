@@ -1,4 +1,4 @@
-// What the extension modules share: kernels as Python objects, and their arguments.
+// What the extension modules share: kernels as Python objects, with their first arguments bound.
 #pragma once
 
 #include <pybind11/complex.h>
@@ -14,43 +14,60 @@ namespace sell {
 
 namespace py = pybind11;
 
-// Python's ints and complex numbers as the array of pointers that a launch takes.
+// A kernel's arguments, converted from Python's ints and complex numbers.
 class Arguments {
  public:
-  Arguments(const Kernel& kernel, const py::args& given) {
-    if (given.size() != kernel.signature.size() || given.size() > kMost) {
-      throw py::type_error("the kernel takes " + std::to_string(kernel.signature.size()) +
-                           " arguments, not " + std::to_string(given.size()));
-    }
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      const py::handle argument = PyTuple_GET_ITEM(given.ptr(), i);
-      if (kernel.signature[i] == 'c') {
-        store(i, argument.cast<std::complex<double>>());
+  explicit Arguments(const Kernel& kernel) : kernel_(kernel) {}
+
+  const Kernel& kernel() const { return kernel_; }
+
+  void append(const py::args& given) {
+    if (count_ + given.size() > kernel_.signature.size()) throw py::type_error("extra arguments");
+    for (const py::handle argument : given) {
+      if (kernel_.signature[count_] == 'c') {
+        store(argument.cast<std::complex<double>>());
       } else {
-        store(i, argument.cast<long long>());
+        store(argument.cast<long long>());
       }
     }
   }
 
-  void** pointers() { return pointers_; }
-
- private:
-  static constexpr std::size_t kMost = 24;
-
-  template <class T>
-  void store(std::size_t i, const T& value) {
-    pointers_[i] = std::memcpy(values_[i], &value, sizeof(T));
+  // What a launch takes.
+  void** pointers() {
+    if (count_ != kernel_.signature.size()) throw py::type_error("missing arguments");
+    for (std::size_t i = 0; i < count_; ++i) pointers_[i] = values_[i];
+    return pointers_;
   }
 
-  alignas(16) unsigned char values_[kMost][16];
-  void* pointers_[kMost];
+ private:
+  template <class T>
+  void store(const T& value) {
+    std::memcpy(values_[count_++], &value, sizeof(T));
+  }
+
+  const Kernel& kernel_;
+  std::size_t count_ = 0;
+  alignas(16) unsigned char values_[kMostParameters][16] = {};
+  void* pointers_[kMostParameters] = {};
 };
 
-// Defines `module.kernels`, a dict from names to objects whose `launch` method is `launch`.
-template <class Launch>
-void bind_kernels(py::module_& module, Launch launch) {
-  py::class_<Kernel>(module, "Kernel", py::module_local()).def("launch", launch);
-  module.attr("kernels") = make_catalog();
+// Defines `module.kernels`, the names, and `module.bind(name, *geometry, *arguments)`, which
+// returns a function that takes the remaining arguments and calls `launch`.
+template <class... Geometry>
+void bind_kernels(py::module_& module, void (*launch)(const Kernel&, void**, Geometry...)) {
+  py::list names;
+  for (const auto& entry : catalog()) names.append(entry.first);
+  module.attr("kernels") = names;
+  module.def("bind",
+             [launch](const std::string& name, Geometry... geometry, const py::args& first) {
+               Arguments bound(catalog().at(name));
+               bound.append(first);
+               return py::cpp_function([launch, bound, geometry...](const py::args& rest) {
+                 Arguments all = bound;
+                 all.append(rest);
+                 launch(all.kernel(), all.pointers(), geometry...);
+               });
+             });
 }
 
 }  // namespace sell

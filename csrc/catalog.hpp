@@ -6,9 +6,9 @@
 #include "pack.cuh"
 #include "vectors.cuh"
 
-// Adds `kernel<arguments...>` to a Catalog named `catalog`.
+// Adds `kernel<arguments...>` to a Catalog named `kernels`.
 #define SELL_ADD(kernel, ...) \
-  catalog[without_spaces(#kernel "<" #__VA_ARGS__ ">")] = erase_type(kernel<__VA_ARGS__>)
+  kernels[without_spaces(#kernel "<" #__VA_ARGS__ ">")] = erase_type(kernel<__VA_ARGS__>)
 
 #define SELL_FOR_EACH_TYPE(DO) DO(float32) DO(float64) DO(complex64) DO(complex128)
 
@@ -36,7 +36,7 @@ inline std::string without_spaces(const std::string& text) {
 
 // The kernels written with for_each, which every back end has.
 inline Catalog portable_kernels() {
-  Catalog catalog;
+  Catalog kernels;
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(survey_groups, void);
   SELL_ADD(assign_rows, void);
@@ -55,7 +55,7 @@ inline Catalog portable_kernels() {
   SELL_ADD(gather_hot, T);       \
   SELL_ADD(sum_panels, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
-  return catalog;
+  return kernels;
 }
 
 }  // namespace sell

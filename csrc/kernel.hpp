@@ -21,6 +21,13 @@ using Catalog = std::map<std::string, Kernel>;
 // Each extension module defines this once.
 Catalog make_catalog();
 
+inline const Catalog& catalog() {
+  static const Catalog made = make_catalog();
+  return made;
+}
+
+constexpr std::size_t kMostParameters = 24;
+
 template <class... Parameters, std::size_t... I>
 void call(void (*function)(Parameters...), void** arguments, std::index_sequence<I...>) {
   function(*static_cast<Parameters*>(arguments[I])...);
@@ -28,6 +35,7 @@ void call(void (*function)(Parameters...), void** arguments, std::index_sequence
 
 template <class... Parameters>
 Kernel erase_type(void (*function)(Parameters...)) {
+  static_assert(sizeof...(Parameters) <= kMostParameters);
   static_assert(((sizeof(Parameters) == (std::is_class_v<Parameters> ? 16 : 8)) && ...),
                 "CuPy passes every Python int as 8 bytes and every complex as 16");
   return {reinterpret_cast<const void*>(function),

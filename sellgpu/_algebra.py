@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from ._arrays import as_operand, is_sparse
+from ._backends import ONE, ZERO, Launch, Prepare, Product, Scratch, exclusive
 from ._format import DType
-from ._operator import ONE, ZERO, Operator, is_number
+from ._operator import Operator, is_number
 
 
 class Algebra(Operator):
@@ -46,22 +48,22 @@ class Algebra(Operator):
         if is_number(x):
             return Scaled(self, x)
         if partner := self._partner(x):
-            return Product(self, partner)
+            return Composed(self, partner)
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(self, x)
         x = as_operand("x", x)
         return self.matvec(x) if x.ndim < 2 else self.matmat(x)
 
     def __matmul__(self, x: Any) -> Any:
-        if type(x) is self._backend.xp.ndarray and x.ndim == 1:
-            return self.matvec(x)
+        if (result := self._shortcut(x, None)) is not None:
+            return result
         return self.dot(_not_a_number(x))
 
     def __rmul__(self, x: Any) -> Any:
         if is_number(x):
             return Scaled(self, x)
         if partner := self._partner(x):
-            return Product(partner, self)
+            return Composed(partner, self)
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(x, self)
         x = as_operand("x", x)
@@ -112,23 +114,34 @@ def _not_a_number(x: Any) -> Any:
 
 
 class Lazy(Algebra):
-    """Made of other operators. It pickles as the expression that made it."""
+    """Made of other operators. It pickles as the expression that made it.
 
-    def __init__(self, first: Algebra, dtype: DType, shape: tuple[int, int]) -> None:
-        super().__init__(first._backend, dtype, shape)
+    `prepare` must not refer to the lazy operator itself: nothing would collect that cycle.
+    """
+
+    def __init__(
+        self, first: Algebra, prepare: Prepare, dtype: DType, shape: tuple[int, int]
+    ) -> None:
+        super().__init__(first._backend, Product(first._backend, prepare), dtype, shape)
         self._first = first
 
     def _convert(self, a: Any) -> Algebra:
         return self._first._convert(a)
 
+    @cached_property
+    def H(self) -> Algebra:
+        """Kept, so that `rmatvec` in a loop does not make an operator and its scratch each time."""
+        return self._adjoint()
+
 
 class Scaled(Lazy):
     def __init__(self, first: Algebra, factor: complex) -> None:
-        super().__init__(first, np.result_type(first.dtype, factor), first.shape)
-        self._factor = factor
+        def prepare(dtype: DType, scratch: Scratch) -> Launch:
+            inner, scale = first._product.launch(dtype), complex(factor)
+            return lambda x, y, out, alpha, beta: inner(x, y, out, alpha * scale, beta)
 
-    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
-        self._first._apply(dtype, x, y, out, alpha * complex(self._factor), beta)
+        super().__init__(first, prepare, np.result_type(first.dtype, factor), first.shape)
+        self._factor = factor
 
     def _transpose(self) -> Algebra:
         return Scaled(self._first.T, self._factor)
@@ -144,12 +157,18 @@ class Sum(Lazy):
     def __init__(self, first: Algebra, second: Algebra) -> None:
         if first.shape != second.shape:
             raise ValueError(f"cannot add operators of shapes {first.shape} and {second.shape}")
-        super().__init__(first, np.result_type(first.dtype, second.dtype), first.shape)
-        self._second = second
 
-    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
-        self._first._apply(dtype, x, y, out, alpha, beta)
-        self._second._apply(dtype, x, out, out, alpha, ONE)
+        def prepare(dtype: DType, scratch: Scratch) -> Launch:
+            start, finish = first._product.launch(dtype), second._product.launch(dtype)
+
+            def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+                start(x, y, out, alpha, beta)
+                finish(x, out, out, alpha, ONE)
+
+            return launch
+
+        super().__init__(first, prepare, np.result_type(first.dtype, second.dtype), first.shape)
+        self._second = second
 
     def _transpose(self) -> Algebra:
         return Sum(self._first.T, self._second.T)
@@ -161,28 +180,32 @@ class Sum(Lazy):
         return operator.add, (self._first, self._second)
 
 
-class Product(Lazy):
+class Composed(Lazy):
     def __init__(self, first: Algebra, second: Algebra) -> None:
         if first.shape[1] != second.shape[0]:
             raise ValueError(
                 f"cannot multiply operators of shapes {first.shape} and {second.shape}"
             )
+
+        def prepare(dtype: DType, scratch: Scratch) -> Launch:
+            outer, inner = first._product.launch(dtype), second._product.launch(dtype)
+            between = scratch.empty(second.shape[0], dtype)
+
+            def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+                inner(x, 0, between, ONE, ZERO)
+                outer(between, y, out, alpha, beta)
+
+            return exclusive(launch)
+
         shape = (first.shape[0], second.shape[1])
-        super().__init__(first, np.result_type(first.dtype, second.dtype), shape)
+        super().__init__(first, prepare, np.result_type(first.dtype, second.dtype), shape)
         self._second = second
 
-    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
-        between = self._backend.xp.empty(self._second.shape[0], dtype)
-        address = self._backend.address(between)
-        self._second._apply(dtype, x, 0, address, ONE, ZERO)
-        self._first._apply(dtype, address, y, out, alpha, beta)
-        self._keep_for_graph(between)
-
     def _transpose(self) -> Algebra:
-        return Product(self._second.T, self._first.T)
+        return Composed(self._second.T, self._first.T)
 
     def _adjoint(self) -> Algebra:
-        return Product(self._second.H, self._first.H)
+        return Composed(self._second.H, self._first.H)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.matmul, (self._first, self._second)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +52,12 @@ def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
     access, hot_columns, panel_width = _locality.choose(backend, csr, dtype.itemsize, compress)
     panels = ceil_div(csr.shape[1], panel_width) if panel_width else 1
     rows = _cut_into_panels(backend, csr, panels, panel_width)
-    height = options.slice_height or _choose_height(backend, rows)
-    sigma = options.sigma or _choose_sigma(backend, csr, rows, height, compress)
+    count = len(rows.end)
+    longest = int((rows.end - rows.begin).max()) if count else 0
+    height = options.slice_height or _plan.choose_slice_height(count, longest, backend.limits)
+    sigma = options.sigma or _plan.choose_sigma(
+        nnz, longest, backend.limits, partial(_relative_work, backend, csr, rows, height, compress)
+    )
     slices, row_list = _assign_rows(backend, _group(backend, rows, height, sigma), height)
     hashes = _encode(backend, csr, rows, slices, row_list, compress, len(hot_columns))
 
@@ -132,30 +137,22 @@ def _cut_into_panels(backend: Backend, csr: Csr, panels: int, width: int | None)
     return Rows(cuts[:-rows], cuts[rows:])
 
 
-def _choose_height(backend: Backend, rows: Rows) -> int:
-    count = len(rows.end)
-    longest = int((rows.end - rows.begin).max()) if count else 0
-    return _plan.choose_slice_height(count, longest, backend.limits)
-
-
-def _choose_sigma(backend: Backend, csr: Csr, rows: Rows, height: int, compress: bool) -> int:
-    """Tries the windows on evenly spaced runs of rows."""
+def _relative_work(
+    backend: Backend, csr: Csr, rows: Rows, height: int, compress: bool, sigma: int
+) -> float:
+    """What `_plan.choose_sigma` asks, tried on evenly spaced runs of rows."""
     xp, count, run = backend.xp, len(rows.end), _plan.SIGMAS[-1]
     if count > SAMPLED_WINDOWS * run:
         firsts = xp.arange(SAMPLED_WINDOWS) * ((count - run) // (SAMPLED_WINDOWS - 1))
         sample = (firsts[:, None] + xp.arange(run)).ravel()
         rows = Rows(rows.begin[sample], rows.end[sample])
-
-    def relative_work(sigma: int) -> float:
-        groups = _group(backend, rows, height, sigma)
-        if sigma == 1 and compress:
-            hashes = _encode(backend, csr, rows, *_assign_rows(backend, groups, height), True, 0)
-            if 2 * int(xp.count_nonzero(hashes)) > len(hashes):
-                return 1.0  # sorting would break up diagonals, which save more than padding costs
-        least = int((rows.end - rows.begin).sum()) / LANES + SLICE_COST * len(groups.costs)
-        return int(groups.costs.sum()) / least
-
-    return _plan.choose_sigma(len(csr.data), backend.limits, relative_work)
+    groups = _group(backend, rows, height, sigma)
+    if sigma == 1 and compress:
+        hashes = _encode(backend, csr, rows, *_assign_rows(backend, groups, height), True, 0)
+        if 2 * int(xp.count_nonzero(hashes)) > len(hashes):
+            return 1.0  # sorting would break up diagonals, which save more than padding costs
+    least = int((rows.end - rows.begin).sum()) / LANES + SLICE_COST * len(groups.costs)
+    return int(groups.costs.sum()) / least
 
 
 def _group(backend: Backend, rows: Rows, height: int, sigma: int) -> Groups:

@@ -40,8 +40,7 @@ def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> floa
     length = min(cache_bytes // SECTOR_BYTES, len(columns))
     starts = xp.arange(WINDOWS) * ((len(columns) - length) // (WINDOWS - 1))
     sectors = columns[starts[:, None] + xp.arange(length)] // (SECTOR_BYTES // itemsize)
-    sectors.sort(axis=1)
-    return int(xp.count_nonzero(sectors[:, 1:] != sectors[:, :-1])) / sectors.size
+    return len(xp.unique(sectors + (xp.arange(WINDOWS)[:, None] << 32))) / sectors.size
 
 
 def _most_used(xp: Any, columns: Array, count: int) -> tuple[Array, float]:

@@ -108,8 +108,9 @@ class SELLMatrix(Algebra):
         self._orientation = orientation
         self._stored = family[orientation]
         self._relatives: dict[Orientation, SELLMatrix] = {}
-        self._apply = self._stored.product.__call__  # type: ignore[method-assign]
-        super().__init__(family.backend, family.dtype, self._stored.layout.shape)
+        super().__init__(
+            family.backend, self._stored.product, family.dtype, self._stored.layout.shape
+        )
         return self
 
     def _convert(self, a: Any) -> SELLMatrix:
@@ -149,7 +150,7 @@ class SELLMatrix(Algebra):
     @property
     def nbytes(self) -> int:
         """All the memory held, with the transposes built so far and scratch."""
-        return self._family.nbytes + sum(array.nbytes for array in self._captured)
+        return self._family.nbytes
 
     @property
     def options(self) -> Mapping[str, Any]:

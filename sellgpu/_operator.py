@@ -8,27 +8,26 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from . import _cpu
 from ._arrays import as_operand, is_cupy, overlap
-from ._backends import Backend
+from ._backends import Backend, Product
 from ._format import Array, DType
-
-ONE, ZERO = 1 + 0j, 0j
 
 
 class Operator(LinearOperator):
-    """A `LinearOperator` that lives on a back end. A subclass supplies `_apply`.
+    """A `LinearOperator` that lives on a back end.
 
     SciPy's own public products are replaced: they are slow, and refuse CuPy arrays.
     """
 
-    def __init__(self, backend: Backend, dtype: DType, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, backend: Backend, product: Product, dtype: DType, shape: tuple[int, int]
+    ) -> None:
         super().__init__(dtype, shape)
         self._backend = backend
-        self._captured: list[Array] = []
-
-    def _apply(self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
-        """`out = alpha * self @ x + beta * y` on addresses of vectors; `y` is 0 if `beta` is."""
-        raise NotImplementedError
+        self._product = product
+        launches = product.launches(dtype)
+        self._shortcut = _cpu.shortcut(backend.xp.ndarray, dtype, *shape, launches, backend.gpu)
 
     def matvec(self, x: Any, *, out: Array | None = None) -> Array:
         """Multiply by a vector.
@@ -45,19 +44,10 @@ class Operator(LinearOperator):
         ndarray
             ``A @ x``, the same kind of array as `x`, with dtype ``result_type(A.dtype, x.dtype)``.
         """
-        # A solver makes thousands of these calls, nearly always on vectors that need no change.
-        backend, dtype, (rows, columns) = self._backend, self.dtype, self.shape
-        if source := backend.vector_address(x, dtype, columns):
-            if out is None:
-                out = backend.xp.empty(rows, dtype)
-                self._apply(dtype, source, 0, backend.address(out), ONE, ZERO)
-                return out
-            target, size = backend.vector_address(out, dtype, rows), dtype.itemsize
-            if target and (target >= source + columns * size or source >= target + rows * size):
-                self._apply(dtype, source, 0, target, ONE, ZERO)
-                return out
+        if (result := self._shortcut(x, out)) is not None:
+            return result
         x = as_operand("x", x)
-        return self._multiply(x, -2 if x.shape == (columns, 1) else -1, out)
+        return self._multiply(x, -2 if x.shape == (self.shape[1], 1) else -1, out)
 
     def matmat(self, X: Any, *, out: Array | None = None) -> Array:
         """Multiply by a block of vectors.
@@ -154,23 +144,21 @@ class Operator(LinearOperator):
             self._apply_to_each(sources, addends, targets, complex(alpha), complex(beta))
             if not direct:
                 backend.copy_out(targets, destination)
-            self._keep_for_graph(*(a for a in (sources, addends, targets) if a is not None))
+            if backend.capturing():  # the graph will go on using the temporaries
+                for array in (sources, addends, targets):
+                    if array is not None and array.base is None:
+                        self._product.scratch.keep(array)
         return out
 
     def _apply_to_each(
         self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
     ) -> None:
-        address = self._backend.address
+        address, launch = self._backend.address, self._product.launch(out.dtype)
         for i in range(math.prod(x.shape[:-1]) if out.size else 0):
             source, addend, target = (
                 0 if a is None else address(a) + i * a.shape[-1] * a.itemsize for a in (x, y, out)
             )
-            self._apply(out.dtype, source, addend, target, alpha, beta)
-
-    def _keep_for_graph(self, *arrays: Array) -> None:
-        """A graph that is being captured will use these temporaries for as long as it lives."""
-        if self._backend.capturing():
-            self._captured += [array for array in arrays if array.base is None]
+            launch(source, addend, target, alpha, beta)
 
 
 def is_number(value: object) -> bool:

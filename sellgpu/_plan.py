@@ -76,13 +76,15 @@ def choose_slice_height(rows: int, longest_row: int, limits: DeviceLimits) -> in
     return height
 
 
-def choose_sigma(nnz: int, limits: DeviceLimits, relative_work: Callable[[int], float]) -> int:
+def choose_sigma(
+    nnz: int, longest_row: int, limits: DeviceLimits, relative_work: Callable[[int], float]
+) -> int:
     """The window that best trades padding against locality.
 
     `relative_work(sigma)` is the size of the layout over its size with no padding.
     """
-    if nnz <= limits.warps * LANES * (BATCH - 2):
-        return 1  # each warp loads one batch, padded or not
+    if nnz <= limits.warps * LANES * (BATCH - 2) and longest_row <= LANES * BLOCKYS[-1] * 4 * BATCH:
+        return 1  # each warp loads one batch, padded or not, and no row needs carries
     best, least = 1, math.inf
     for sigma in SIGMAS[:-1] if limits.is_brief(nnz) else SIGMAS:
         penalty = SIGMA_PENALTIES[sigma]
@@ -161,8 +163,11 @@ def choose_tiling(
     share = max(1, ceil_div(profile.columns, warps))  # a warp's columns if all ran at once
     chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
-    # Carries take about as long as four batches.
-    block_width = max(warp_width, blocky * max(4 * BATCH, min(chunks_per_block, chunks)))
+    # Carries take about as long as four batches, so a block would sooner do that much more. Once
+    # some slice needs them anyway, they cost nothing more, and even out the blocks.
+    spared = blocky * 4 * BATCH
+    tile = blocky * min(chunks_per_block, chunks)
+    block_width = max(warp_width, tile, spared if profile.widest <= spared else 0)
     return Tiling(blocky, chunks_per_block, chunks, warp_width, block_width)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from . import _convert, _csr, _plan
-from ._backends import Backend
+from ._backends import Backend, Product
 from ._format import LANES, Csr, DType, Layout
 from ._options import Options, storage_type
 
@@ -48,7 +49,9 @@ class Stored:
             layout.profile, backend.limits, options.blocky, options.chunks_per_block
         )
         self.chunk_slice_map = _convert.map_chunks(backend, layout, self.tiling)
-        self.product = backend.bind(layout, self.tiling, self.chunk_slice_map)
+        self.product = Product(
+            backend, partial(backend.prepare, layout, self.tiling, self.chunk_slice_map)
+        )
         backend.synchronize()  # from here on any stream may use it
 
     @classmethod
@@ -59,7 +62,7 @@ class Stored:
 
     @property
     def nbytes(self) -> int:
-        return self.layout.nbytes + self.chunk_slice_map.nbytes + self.product.scratch_bytes
+        return self.layout.nbytes + self.chunk_slice_map.nbytes + self.product.scratch.nbytes
 
     @property
     def stats(self) -> Stats:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from . import _convert, _plan
-from ._backends import Backend
+from ._backends import ONE, ZERO, Backend
 from ._format import DType
 from ._options import Options
 from ._stored import Stored
@@ -22,8 +21,8 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     x, out = backend.xp.ones(csr.shape[1], dtype), backend.xp.empty(csr.shape[0], dtype)
 
     def seconds(candidate: Stored) -> float:
-        product = partial(candidate.product, dtype, backend.address(x), 0, backend.address(out))
-        return backend.seconds(partial(product, 1 + 0j, 0j))
+        vectors = (backend.address(x), 0, backend.address(out))
+        return backend.seconds(lambda: candidate.product.launch(dtype)(*vectors, ONE, ZERO))
 
     def candidates() -> Iterator[Stored]:
         for sigma in _plan.SIGMAS if fixed.sigma is None else ():

@@ -38,7 +38,8 @@ def test_no_reference_cycle(backend, a):
     try:
         A = SELLMatrix(a, backend=backend)
         A.T.T.H @ np.ones(9)
-        stored = weakref.ref(A._stored)
+        (2 * A @ A + A).rmatvec(np.ones(9))
+        stored = weakref.ref(A._stored.layout)
         del A
         assert stored() is None
     finally:

@@ -102,9 +102,9 @@ def test_devices_must_agree(gpu_backend):
         A.multadd(np.ones(4), cp.ones(4))
     with pytest.raises(ValueError, match="device must be one of"):
         SELLMatrix(A, device=cp.cuda.runtime.getDeviceCount())
-    A._backend.device = 1  # as if it were on a second GPU
+    A._backend.device, A._backend.gpu = 1, (1, *A._backend.gpu[1:])  # as if on a second GPU
     with pytest.raises(ValueError, match="x is on GPU 0, but the matrix is on GPU 1"):
-        A @ cp.ones(4)
+        2 * A @ cp.ones(4)
 
 
 def test_a_product_follows_its_stream_and_does_not_wait(with_scratch, rng):
@@ -170,7 +170,7 @@ def test_a_graph_keeps_its_temporaries(gpu_backend, rng):
         assert all((bystander == 7).all() for bystander in bystanders)
 
 
-@pytest.mark.parametrize("n", [16_383, 16_384, 524_288, 524_289, 3_000_001])
+@pytest.mark.parametrize("n", [16_383, 16_384, 2**20, 2**20 + 1, 6_000_001])
 def test_numpy_vectors_of_every_staging_size(gpu_backend, rng, n):
     A, x = SELLMatrix(2 * sp.eye_array(n, format="csr"), backend=gpu_backend), numbers(rng, n)
     np.testing.assert_array_equal(A @ x, 2 * x)

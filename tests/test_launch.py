@@ -12,16 +12,16 @@ from sellgpu import SELLMatrix
 def test_instantiation_and_grid(tiled_backend, rng, monkeypatch, blocky, chunks_per_block):
     a = mixture(rng)
     A = SELLMatrix(a, backend=tiled_backend, blocky=blocky, chunks_per_block=chunks_per_block)
-    launches, find = [], A._backend.kernel
+    launches, bind = [], type(A._backend).bind
 
-    def spy(name):
-        def launch(*arguments):
-            launches.append((name, *arguments[:3]))
-            find(name)(*arguments)
+    def spy(backend, name, geometry, *arguments):
+        def launch(*rest):
+            launches.append((name, *geometry[:3]))
+            bind(backend, name, geometry, *arguments)(*rest)
 
         return launch
 
-    monkeypatch.setattr(A._backend, "kernel", spy)
+    monkeypatch.setattr(type(A._backend), "bind", spy)
     check_product(rng, A, a)
 
     slots = 32 * int(np.maximum(slices(A)["width"], 1).sum())

@@ -11,6 +11,7 @@ from support import check_product, numbers, poisson, power_law
 
 import sellgpu
 from sellgpu import SELLMatrix, _backends
+from sellgpu._backends.cpu import CpuBackend
 
 EYE = sp.eye_array(4)
 
@@ -127,13 +128,21 @@ def test_tuned_is_right_repeatable_and_keeps_explicit_options(real_backend, rng)
 
 
 def test_tuned_takes_the_least_time(monkeypatch):
-    def seconds(backend, work):
-        blocks = work.func._arguments[1]
-        return abs(blocks - 40)
+    tilings, prepare = [], CpuBackend.prepare
 
-    A = SELLMatrix(poisson(64), backend="cpu", sigma=1, slice_height=32, chunks_per_block=2)
-    monkeypatch.setattr(type(A._backend), "seconds", seconds)
-    assert A.tuned().options["blocky"] == 8
+    def spy(backend, layout, tiling, *others):
+        tilings.append(tiling)
+        return prepare(backend, layout, tiling, *others)
+
+    def seconds(backend, work):
+        work()
+        return abs(tilings[-1].blocky - 4)
+
+    monkeypatch.setattr(CpuBackend, "prepare", spy)
+    monkeypatch.setattr(CpuBackend, "seconds", seconds)
+    A = SELLMatrix(poisson(64), backend="cpu")
+    assert A.options["blocky"] != 4
+    assert A.tuned().options["blocky"] == 4
 
 
 def test_importing_does_not_touch_cupy():

@@ -46,8 +46,8 @@ def test_slices_are_lowered_only_for_few_long_rows():
 
 
 def test_sigma_is_no_larger_than_pays():
-    assert _plan.choose_sigma(10**8, H100, lambda sigma: 1.02) == 1
-    assert _plan.choose_sigma(10**8, H100, lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
+    assert _plan.choose_sigma(10**8, 30, H100, lambda sigma: 1.02) == 1
+    assert _plan.choose_sigma(10**8, 30, H100, lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
 
 
 def test_panels_need_long_rows():

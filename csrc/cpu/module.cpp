@@ -1,31 +1,31 @@
-// sellgpu._cpu: the CPU product, the conversion on CPU threads, and a threaded memcpy.
+// sellgpu._cpu: the CPU product, the conversion on CPU threads, and helpers for every back end.
 #include <pybind11/numpy.h>
 
 #include <cstdint>
 
 #include "binding.hpp"
 #include "host.hpp"
+#include "shortcut.hpp"
 #include "threads.hpp"
-// The kernel files need the two headers above.
+// The kernel files need host.hpp and threads.hpp.
 #include "catalog.hpp"
 #include "product.hpp"
 
 namespace sell {
 
 Catalog make_catalog() {
-  Catalog catalog = portable_kernels();
+  Catalog kernels = portable_kernels();
 #define SELL_ADD_PRODUCT(Value, T) SELL_ADD(cpu_product, Value, T);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
-  return catalog;
+  return kernels;
 }
 
 namespace {
 
-void launch(const Kernel& kernel, int threads, const py::args& given) {
-  Arguments arguments(kernel, given);
+void launch(const Kernel& kernel, void** arguments, int threads) {
   py::gil_scoped_release released;
   thread_limit = threads;
-  kernel.call_on_host(kernel.function, arguments.pointers());
+  kernel.call_on_host(kernel.function, arguments);
 }
 
 void copy(std::uintptr_t to, std::uintptr_t from, i64 bytes, int threads) {
@@ -36,6 +36,18 @@ void copy(std::uintptr_t to, std::uintptr_t from, i64 bytes, int threads) {
     const i64 start = piece * kPiece;
     std::memcpy(reinterpret_cast<char*>(to) + start, reinterpret_cast<const char*>(from) + start,
                 std::min(kPiece, bytes - start));
+  });
+}
+
+// Maps the pages of a new array, a huge page at a time, so that threads do not queue for one.
+void fault_in(std::uintptr_t start, i64 bytes, int threads) {
+  constexpr i64 kPage = 1 << 12, kHugePage = 1 << 21;
+  py::gil_scoped_release released;
+  thread_limit = threads;
+  for_each(ceil_div(bytes, kHugePage), [&](i64 piece) {
+    for (i64 at = piece * kHugePage; at < std::min((piece + 1) * kHugePage, bytes); at += kPage) {
+      reinterpret_cast<volatile char*>(start)[at] = 0;
+    }
   });
 }
 
@@ -50,5 +62,7 @@ std::uintptr_t address(const py::array& array) {
 PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
   module.def("copy", &sell::copy);
+  module.def("fault_in", &sell::fault_in);
+  module.def("shortcut", &sell::make_shortcut);
   module.def("address", &sell::address, pybind11::arg("array").noconvert());
 }

@@ -5,14 +5,14 @@
 namespace sell {
 
 Catalog make_catalog() {
-  Catalog catalog = portable_kernels();
+  Catalog kernels = portable_kernels();
 #define SELL_ADD_PRODUCT(Value, T) \
   SELL_ADD(product, Value, T, 2);  \
   SELL_ADD(product, Value, T, 4);  \
   SELL_ADD(product, Value, T, 8);  \
   SELL_ADD(product, Value, T, 16);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
-  return catalog;
+  return kernels;
 }
 
 }  // namespace sell

@@ -17,9 +17,8 @@ void check(cudaError_t status) {
 }
 
 // An `early` kernel may start before the one ahead of it ends: see wait_for_stream.
-void launch(const Kernel& kernel, unsigned blocks, unsigned block_x, unsigned block_y,
-            unsigned shared_bytes, bool early, std::uintptr_t stream, const py::args& given) {
-  Arguments arguments(kernel, given);
+void launch(const Kernel& kernel, void** arguments, unsigned blocks, unsigned block_x,
+            unsigned block_y, unsigned shared_bytes, bool early, std::uintptr_t stream) {
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attribute.val.programmaticStreamSerializationAllowed = 1;
@@ -27,19 +26,20 @@ void launch(const Kernel& kernel, unsigned blocks, unsigned block_x, unsigned bl
                                   shared_bytes, reinterpret_cast<cudaStream_t>(stream),
                                   &attribute,   early};
   py::gil_scoped_release released;  // a launch waits when the stream's queue is full
-  check(cudaLaunchKernelExC(&config, kernel.function, arguments.pointers()));
+  check(cudaLaunchKernelExC(&config, kernel.function, arguments));
 }
 
 // The compute capability for which the current GPU's code was written, such as 90. Raises if the
 // driver is too old for this build, or the GPU cannot run it.
-int compiled_for(const Kernel& kernel) {
+int compiled_for(const std::string& name) {
   cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, kernel.function));
+  check(cudaFuncGetAttributes(&attributes, catalog().at(name).function));
   return attributes.ptxVersion;
 }
 
-void allow_shared_bytes(const Kernel& kernel, int bytes) {
-  check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+void allow_shared_bytes(const std::string& name, int bytes) {
+  check(cudaFuncSetAttribute(catalog().at(name).function,
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
 }  // namespace

@@ -11,9 +11,23 @@ from collections.abc import Callable
 from functools import cache
 
 from .cpu import CpuBackend
+from .product import ONE, ZERO, Launch, Prepare, Product, Scratch, exclusive
 from .protocol import Backend, Unavailable
 
-__all__ = ["FACTORIES", "Backend", "Unavailable", "open_named", "open_preferred"]
+__all__ = [
+    "FACTORIES",
+    "ONE",
+    "ZERO",
+    "Backend",
+    "Launch",
+    "Prepare",
+    "Product",
+    "Scratch",
+    "Unavailable",
+    "exclusive",
+    "open_named",
+    "open_preferred",
+]
 
 MOST_THREADS = 256  # beyond the cores, so that a mistyped option cannot flood the machine
 

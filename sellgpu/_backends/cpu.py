@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import scipy.sparse
 
 from .. import _cpu
 from .._format import Array, Csr, DType, Layout
 from .._plan import DeviceLimits, Tiling
+from .product import Launch, Scratch
 from .protocol import Backend, instantiation
 
 # Less work than this is done before another thread has woken.
@@ -38,32 +36,19 @@ class CpuBackend(Backend):
 
     def launch(self, name: str, items: int, *arguments: complex) -> None:
         threads = min(self.threads, items // ITEMS_PER_THREAD + 1)
-        _cpu.kernels[name].launch(threads, items, *arguments)
+        _cpu.bind(name, threads, items, *arguments)()
 
-    def bind(self, layout: Layout, tiling: Tiling, chunk_slice_map: Array) -> CpuProduct:
-        threads = min(self.threads, layout.profile.columns // COLUMNS_PER_THREAD + 1)
-        addresses = map(self.address, (*layout.arrays, chunk_slice_map))
-        geometry = (tiling.chunks, tiling.tile_chunks, tiling.blocky)
-        return CpuProduct(layout.values.dtype, (threads, tiling.blocks, *addresses, *geometry))
+    def prepare(
+        self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
+    ) -> Launch:
+        return _cpu.bind(
+            instantiation("cpu_product", (layout.values.dtype, dtype)),
+            min(self.threads, layout.profile.columns // COLUMNS_PER_THREAD + 1),
+            tiling.blocks,
+            *map(self.address, (*layout.arrays, chunk_slice_map)),
+            *(tiling.chunks, tiling.tile_chunks, tiling.blocky),
+        )
 
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
         a = scipy.sparse.coo_array((data, (rows, columns)), shape).tocsr()
         return Csr(shape, a.indptr.astype(np.int64), a.indices.astype(np.int32, copy=False), a.data)
-
-
-class CpuProduct:
-    scratch_bytes = 0
-
-    def __init__(self, stored_type: DType, arguments: tuple[int, ...]) -> None:
-        self._stored_type = stored_type
-        self._arguments = arguments
-        self._launches: dict[DType, Callable[..., None]] = {}
-
-    def __call__(
-        self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex
-    ) -> None:
-        launch = self._launches.get(dtype)
-        if launch is None:
-            kernel = _cpu.kernels[instantiation("cpu_product", (self._stored_type, dtype))]
-            launch = self._launches[dtype] = partial(kernel.launch, *self._arguments)
-        launch(x, y, out, alpha, beta)

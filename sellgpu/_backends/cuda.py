@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .gpu import GpuBackend
 from .protocol import Unavailable
-from .tiled import Launcher
+from .tiled import Geometry
 
 
 class CudaBackend(GpuBackend):
@@ -23,7 +25,7 @@ class CudaBackend(GpuBackend):
         self._toolkit = "{}.{}".format(*divmod(_cuda.toolkit_version // 10, 100))
         try:
             with self.activate():
-                self.launches_early = _cuda.compiled_for(_cuda.kernels["map_chunks<void>"]) >= 90
+                self.launches_early = _cuda.compiled_for("map_chunks<void>") >= 90
         except RuntimeError as error:
             raise Unavailable(
                 f"its module, built with CUDA {self._toolkit}, does not suit this GPU or driver "
@@ -33,10 +35,10 @@ class CudaBackend(GpuBackend):
     def describe(self) -> str:
         return f"{super().describe()}, built with CUDA {self._toolkit}"
 
-    def kernel(self, name: str) -> Launcher:
-        kernel = self._module.kernels[name]
-        self._module.allow_shared_bytes(kernel, self.limits.most_shared_bytes)
-        return kernel.launch
+    def bind(self, name: str, geometry: Geometry, *arguments: complex) -> Callable[..., None]:
+        if geometry.shared_bytes:
+            self._module.allow_shared_bytes(name, self.limits.most_shared_bytes)
+        return self._module.bind(name, *geometry, self.stream(), *arguments)
 
 
 open_backend = CudaBackend

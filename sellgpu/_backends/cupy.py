@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 
 import cupy
 
 from .. import _kernels
 from .gpu import GpuBackend
-from .tiled import Launcher
+from .tiled import Geometry
 
 OPTIONS: tuple[str, ...] = ("--std=c++17",)
 
@@ -16,24 +17,19 @@ OPTIONS: tuple[str, ...] = ("--std=c++17",)
 class CupyBackend(GpuBackend):
     name = "cupy"
 
-    def kernel(self, name: str) -> Launcher:
-        return _compile(name, self.device, self.limits.most_shared_bytes)
+    def bind(self, name: str, geometry: Geometry, *arguments: complex) -> Callable[..., None]:
+        kernel, shared_bytes = _compile(name, self.device), geometry.shared_bytes
+        if shared_bytes:
+            kernel.max_dynamic_shared_size_bytes = self.limits.most_shared_bytes
+        grid, block = (geometry.blocks,), (geometry.block_x, geometry.block_y)
+        # CuPy finds the current stream itself.
+        return lambda *rest: kernel(grid, block, arguments + rest, shared_mem=shared_bytes)
 
 
 @cache
-def _compile(name: str, device: int, shared_bytes: int) -> Launcher:
+def _compile(name: str, device: int) -> cupy.RawKernel:
     source = _kernels.source(name.partition("<")[0])
-    kernel = cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(
-        name
-    )
-    kernel.max_dynamic_shared_size_bytes = shared_bytes
-
-    def launch(
-        blocks: int, x: int, y: int, shared: int, early: bool, stream: int, *arguments: complex
-    ) -> None:
-        kernel((blocks,), (x, y), arguments, shared_mem=shared)  # CuPy finds the stream itself
-
-    return launch
+    return cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(name)
 
 
 open_backend = CupyBackend

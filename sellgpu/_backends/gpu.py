@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cupy.cuda import get_current_stream, runtime
 
-from .._format import Array, DType
+from .._format import Array
 from .._plan import DeviceLimits
 from . import staging
 from .protocol import Unavailable
@@ -32,23 +32,17 @@ class GpuBackend(TiledBackend):
             raise ValueError(f"device must be one of {list(range(count))}, not {device}")
         self.device = runtime.getDevice() if device is None else device
         self.threads = threads
+        self.gpu = (self.device, runtime.getDevice, get_current_stream)
         self._card, self.limits = _inspect(self.device)
 
     def describe(self) -> str:
         return f"{self._card} (GPU {self.device}), CuPy {cupy.__version__}"
 
     def stream(self) -> int:
-        return get_current_stream(self.device).ptr
+        return get_current_stream().ptr
 
     def is_plain(self, array: Array) -> bool:
         return super().is_plain(array) and array.device.id == self.device
-
-    def vector_address(self, array: Array, dtype: DType, length: int) -> int:
-        if type(array) is cupy.ndarray and array.shape == (length,) and array.dtype == dtype:
-            data, size = array.data, dtype.itemsize
-            if array.strides == (size,) and data.device_id == self.device == runtime.getDevice():
-                return 0 if (address := data.ptr) % size else address
-        return 0
 
     def copy_in(self, array: Array) -> Array:
         result = cupy.empty(array.shape, array.dtype.newbyteorder("="))

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +15,11 @@ from .. import _cpu
 from .._arrays import is_cupy
 from .._format import VALUE_TYPES, Array, Csr, DType, Layout
 from .._plan import DeviceLimits, Tiling
+from .product import Launch, Scratch
 
 
 class Unavailable(RuntimeError):
     """A back end cannot run here. The message gives the cause and the cure."""
-
-
-class Product(Protocol):
-    @property
-    def scratch_bytes(self) -> int: ...
-
-    def __call__(
-        self, dtype: DType, x: int, y: int, out: int, alpha: complex, beta: complex
-    ) -> None:
-        """`out = alpha * A @ x + beta * y` on addresses of vectors; `y` is 0 if `beta` is."""
 
 
 def instantiation(kernel: str, arguments: Sequence[object]) -> str:
@@ -44,6 +35,7 @@ class Backend(ABC):
     threads: int
     device: int | None = None
     xp: Any = np
+    gpu: tuple[Any, ...] | None = None  # see csrc/cpu/shortcut.hpp
     address: Callable[[Array], int] = staticmethod(_cpu.address)
 
     @abstractmethod
@@ -55,8 +47,10 @@ class Backend(ABC):
         """Runs a kernel written with `for_each`."""
 
     @abstractmethod
-    def bind(self, layout: Layout, tiling: Tiling, chunk_slice_map: Array) -> Product:
-        """The product with a matrix. The caller keeps the arrays alive."""
+    def prepare(
+        self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
+    ) -> Launch:
+        """The product with a matrix, for vectors of `dtype` on the current stream."""
 
     @abstractmethod
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
@@ -100,12 +94,8 @@ class Backend(ABC):
         self.run("change_precision", (source, real), array.size << is_complex, array, result)
         return result
 
-    def vector_address(self, array: object, dtype: DType, length: int) -> int:
-        """The address of a plain, writable vector of that dtype and length; otherwise 0."""
-        if type(array) is np.ndarray and array.shape == (length,) and array.dtype == dtype:
-            address, flags = _cpu.address(array), array.flags
-            if flags.c_contiguous and flags.writeable and address % dtype.itemsize == 0:
-                return address
+    def stream(self) -> int:
+        """The current stream's handle."""
         return 0
 
     def copy_in(self, array: Array) -> Array:
@@ -132,7 +122,7 @@ class Backend(ABC):
         """Raises if `array` is on a GPU that this back end does not serve."""
 
     def activate(self) -> AbstractContextManager[object]:
-        """Everything but `vector_address` needs this."""
+        """Makes this back end's GPU the current one, which all other methods need."""
         return contextlib.nullcontext()
 
     def synchronize(self) -> None:  # noqa: B027

@@ -17,11 +17,11 @@ from cupy.cuda import runtime
 from .. import _cpu
 from .._format import Array
 
-PIECE = 4 << 20
+PIECE = 8 << 20
 BUFFERS = 4
 SMALLEST = 1 << 17  # below this the driver's own path is as fast
 BYTES_PER_THREAD = 1 << 18
-MOST_THREADS = 8  # enough to outrun the bus
+MOST_THREADS = 16  # enough to keep up with the bus
 
 
 class Piece(NamedTuple):
@@ -63,6 +63,8 @@ def download(device: Array, host: Array, threads: int) -> None:
 
     with _pieces(host.nbytes, stream) as pieces:
         request(pieces[:BUFFERS])
+        if len(pieces) > 1:
+            _cpu.fault_in(target, host.nbytes, threads)
         for i, (offset, size, buffer, copied) in enumerate(pieces):
             copied.synchronize()
             _copy_on_threads(target + offset, buffer, size, threads)

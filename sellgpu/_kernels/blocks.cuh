@@ -70,10 +70,7 @@ class Carries {
 
   SELL_INLINE bool arrive_last() const {
     bool last = false;
-    if (threadIdx.x == 0) {
-      last = publish_and_increment(arrivals_, last_ - first_) == last_ - first_;
-      if (last) acquire();
-    }
+    if (threadIdx.x == 0) last = ordered_increment(arrivals_, last_ - first_) == last_ - first_;
     __syncwarp();
     return uniform(last);
   }

@@ -44,18 +44,15 @@ SELL_INLINE const T* element(const T* p, i32 i) {
 // No load moves across this. The compiler otherwise saves registers by issuing loads late.
 SELL_INLINE void issue_loads() { __syncwarp(); }
 
-// atomicInc that publishes what was written before it. Unlike __threadfence, it leaves L1 filled.
-SELL_INLINE u32 publish_and_increment(u32* counter, u32 wraps_after) {
+// atomicInc that also publishes what was written before it, and sees what others published.
+SELL_INLINE u32 ordered_increment(u32* counter, u32 wraps_after) {
   u32 before;
-  asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %2;"
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                : "=r"(before)
                : "l"(counter), "r"(wraps_after)
                : "memory");
   return before;
 }
-
-// Sees what was published before the increments that this thread has seen.
-SELL_INLINE void acquire() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 SELL_INLINE u32 multiprocessor() {
   u32 id;

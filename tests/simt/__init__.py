@@ -72,8 +72,5 @@ class SimtBackend(TiledBackend):
     def describe(self):
         return "device code on a CPU"
 
-    def kernel(self, name):
-        return module().kernels[name].launch
-
-    def stream(self):
-        return 0
+    def bind(self, name, geometry, *arguments):
+        return module().bind(name, *geometry, 0, *arguments)

@@ -164,8 +164,7 @@ namespace sell {
 inline constexpr auto load_cached = [](const auto* p) { return *p; };
 inline constexpr auto load_once = load_cached;
 inline constexpr auto element = [](const auto* p, int i) { return p + i; };
-inline constexpr auto publish_and_increment = atomicInc;
-inline void acquire() {}
+inline constexpr auto ordered_increment = atomicInc;
 inline void issue_loads() {}
 inline void wait_for_stream() {}
 inline unsigned multiprocessor() { return blockIdx.x / 3 * blockIdx.x; }  // unevenly used

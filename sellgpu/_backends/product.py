@@ -1,0 +1,90 @@
+"""A product's launches and scratch: one set for each stream and dtype, made on first use."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from .._format import Array, DType
+
+if TYPE_CHECKING:
+    from .protocol import Backend
+
+# out = alpha * A @ x + beta * y. Takes the addresses of x, y and out, then alpha and beta.
+# y is 0 if beta is.
+Launch: TypeAlias = Callable[[int, int, int, complex, complex], None]
+# Makes the launch for the current stream.
+Prepare: TypeAlias = Callable[[DType, "Scratch"], Launch]
+
+ONE, ZERO = 1 + 0j, 0j
+PER_THREAD_STREAM = 2  # CUDA's handle for what is another stream in each thread
+
+
+class Scratch:
+    """Memory that stays as long as its operator, since a CUDA graph may hold its address."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._arrays: list[Array] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays)
+
+    def keep(self, array: Array) -> int:
+        self._arrays.append(array)
+        return self._backend.address(array)
+
+    def empty(self, count: int, dtype: DType) -> int:
+        return self.keep(self._backend.xp.empty(count, dtype))
+
+    def counters(self, count: int) -> int:
+        return self.keep(self._backend.xp.zeros(count, "uint32"))
+
+
+class Launches(dict[object, Launch]):
+    """By stream handle. Look up only the current stream's."""
+
+    def __init__(self, backend: Backend, prepare: Callable[[], Launch]) -> None:
+        self._backend = backend
+        self._prepare = prepare
+
+    def __missing__(self, stream: object) -> Launch:
+        key = (stream, threading.get_ident()) if stream == PER_THREAD_STREAM else stream
+        launch = self.get(key) or self._prepare()
+        # Scratch that is zeroed inside a graph is not zero for calls outside it.
+        if not self._backend.capturing():
+            self[key] = launch
+        return launch
+
+
+class Product:
+    def __init__(self, backend: Backend, prepare: Prepare) -> None:
+        self.scratch = Scratch(backend)
+        self._backend = backend
+        self._prepare = prepare
+        self._launches: dict[DType, Launches] = {}
+
+    def launches(self, dtype: DType) -> Launches:
+        if dtype not in self._launches:
+            prepare, scratch = self._prepare, self.scratch  # and not self, which would be a cycle
+            self._launches.setdefault(
+                dtype, Launches(self._backend, lambda: prepare(dtype, scratch))
+            )
+        return self._launches[dtype]
+
+    def launch(self, dtype: DType) -> Launch:
+        """For vectors of `dtype`, on the current stream."""
+        return self.launches(dtype)[self._backend.stream()]
+
+
+def exclusive(launch: Launch) -> Launch:
+    """For several kernels that share scratch: threads on one stream must not interleave them."""
+    lock = threading.Lock()
+
+    def locked(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        with lock:
+            launch(x, y, out, alpha, beta)
+
+    return locked
