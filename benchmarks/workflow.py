@@ -8,6 +8,7 @@ Every result is checked before it is timed, and every peer is timed in the same 
 from __future__ import annotations
 
 import argparse
+import operator
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -42,9 +43,13 @@ def calls(folder: Path) -> None:
     a = grid(100, 2, box=False)
     for backend in ("cuda", "cupy"):
         matrix, x, y = checked(a, backend=backend)
-        into = wall_us(partial(matrix.matvec, x, out=y), 2000, 15)
-        fresh = wall_us(lambda matrix=matrix, x=x: matrix @ x, 2000, 15)
-        print(f"10,000 rows, {backend}: matvec(x, out=y) {into:.1f} us, A @ x {fresh:.1f} us")
+        for name, call in {
+            "matvec(x, out=y)": partial(matrix.matvec, x, out=y),
+            "A @ x": partial(operator.matmul, matrix, x),
+        }.items():
+            # A host that shares its cores runs at two speeds, so the 10th and 90th centile follow.
+            times = np.percentile([wall_us(call, 500, 1) for _ in range(100)], [50, 10, 90])
+            print("10,000 rows, {}, {}: {:.1f} us ({:.1f} to {:.1f})".format(backend, name, *times))
     peer = cupyx.scipy.sparse.csr_matrix(a)
     print(f"10,000 rows, cupyx: A @ x {wall_us(lambda: peer @ x, 200):.1f} us")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,8 @@ class Algebra(Operator):
             raise ValueError("dimension mismatch: x must have at least one dimension")
         return self.T._multiply(x, -1, None)
 
+    rdot = __rmul__  # SciPy 1.18's name
+
     def __rmatmul__(self, x: Any) -> Any:
         return self.__rmul__(_not_a_number(x))
 
@@ -128,10 +130,19 @@ class Lazy(Algebra):
     def _convert(self, a: Any) -> Algebra:
         return self._first._convert(a)
 
-    @cached_property
-    def H(self) -> Algebra:
-        """Kept, so that `rmatvec` in a loop does not make an operator and its scratch each time."""
-        return self._adjoint()
+    # Kept with their scratch, which a loop would otherwise remake and a graph may still use.
+    T = cached_property(lambda self: self._flipped("T"))
+    H = cached_property(lambda self: self._flipped("H"))
+
+    def _transpose(self) -> Algebra:
+        return self.T
+
+    def _adjoint(self) -> Algebra:
+        return self.H
+
+    def _flipped(self, how: str) -> Algebra:
+        """`how` is the attribute: "T" or "H"."""
+        raise NotImplementedError
 
 
 class Scaled(Lazy):
@@ -143,41 +154,40 @@ class Scaled(Lazy):
         super().__init__(first, prepare, np.result_type(first.dtype, factor), first.shape)
         self._factor = factor
 
-    def _transpose(self) -> Algebra:
-        return Scaled(self._first.T, self._factor)
-
-    def _adjoint(self) -> Algebra:
-        return Scaled(self._first.H, self._factor.conjugate())
+    def _flipped(self, how: str) -> Algebra:
+        factor = self._factor.conjugate() if how == "H" else self._factor
+        return Scaled(getattr(self._first, how), factor)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.mul, (self._first, self._factor)
 
 
 class Sum(Lazy):
-    def __init__(self, first: Algebra, second: Algebra) -> None:
-        if first.shape != second.shape:
-            raise ValueError(f"cannot add operators of shapes {first.shape} and {second.shape}")
+    def __init__(self, *parts: Algebra) -> None:
+        # Flat, so that a sum built term by term does not recurse.
+        terms = [t for part in parts for t in (part._terms if isinstance(part, Sum) else [part])]
+        first, last = terms[0], terms[-1]
+        if first.shape != last.shape:
+            raise ValueError(f"cannot add operators of shapes {first.shape} and {last.shape}")
 
         def prepare(dtype: DType, scratch: Scratch) -> Launch:
-            start, finish = first._product.launch(dtype), second._product.launch(dtype)
+            start, *others = (term._product.launch(dtype) for term in terms)
 
             def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
                 start(x, y, out, alpha, beta)
-                finish(x, out, out, alpha, ONE)
+                for add in others:
+                    add(x, out, out, alpha, ONE)
 
             return launch
 
-        super().__init__(first, prepare, np.result_type(first.dtype, second.dtype), first.shape)
-        self._second = second
+        super().__init__(first, prepare, np.result_type(*{t.dtype for t in terms}), first.shape)
+        self._terms: list[Algebra] = terms
 
-    def _transpose(self) -> Algebra:
-        return Sum(self._first.T, self._second.T)
-
-    def _adjoint(self) -> Algebra:
-        return Sum(self._first.H, self._second.H)
+    def _flipped(self, how: str) -> Algebra:
+        return Sum(*(getattr(term, how) for term in self._terms))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.add, (self._first, self._second)
+        return reduce, (operator.add, self._terms)
 
 
 class Composed(Lazy):
@@ -201,11 +211,8 @@ class Composed(Lazy):
         super().__init__(first, prepare, np.result_type(first.dtype, second.dtype), shape)
         self._second = second
 
-    def _transpose(self) -> Algebra:
-        return Composed(self._second.T, self._first.T)
-
-    def _adjoint(self) -> Algebra:
-        return Composed(self._second.H, self._first.H)
+    def _flipped(self, how: str) -> Algebra:
+        return Composed(getattr(self._second, how), getattr(self._first, how))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.matmul, (self._first, self._second)

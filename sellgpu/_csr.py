@@ -33,6 +33,11 @@ def natural_type(dtype: DType) -> DType:
 
 def read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     """The result may share memory with `a`, so it is only ever read."""
+    csr = _read(backend, a, dtype)  # duplicates are summed before anything is narrowed
+    return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
+
+
+def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     if a.format == "bsr":
         blocks = (a.shape[0] // a.blocksize[0], a.shape[1] // a.blocksize[1])
         _check_compressed(a.indptr, a.indices, len(a.data), blocks, "block row")
@@ -99,7 +104,9 @@ def to_scipy(backend: Backend, csr: Csr) -> Any:
 
 def _as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
     if dtype is not None:
-        return cast(backend, data, dtype, "dtype")
+        return backend.asarray(
+            data, np.result_type(natural_type(data.dtype), np.finfo(dtype).dtype)
+        )
     values = backend.asarray(data, natural_type(data.dtype))
     if data.dtype.kind in "iu" and data.itemsize == 8:
         # The largest integers round up to a float that their type cannot hold.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, final
 
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
@@ -19,6 +21,7 @@ from ._stored import Family, Orientation, Stats, Stored
 FORMAT_VERSION = 1
 
 
+@final
 class SELLMatrix(Algebra):
     """A sparse matrix in sliced ELLPACK form, as a `scipy.sparse.linalg.LinearOperator`.
 
@@ -82,13 +85,24 @@ class SELLMatrix(Algebra):
     def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
         value_type = None if dtype is None else _options.value_type("dtype", dtype)
         chosen = _options.parse(options)
-        inherited = isinstance(a, SELLMatrix) and chosen.backend is None and chosen.device is None
+        name, device = chosen.backend, chosen.device
         if isinstance(a, SELLMatrix):
-            chosen = Options(**a._family.options.given() | chosen.given())
+            theirs = a._family.options
+            # What `a` runs on, since what it asked for may have been on another machine.
+            if name is None and theirs.backend not in (None, "auto"):
+                name = a.backend
+            if device is None and theirs.device is not None:
+                device = a._backend.device
+            chosen = chosen.over(theirs, value_type)
         else:
             _csr.check_matrix(a)
-        opener = _backends.open_preferred if inherited else _backends.open_named
-        self._build(a, value_type, chosen, opener(chosen.backend, chosen.device, chosen.threads))
+        self._build(a, value_type, chosen, _backends.open_named(name, device, chosen.threads))
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError(
+            "SELLMatrix cannot be subclassed, since its products would bypass the overrides; "
+            "wrap it in a LinearOperator"
+        )
 
     def _build(self, a: Any, dtype: DType | None, options: Options, backend: Backend) -> None:
         if isinstance(a, SELLMatrix) and not a._backend.shares_memory_with(backend):
@@ -108,6 +122,7 @@ class SELLMatrix(Algebra):
         self._orientation = orientation
         self._stored = family[orientation]
         self._relatives: dict[Orientation, SELLMatrix] = {}
+        self._parent: Callable[[], SELLMatrix | None] = lambda: None
         super().__init__(
             family.backend, self._stored.product, family.dtype, self._stored.layout.shape
         )
@@ -123,8 +138,12 @@ class SELLMatrix(Algebra):
     def _flipped(self, conjugate: bool) -> SELLMatrix:
         transposed, conjugated = self._orientation
         orientation = Orientation(not transposed, conjugated != conjugate)
+        if (parent := self._parent()) is not None and parent._orientation == orientation:
+            return parent
         if orientation not in self._relatives:
-            self._relatives.setdefault(orientation, _blank()._join(self._family, orientation))
+            child = _blank()._join(self._family, orientation)
+            child._parent = weakref.ref(self)
+            self._relatives.setdefault(orientation, child)
         return self._relatives[orientation]
 
     def _transpose(self) -> SELLMatrix:
@@ -256,7 +275,8 @@ class SELLMatrix(Algebra):
         a = scipy.sparse.csr_array(
             (state["data"], state["indices"], state["indptr"]), state["shape"]
         )
-        options = _options.parse(state["options"])
+        given = dict(state["options"])
+        options = replace(_options.parse(given | {"backend": None}), backend=given.get("backend"))
         backend = _backends.open_preferred(options.backend, options.device, options.threads)
         self._build(a, None, options, backend)
 

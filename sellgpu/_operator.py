@@ -131,23 +131,23 @@ class Operator(LinearOperator):
             out = _empty_like(x, shape, dtype)
 
         with backend.activate():
-            sources = backend.asarray(x.swapaxes(axis, -1), dtype)
-            destination = out.swapaxes(axis, -1)
-            direct = backend.is_plain(destination)
-            targets = destination if direct else backend.xp.empty(destination.shape, dtype)
+            made: list[Array] = []
+            sources = backend.asarray(x.swapaxes(axis, -1), dtype, made)
+            targets = destination = out.swapaxes(axis, -1)
+            if not backend.is_plain(destination):
+                made.append(targets := backend.xp.empty(destination.shape, dtype))
             addends = None
             if y is not None and beta != 0:
-                addends = backend.asarray(y.swapaxes(axis, -1), dtype)
+                addends = backend.asarray(y.swapaxes(axis, -1), dtype, made)
                 shifted = backend.address(addends) != backend.address(targets)
                 if shifted and overlap(addends, targets):
-                    addends = addends.copy()
+                    made.append(addends := addends.copy())
             self._apply_to_each(sources, addends, targets, complex(alpha), complex(beta))
-            if not direct:
+            if targets is not destination:
                 backend.copy_out(targets, destination)
-            if backend.capturing():  # the graph will go on using the temporaries
-                for array in (sources, addends, targets):
-                    if array is not None and array.base is None:
-                        self._product.scratch.keep(array)
+            if made and backend.capturing():  # the graph will go on using them
+                for array in made:
+                    self._product.scratch.keep(array)
         return out
 
     def _apply_to_each(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,13 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def over(self, inherited: Options, dtype: DType | None) -> Options:
+        """With the gaps filled from another matrix's options, as far as they suit a new `dtype`."""
+        stored = inherited.storage_dtype
+        if stored is not None and dtype is not None and not np.can_cast(stored, dtype):
+            inherited = replace(inherited, storage_dtype=None)
+        return replace(inherited, **self.given())
 
 
 def parse(given: Mapping[str, object]) -> Options:

@@ -20,6 +20,7 @@ SIGMAS = tuple(SIGMA_PENALTIES)
 REGISTERS_PER_THREAD = 64  # the product kernel's launch bounds hold it to this
 UNIFORM = (Access.SCATTERED, Access.PANELS, Access.HOT)  # one entry costs as much as another
 BATCH = 8  # columns that a warp loads at once
+CARRY_COLUMNS = 4 * BATCH  # what a warp sums in the time that finishing from carries takes
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ def choose_sigma(
 
     `relative_work(sigma)` is the size of the layout over its size with no padding.
     """
-    if nnz <= limits.warps * LANES * (BATCH - 2) and longest_row <= LANES * BLOCKYS[-1] * 4 * BATCH:
+    if (
+        nnz <= limits.warps * LANES * (BATCH - 2)
+        and longest_row <= LANES * BLOCKYS[-1] * CARRY_COLUMNS
+    ):
         return 1  # each warp loads one batch, padded or not, and no row needs carries
     best, least = 1, math.inf
     for sigma in SIGMAS[:-1] if limits.is_brief(nnz) else SIGMAS:
@@ -163,9 +167,8 @@ def choose_tiling(
     share = max(1, ceil_div(profile.columns, warps))  # a warp's columns if all ran at once
     chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
-    # Carries take about as long as four batches, so a block would sooner do that much more. Once
-    # some slice needs them anyway, they cost nothing more, and even out the blocks.
-    spared = blocky * 4 * BATCH
+    # Once some slice needs carries anyway, they cost no more time, and even out the blocks.
+    spared = blocky * CARRY_COLUMNS
     tile = blocky * min(chunks_per_block, chunks)
     block_width = max(warp_width, tile, spared if profile.widest <= spared else 0)
     return Tiling(blocky, chunks_per_block, chunks, warp_width, block_width)
@@ -174,11 +177,11 @@ def choose_tiling(
 def _choose_blocky(profile: Profile, limits: DeviceLimits) -> int:
     """Reaches every multiprocessor, then idles the fewest of its threads.
 
-    Among equals, large blocks share more of x in L1 and finish wide slices sooner. A brief product
-    with neither to gain starts sooner in smaller ones.
+    Among equals, large blocks share more of x in L1. A brief product starts sooner and spreads more
+    evenly in smaller ones, unless only the largest can sum its widest slice without carries.
     """
-    small = limits.is_brief(profile.columns * LANES) and profile.widest <= 8 * 4 * BATCH
-    preferred = 8 if small else 16
+    needs_largest = 8 * CARRY_COLUMNS < profile.widest <= 16 * CARRY_COLUMNS
+    preferred = 8 if limits.is_brief(profile.columns * LANES) and not needs_largest else 16
 
     def merit(blocky: int) -> tuple[int, int, int]:
         reached = min(ceil_div(profile.columns, blocky), limits.multiprocessors)

@@ -29,8 +29,18 @@ def test_transposes_are_built_once_and_counted(backend, a):
     A = SELLMatrix(a.real, backend=backend)
     alone = A.nbytes
     assert A.T is A.T is A.H
-    assert A.T.T._stored is A._stored
+    assert A.T.T is A
+    lazy = A @ A
+    assert lazy.T is lazy.transpose()
+    assert lazy.H is lazy.adjoint()
     assert alone < A.nbytes == A.T.nbytes == A.T.T.T.nbytes
+
+
+def test_a_transpose_outlives_its_matrix(backend, a):
+    transpose = SELLMatrix(a, backend=backend).T
+    before = transpose.nbytes
+    assert_same_csr(transpose.T.tocsr(), a)
+    assert transpose.nbytes == before
 
 
 def test_no_reference_cycle(backend, a):
@@ -97,9 +107,9 @@ def test_powers(backend, a, exponent):
 
 def test_a_long_sum(real_backend, a):
     total = A = SELLMatrix(a, backend=real_backend)
-    for _ in range(99):
+    for _ in range(399):
         total = total + A
-    np.testing.assert_allclose(total @ np.ones(9), 100 * (a @ np.ones(9)))
+    np.testing.assert_allclose(total @ np.ones(9), 400 * (a @ np.ones(9)))
 
 
 def test_foreign_operators(backend, a):

@@ -158,12 +158,12 @@ def test_a_graph_keeps_its_temporaries(gpu_backend, rng):
     A = SELLMatrix(a, backend=gpu_backend)
     square = A @ A
     with cp.cuda.Stream() as stream:
-        x, y = cp.ones(200)[::2], cp.empty(200)[::2]
+        x, y = cp.ones(200, "f4")[::2], cp.empty(200)[::2]
         square.matvec(x, out=y)
         stream.begin_capture()
         square.matvec(x, out=y)
         graph = stream.end_capture()
-        bystanders = [cp.full(100, 7.0) for _ in range(8)]
+        bystanders = [cp.full(100, 7, dtype) for dtype in ["f4", "f8"] * 8]
         x[:] = 2
         graph.launch(stream)
         assert_product(y, a @ a, x)

@@ -178,3 +178,12 @@ def test_a_long_run_of_empty_rows(real_backend, rng, place):
 def test_around_a_full_slice(backend, rng, rows):
     for a in (sp.eye_array(rows), with_lengths(rng, [3] * rows, 9)):
         check_product(rng, SELLMatrix(a, backend=backend, slice_height=32), a)
+
+
+def test_duplicates_are_summed_before_they_are_narrowed(backend):
+    def summed(values):
+        return SELLMatrix(sp.coo_array((values, ([0, 0], [0, 0]))), backend=backend, dtype="f4")
+
+    assert summed([1e8 + 1, -1e8]).toarray() == 1
+    with pytest.raises(ValueError, match="overflows"):
+        summed([3e38, 3e38])

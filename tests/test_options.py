@@ -154,3 +154,13 @@ def test_the_docstring_example(no_gpu):
     (example,) = doctest.DocTestFinder(recurse=False).find(SELLMatrix)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > failed == 0
+
+
+def test_an_inherited_storage_dtype_yields_to_a_new_dtype():
+    A = SELLMatrix(SELLMatrix(EYE, backend="cpu", storage_dtype="f8"), dtype="f4")
+    assert A.options["storage_dtype"] == "float32"
+
+
+def test_subclassing_is_refused():
+    with pytest.raises(TypeError, match="wrap it in a LinearOperator"):
+        type("Shifted", (SELLMatrix,), {})

@@ -37,8 +37,15 @@ def test_format_version_1_opens_on_any_machine():
     # Stored with backend="cuda" and device=99.
     assert A.toarray().tolist() == [[1.5, 0, 0], [0, 0, -2]]
     assert (A.nnz, A.options["blocky"], A.options["storage_dtype"]) == (3, 4, "float32")
-    assert SELLMatrix(A).T.toarray().tolist() == [[1.5, 0], [0, 0], [0, -2]]
+    assert SELLMatrix(A, device=0).T.toarray().tolist() == [[1.5, 0], [0, 0], [0, -2]]
     assert A.__getstate__()["options"]["device"] == 99
+
+
+@pytest.mark.filterwarnings("ignore:sellgpu sees an NVIDIA driver")
+def test_a_back_end_of_a_later_release_is_only_a_preference():
+    A = SELLMatrix(poisson(3), backend="cpu")
+    A.__setstate__(A.__getstate__() | {"options": {"backend": "later"}})
+    assert SELLMatrix(A).nnz == 33
 
 
 def test_a_newer_format_is_refused():

@@ -27,6 +27,10 @@ def instantiation(kernel: str, arguments: Sequence[object]) -> str:
     return f"{kernel}<{','.join(map(str, arguments)) or 'void'}>"
 
 
+def _real(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype
+
+
 class Backend(ABC):
     """The defaults serve arrays in host memory; a GPU back end replaces them."""
 
@@ -74,21 +78,25 @@ class Backend(ABC):
             and self.address(array) % array.itemsize == 0
         )
 
-    def asarray(self, array: Array, dtype: DType | None = None) -> Array:
-        """`array` as a plain one in this back end's memory; a copy only if it must be."""
+    def asarray(
+        self, array: Array, dtype: DType | None = None, made: list[Array] | None = None
+    ) -> Array:
+        """`array` as a plain one in this back end's memory. Any copies are added to `made`."""
+        steps = [array]
         if not self.is_plain(array):
-            array = self.copy_in(array)
-        if dtype is None or dtype == array.dtype:
-            return array
-        if array.dtype in VALUE_TYPES:
-            array = self._with_precision(array, np.finfo(dtype).dtype)
-        return array.astype(dtype, copy=False)
+            steps.append(self.copy_in(array))
+        if dtype is not None:
+            if steps[-1].dtype in VALUE_TYPES and _real(steps[-1].dtype) != _real(dtype):
+                steps.append(self._with_precision(steps[-1], _real(dtype)))
+            if steps[-1].dtype != dtype:
+                steps.append(steps[-1].astype(dtype))
+        if made is not None:
+            made += steps[1:]
+        return steps[-1]
 
     def _with_precision(self, array: Array, real: DType) -> Array:
         """Done by a kernel of ours, since CuPy's casts flush subnormals."""
-        source = np.finfo(array.dtype).dtype
-        if source == real:
-            return array
+        source = _real(array.dtype)
         is_complex = array.dtype.kind == "c"
         result = self.xp.empty(array.shape, np.result_type(real, 1j) if is_complex else real)
         self.run("change_precision", (source, real), array.size << is_complex, array, result)
