@@ -69,7 +69,7 @@ def numpy_vectors(folder: Path) -> None:
 def scipy_cg(folder: Path) -> None:
     for unknowns in (10**3, 10**4, 3 * 10**4, 10**5, 10**6, 10**7):
         a = grid(round(unknowns**0.5), 2, box=False)
-        b, steps = np.ones(a.shape[0]), 30 if unknowns < 10**7 else 5
+        b, steps = np.ones(a.shape[0]), 30 if unknowns < 10**7 else 10
         solves = [
             partial(scipy.sparse.linalg.cg, matrix, b, rtol=0, maxiter=steps)
             for matrix in (a, SELLMatrix(a, backend="cuda"))

@@ -138,8 +138,9 @@ struct Tile {
     constexpr u32 kStaged = BLOCKY * kLanes / 2;  // each thread loads half a slice
     __shared__ Slice staged[kStaged];
     __shared__ u32 queue;
-    for (; first < end; first += kStaged) {
-      const u32 count = lesser(end - first, kStaged), thread = thread_index();
+    const u32 most = results.size ? lesser(results.size / kLanes, kStaged) : kStaged;
+    for (; first < end; first += most) {
+      const u32 count = lesser(end - first, most), thread = thread_index();
       const uint4* halves = reinterpret_cast<const uint4*>(slices + first);
       if (thread < 2 * count) reinterpret_cast<uint4*>(staged)[thread] = load_once(halves + thread);
       if (thread == 0) queue = BLOCKY;

@@ -10,7 +10,7 @@ namespace sell {
 template <class T, int BLOCKY>
 struct RowBuffer {
   Output<T> output;
-  u32 size;  // a power of two, or 0 for no buffer
+  u32 size;  // a power of two from 32 up, or 0 for no buffer
 
   SELL_INLINE T* sums() const { return static_cast<T*>(dynamic_shared_memory()); }
   SELL_INLINE i32* rows() const { return reinterpret_cast<i32*>(sums() + size); }
