@@ -30,7 +30,7 @@ test: $(VENV)/installed
 sanitize: $(VENV)/installed
 	for tool in memcheck racecheck initcheck synccheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    $(VENV)/bin/pytest tests/test_kernels.py -k cuda --no-memory-pool || exit; \
+	    $(VENV)/bin/pytest tests/test_kernels.py tests/test_vector.py -k cuda --no-memory-pool || exit; \
 	done
 
 lint: $(VENV)/installed

@@ -8,8 +8,9 @@ except ImportError as error:
         "`pip install -e .`, or start Python in another folder."
     ) from error
 
+from . import linalg, vector
 from ._config import backends, show_config
 from ._matrix import SELLMatrix
 from ._version import __version__
 
-__all__ = ["SELLMatrix", "__version__", "backends", "show_config"]
+__all__ = ["SELLMatrix", "__version__", "backends", "linalg", "show_config", "vector"]

@@ -42,6 +42,10 @@ def as_operand(name: str, x: Any) -> Array:
     return x
 
 
+def place(array: Array) -> str:
+    return f"on GPU {array.device.id}" if is_cupy(array) else "in host memory"
+
+
 def overlap(a: Array, b: Array) -> bool:
     """Whether two arrays share an element. Exact, and never waits for a GPU."""
     return is_cupy(a) == is_cupy(b) and bool(np.shares_memory(_outline(a), _outline(b)))

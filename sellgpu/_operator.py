@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from . import _cpu
-from ._arrays import as_operand, is_cupy, overlap
+from ._arrays import as_operand, is_cupy, overlap, place
 from ._backends import Backend, Product
 from ._format import Array, DType
 
@@ -179,13 +179,9 @@ def _empty_like(x: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     return result.view(np.matrix) if isinstance(x, np.matrix) else result
 
 
-def _place(array: Array) -> str:
-    return f"on GPU {array.device.id}" if is_cupy(array) else "in host memory"
-
-
 def _check_companion(name: str, array: Array, x: Array, shape: tuple[int, ...]) -> None:
-    if _place(array) != _place(x):
-        raise ValueError(f"{name} is {_place(array)}, but x is {_place(x)}")
+    if place(array) != place(x):
+        raise ValueError(f"{name} is {place(array)}, but x is {place(x)}")
     if array.shape != shape:
         raise ValueError(f"{name} must have the result's shape {shape}, not {array.shape}")
 
@@ -194,10 +190,14 @@ def _check_out(out: Any, x: Array, shape: tuple[int, ...], dtype: DType) -> None
     if not isinstance(out, np.ndarray) and not is_cupy(out):
         raise TypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
     _check_companion("out", out, x, shape)
-    if out.dtype != dtype:
-        raise ValueError(f"out must have the result's dtype {dtype}, not {out.dtype}")
-    repeats = out.size and any(n > 1 and not s for n, s in zip(shape, out.strides, strict=True))
-    if repeats or not (is_cupy(out) or out.flags.writeable):
-        raise ValueError("out must be writable, and not a broadcast view")
+    check_writable(out, dtype)
     if overlap(out, x):
         raise ValueError("out must not overlap x")
+
+
+def check_writable(out: Array, dtype: DType) -> None:
+    if out.dtype != dtype:
+        raise ValueError(f"out must have the result's dtype {dtype}, not {out.dtype}")
+    repeats = out.size and any(n > 1 and not s for n, s in zip(out.shape, out.strides, strict=True))
+    if repeats or not (is_cupy(out) or out.flags.writeable):
+        raise ValueError("out must be writable, and not a broadcast view")

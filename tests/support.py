@@ -1,5 +1,8 @@
 """Matrices with the structures that sellgpu treats specially, and the check of a product."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -19,6 +22,16 @@ SLICE = np.dtype(
     ]
 )
 COLUMNS, HOT_COLUMNS, OFFSETS, DIAGONALS, STENCIL = range(5)
+
+
+FOLDER = os.environ.get("SELLGPU_MATRICES")
+REAL_FILES = {path.stem: path for path in sorted(Path(FOLDER).glob("*.npz"))} if FOLDER else {}
+
+
+def load_real(name):
+    if name not in REAL_FILES:
+        pytest.skip(f"SELLGPU_MATRICES names no folder with {name}.npz")
+    return sp.csr_array(sp.load_npz(REAL_FILES[name]))
 
 
 def require(backend):

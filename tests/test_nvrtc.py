@@ -15,7 +15,7 @@ def compile_to_ptx(names, architecture):
         nvrtc.getVersion()
     except Exception as error:
         pytest.skip(f"NVRTC cannot be loaded: {error}")
-    program = nvrtc.createProgram(_kernels.source(names[0].partition("<")[0]), "sell.cu", [], [])
+    program = nvrtc.createProgram(_kernels.source(names[0]), "sell.cu", [], [])
     try:
         for name in names:
             nvrtc.addNameExpression(program, name)
@@ -30,7 +30,7 @@ def compile_to_ptx(names, architecture):
 def test_every_instantiation_compiles_and_keeps_subnormals():
     by_kernel = {}
     for name in simt.module().kernels:
-        by_kernel.setdefault(name.partition("<")[0], []).append(name)
+        by_kernel.setdefault(_kernels.source(name), []).append(name)
     for names in by_kernel.values():
         ptx = compile_to_ptx(names, 90)
         assert ptx.count(".entry") == len(names)

@@ -1,30 +1,19 @@
 """Matrices of the SuiteSparse collection: the .npz files in the folder SELLGPU_MATRICES."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import cg
-from support import BLOCKYS, assert_product, assert_same_csr, numbers
+from support import BLOCKYS, REAL_FILES, assert_product, assert_same_csr, load_real, numbers
 
 from sellgpu import SELLMatrix
 
-FOLDER = os.environ.get("SELLGPU_MATRICES")
-FILES = {path.stem: path for path in sorted(Path(FOLDER).glob("*.npz"))} if FOLDER else {}
 POSITIVE_DEFINITE = ["bcsstk16", "bcsstk17", "mhd1280b"]
 
 
-def load(name):
-    if name not in FILES:
-        pytest.skip(f"SELLGPU_MATRICES names no folder with {name}.npz")
-    return sp.csr_array(sp.load_npz(FILES[name]))
-
-
-@pytest.mark.parametrize("name", FILES or ["*"])
+@pytest.mark.parametrize("name", REAL_FILES or ["*"])
 def test_products(real_backend, rng, name):
-    a = load(name)
+    a = load_real(name)
     transpose = sp.csr_array(a.T)
     x, z = numbers(rng, a.shape[1], a.dtype), numbers(rng, a.shape[0], a.dtype)
     assert_same_csr(SELLMatrix(a, backend=real_backend).T.tocsr(), transpose)
@@ -42,7 +31,7 @@ def test_products(real_backend, rng, name):
 
 @pytest.mark.parametrize("name", POSITIVE_DEFINITE)
 def test_cg(real_backend, rng, name):
-    a = load(name)
+    a = load_real(name)
     A, b = SELLMatrix(a, backend=real_backend), a @ numbers(rng, a.shape[0], a.dtype)
     x, info = cg(A, b, rtol=1e-8, M=sp.diags_array(1 / A.diagonal()))
     assert info == 0

@@ -10,6 +10,9 @@
 // The kernel files need host.hpp and threads.hpp.
 #include "catalog.hpp"
 #include "product.hpp"
+#include "sweep.hpp"
+// And this one needs sweep.hpp.
+#include "steps.hpp"
 
 namespace sell {
 
@@ -17,6 +20,7 @@ Catalog make_catalog() {
   Catalog kernels = portable_kernels();
 #define SELL_ADD_PRODUCT(Value, T) SELL_ADD(cpu_product, Value, T);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
+  add_steps(kernels);
   return kernels;
 }
 

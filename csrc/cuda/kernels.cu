@@ -4,6 +4,8 @@
 
 namespace sell {
 
+void add_sweeps(Catalog& kernels);  // steps.cu
+
 Catalog make_catalog() {
   Catalog kernels = portable_kernels();
 #define SELL_ADD_PRODUCT(Value, T) \
@@ -12,6 +14,7 @@ Catalog make_catalog() {
   SELL_ADD(product, Value, T, 8);  \
   SELL_ADD(product, Value, T, 16);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
+  add_sweeps(kernels);
   return kernels;
 }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse
 
@@ -14,6 +16,7 @@ from .protocol import Backend, instantiation
 # Less work than this is done before another thread has woken.
 ITEMS_PER_THREAD = 256
 COLUMNS_PER_THREAD = 2048
+ELEMENTS_PER_THREAD = 1 << 16
 
 
 class CpuBackend(Backend):
@@ -48,6 +51,11 @@ class CpuBackend(Backend):
             *map(self.address, (*layout.arrays, chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.blocky),
         )
+
+    def bind_sweep(
+        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
+    ) -> Callable[..., None]:
+        return _cpu.bind(name, min(self.threads, elements // ELEMENTS_PER_THREAD + 1), *arguments)
 
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
         a = scipy.sparse.coo_array((data, (rows, columns)), shape).tocsr()

@@ -28,7 +28,7 @@ class CupyBackend(GpuBackend):
 
 @cache
 def _compile(name: str, device: int) -> cupy.RawKernel:
-    source = _kernels.source(name.partition("<")[0])
+    source = _kernels.source(name)
     return cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name]).get_function(name)
 
 

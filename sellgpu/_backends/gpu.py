@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 
 import cupy
 import numpy as np
@@ -15,10 +16,13 @@ from cupy.cuda import get_current_stream, runtime
 from .._format import Array
 from .._plan import DeviceLimits
 from . import staging
+from .product import PER_THREAD_STREAM
 from .protocol import Unavailable
 from .tiled import TiledBackend
 
 OLDEST_CAPABILITY = 75
+
+_own_streams = threading.local()
 
 
 class GpuBackend(TiledBackend):
@@ -85,21 +89,46 @@ class GpuBackend(TiledBackend):
     def capturing(self) -> bool:
         return get_current_stream().is_capturing()
 
+    @contextmanager
+    def capturable(self, wanted: bool) -> Iterator[None]:
+        current = get_current_stream()
+        if not wanted or current.ptr > PER_THREAD_STREAM:
+            yield
+            return
+        # A default stream cannot be captured. One stream per thread is kept, and so its scratch.
+        streams = vars(_own_streams).setdefault("by_device", {})
+        if self.device not in streams:
+            streams[self.device] = cupy.cuda.Stream(non_blocking=True)
+        with streams[self.device] as stream:
+            stream.wait_event(current.record())
+            try:
+                yield
+            finally:
+                stream.synchronize()
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        stream = get_current_stream()
+        stream.begin_capture()
+        try:
+            work()
+        finally:
+            graph = stream.end_capture()
+        return partial(graph.launch, stream)
+
     def seconds(self, work: Callable[[], None]) -> float:
         """Replays from a graph, so that Python's own time does not hide a small kernel's."""
         calls, times = 10, []
-        self.synchronize()
-        with cupy.cuda.Stream(non_blocking=True) as stream:
+
+        def repeated() -> None:
+            for _ in range(calls):
+                work()
+
+        with self.capturable(True):
             work()
-            stream.begin_capture()
-            try:
-                for _ in range(calls):
-                    work()
-            finally:
-                graph = stream.end_capture()
+            stream, replay = get_current_stream(), self.record(repeated)
             for _ in range(3):
                 start = stream.record()
-                graph.launch(stream)
+                replay()
                 stop = stream.record()
                 stop.synchronize()
                 times.append(cupy.cuda.get_elapsed_time(start, stop) / 1e3)

@@ -57,6 +57,12 @@ class Backend(ABC):
         """The product with a matrix, for vectors of `dtype` on the current stream."""
 
     @abstractmethod
+    def bind_sweep(
+        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
+    ) -> Callable[..., None]:
+        """A sweep on the current stream, as a function of its remaining arguments."""
+
+    @abstractmethod
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
         """Sorts valid triplets and sums their duplicates, in a fixed order."""
 
@@ -139,6 +145,14 @@ class Backend(ABC):
     def capturing(self) -> bool:
         """Whether work is being recorded into a CUDA graph."""
         return False
+
+    def capturable(self, wanted: bool) -> AbstractContextManager[object]:
+        """If `wanted`, makes a stream current on which `record` works, and waits for it after."""
+        return contextlib.nullcontext()
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """A replay of the launches of `work`, which do not run now; None if there are no graphs."""
+        return None
 
     def seconds(self, work: Callable[[], None]) -> float:
         """The time of one call, measured briefly."""

@@ -40,6 +40,12 @@ class TiledBackend(Backend):
     def launch(self, name: str, items: int, *arguments: complex) -> None:
         self.bind_for_each(name, items, *arguments)()
 
+    def bind_sweep(
+        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
+    ) -> Callable[..., None]:
+        early = self.launches_early and self.limits.is_brief(elements)
+        return self.bind(name, Geometry(blocks, block, early=early), *arguments)
+
     def prepare(
         self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
     ) -> Launch:

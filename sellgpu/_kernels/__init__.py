@@ -10,15 +10,17 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
 @cache
-def source(kernel: str) -> str:
-    """The file that defines `kernel`, as one text: CuPy's cache does not see included files."""
+def source(instantiation: str) -> str:
+    """The files that define the names in it, as one text: CuPy's cache does not see includes."""
     folder = files(__name__)
     texts = {f.name: f.read_text("utf-8") for f in folder.iterdir() if f.name.endswith(".cuh")}
-    definition = re.compile(rf"__global__ void[^;{{]*\b{kernel}\(")
-    (home,) = (name for name, text in texts.items() if definition.search(text))
+    kernel, *steps = instantiation.split("<")[:-1]
+    definitions = [rf"__global__ void[^;{{]*\b{kernel}\("]
+    definitions += [rf"(struct |^SELL_[A-Z]+\(){step}\b" for step in steps]
+    homes = [name for d in definitions for name in texts if re.search(d, texts[name], re.MULTILINE)]
 
     def expand(name: str) -> str:
         text = texts.pop(name, "").replace("#pragma once", "")
         return _INCLUDE.sub(lambda match: expand(match[1]), text)
 
-    return expand(home) + "using namespace sell;\n"
+    return "".join(map(expand, homes)) + "using namespace sell;\n"

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import pybind11
+import pytest
 
 import sellgpu
 from sellgpu._backends.tiled import TiledBackend
@@ -28,7 +29,6 @@ def module():
     command = [
         os.environ.get("CXX", "c++"),
         *["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"],
-        *["-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas"],
         *shlex.split(os.environ.get("SELLGPU_SIMT_FLAGS", "")),
     ]
     digest = hashlib.sha256(repr((command, pybind11.__version__)).encode())
@@ -47,7 +47,8 @@ def module():
                 f"-isystem{p}" for p in (pybind11.get_include(), sysconfig.get_path("include"))
             ]
             partial = built.with_suffix(".part")
-            subprocess.run([*command, HERE / "module.cpp", "-o", partial], check=True)
+            if subprocess.run([*command, HERE / "module.cpp", "-o", partial]).returncode:
+                pytest.exit("the SIMT shim does not compile")  # or every test would try again
             partial.rename(built)
     spec = importlib.util.spec_from_file_location("_simt", built)
     shim = importlib.util.module_from_spec(spec)

@@ -3,6 +3,7 @@
 #include "simt.hpp"
 // The device code needs the shim.
 #include "cuda/kernels.cu"
+#include "cuda/steps.cu"
 
 static void launch(const sell::Kernel& kernel, void** arguments, unsigned blocks, unsigned block_x,
                    unsigned block_y, unsigned shared_bytes, bool, std::uintptr_t) {

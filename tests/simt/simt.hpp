@@ -39,7 +39,7 @@ struct Fiber {
   unsigned long long offered, published;  // `published` is what the others read after a wait
 };
 
-inline Fiber fibers[512];
+inline Fiber fibers[1024];
 inline ucontext_t scheduler;
 inline std::function<void()> kernel;
 inline std::mt19937 random;

@@ -1,0 +1,44 @@
+// sweep.cuh on a CPU. A block is a range of elements, so the bits do not depend on the threads.
+#pragma once
+
+#include "step.cuh"
+
+namespace sell {
+
+template <class S>
+void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32*, void* state,
+           complex128 a, complex128 b, i64 index, void* v0, void* v1, void* v2, void* v3, void* v4,
+           void* v5, void* v6, void* v7) {
+  constexpr int kChains = 4;  // of additions, which then overlap
+  const i64 span = ceil_div(n, blocks);
+  for (i64 which = 0; which < jobs; ++which) {
+    const Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
+    const Call call{state, table ? which : index, job.a, job.b};
+    S step{};
+    if (!step.begin(call)) return step.skip(call);
+    for_each(blocks, [&](i64 block) {
+      const S mine = step;  // copies that no store can alias, so they stay in registers
+      const Job vectors = job;
+      Sums<S> sums[kChains];
+      for (auto& chain : sums) chain.clear();
+      i64 i = block * span;
+      const i64 end = lesser(i + span, n);
+      for (; i + kChains <= end; i += kChains) {
+        for (int chain = 0; chain < kChains; ++chain) {
+          run_step<1>(mine, vectors, i + chain, 0, sums[chain]);
+        }
+      }
+      for (; i < end; ++i) run_step<1>(mine, vectors, i, 0, sums[0]);
+      if constexpr (S::kSums > 0) {
+        for (int chain = 1; chain < kChains; ++chain) sums[0].merge(sums[chain]);
+        partials[block] = sums[0];
+      }
+    });
+    if constexpr (S::kSums > 0) {
+      for (i64 block = 1; block < blocks; ++block) partials[0].merge(partials[block]);
+      step.finish(call, partials[0].of);
+    }
+  }
+}
+
+}  // namespace sell

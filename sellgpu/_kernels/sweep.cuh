@@ -1,0 +1,79 @@
+// One pass of a step over vectors of n elements, by `blocks` blocks for each of `jobs` jobs.
+//
+// Sums are combined in an order that depends only on the geometry. Blocks take the jobs in turn, so
+// that a vector which several jobs read is fetched from memory once.
+#pragma once
+
+#include "collectives.cuh"
+#include "step.cuh"
+
+namespace sell {
+
+// Thread 0 gets the result.
+template <class S>
+SELL_INLINE void merge_over_block(Sums<S>& sums) {
+  __shared__ Sums<S> of_warps[kLanes];
+  const auto merge_over_warp = [&] {
+    for (int mask = 1; mask < kLanes; mask *= 2) {
+      for (auto& sum : sums.of) sum = S::combine(sum, from_lane_xor(sum, mask));
+    }
+  };
+  merge_over_warp();
+  if (threadIdx.x % kLanes == 0) of_warps[threadIdx.x / kLanes] = sums;
+  __syncthreads();
+  if (threadIdx.x >= kLanes) return;
+  sums.clear();
+  if (threadIdx.x < blockDim.x / kLanes) sums = of_warps[threadIdx.x];
+  merge_over_warp();
+}
+
+// `arrivals` has a 0 for each job, and has it again afterwards. With no `table` there is one job.
+template <class S>
+__global__ void __launch_bounds__(1024)
+    sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32* arrivals,
+          void* state, complex128 a, complex128 b, i64 index, void* v0, void* v1, void* v2,
+          void* v3, void* v4, void* v5, void* v6, void* v7) {
+  wait_for_stream();
+  const u32 which = table ? blockIdx.x % u32(jobs) : 0;
+  const u32 block = table ? blockIdx.x / u32(jobs) : blockIdx.x;
+  const Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
+  const Call call{state, table ? which : index, job.a, job.b};
+  S step;
+  if (!step.begin(call)) {
+    if (block == 0 && threadIdx.x == 0) step.skip(call);
+    return;
+  }
+
+  // About 64 bytes in flight per thread keep memory busy.
+  constexpr int kFits = 64 / sizeof(typename S::In) / (S::kInputs ? S::kInputs : 2);
+  constexpr int kBatch = kFits < 1 ? 1 : kFits > 16 ? 16 : kFits;
+  const i64 span = i64(blockDim.x) * kBatch, whole = n - n % (span * blocks);
+  Sums<S> sums;
+  sums.clear();
+  for (i64 i = block * span + threadIdx.x; i < whole; i += span * blocks) {
+    run_step<kBatch>(step, job, i, blockDim.x, sums);
+  }
+  for (i64 i = whole + i64(block) * blockDim.x + threadIdx.x; i < n; i += blocks * blockDim.x) {
+    run_step<1>(step, job, i, 0, sums);
+  }
+
+  if constexpr (S::kSums > 0) {
+    merge_over_block(sums);
+    if (blocks > 1) {
+      partials += which * blocks;
+      bool last = false;
+      if (threadIdx.x == 0) {
+        partials[block] = sums;
+        last = ordered_increment(arrivals + which, u32(blocks - 1)) == blocks - 1;
+      }
+      if (!any_in_block(last)) return;
+      sums.clear();
+      for (i64 other = threadIdx.x; other < blocks; other += blockDim.x)
+        sums.merge(partials[other]);
+      merge_over_block(sums);
+    }
+    if (threadIdx.x == 0) step.finish(call, sums.of);
+  }
+}
+
+}  // namespace sell

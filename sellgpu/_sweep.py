@@ -1,0 +1,118 @@
+"""Launches steps over vectors (`_kernels/step.cuh`), with geometry from one place."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._backends import ZERO, Backend, Scratch
+from ._format import LANES, Array, DType
+from ._plan import DeviceLimits, ceil_div
+
+MOST_VECTORS = 8
+JOB = np.dtype([("vectors", "i8", MOST_VECTORS), ("a", "c16"), ("b", "c16")])
+SUMS_BYTES = 32  # the most that a step's sums take
+MOST_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Policy:
+    block: int = 256
+
+    def __post_init__(self) -> None:
+        if operator.index(self.block) not in range(LANES, 1025, LANES):
+            raise ValueError(f"block must be a multiple of 32 up to 1024, not {self.block}")
+
+    def _blocks(self, n: int, limits: DeviceLimits) -> int:
+        return max(1, ceil_div(n, int(self.block)))
+
+
+@dataclass(frozen=True)
+class ThreadDirect(Policy):
+    """A thread for each element.
+
+    Parameters
+    ----------
+    block : int, default 256
+        Threads per block: a multiple of 32, up to 1024.
+    """
+
+
+@dataclass(frozen=True)
+class GridStride(Policy):
+    """A fixed grid whose threads stride over the elements. The default for streaming operations.
+
+    Parameters
+    ----------
+    block : int, default 256
+        Threads per block: a multiple of 32, up to 1024.
+    grid : int, optional
+        The most blocks for one vector; by default as many as the device runs at once.
+    """
+
+    grid: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.grid is not None and operator.index(self.grid) < 1:
+            raise ValueError(f"grid must be 1 or more, not {self.grid}")
+
+    def _blocks(self, n: int, limits: DeviceLimits) -> int:
+        most = int(self.grid or max(1, limits.warps * LANES // self.block))
+        return min(super()._blocks(n, limits), most)
+
+
+@dataclass(frozen=True)
+class BlockReduce(GridStride):
+    """`GridStride` for reductions, and their default: each block leaves one partial result.
+
+    Parameters
+    ----------
+    block : int, default 256
+        Threads per block: a multiple of 32, up to 1024.
+    grid : int, optional
+        The most blocks for one vector; by default as many as the device runs at once.
+    """
+
+
+class Sweeper:
+    """Binds steps over vectors of one length and dtype, on the current stream.
+
+    They share scratch for their sums, so they must be launched one after another.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        scratch: Scratch,
+        dtype: DType,
+        n: int,
+        policy: Policy | None = None,
+        table: Array | None = None,
+        sums: bool = True,
+    ) -> None:
+        jobs = 1 if table is None else table.nbytes // JOB.itemsize
+        policy = policy or BlockReduce()
+        blocks = min(policy._blocks(n, backend.limits), MOST_BLOCKS // jobs)
+        self._backend, self._dtype = backend, dtype
+        self._geometry = (n * jobs, blocks * jobs, int(policy.block))
+        self._arguments = (
+            *(n, blocks, jobs, 0 if table is None else scratch.keep(table)),
+            scratch.empty(blocks * jobs * SUMS_BYTES, np.dtype(np.uint8)) if sums else 0,
+            scratch.counters(jobs) if sums else 0,
+        )
+
+    def bind(
+        self, step: str, state: int = 0, a: complex = ZERO, b: complex = ZERO
+    ) -> Callable[..., None]:
+        """A function of the addresses of the step's vectors, and of the keyword `index`."""
+        launch = self._backend.bind_sweep(
+            f"sweep<{step}<{self._dtype}>>",
+            *self._geometry,
+            *(*self._arguments, state, complex(a), complex(b)),
+        )
+        unused = (0,) * MOST_VECTORS
+        return lambda *vectors, index=0: launch(index, *vectors, *unused[len(vectors) :])

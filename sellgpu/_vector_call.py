@@ -1,0 +1,239 @@
+"""One call of `sellgpu.vector`: from users' vectors, stacks and lists to a table of addresses."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays import as_operand, is_cupy, place
+from ._backends import Backend, Scratch, open_named
+from ._format import Array, DType
+from ._operator import check_writable
+from ._options import parse
+from ._sweep import JOB, Policy, Sweeper
+
+TERM = np.dtype({"names": ["factor", "vector"], "formats": ["c16", "i8"], "itemsize": 32})
+
+
+class Operand(NamedTuple):
+    """A vector, a stack of them, or nested lists of either."""
+
+    arrays: list[Array]
+    shape: tuple[int, ...]  # as if they were one array
+
+    @classmethod
+    def of(cls, name: str, x: Any) -> Operand:
+        if not _holds_arrays(x):
+            x = as_operand(name, x)
+            if x.ndim == 0:
+                raise ValueError(f"{name} must be a vector, or a stack or list of vectors")
+            return cls([x], x.shape)
+        parts = [cls.of(name, part) for part in x]
+        if len(shapes := {part.shape for part in parts}) > 1:
+            raise ValueError(f"the parts of {name} differ in shape: {sorted(shapes)}")
+        return cls([array for part in parts for array in part.arrays], (len(x), *parts[0].shape))
+
+
+def _holds_arrays(x: Any) -> bool:
+    while isinstance(x, list | tuple) and x:
+        if isinstance(x := x[0], np.ndarray) or is_cupy(x):
+            return bool(x.ndim)
+    return False
+
+
+def factors(name: str, value: Any) -> Array:
+    """Numbers on the host. A Python number stays as it is, so that it widens no dtype."""
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+        return value
+    if isinstance(value, list | tuple):
+        return np.array([factors(name, part) for part in value])
+    return as_operand(name, value.get() if is_cupy(value) else value)
+
+
+class Call:
+    """Checks everything first, so that an error leaves `out` as it was."""
+
+    def __init__(
+        self,
+        vectors: Mapping[str, Any],
+        scalars: Mapping[str, Any],
+        backend: str | None,
+        policy: Policy | None,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise TypeError(
+                f"policy must be ThreadDirect, GridStride or BlockReduce, not {policy!r}"
+            )
+        self.policy = policy
+        self.operands = {name: Operand.of(name, x) for name, x in vectors.items()}
+        self.scalars = [factors(name, value) for name, value in scalars.items()]
+        first = next(iter(self.operands.values()))
+        self.like, self.n = first.arrays[0], first.shape[-1]
+        for name, operand in self.operands.items():
+            self._check(name, operand)
+
+        # Scalars can make a result complex, but do not raise its precision.
+        kinds = [1j if np.iscomplexobj(scalar) else 1.0 for scalar in self.scalars]
+        dtype = np.result_type(*{a.dtype for x in self.operands.values() for a in x.arrays}, *kinds)
+        self.dtype: DType = np.result_type(dtype, np.float32 if dtype.kind in "fc" else float)
+        device = self.like.device.id if is_cupy(self.like) else None
+        name = parse({"backend": backend}).backend or ("cpu" if device is None else "auto")
+        self.backend = _open(name, device, os.getpid(), os.environ.get("SELLGPU_BACKEND"))
+        self.scratch = Scratch(self.backend)
+
+    def _check(self, name: str, operand: Operand) -> None:
+        if operand.shape[-1] != self.n:
+            raise ValueError(f"{name} has vectors of length {operand.shape[-1]}, not {self.n}")
+        for array in operand.arrays:
+            if place(array) != place(self.like):
+                raise ValueError(
+                    f"{name} is {place(array)}, but another vector is {place(self.like)}"
+                )
+
+    def broadcast(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ValueError(f"the numbers of vectors and factors do not fit: {shapes}") from None
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        if not is_cupy(self.like):
+            return np.empty(shape, dtype)
+        with self.like.device:
+            return type(self.like)(shape, dtype)
+
+    def output(self, out: Any, many: tuple[int, ...], dtype: DType) -> Operand:
+        if not (isinstance(out, np.ndarray) or is_cupy(out) or _holds_arrays(out)):
+            raise TypeError(f"out must be a NumPy or CuPy array or a list of them, not {out!r}")
+        operand = Operand.of("out", out)
+        self._check("out", operand)
+        if operand.shape[:-1] != many:
+            raise ValueError(f"out must have the shape {(*many, self.n)}, not {operand.shape}")
+        for array in operand.arrays:
+            check_writable(array, dtype)
+        return operand
+
+    def addresses(self, operand: Operand, arrays: list[Array]) -> Array:
+        """Of each vector, in the shape of the stack."""
+        starts = np.array([self.scratch.keep(array) for array in arrays], np.int64)
+        steps = np.arange(math.prod(arrays[0].shape[:-1])) * self.n * arrays[0].itemsize
+        return (starts[:, None] + steps).reshape(operand.shape[:-1])
+
+    def targets(self, operand: Operand) -> tuple[Array, Callable[[], None]]:
+        """Where a kernel writes `operand`, and what delivers it afterwards."""
+        backend = self.backend
+        arrays = [
+            a if backend.is_plain(a) else backend.xp.empty(a.shape, a.dtype) for a in operand.arrays
+        ]
+
+        def deliver() -> None:
+            for array, destination in zip(arrays, operand.arrays, strict=True):
+                if array is not destination:
+                    backend.copy_out(array, destination)
+
+        addresses = self.addresses(operand, arrays)
+        if (np.diff(np.sort(addresses, axis=None)) < self.n * arrays[0].itemsize).any():
+            raise ValueError("the vectors of out must not overlap each other")
+        return addresses, deliver
+
+    def sources(self, operand: Operand, targets: Array | None, out_size: int) -> Array:
+        """Where a kernel reads `operand`: a copy, if another job or element would overwrite it."""
+        arrays = [self.backend.asarray(array, self.dtype) for array in operand.arrays]
+        found = self.addresses(operand, arrays)
+        if targets is not None and found.size and targets.size:
+            read, written = (a.ravel() for a in np.broadcast_arrays(found, targets))
+            in_place = (read == written) & (out_size == self.dtype.itemsize)
+            starts = np.sort(targets, axis=None)
+            after = np.searchsorted(starts, read + self.n * self.dtype.itemsize)
+            hit = (after > 0) & (starts[after - 1] + self.n * out_size > read)
+            if (hit & ~in_place).any():
+                return self.addresses(operand, [self.backend.copy_in(array) for array in arrays])
+        return found
+
+    def upload(self, table: Array) -> Array:
+        return self.backend.asarray(np.ascontiguousarray(table).reshape(-1).view(np.uint8))
+
+    def launch(
+        self, step: str, many: tuple[int, ...], vectors: list[Array], scalars: list[Any], state: int
+    ) -> None:
+        """`state` is the address of a reduction's results, or of a combination's terms."""
+        if math.prod(many) == 0:
+            return
+        table = None
+        if many:
+            jobs = np.zeros(many, JOB)
+            for k, addresses in enumerate(vectors):
+                jobs["vectors"][..., k] = addresses
+            for field, scalar in zip("ab", scalars, strict=False):
+                jobs[field] = scalar
+            table, vectors, scalars = self.upload(jobs), [], []
+        sweeper = Sweeper(
+            self.backend, self.scratch, self.dtype, self.n, self.policy, table, bool(state)
+        )
+        sweeper.bind(step, state, *scalars)(*map(int, vectors))
+
+
+@cache
+def _open(name: str, device: int | None, *circumstances: object) -> Backend:
+    return open_named(name, device, None)
+
+
+def run(
+    step: str, call: Call, out: Any = None, writes: str | None = None, gives: str | None = None
+) -> tuple[Any, Any]:
+    """Runs a step. `writes` and `gives` are the kinds of its vector and its number, if it has them.
+
+    A kind is "same" for the dtype of the inputs, "real" or "bool".
+    """
+    backend = call.backend
+    dtypes = {"same": call.dtype, "real": np.finfo(call.dtype).dtype, "bool": np.dtype(bool)}
+    many = call.broadcast(
+        *(x.shape[:-1] for x in call.operands.values()), *map(np.shape, call.scalars)
+    )
+    inputs = [x for name, x in call.operands.items() if name != "out"]
+    if writes and out is None:
+        out = call.empty((*many, call.n), dtypes[writes])
+    written = call.output(out, many, dtypes[writes]) if writes else None
+    with backend.activate():
+        targets, deliver = call.targets(written) if written else (None, None)
+        size = dtypes[writes or "same"].itemsize
+        vectors = [call.sources(operand, targets, size) for operand in inputs]
+        numbers = backend.xp.empty(many, dtypes[gives]) if gives else None
+        state = 0 if numbers is None else backend.address(numbers)
+        call.launch(
+            step, many, vectors if targets is None else [*vectors, targets], call.scalars, state
+        )
+        if deliver:
+            deliver()
+        if numbers is not None and place(numbers) != place(call.like):
+            backend.copy_out(numbers, numbers := call.empty(many, numbers.dtype))
+    return out, numbers[()] if isinstance(numbers, np.ndarray) else numbers
+
+
+def combine(call: Call, out: Any) -> Any:
+    """`linear_combination`, whose sum runs over the first axis of its one operand."""
+    (operand,), (weights,) = call.operands.values(), call.scalars
+    if len(operand.shape) < 2 or np.shape(weights) != operand.shape[:1]:
+        raise ValueError(
+            f"c must have a factor for each part of X: their shapes are {np.shape(weights)} and "
+            f"{operand.shape}"
+        )
+    count, many = operand.shape[0], operand.shape[1:-1]
+    if out is None:
+        out = call.empty((*many, call.n), call.dtype)
+    written = call.output(out, many, call.dtype)
+    with call.backend.activate():
+        targets, deliver = call.targets(written)
+        terms = np.zeros((*many, count), TERM)
+        terms["vector"] = np.moveaxis(call.sources(operand, targets, call.dtype.itemsize), 0, -1)
+        terms["factor"] = weights
+        call.launch(
+            "LinearCombination", many, [targets], [count], call.scratch.keep(call.upload(terms))
+        )
+        deliver()
+    return out

@@ -1,0 +1,20 @@
+"""Krylov solvers and preconditioners that run whole on the GPU, with SciPy's signatures.
+
+`b` may be a NumPy or a CuPy array, and `x` comes back as the same kind. `A` and `M` may be a
+`SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
+array. `cg`, `minres`, `bicgstab`, `gmres` and `lsmr` stop by SciPy's rules, which can claim too
+much. `krylov` checks the true residual.
+"""
+
+from ._bicgstab import bicgstab
+from ._cg import cg
+from ._gmres import gmres
+from ._krylov import KrylovResult, krylov
+from ._lsmr import lsmr
+from ._minres import minres
+from ._preconditioners import chebyshev, jacobi, multigrid
+
+__all__ = [
+    "KrylovResult", "bicgstab", "cg", "chebyshev", "gmres", "jacobi", "krylov", "lsmr", "minres",
+    "multigrid",
+]  # fmt: skip

@@ -1,0 +1,124 @@
+"""A linear system as users give it, checked and placed on one back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays import as_operand, is_cupy, is_sparse
+from .._backends import ONE, ZERO, open_named
+from .._csr import natural_type
+from .._format import Array, DType
+from .._matrix import SELLMatrix
+from .._operator import Operator
+
+# out = alpha * operator @ x + y, on the back end's arrays; y may be None.
+Apply = Callable[..., None]
+
+
+class System:
+    def __init__(self, A: Any, b: Any, M: Any = None, least_squares: bool = False) -> None:
+        self.given_b = b = as_operand("b", b)
+        A, M = _checked("A", A), None if M is None else _checked("M", M)
+        self.shape = rows, columns = tuple(map(int, A.shape))
+        if rows != columns and not least_squares:
+            raise ValueError(f"A must be square, not of shape {self.shape}")
+        if b.shape not in ((rows,), (rows, 1)):
+            raise ValueError(
+                f"b must have shape ({rows},) for A of shape {self.shape}, not {b.shape}"
+            )
+        if M is not None and tuple(M.shape) != (columns, columns):
+            raise ValueError(f"M must have shape {(columns, columns)}, not {tuple(M.shape)}")
+        types = [natural_type(np.dtype(part.dtype)) for part in (A, b) if part.dtype is not None]
+        self.dtype: DType = np.result_type(*types, np.float64 if least_squares else np.float32)
+        if (
+            M is not None
+            and M.dtype is not None
+            and np.dtype(M.dtype).kind == "c" != self.dtype.kind
+        ):
+            raise TypeError("M is complex, but A and b are real")
+
+        device = b.device.id if is_cupy(b) else None
+        if ours := [part for part in (A, M) if isinstance(part, Operator)]:
+            self.backend = ours[0]._backend
+        else:  # a foreign operator on the host is best served there
+            on_host = device is None and not is_sparse(A)
+            self.backend = open_named("cpu" if on_host else None, device, None)
+        self.backend.check_device("b", b)
+        self.A, self.M = self._converted(A), self._converted(M)
+
+    def _converted(self, a: Any) -> Any:
+        if not is_sparse(a):
+            return a
+        narrower = np.can_cast(natural_type(a.dtype), self.dtype)
+        backend = self.backend
+        return SELLMatrix(
+            a, dtype=None if narrower else self.dtype, backend=backend.name, device=backend.device
+        )
+
+    def is_native(self, operator: Any) -> bool:
+        return (
+            isinstance(operator, Operator)
+            and operator._backend.shares_memory_with(self.backend)
+            and np.can_cast(operator.dtype, self.dtype)
+        )
+
+    @property
+    def can_be_captured(self) -> bool:
+        return self.is_native(self.A) and (self.M is None or self.is_native(self.M))
+
+    def vector(self, name: str, x: Any, length: int) -> Array:
+        """`x` on the back end. It may be the user's own array, and is then only to be read."""
+        x = as_operand(name, x)
+        if x.size != length or x.shape[:1] not in ((length,), ()) or x.ndim > 2:
+            raise ValueError(f"{name} must have shape ({length},), not {x.shape}")
+        if x.dtype.kind == "c" != self.dtype.kind:
+            raise TypeError(f"{name} is complex, but A and b are real")
+        self.backend.check_device(name, x)
+        plain = np.asarray(x) if isinstance(x, np.ndarray) else x
+        return self.backend.asarray(plain, self.dtype).reshape(length)
+
+    def export(self, x: Array) -> Array:
+        """One of the back end's vectors as the kind of array that `b` was."""
+        if is_cupy(x) == is_cupy(self.given_b):
+            return x
+        if is_cupy(x):
+            return self.backend.to_host(x)
+        import cupy
+
+        with self.given_b.device:
+            return cupy.asarray(x)
+
+    def apply(self, operator: Any, adjoint: bool = False) -> Apply:
+        """The product with `operator`, on the current stream."""
+        address = self.backend.address
+        if self.is_native(operator):
+            launch = (operator.H if adjoint else operator)._product.launch(self.dtype)
+
+            def native(x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
+                addend, beta = (0, ZERO) if y is None else (address(y), ONE)
+                launch(address(x), addend, address(out), complex(alpha), beta)
+
+            return native
+
+        if hasattr(operator, "matvec"):
+            product = operator.rmatvec if adjoint else operator.matvec
+        else:
+            product = (operator.conj().T if adjoint else operator).__matmul__
+
+        def foreign(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+            result = self.vector("the operator's result", product(self.export(x)), len(out))
+            out[...] = result if y is None else y + alpha * result
+
+        return foreign
+
+
+def _checked(name: str, a: Any) -> Any:
+    if isinstance(a, np.ndarray):
+        a = np.asarray(a)
+    is_operator = hasattr(a, "matvec") or hasattr(a, "__matmul__")
+    if not is_operator or len(getattr(a, "shape", ())) != 2 or not hasattr(a, "dtype"):
+        raise TypeError(f"{name} must be a matrix or a linear operator, not {type(a).__name__}")
+    return a

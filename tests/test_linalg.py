@@ -1,0 +1,312 @@
+"""`sellgpu.linalg` against SciPy's solvers."""
+
+import _thread
+import threading
+
+import numpy as np
+import pyamg
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from numpy.testing import assert_allclose
+from support import DTYPES, host, load_real, native, numbers, poisson, with_lengths
+
+from sellgpu import SELLMatrix, linalg
+
+SQUARE = ["cg", "minres", "bicgstab", "gmres"]
+METHODS = [*SQUARE, "lsmr"]
+
+
+def system(rng, name, dtype="float64", side=12):
+    n = side**2
+    a = (
+        poisson(side)
+        + sp.diags_array(rng.uniform(0.5, 3, n))
+        + with_lengths(rng, [2] * n, n, dtype) / 8
+    )
+    return sp.csr_array(a + a.conj().T if name in ("cg", "minres") else a, dtype=dtype), numbers(
+        rng, n, dtype
+    )
+
+
+def counted(module, name, *arguments, **options):
+    """x, info and the number of iterations."""
+    if name == "lsmr":
+        return module.lsmr(*arguments, **options)[:3]
+    calls, kind = [], {"callback_type": "pr_norm"} if name == "gmres" else {}
+    return *getattr(module, name)(*arguments, callback=calls.append, **kind, **options), len(calls)
+
+
+def assert_like_scipy(backend, name, a, b, counts=True, **options):
+    wanted, wanted_info, wanted_count = counted(sla, name, a, b, **options)
+    A, given = SELLMatrix(a, backend=backend), native(backend, b)
+    x, info = getattr(linalg, name)(A, given, **options)[:2]
+    assert (type(x), x.dtype, info) == (type(given), wanted.dtype, wanted_info)
+    eager, _, count = counted(linalg, name, A, given, **options)
+    assert host(eager).tobytes() == host(x).tobytes()  # a graph's extra iterations change nothing
+    if counts:
+        assert abs(count - wanted_count) <= max(2, 0.05 * wanted_count)
+    return host(x), wanted
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # in SciPy's lsmr
+@pytest.mark.parametrize("extras", [False, True])
+def test_like_scipy(backend, rng, name, dtype, extras):
+    if backend == "simt" and dtype in ("float32", "complex128"):
+        pytest.skip("the shim is slow, and two dtypes cover the code")
+    a, b = system(rng, name, dtype, side=5 if backend == "simt" else 12)
+    options = {}
+    if extras:
+        options = {"x0": numbers(rng, len(b), "complex128" if "complex" in dtype else float)}
+        options |= {"damp": 0.5} if name == "lsmr" else {"M": sp.diags_array(1 / abs(a.diagonal()))}
+        options |= {"restart": 4} if name == "gmres" else {}
+    if name == "minres" and "complex" in dtype and not hasattr(sla.LinearOperator, "rdot"):
+        pytest.skip("SciPy's minres is complex from 1.18")
+    x, wanted = assert_like_scipy(backend, name, a, b, **options)
+    assert_allclose(x, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_iterate_at_the_limit(real_backend, rng, name):
+    a, b = system(rng, name)
+    options = {"restart": 2} if name == "gmres" else {"shift": 0.3} if name == "minres" else {}
+    assert_allclose(*assert_like_scipy(real_backend, name, a, b, maxiter=3, **options), atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(144, 60), (60, 144)])
+def test_lsmr_reports(real_backend, rng, shape):
+    a, b = system(rng, "lsmr")
+    a, b = a[: shape[0], : shape[1]], b[: shape[0]]
+    found, wanted = (
+        linalg.lsmr(SELLMatrix(a, backend=real_backend), b, damp=0.1),
+        sla.lsmr(a, b, damp=0.1),
+    )
+    assert_allclose(found[0], wanted[0], atol=1e-8)
+    assert_allclose(found[1:], wanted[1:], rtol=1e-3)
+
+
+def test_gmres_callbacks(real_backend, rng):
+    a, b = system(rng, "gmres")
+    for kind in ("x", "pr_norm", "legacy"):
+        found, wanted, options = [], [], {"restart": 3, "maxiter": 4, "callback_type": kind}
+        A = SELLMatrix(a, backend=real_backend)
+        assert (
+            linalg.gmres(A, b, callback=lambda v, to=found: to.append(np.copy(v)), **options)[1]
+            == 4
+        )
+        sla.gmres(a, b, callback=lambda v, to=wanted: to.append(np.copy(v)), **options)
+        assert_allclose(found, wanted, atol=1e-12)
+
+
+GALLERY = {
+    "poisson": lambda: pyamg.gallery.poisson((10, 10, 10)),
+    "elasticity": lambda: pyamg.gallery.linear_elasticity((12, 12))[0],
+    "anisotropic": lambda: pyamg.gallery.stencil_grid(
+        pyamg.gallery.diffusion_stencil_2d(0.1, 0.5), (20, 20)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("problem", GALLERY)
+def test_pyamg_gallery(real_backend, rng, name, problem):
+    a = sp.csr_array(GALLERY[problem]())
+    # Rounding alone moves BiCGSTAB's count by more than the margin.
+    assert_like_scipy(real_backend, name, a, numbers(rng, a.shape[0]), counts=name != "bicgstab")
+
+
+@pytest.mark.parametrize(
+    ("name", "matrix"),
+    [("cg", "bcsstk16"), ("minres", "bcsstk17"), ("bicgstab", "cage11"), ("gmres", "cage11"),
+     ("gmres", "add32"), ("bicgstab", "young1c"), ("lsmr", "lp_maros_r7"), ("lsmr", "Maragal_6")],
+)  # fmt: skip
+def test_real_matrices(real_backend, rng, name, matrix):
+    a = load_real(matrix)
+    well_conditioned = matrix in ("cage11", "add32", "lp_maros_r7")
+    b, options = (
+        a @ numbers(rng, a.shape[1], a.dtype),
+        {"maxiter": 50} if matrix == "Maragal_6" else {},
+    )
+    assert_like_scipy(real_backend, name, a, b, counts=well_conditioned, **options)
+
+
+def test_krylov_goes_on_where_minres_claims_too_much(real_backend):
+    a = load_real("bcsstk17")
+    A, b = SELLMatrix(a, backend=real_backend), np.ones(a.shape[0])
+    x, info = linalg.minres(A, b)
+    assert info == 0
+    assert np.linalg.norm(b - a @ x) > 0.1 * np.linalg.norm(b)
+    result = linalg.krylov(A, b, method="minres", M=linalg.jacobi(A))
+    assert result.outcome == "converged"
+    assert np.linalg.norm(b - a @ result.x) <= 1e-5 * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_krylov(real_backend, rng, capsys, method):
+    a, b = system(rng, method, "complex128")
+    A = SELLMatrix(a, backend=real_backend)
+    result = linalg.krylov(A, native(real_backend, b), method=method, rtol=1e-10, progress=True)
+    weigh = a.conj().T if method == "lsmr" else sp.eye_array(len(b))
+    true, first = (np.linalg.norm(weigh @ r) for r in (b - a @ host(result.x), b))
+    assert result.outcome == "converged"
+    assert result.residual == pytest.approx(true, rel=1e-3)
+    assert true <= 1e-10 * first
+    assert len(result.history) == result.iterations + 1
+    assert_allclose(result.history[[0, -1]], [first, true], rtol=0.01)
+    assert f"{method}: {result.iterations}it" in capsys.readouterr().err
+
+    short = linalg.krylov(A, b, method=method, maxiter=3)
+    assert (short.outcome, short.iterations) == ("iteration limit", 3)
+    assert linalg.krylov(A, b, method=method, rtol=1e-20).outcome in (
+        "stagnated",
+        "iteration limit",
+        "breakdown",
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bad_systems_end_and_say_so(real_backend, rng, method):
+    a, b = system(rng, method, side=4)
+    A, solver = SELLMatrix(a, backend=real_backend), getattr(linalg, method)
+    for x, info in (solver(A, 0 * b, x0=b)[:2], solver(A, 0 * b)[:2]):
+        assert (info, x.any()) == (0, False)
+    zero = linalg.krylov(A, 0 * b, b, method=method)
+    assert (zero.outcome, zero.residual, zero.x.any()) == ("converged", 0, False)
+    for bad in (np.nan, np.inf):
+        b[3] = bad
+        assert solver(A, b)[1] > 0
+        assert linalg.krylov(A, b, method=method).outcome == "not finite"
+    for diagonal in ([1.0, 0, 2, 3], [1.0, -1, 2, -2], [0.0] * 4):
+        d = SELLMatrix(sp.diags_array(diagonal), backend=real_backend)
+        result = linalg.krylov(d, np.ones(4), method=method)
+        if method != "lsmr" and result.outcome == "converged":
+            assert_allclose(result.x * diagonal, 1, rtol=1e-4)
+    empty = SELLMatrix(sp.csr_array((0, 0)), backend=real_backend)
+    assert solver(empty, np.empty(0))[0].shape == (0,)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_any_operator(real_backend, rng, name):
+    a, b = system(rng, name)
+    given, solver = native(real_backend, b), getattr(linalg, name)
+    wanted = getattr(sla, name)(a, b)[0]
+
+    class Foreign:
+        shape, dtype = a.shape, a.dtype
+
+        def matvec(self, x, a=a):
+            assert type(x) is type(given)
+            return native(real_backend, a @ host(x))
+
+        def rmatvec(self, x):
+            return self.matvec(x, a.T)
+
+    half = SELLMatrix(a / 2, backend=real_backend)
+    for A in (Foreign(), a.tocoo(), native(real_backend, a.toarray()), half + half):
+        assert_allclose(host(solver(A, given)[0]), wanted, atol=1e-5)
+    if name != "lsmr":
+        M = sla.aslinearoperator(sp.eye_array(len(b)))
+        assert_allclose(solver(2 * half, b[:, None], M=M)[0], wanted, atol=1e-5)
+    np.testing.assert_array_equal(host(given), b)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda a, b: linalg.cg(a[:3], b[:3]), ValueError, "A must be square"),
+        (lambda a, b: linalg.cg(a, b[:3]), ValueError, r"b must have shape \(4,\)"),
+        (lambda a, b: linalg.cg(a, b, b[:3]), ValueError, "x0 must have shape"),
+        (lambda a, b: linalg.cg(a, b, 1j * b), TypeError, "x0 is complex"),
+        (lambda a, b: linalg.cg(a, b, M=a[:3]), ValueError, "M must have shape"),
+        (lambda a, b: linalg.cg("a", b), TypeError, "A must be a matrix"),
+        (lambda a, b: linalg.cg(a, b, atol=-1), ValueError, "atol must be"),
+        (lambda a, b: linalg.gmres(a, b, maxiter=0), ValueError, "maxiter must be"),
+        (lambda a, b: linalg.minres(a, b, M=-a), ValueError, "indefinite preconditioner"),
+        (lambda a, b: linalg.minres(sp.triu(a), b, check=True), ValueError, "non-symmetric matrix"),
+        (lambda a, b: linalg.krylov(a, b, method="qmr"), ValueError, "method must be one of"),
+        (lambda a, b: linalg.jacobi(sp.triu(a, 1)), ValueError, "holds 0.0 in row 0"),
+        (lambda a, b: linalg.chebyshev(a, 0), ValueError, "degree must be"),
+        (lambda a, b: linalg.multigrid(a), TypeError, "ml must be a PyAMG"),
+    ],
+)
+def test_errors(monkeypatch, call, error, message):
+    monkeypatch.setenv("SELLGPU_BACKEND", "cpu")
+    with pytest.raises(error, match=message):
+        call(poisson(2), np.arange(4.0))
+
+
+def test_ctrl_c_stops_a_solve_and_leaves_the_matrix_usable(real_backend):
+    shift = sp.csr_array(np.roll(np.eye(60), 1, axis=0))  # restarted GMRES gets nowhere on it
+    A, b = SELLMatrix(shift, backend=real_backend), np.eye(60)[0]
+    linalg.gmres(A, b, maxiter=1)
+    threading.Timer(0.2, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        linalg.gmres(A, b, maxiter=10**12)
+    assert linalg.gmres(A, b, restart=60)[1] == 0
+
+
+def preconditioners(a, backend):
+    A, ml = SELLMatrix(a, backend=backend), pyamg.smoothed_aggregation_solver(sp.csr_matrix(a))
+    return {
+        "jacobi": lambda: linalg.jacobi(A),
+        "chebyshev": lambda: linalg.chebyshev(A, 4),
+        "multigrid": lambda: linalg.multigrid(ml, backend=backend),
+        "multigrid jacobi": lambda: linalg.multigrid(ml, smoother="jacobi", backend=backend),
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "most"),
+    [("jacobi", 170), ("chebyshev", 55), ("multigrid", 25), ("multigrid jacobi", 20)],
+)
+def test_preconditioners(real_backend, rng, kind, most):
+    scale = sp.diags_array(rng.uniform(1, 1.2, 1600))
+    a, b = sp.csr_array(scale @ poisson(40) @ scale), numbers(rng, 1600)
+    M = preconditioners(a, real_backend)[kind]()
+    result = linalg.krylov(a, b, method="cg", M=M, rtol=1e-8)
+    assert result.outcome == "converged"
+    assert result.iterations <= most
+    _, info, count = counted(sla, "cg", a, b, M=M, rtol=1e-8)
+    assert (info, count) == (0, pytest.approx(result.iterations, abs=2))
+
+    z = numbers(rng, 1600, complex)
+    assert np.vdot(z, M @ b) == pytest.approx(np.vdot(M.H @ z, b))
+    assert_allclose(M.H @ z, M @ z, atol=1e-9)
+    assert_allclose(M.multadd(b, b, alpha=2, beta=3), 2 * M @ b + 3 * b)
+
+
+def test_chebyshev_is_its_polynomial(backend):
+    a = poisson(4)
+    found = linalg.chebyshev(SELLMatrix(a, backend=backend), 3) @ a.toarray()
+    values, vectors = np.linalg.eigh(a.toarray() / 4)
+    # Gershgorin's bound, 2, is the smaller estimate here.
+    polynomial = np.polynomial.Chebyshev.basis(3, domain=[2 / 30, 2])
+    assert_allclose(
+        found, vectors * (1 - polynomial(values) / polynomial(0)) @ vectors.T, atol=1e-12
+    )
+
+
+def test_cupyx_takes_the_preconditioners(gpu_backend, rng):
+    import cupyx.scipy.sparse.linalg
+
+    a, b = poisson(30), numbers(rng, 900)
+    for make in preconditioners(a, gpu_backend).values():
+        A = SELLMatrix(a, backend=gpu_backend)
+        x, info = cupyx.scipy.sparse.linalg.cg(A, native(gpu_backend, b), M=make())
+        assert info == 0
+        assert np.linalg.norm(b - a @ x.get()) < 2e-5 * np.linalg.norm(b)
+
+
+def test_device_memory_does_not_grow(gpu_backend, rng):
+    import cupy
+
+    a, b = system(rng, "cg")
+    A, pool = SELLMatrix(a, backend=gpu_backend), cupy.get_default_memory_pool()
+    M, used = linalg.chebyshev(A, 2), []
+    for _ in range(3):
+        for name in SQUARE:
+            getattr(linalg, name)(A, b, M=M)
+        used.append(pool.used_bytes())
+    assert used[2] <= used[1]
