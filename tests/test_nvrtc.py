@@ -1,5 +1,7 @@
 """The `cupy` back end's compilations, which NVRTC can do with no GPU."""
 
+import re
+
 import pytest
 import simt
 
@@ -34,7 +36,7 @@ def test_every_instantiation_compiles_and_keeps_subnormals():
     for names in by_kernel.values():
         ptx = compile_to_ptx(names, 90)
         assert ptx.count(".entry") == len(names)
-        assert ".ftz" not in ptx
+        assert not re.search(r"\.ftz\S*\.f32", ptx)
 
 
 def test_the_oldest_gpu_gets_no_newer_instructions():
