@@ -7,7 +7,6 @@ A solve is 200 iterations, with its set-up and graph capture, on a matrix that i
 
 from __future__ import annotations
 
-import argparse
 import time
 from functools import partial
 
@@ -15,6 +14,7 @@ import cupy as cp
 import cupyx.scipy.sparse.linalg
 import numpy as np
 import scipy.sparse as sp
+from parts import PeakMemory, run_parts
 from peers import memory_bytes_per_us, wall_us
 from suite import grid, side_for
 
@@ -123,8 +123,6 @@ def multigrid() -> None:
 
 
 def memory() -> None:
-    from workflow import PeakMemory
-
     a = conductances(10**6, decades=1)
     A, b, pool = SELLMatrix(a, backend="cuda"), cp.ones(a.shape[0]), cp.get_default_memory_pool()
     for name in SOLVERS:
@@ -140,20 +138,5 @@ def memory() -> None:
     print("1,000 solves: the pool grew by {} bytes, and the device's use by {}".format(*grown))
 
 
-PARTS = {f.__name__: f for f in (iterations, vectors, multigrid, memory)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
-        parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
-    print(cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode())
-    with cp.cuda.Stream():
-        for part in args.parts or PARTS:
-            PARTS[part]()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, iterations, vectors, multigrid, memory)

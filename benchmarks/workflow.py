@@ -19,6 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
 from contest import check, problem
+from parts import PeakMemory, run_parts
 from peers import device_us, wall_us
 from suite import SUITE, grid, load
 
@@ -39,7 +40,7 @@ def product_us(a: sp.csr_array, **options: object) -> float:
     return device_us(partial(matrix.matvec, x, out=y))
 
 
-def calls(folder: Path) -> None:
+def calls() -> None:
     a = grid(100, 2, box=False)
     for backend in ("cuda", "cupy"):
         matrix, x, y = checked(a, backend=backend)
@@ -54,7 +55,7 @@ def calls(folder: Path) -> None:
     print(f"10,000 rows, cupyx: A @ x {wall_us(lambda: peer @ x, 200):.1f} us")
 
 
-def numpy_vectors(folder: Path) -> None:
+def numpy_vectors() -> None:
     ((_, a),) = load(["poisson2d"])
     (matrix, x, y), peer = checked(a), cupyx.scipy.sparse.csr_matrix(a)
     x = x.get()
@@ -66,7 +67,7 @@ def numpy_vectors(folder: Path) -> None:
     )
 
 
-def scipy_cg(folder: Path) -> None:
+def scipy_cg() -> None:
     for unknowns in (10**3, 10**4, 3 * 10**4, 10**5, 10**6, 10**7):
         a = grid(round(unknowns**0.5), 2, box=False)
         b, steps = np.ones(a.shape[0]), 30 if unknowns < 10**7 else 10
@@ -82,23 +83,11 @@ def scipy_cg(folder: Path) -> None:
         )
 
 
-class PeakMemory(cp.cuda.MemoryHook):
-    name = "PeakMemory"
-    now = peak = 0
-
-    def malloc_postprocess(self, mem_size: int, **others: int) -> None:
-        self.now += mem_size
-        self.peak = max(self.peak, self.now)
-
-    def free_postprocess(self, mem_size: int, **others: int) -> None:
-        self.now -= mem_size
-
-
 def median_ms(work: Callable[[], object]) -> float:
     return wall_us(work, 1, 3) / 1e3
 
 
-def conversion(folder: Path) -> None:
+def conversion(folder: Path | None) -> None:
     """Memory is over that of the CSR arrays; the peak includes their copy on the GPU."""
     print(f"{'':24}{'host ms':>9}{'cupyx ms':>9}{'nbytes':>9}{'peak':>9}{'cupy/cuda':>11}")
     for name, a in load(SUITE, folder=folder):
@@ -120,34 +109,18 @@ def conversion(folder: Path) -> None:
         )
 
 
-def storage(folder: Path) -> None:
+def storage() -> None:
     ((_, a),) = load(["hex27"])
     plain, narrow = product_us(a), product_us(a, storage_dtype="float32")
     print(f"hex27: float64 {plain:.1f} us, float32 storage {narrow:.1f} us, {plain / narrow:.2f}x")
 
 
-def scale(folder: Path) -> None:
+def scale() -> None:
     names = ["poisson2d", "diffusion3d"]
     small, large = ([product_us(a) / a.nnz * 1e6 for _, a in load(names, s)] for s in (1.0, 10.0))
     for name, before, after in zip(names, small, large, strict=True):
         print(f"{name}: {before:.2f} ps per entry, {after:.2f} at ten times the size")
 
 
-PARTS = {f.__name__: f for f in (calls, numpy_vectors, scipy_cg, conversion, storage, scale)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--matrices", type=Path, help="the folder of real matrices, as .npz files")
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
-        parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(PARTS)}")
-    print(cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode())
-    with cp.cuda.Stream():
-        for part in args.parts or PARTS:
-            PARTS[part](args.matrices)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, calls, numpy_vectors, scipy_cg, conversion, storage, scale)

@@ -9,22 +9,39 @@
 
 namespace sell {
 
-// Thread 0 gets the result.
 template <class S>
-SELL_INLINE void merge_over_block(Sums<S>& sums) {
+SELL_INLINE void merge_over_warp(Sums<S>& sums) {
+  for (int mask = 1; mask < kLanes; mask *= 2) {
+    for (auto& sum : sums.of) sum = S::combine(sum, from_lane_xor(sum, mask));
+  }
+}
+
+// Returns true in one thread of a job's blocks, the last to finish, and gives it the total.
+template <class S>
+SELL_INLINE bool merge_over_blocks(Sums<S>& sums, u32 block, u32 blocks, Sums<S>* partials,
+                                   u32* arrivals) {
   __shared__ Sums<S> of_warps[kLanes];
-  const auto merge_over_warp = [&] {
-    for (int mask = 1; mask < kLanes; mask *= 2) {
-      for (auto& sum : sums.of) sum = S::combine(sum, from_lane_xor(sum, mask));
-    }
-  };
-  merge_over_warp();
+  merge_over_warp(sums);
   if (threadIdx.x % kLanes == 0) of_warps[threadIdx.x / kLanes] = sums;
   __syncthreads();
-  if (threadIdx.x >= kLanes) return;
+  if (threadIdx.x >= kLanes) return false;
   sums.clear();
   if (threadIdx.x < blockDim.x / kLanes) sums = of_warps[threadIdx.x];
-  merge_over_warp();
+  merge_over_warp(sums);
+  if (blocks == 1) return threadIdx.x == 0;
+
+  bool last = false;
+  if (threadIdx.x == 0) {
+    partials[block] = sums;
+    last = ordered_increment(arrivals, blocks - 1) == blocks - 1;
+  }
+  __syncwarp();
+  if (!uniform(last)) return false;
+  sums.clear();
+#pragma unroll 4
+  for (u32 other = threadIdx.x; other < blocks; other += kLanes) sums.merge(partials[other]);
+  merge_over_warp(sums);
+  return threadIdx.x == 0;
 }
 
 // `arrivals` has a 0 for each job, and has it again afterwards. With no `table` there is one job.
@@ -58,21 +75,9 @@ __global__ void __launch_bounds__(1024)
   }
 
   if constexpr (S::kSums > 0) {
-    merge_over_block(sums);
-    if (blocks > 1) {
-      partials += which * blocks;
-      bool last = false;
-      if (threadIdx.x == 0) {
-        partials[block] = sums;
-        last = ordered_increment(arrivals + which, u32(blocks - 1)) == blocks - 1;
-      }
-      if (!any_in_block(last)) return;
-      sums.clear();
-      for (i64 other = threadIdx.x; other < blocks; other += blockDim.x)
-        sums.merge(partials[other]);
-      merge_over_block(sums);
+    if (merge_over_blocks(sums, block, u32(blocks), partials + which * blocks, arrivals + which)) {
+      step.finish(call, sums.of);
     }
-    if (threadIdx.x == 0) step.finish(call, sums.of);
   }
 }
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .. import vector
 from .._format import Array
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
 from ._solve import HISTORY, Control, Solve, Status, count, tolerance
@@ -143,12 +144,18 @@ def _run_until_true(
 
 def _true_residual(solve: Solve, normal: bool) -> Callable[[Array], float]:
     adjoint = solve.system.apply(solve.system.A, adjoint=True) if normal else None
+    name = solve.backend.name
 
     def measure(x: Array) -> float:
         solve.A(x, r := solve.empty(len(solve.b)), -1, solve.b)
         if adjoint:
             adjoint(r, r := solve.empty())
-        return solve.norm(r)
+        # Scaled, or a square that underflows could pass for convergence.
+        largest = float(vector.max_norm(r, backend=name))
+        if not 0 < largest < math.inf:
+            return largest
+        vector.scale(1 / largest, r, out=r, backend=name)
+        return largest * math.sqrt(float(vector.vdot(r, r, backend=name).real))
 
     return measure
 

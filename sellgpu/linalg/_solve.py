@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 
 from .._backends import Scratch
 from .._format import Array
+from .._plan import ceil_div
 from .._sweep import Sweeper
 from ._system import System
 
@@ -27,7 +27,8 @@ CONTROL = np.dtype(
 )
 HISTORY = 1024
 SCALAR_BYTES = 512  # room for any solver's own part of the state
-POLL_SECONDS = 0.1  # the most work queued at once, so that Ctrl-C is heard
+# Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
+SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
 
 Control: TypeAlias = Any  # one CONTROL record
 Watch: TypeAlias = Callable[["Solve", Control], None]
@@ -136,13 +137,6 @@ class Solve:
         launch = self._sweepers[n].bind(name, address(self._state))
         return lambda *vectors, index=0: launch(*map(address, vectors), index=index)
 
-    def norm(self, x: Array) -> float:
-        """Of a vector, scaled so that no square overflows or underflows."""
-        largest = float(abs(x).max()) if len(x) else 0.0
-        if not 0 < largest < math.inf:
-            return largest
-        return largest * math.sqrt(float(((abs(x).astype(float) / largest) ** 2).sum()))
-
     def read(self) -> Control:
         """Waits for the work queued so far."""
         return self.backend.to_host(self._control).copy().view(CONTROL)[0]
@@ -173,10 +167,12 @@ class Solve:
                 (replay or iteration)()
             control = self._observe()
             if replay:
+                per_second = calls / (time.perf_counter() - start)
+                done, per_call = int(control["iteration"]), per_graph * length
                 # Products go on after the stop, so queue only a fraction of the work so far.
-                affordable = int(calls * POLL_SECONDS / (time.perf_counter() - start))
-                so_far = int(control["iteration"]) // (per_graph * length)
-                calls = max(1, min(so_far // 8, affordable, most))
+                wanted = max(done // per_call // 8, per_second * SHORTEST_WAIT)
+                left = ceil_div(int(control["limit"]) * length - done, per_call)
+                calls = max(1, int(min(wanted, left, per_second * LONGEST_WAIT, most)))
         if control["b_norm"] == 0 and control["residual"] != 0:
             self.x[...] = 0
         return control
