@@ -97,7 +97,7 @@ def vectors() -> None:
         ("min_quotient", 2, lambda: vector.min_quotient(x, y)),
         ("(CuPy's copy)", 2, lambda: cp.copyto(z, x)),
     ]:
-        print(f"  {name:20}{passes * x.nbytes / wall_us(call, 20, 3) / ceiling:6.0%}")
+        print(f"  {name:20}{passes * x.nbytes / wall_us(call, 100, 3) / ceiling:6.0%}")
 
 
 def multigrid() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ._format import LANES, MAX_DIMENSION, Access, Profile
 
@@ -43,7 +44,7 @@ class DeviceLimits:
     def resident_warps(self, blocky: int) -> int:
         return self.resident_blocks(blocky) * blocky
 
-    @property
+    @cached_property
     def warps(self) -> int:
         """The most warps that the whole device runs at once."""
         return self.multiprocessors * max(map(self.resident_warps, BLOCKYS))

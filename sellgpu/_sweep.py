@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -50,10 +52,12 @@ class GridStride(Policy):
     block : int, default 256
         Threads per block: a multiple of 32, up to 1024.
     grid : int, optional
-        The most blocks for one vector; by default as many as the device runs at once.
+        The most blocks for one vector; by default one for every ``8 * block`` elements, and 1 to 32
+        times as many as the device runs at once.
     """
 
     grid: int | None = None
+    _waves: ClassVar[int] = 32
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +65,9 @@ class GridStride(Policy):
             raise ValueError(f"grid must be 1 or more, not {self.grid}")
 
     def _blocks(self, n: int, limits: DeviceLimits) -> int:
-        most = int(self.grid or max(1, limits.warps * LANES // self.block))
+        resident = max(1, limits.warps * LANES // self.block)
+        batched = ceil_div(n, self.block * 8)  # a thread loads up to 8 elements at once
+        most = int(self.grid or min(max(batched, resident), resident * self._waves))
         return min(super()._blocks(n, limits), most)
 
 
@@ -76,6 +82,16 @@ class BlockReduce(GridStride):
     grid : int, optional
         The most blocks for one vector; by default as many as the device runs at once.
     """
+
+    _waves: ClassVar[int] = 1
+
+
+REDUCING, STREAMING = BlockReduce(), GridStride()
+
+
+@cache
+def _name(step: str, dtype: DType) -> str:
+    return f"sweep<{step}<{dtype}>>"
 
 
 class Sweeper:
@@ -95,7 +111,7 @@ class Sweeper:
         sums: bool = True,
     ) -> None:
         jobs = 1 if table is None else table.nbytes // JOB.itemsize
-        policy = policy or BlockReduce()
+        policy = policy or (REDUCING if sums else STREAMING)
         blocks = min(policy._blocks(n, backend.limits), MOST_BLOCKS // jobs)
         self._backend, self._dtype = backend, dtype
         self._geometry = (n * jobs, blocks * jobs, int(policy.block))
@@ -110,7 +126,7 @@ class Sweeper:
     ) -> Callable[..., None]:
         """A function of the addresses of the step's vectors, and of the keyword `index`."""
         launch = self._backend.bind_sweep(
-            f"sweep<{step}<{self._dtype}>>",
+            _name(step, self._dtype),
             *self._geometry,
             *(*self._arguments, state, complex(a), complex(b)),
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from ._arrays import as_operand, is_cupy, place
 from ._backends import Backend, Scratch, open_named
+from ._csr import natural_type
 from ._format import Array, DType
 from ._operator import check_writable
 from ._options import parse
@@ -40,7 +41,7 @@ class Operand(NamedTuple):
 
 
 def _holds_arrays(x: Any) -> bool:
-    while isinstance(x, list | tuple) and x:
+    while isinstance(x, (list, tuple)) and x:
         if isinstance(x := x[0], np.ndarray) or is_cupy(x):
             return bool(x.ndim)
     return False
@@ -74,30 +75,28 @@ class Call:
         self.scalars = [factors(name, value) for name, value in scalars.items()]
         first = next(iter(self.operands.values()))
         self.like, self.n = first.arrays[0], first.shape[-1]
+        self.place = place(self.like)
         for name, operand in self.operands.items():
             self._check(name, operand)
 
-        # Scalars can make a result complex, but do not raise its precision.
-        kinds = [1j if np.iscomplexobj(scalar) else 1.0 for scalar in self.scalars]
-        dtype = np.result_type(*{a.dtype for x in self.operands.values() for a in x.arrays}, *kinds)
-        self.dtype: DType = np.result_type(dtype, np.float32 if dtype.kind in "fc" else float)
+        dtypes = frozenset(a.dtype for x in self.operands.values() for a in x.arrays)
+        self.dtype = _common_type(dtypes, any(map(_is_complex, self.scalars)))
+        if not isinstance(backend, str | None):
+            raise ValueError(f"backend must be a name, not {backend!r}")
         device = self.like.device.id if is_cupy(self.like) else None
-        name = parse({"backend": backend}).backend or ("cpu" if device is None else "auto")
-        self.backend = _open(name, device, os.getpid(), os.environ.get("SELLGPU_BACKEND"))
+        self.backend = _open(backend, device, os.getpid(), os.environ.get("SELLGPU_BACKEND"))
         self.scratch = Scratch(self.backend)
 
     def _check(self, name: str, operand: Operand) -> None:
         if operand.shape[-1] != self.n:
             raise ValueError(f"{name} has vectors of length {operand.shape[-1]}, not {self.n}")
         for array in operand.arrays:
-            if place(array) != place(self.like):
-                raise ValueError(
-                    f"{name} is {place(array)}, but another vector is {place(self.like)}"
-                )
+            if place(array) != self.place:
+                raise ValueError(f"{name} is {place(array)}, but another vector is {self.place}")
 
     def broadcast(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         try:
-            return np.broadcast_shapes(*shapes)
+            return np.broadcast_shapes(*shapes) if any(shapes) else ()
         except ValueError:
             raise ValueError(f"the numbers of vectors and factors do not fit: {shapes}") from None
 
@@ -119,7 +118,9 @@ class Call:
         return operand
 
     def addresses(self, operand: Operand, arrays: list[Array]) -> Array:
-        """Of each vector, in the shape of the stack."""
+        """Of each vector, in the shape of the stack; of a single one, a plain int."""
+        if len(operand.shape) == 1:
+            return self.scratch.keep(arrays[0])
         starts = np.array([self.scratch.keep(array) for array in arrays], np.int64)
         steps = np.arange(math.prod(arrays[0].shape[:-1])) * self.n * arrays[0].itemsize
         return (starts[:, None] + steps).reshape(operand.shape[:-1])
@@ -137,7 +138,8 @@ class Call:
                     backend.copy_out(array, destination)
 
         addresses = self.addresses(operand, arrays)
-        if (np.diff(np.sort(addresses, axis=None)) < self.n * arrays[0].itemsize).any():
+        size = self.n * arrays[0].itemsize
+        if len(operand.shape) > 1 and (np.diff(np.sort(addresses, axis=None)) < size).any():
             raise ValueError("the vectors of out must not overlap each other")
         return addresses, deliver
 
@@ -145,15 +147,22 @@ class Call:
         """Where a kernel reads `operand`: a copy, if another job or element would overwrite it."""
         arrays = [self.backend.asarray(array, self.dtype) for array in operand.arrays]
         found = self.addresses(operand, arrays)
-        if targets is not None and found.size and targets.size:
-            read, written = (a.ravel() for a in np.broadcast_arrays(found, targets))
-            in_place = (read == written) & (out_size == self.dtype.itemsize)
-            starts = np.sort(targets, axis=None)
-            after = np.searchsorted(starts, read + self.n * self.dtype.itemsize)
-            hit = (after > 0) & (starts[after - 1] + self.n * out_size > read)
-            if (hit & ~in_place).any():
-                return self.addresses(operand, [self.backend.copy_in(array) for array in arrays])
+        if targets is not None and self._overwritten(found, targets, out_size):
+            return self.addresses(operand, [self.backend.copy_in(array) for array in arrays])
         return found
+
+    def _overwritten(self, read: Array, written: Array, out_size: int) -> bool:
+        size = self.dtype.itemsize
+        if isinstance(written, int) and isinstance(read, int):
+            nearest = written
+        elif np.size(read) and np.size(written):
+            starts = np.sort(written, axis=None)
+            nearest = starts[np.maximum(np.searchsorted(starts, read + self.n * size) - 1, 0)]
+        else:
+            return False
+        overlaps = (nearest < read + self.n * size) & (read < nearest + self.n * out_size)
+        hazard = overlaps & ((read != written) | (out_size != size))
+        return bool(hazard if isinstance(hazard, bool) else hazard.any())
 
     def upload(self, table: Array) -> Array:
         return self.backend.asarray(np.ascontiguousarray(table).reshape(-1).view(np.uint8))
@@ -179,8 +188,26 @@ class Call:
 
 
 @cache
-def _open(name: str, device: int | None, *circumstances: object) -> Backend:
+def _open(name: str | None, device: int | None, *circumstances: object) -> Backend:
+    name = parse({"backend": name}).backend or ("cpu" if device is None else "auto")
     return open_named(name, device, None)
+
+
+def _is_complex(scalar: Any) -> bool:
+    return isinstance(scalar, complex) or (
+        isinstance(scalar, np.ndarray) and scalar.dtype.kind == "c"
+    )
+
+
+@cache
+def _common_type(dtypes: frozenset[DType], complex_scalar: bool) -> DType:
+    """Scalars can make a result complex, but do not raise its precision."""
+    return natural_type(np.result_type(*dtypes, 1j if complex_scalar else 1.0))
+
+
+@cache
+def _kinds(dtype: DType) -> dict[str, DType]:
+    return {"same": dtype, "real": np.finfo(dtype).dtype, "bool": np.dtype(bool)}
 
 
 def run(
@@ -191,10 +218,9 @@ def run(
     A kind is "same" for the dtype of the inputs, "real" or "bool".
     """
     backend = call.backend
-    dtypes = {"same": call.dtype, "real": np.finfo(call.dtype).dtype, "bool": np.dtype(bool)}
-    many = call.broadcast(
-        *(x.shape[:-1] for x in call.operands.values()), *map(np.shape, call.scalars)
-    )
+    dtypes = _kinds(call.dtype)
+    shapes = [x.shape[:-1] for x in call.operands.values()]
+    many = call.broadcast(*shapes, *(getattr(scalar, "shape", ()) for scalar in call.scalars))
     inputs = [x for name, x in call.operands.items() if name != "out"]
     if writes and out is None:
         out = call.empty((*many, call.n), dtypes[writes])
@@ -210,7 +236,7 @@ def run(
         )
         if deliver:
             deliver()
-        if numbers is not None and place(numbers) != place(call.like):
+        if numbers is not None and place(numbers) != call.place:
             backend.copy_out(numbers, numbers := call.empty(many, numbers.dtype))
     return out, numbers[()] if isinstance(numbers, np.ndarray) else numbers
 

@@ -25,10 +25,10 @@ void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32
       const i64 end = lesser(i + span, n);
       for (; i + kChains <= end; i += kChains) {
         for (int chain = 0; chain < kChains; ++chain) {
-          run_step<1>(mine, vectors, i + chain, 0, sums[chain]);
+          run_step<1>(mine, vectors, i + chain, 0, sums[chain], [] {});
         }
       }
-      for (; i < end; ++i) run_step<1>(mine, vectors, i, 0, sums[0]);
+      for (; i < end; ++i) run_step<1>(mine, vectors, i, 0, sums[0], [] {});
       if constexpr (S::kSums > 0) {
         for (int chain = 1; chain < kChains; ++chain) sums[0].merge(sums[chain]);
         partials[block] = sums[0];

@@ -25,6 +25,7 @@ struct CgRho : DotStep<CgRho<T>, State, T> {
 // Vectors: p, A p.
 template <class T, class State = CgState<Wide<T>>>
 struct CgAlpha : DotStep<CgAlpha<T>, State, T> {
+  SELL_INLINE void load(State&, i64) { this->backwards = true; }
   SELL_INLINE void skip(const Call& call) { static_cast<State*>(call.state)->x_is_behind = false; }
 
   SELL_INLINE void conclude(State& s, i64, const Wide<T>* sums) {
@@ -59,7 +60,7 @@ struct CgAdvance : SolverStep<CgAdvance<T>, State, T, 3, 2> {
   Wide<T> alpha, beta;
 
   SELL_INLINE bool is_due(const State& s, i64) const { return s.x_is_behind; }
-  SELL_INLINE void load(State& s, i64) { alpha = s.alpha, beta = s.beta; }
+  SELL_INLINE void load(State& s, i64) { alpha = s.alpha, beta = s.beta, this->backwards = true; }
 
   SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
     out[0] = v[0] + alpha * v[1];

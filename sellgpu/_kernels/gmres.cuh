@@ -39,13 +39,14 @@ struct GmresState : Control {
     W *h = column(j), *c = cosines(), *s = sines(), *g = right_side();
     exhausted = new_norm <= epsilon * norm_before;
     norm = exhausted ? 0 : new_norm;
+    W lower = h[0];
     for (i64 k = 0; k < j; ++k) {
-      const W upper = conjugate(c[k]) * h[k] + s[k] * h[k + 1];
-      h[k + 1] = c[k] * h[k + 1] - s[k] * h[k];
-      h[k] = upper;
+      const W cosine = c[k], sine = s[k], next = h[k + 1];
+      h[k] = conjugate(cosine) * lower + sine * next;
+      lower = cosine * next - sine * lower;
     }
-    const double length = hypot(magnitude(h[j]), norm);
-    c[j] = length == 0 ? scalar<W>({1, 0}) : 1 / length * h[j];
+    const double length = hypot(magnitude(lower), norm);
+    c[j] = length == 0 ? scalar<W>({1, 0}) : 1 / length * lower;
     s[j] = scalar<W>({length == 0 ? 0 : norm / length, 0});
     h[j] = scalar<W>({length, 0});
     g[j + 1] = -1.0 * (s[j] * g[j]);
@@ -145,6 +146,7 @@ struct GmresOrthogonalise : ArnoldiStep<GmresOrthogonalise<T>, T, 3, 1, 1> {
 
   SELL_INLINE void load(State& s, i64 k) {
     is_last = k == s.columns();
+    this->backwards = k % 2 == 0;
     projection = s.is_open() ? s.column(s.columns())[k] : Wide<T>{};
   }
 
@@ -159,18 +161,23 @@ struct GmresOrthogonalise : ArnoldiStep<GmresOrthogonalise<T>, T, 3, 1, 1> {
   }
 };
 
-// Vectors: x, basis k -> x.
+// Vectors: x, basis k to k + 3 -> x. Those past the cycle's last column may hold anything.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresAccumulate : SolverStep<GmresAccumulate<T>, State, T, 2, 1> {
-  Wide<T> weight;
+struct GmresAccumulate : SolverStep<GmresAccumulate<T>, State, T, 5, 1> {
+  Wide<T> weights[4];
+  i64 count;
 
-  SELL_INLINE bool is_due(const State& s, i64 k) const {
-    return s.status == kRunning && k < s.columns();
+  SELL_INLINE bool is_due(const State& s, i64) const { return s.status == kRunning && count > 0; }
+
+  SELL_INLINE void load(State& s, i64 k) {
+    count = s.columns() - k;
+    for (int i = 0; i < 4; ++i) weights[i] = i < count ? s.right_side()[k + i] : Wide<T>{};
   }
-  SELL_INLINE void load(State& s, i64 k) { weight = s.right_side()[k]; }
 
   SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
-    out[0] = v[0] + weight * v[1];
+    Wide<T> sum = v[0];
+    for (int i = 0; i < 4; ++i) sum = i < count ? sum + weights[i] * v[1 + i] : sum;
+    out[0] = sum;
   }
 };
 

@@ -90,6 +90,9 @@ struct Step {
   static SELL_INLINE Sum identity() { return {}; }
   static SELL_INLINE Sum combine(Sum a, Sum b) { return a + b; }
 
+  // A GPU sweeps backwards if this is set, to start on what the step before left in L2.
+  bool backwards = false;
+
   // Every thread calls this first. If it returns false, one calls `skip`, and that is all.
   SELL_INLINE bool begin(const Call&) { return true; }
   SELL_INLINE void skip(const Call&) {}
@@ -119,17 +122,19 @@ struct Sums {
 };
 
 // Runs a step on COUNT elements, `stride` apart. All are read before any is written.
-template <int COUNT, class S>
-SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, Sums<S>& sums) {
+template <int COUNT, class S, class Fence>
+SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, Sums<S>& sums,
+                          Fence after_loads) {
   typename S::In stored[COUNT][S::kInputs + 1];
   Wide<typename S::In> in[S::kInputs + 1];
-  Wide<typename S::Out> out[COUNT][S::kOutputs + 1];
+  Wide<typename S::Out> out[COUNT][S::kOutputs + 1] = {};
 #pragma unroll
   for (int j = 0; j < COUNT; ++j) {
     for (int k = 0; k < S::kInputs; ++k) {
       stored[j][k] = static_cast<const typename S::In*>(job.vectors[k])[first + j * stride];
     }
   }
+  after_loads();
 #pragma unroll
   for (int j = 0; j < COUNT; ++j) {
     for (int k = 0; k < S::kInputs; ++k) convert(stored[j][k], in[k]);

@@ -64,14 +64,17 @@ __global__ void __launch_bounds__(1024)
   // About 64 bytes in flight per thread keep memory busy.
   constexpr int kFits = 64 / sizeof(typename S::In) / (S::kInputs ? S::kInputs : 2);
   constexpr int kBatch = kFits < 1 ? 1 : kFits > 16 ? 16 : kFits;
-  const i64 span = i64(blockDim.x) * kBatch, whole = n - n % (span * blocks);
+  const i64 span = i64(blockDim.x) * kBatch;
+  // Short vectors are spread over all threads instead.
+  const i64 whole = n < span * blocks / 2 ? 0 : n - n % span;
   Sums<S> sums;
   sums.clear();
-  for (i64 i = block * span + threadIdx.x; i < whole; i += span * blocks) {
-    run_step<kBatch>(step, job, i, blockDim.x, sums);
+  for (i64 i = block * span; i < whole; i += span * blocks) {
+    const i64 first = (step.backwards ? whole - span - i : i) + threadIdx.x;
+    run_step<kBatch>(step, job, first, blockDim.x, sums, [] { issue_loads(); });
   }
   for (i64 i = whole + i64(block) * blockDim.x + threadIdx.x; i < n; i += blocks * blockDim.x) {
-    run_step<1>(step, job, i, 0, sums);
+    run_step<1>(step, job, i, 0, sums, [] {});
   }
 
   if constexpr (S::kSums > 0) {

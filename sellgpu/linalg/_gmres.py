@@ -91,7 +91,7 @@ def run(
     limits_cycles: bool = False,
     report: Callable[[float], object] | None = None,
 ) -> Control:
-    """Iteration j of a cycle is a product and 4 j + 10 passes over a vector; M adds a product."""
+    """Iteration j of a cycle is a product and 4 j + 9 passes over a vector; M adds a product."""
     x = solve.x
     length = min(count("restart", restart, 20), max(len(x), 1))
     basis = [solve.empty() for _ in range(length + 1)]
@@ -123,8 +123,8 @@ def run(
                     report(float(estimate / control["b_norm"]))
                 if not is_open or control["status"] != Status.RUNNING:
                     break
-        for k in range(j + 1):
-            accumulate(x, basis[k], x, index=k)
+        for k in range(0, j + 1, 4):
+            accumulate(x, *(basis[min(k + i, j)] for i in range(4)), x, index=k)
         solve.A(x, r, -1, solve.b)
         norm(r, index=TRUE_RESIDUAL)
 
