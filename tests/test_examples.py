@@ -18,6 +18,7 @@ def test_reaction_diffusion(real_backend):
     np.testing.assert_allclose(found, wanted.y[:, -1], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:sellgpu sees an NVIDIA driver")
 def test_the_readme_example():
     readme = (Path(__file__).parent.parent / "README.md").read_text()
     names = {}

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose
-from support import DTYPES, host, load_real, native, numbers, poisson, with_lengths
+from support import DTYPES, REAL_FILES, host, load_real, native, numbers, poisson, with_lengths
 
 from sellgpu import SELLMatrix, linalg
 
@@ -130,6 +130,22 @@ def test_real_matrices(real_backend, rng, name, matrix):
         {"maxiter": 50} if matrix == "Maragal_6" else {},
     )
     assert_like_scipy(real_backend, name, a, b, counts=well_conditioned, **options)
+
+
+@pytest.mark.parametrize("matrix", REAL_FILES or ["*"])
+@pytest.mark.parametrize("name", METHODS)
+def test_every_real_matrix_made_well_conditioned(real_backend, rng, name, matrix):
+    """As they are, most defeat these methods, and then rounding decides what SciPy reports."""
+    a = load_real(matrix)
+    if name != "lsmr":
+        a = a[: min(a.shape), : min(a.shape)]
+        a = a + a.conj().T if name in ("cg", "minres") else a
+    if name == "minres" and a.dtype.kind == "c" and not hasattr(sla.LinearOperator, "rdot"):
+        pytest.skip("SciPy's minres is complex from 1.18")
+    bound = max(sla.norm(a, 1), sla.norm(a, np.inf))
+    a = sp.csr_array(a / bound + 1.1 * sp.eye_array(*a.shape))
+    x, wanted = assert_like_scipy(real_backend, name, a, numbers(rng, a.shape[0], a.dtype))
+    assert_allclose(x, wanted, atol=1e-3)
 
 
 def test_krylov_goes_on_where_minres_claims_too_much(real_backend):
