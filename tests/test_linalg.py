@@ -41,7 +41,9 @@ def assert_like_scipy(backend, name, a, b, counts=True, **options):
     wanted, wanted_info, wanted_count = counted(sla, name, a, b, **options)
     A, given = SELLMatrix(a, backend=backend), native(backend, b)
     x, info = getattr(linalg, name)(A, given, **options)[:2]
-    assert (type(x), x.dtype, info) == (type(given), wanted.dtype, wanted_info)
+    # Not SciPy's own dtype: before 1.18 its minres widens single precision.
+    dtype = np.result_type(a.dtype, b.dtype, np.float64 if name == "lsmr" else np.float32)
+    assert (type(x), x.dtype, info) == (type(given), dtype, wanted_info)
     eager, _, count = counted(linalg, name, A, given, **options)
     assert host(eager).tobytes() == host(x).tobytes()  # a graph's extra iterations change nothing
     if counts:
