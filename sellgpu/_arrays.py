@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ._format import Array
+from ._format import Array, DType, is_supported
 
 
 def is_cupy(x: object) -> bool:
@@ -37,13 +37,23 @@ def as_operand(name: str, x: Any) -> Array:
                 "numpy.from_dlpack or cupy.from_dlpack gives one without a copy"
             )
         x = np.asarray(x)
-    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+    if not is_supported(x.dtype):
         raise TypeError(f"{name} must hold numbers of at most double precision, not {x.dtype}")
     return x
 
 
 def place(array: Array) -> str:
     return f"on GPU {array.device.id}" if is_cupy(array) else "in host memory"
+
+
+def empty_beside(like: Array, shape: tuple[int, ...], dtype: DType, order: Any = "C") -> Array:
+    """A new array of `like`'s kind, on its device."""
+    if not is_cupy(like):
+        return np.empty(shape, dtype, order)
+    import cupy
+
+    with like.device:
+        return cupy.empty(shape, dtype, order)
 
 
 def overlap(a: Array, b: Array) -> bool:

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from ._arrays import is_cupy, is_sparse
 from ._backends import Backend
-from ._format import MAX_DIMENSION, Array, Csr, DType
+from ._format import MAX_DIMENSION, Array, Csr, DType, is_supported, real_type
 
 
 def check_matrix(a: Any) -> None:
@@ -23,7 +23,7 @@ def check_matrix(a: Any) -> None:
         raise ValueError(f"a must have 2 dimensions, not {a.ndim}")
     if max(a.shape) > MAX_DIMENSION:
         raise ValueError(f"a has shape {a.shape}; the limit is {MAX_DIMENSION} rows or columns")
-    if a.dtype.kind not in "biufc" or a.dtype.char in "gG":
+    if not is_supported(a.dtype):
         raise TypeError(f"a must hold numbers of at most double precision, not {a.dtype}")
 
 
@@ -104,9 +104,7 @@ def to_scipy(backend: Backend, csr: Csr) -> Any:
 
 def _as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
     if dtype is not None:
-        return backend.asarray(
-            data, np.result_type(natural_type(data.dtype), np.finfo(dtype).dtype)
-        )
+        return backend.asarray(data, np.result_type(natural_type(data.dtype), real_type(dtype)))
     values = backend.asarray(data, natural_type(data.dtype))
     if data.dtype.kind in "iu" and data.itemsize == 8:
         # The largest integers round up to a float that their type cannot hold.

@@ -22,6 +22,16 @@ MAX_DIMENSION = 2**31 - LANES  # row numbers stay int32 when the last slice is f
 MAX_LAYOUT_COLUMNS = 2**30  # a slice's place in the index array stays a uint32
 
 
+def is_supported(dtype: DType) -> bool:
+    """Whether `dtype` holds numbers of at most double precision."""
+    return dtype.kind in "biufc" and dtype.char not in "gG"
+
+
+def real_type(dtype: DType) -> DType:
+    """The real type of the same precision."""
+    return np.finfo(dtype).dtype
+
+
 class Csr(NamedTuple):
     """Checked CSR arrays in a back end's memory, with sorted rows and no duplicates."""
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from . import _cpu
-from ._arrays import as_operand, is_cupy, overlap, place
+from ._arrays import as_operand, empty_beside, is_cupy, overlap, place
 from ._backends import Backend, Product
-from ._format import Array, DType
+from ._format import Array, DType, is_supported
 
 
 class Operator(LinearOperator):
@@ -163,19 +163,14 @@ class Operator(LinearOperator):
 
 def is_number(value: object) -> bool:
     if isinstance(value, np.generic):
-        return value.dtype.kind in "biufc" and value.dtype.char not in "gG"
+        return is_supported(value.dtype)
     return isinstance(value, int | float | complex)
 
 
 def _empty_like(x: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     """A result of `x`'s kind, device and order."""
     order = "F" if x.ndim == 2 and x.flags.f_contiguous and not x.flags.c_contiguous else "C"
-    if is_cupy(x):
-        import cupy
-
-        with x.device:
-            return cupy.empty(shape, dtype, order)
-    result = np.empty(shape, dtype, order)  # type: ignore[call-overload]
+    result = empty_beside(x, shape, dtype, order)
     return result.view(np.matrix) if isinstance(x, np.matrix) else result
 
 

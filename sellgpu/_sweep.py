@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from ._backends import ZERO, Backend, Scratch
+from ._backends.protocol import instantiation
 from ._format import LANES, Array, DType
 from ._plan import DeviceLimits, ceil_div
 
@@ -91,7 +92,7 @@ REDUCING, STREAMING = BlockReduce(), GridStride()
 
 @cache
 def _name(step: str, dtype: DType) -> str:
-    return f"sweep<{step}<{dtype}>>"
+    return instantiation("sweep", [instantiation(step, [dtype])])
 
 
 class Sweeper:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import as_operand, is_cupy, place
+from ._arrays import as_operand, empty_beside, is_cupy, place
 from ._backends import Backend, Scratch, open_named
 from ._csr import natural_type
-from ._format import Array, DType
+from ._format import Array, DType, real_type
 from ._operator import check_writable
 from ._options import parse
 from ._sweep import JOB, Policy, Sweeper
@@ -99,12 +99,6 @@ class Call:
             return np.broadcast_shapes(*shapes) if any(shapes) else ()
         except ValueError:
             raise ValueError(f"the numbers of vectors and factors do not fit: {shapes}") from None
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        if not is_cupy(self.like):
-            return np.empty(shape, dtype)
-        with self.like.device:
-            return type(self.like)(shape, dtype)
 
     def output(self, out: Any, many: tuple[int, ...], dtype: DType) -> Operand:
         if not (isinstance(out, np.ndarray) or is_cupy(out) or _holds_arrays(out)):
@@ -207,7 +201,7 @@ def _common_type(dtypes: frozenset[DType], complex_scalar: bool) -> DType:
 
 @cache
 def _kinds(dtype: DType) -> dict[str, DType]:
-    return {"same": dtype, "real": np.finfo(dtype).dtype, "bool": np.dtype(bool)}
+    return {"same": dtype, "real": real_type(dtype), "bool": np.dtype(bool)}
 
 
 def run(
@@ -223,7 +217,7 @@ def run(
     many = call.broadcast(*shapes, *(getattr(scalar, "shape", ()) for scalar in call.scalars))
     inputs = [x for name, x in call.operands.items() if name != "out"]
     if writes and out is None:
-        out = call.empty((*many, call.n), dtypes[writes])
+        out = empty_beside(call.like, (*many, call.n), dtypes[writes])
     written = call.output(out, many, dtypes[writes]) if writes else None
     with backend.activate():
         targets, deliver = call.targets(written) if written else (None, None)
@@ -237,7 +231,7 @@ def run(
         if deliver:
             deliver()
         if numbers is not None and place(numbers) != call.place:
-            backend.copy_out(numbers, numbers := call.empty(many, numbers.dtype))
+            backend.copy_out(numbers, numbers := empty_beside(call.like, many, numbers.dtype))
     return out, numbers[()] if isinstance(numbers, np.ndarray) else numbers
 
 
@@ -251,7 +245,7 @@ def combine(call: Call, out: Any) -> Any:
         )
     count, many = operand.shape[0], operand.shape[1:-1]
     if out is None:
-        out = call.empty((*many, call.n), call.dtype)
+        out = empty_beside(call.like, (*many, call.n), call.dtype)
     written = call.output(out, many, call.dtype)
     with call.backend.activate():
         targets, deliver = call.targets(written)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _cpu
 from .._arrays import is_cupy
-from .._format import VALUE_TYPES, Array, Csr, DType, Layout
+from .._format import VALUE_TYPES, Array, Csr, DType, Layout, real_type
 from .._plan import DeviceLimits, Tiling
 from .product import Launch, Scratch
 
@@ -25,10 +25,6 @@ class Unavailable(RuntimeError):
 def instantiation(kernel: str, arguments: Sequence[object]) -> str:
     """A kernel's name in C++, from dtypes and integers."""
     return f"{kernel}<{','.join(map(str, arguments)) or 'void'}>"
-
-
-def _real(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
 
 
 class Backend(ABC):
@@ -92,8 +88,8 @@ class Backend(ABC):
         if not self.is_plain(array):
             steps.append(self.copy_in(array))
         if dtype is not None:
-            if steps[-1].dtype in VALUE_TYPES and _real(steps[-1].dtype) != _real(dtype):
-                steps.append(self._with_precision(steps[-1], _real(dtype)))
+            if steps[-1].dtype in VALUE_TYPES and real_type(steps[-1].dtype) != real_type(dtype):
+                steps.append(self._with_precision(steps[-1], real_type(dtype)))
             if steps[-1].dtype != dtype:
                 steps.append(steps[-1].astype(dtype))
         if made is not None:
@@ -102,7 +98,7 @@ class Backend(ABC):
 
     def _with_precision(self, array: Array, real: DType) -> Array:
         """Done by a kernel of ours, since CuPy's casts flush subnormals."""
-        source = _real(array.dtype)
+        source = real_type(array.dtype)
         is_complex = array.dtype.kind == "c"
         result = self.xp.empty(array.shape, np.result_type(real, 1j) if is_complex else real)
         self.run("change_precision", (source, real), array.size << is_complex, array, result)
