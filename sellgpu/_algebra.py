@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -122,10 +123,12 @@ class Lazy(Algebra):
     """
 
     def __init__(
-        self, first: Algebra, prepare: Prepare, dtype: DType, shape: tuple[int, int]
+        self, parts: Sequence[Algebra], prepare: Prepare, dtype: DType, shape: tuple[int, int]
     ) -> None:
-        super().__init__(first._backend, Product(first._backend, prepare), dtype, shape)
-        self._first = first
+        self._first = parts[0]
+        backend = self._first._backend
+        product = Product(backend, prepare, [part._product for part in parts])
+        super().__init__(backend, product, dtype, shape)
 
     def _convert(self, a: Any) -> Algebra:
         return self._first._convert(a)
@@ -151,7 +154,7 @@ class Scaled(Lazy):
             inner, scale = first._product.launch(dtype), complex(factor)
             return lambda x, y, out, alpha, beta: inner(x, y, out, alpha * scale, beta)
 
-        super().__init__(first, prepare, np.result_type(first.dtype, factor), first.shape)
+        super().__init__([first], prepare, np.result_type(first.dtype, factor), first.shape)
         self._factor = factor
 
     def _flipped(self, how: str) -> Algebra:
@@ -180,7 +183,7 @@ class Sum(Lazy):
 
             return launch
 
-        super().__init__(first, prepare, np.result_type(*{t.dtype for t in terms}), first.shape)
+        super().__init__(terms, prepare, np.result_type(*{t.dtype for t in terms}), first.shape)
         self._terms: list[Algebra] = terms
 
     def _flipped(self, how: str) -> Algebra:
@@ -208,7 +211,7 @@ class Composed(Lazy):
             return exclusive(launch)
 
         shape = (first.shape[0], second.shape[1])
-        super().__init__(first, prepare, np.result_type(first.dtype, second.dtype), shape)
+        super().__init__([first, second], prepare, np.result_type(first.dtype, second.dtype), shape)
         self._second = second
 
     def _flipped(self, how: str) -> Algebra:

@@ -46,8 +46,13 @@ class Groups(NamedTuple):
     costs: Array
 
 
-def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
-    """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`."""
+def pack(
+    backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool = True
+) -> Layout:
+    """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`.
+
+    Without `share_values` there are no stencils, so that every entry has a slot of its own.
+    """
     xp, nnz, compress = backend.xp, len(csr.data), options.compress is not False
     access, hot_columns, panel_width = _locality.choose(backend, csr, dtype.itemsize, compress)
     panels = ceil_div(csr.shape[1], panel_width) if panel_width else 1
@@ -59,7 +64,7 @@ def pack(backend: Backend, csr: Csr, dtype: DType, options: Options) -> Layout:
         nnz, longest, backend.limits, partial(_relative_work, backend, csr, rows, height, compress)
     )
     slices, row_list = _assign_rows(backend, _group(backend, rows, height, sigma), height)
-    hashes = _encode(backend, csr, rows, slices, row_list, compress, len(hot_columns))
+    hashes = _encode(backend, csr, rows, slices, row_list, compress, share_values, len(hot_columns))
 
     count, entries, value = len(slices), (*rows, csr.indices, csr.data), (csr.data.dtype,)
     owners = _first_equal(xp, hashes)
@@ -148,7 +153,7 @@ def _relative_work(
         rows = Rows(rows.begin[sample], rows.end[sample])
     groups = _group(backend, rows, height, sigma)
     if sigma == 1 and compress:
-        hashes = _encode(backend, csr, rows, *_assign_rows(backend, groups, height), True, 0)
+        hashes = _encode(backend, csr, rows, *_assign_rows(backend, groups, height), True)
         if 2 * int(xp.count_nonzero(hashes)) > len(hashes):
             return 1.0  # sorting would break up diagonals, which save more than padding costs
     least = int((rows.end - rows.begin).sum()) / LANES + SLICE_COST * len(groups.costs)
@@ -188,13 +193,14 @@ def _encode(
     slices: Array,
     row_list: Array,
     compress: bool,
-    hot_count: int,
+    share_values: bool = True,
+    hot_count: int = 0,
 ) -> Array:
     """Gives the slices their encodings. Returns a hash of each one's diagonals, or 0."""
     hashes = backend.xp.empty(len(slices), np.uint64)
     backend.run(
         "choose_encodings", (csr.data.dtype,), len(slices),
-        slices, row_list, *rows, csr.indices, csr.data, compress, hot_count, hashes,
+        slices, row_list, *rows, csr.indices, csr.data, compress, share_values, hot_count, hashes,
     )  # fmt: skip
     return hashes
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._format import Array, DType
 
@@ -16,6 +17,19 @@ if TYPE_CHECKING:
 Launch: TypeAlias = Callable[[int, int, int, complex, complex], None]
 # Makes the launch for the current stream.
 Prepare: TypeAlias = Callable[[DType, "Scratch"], Launch]
+
+
+class Block(NamedTuple):
+    """Vectors side by side: entry i of vector k is element `i * row_stride + k * column_stride`."""
+
+    address: int
+    row_stride: int
+    column_stride: int
+
+
+NO_BLOCK = Block(0, 0, 0)
+# As Launch, after the number of vectors. y is NO_BLOCK if beta is 0.
+BlockLaunch: TypeAlias = Callable[[int, Block, Block, Block, complex, complex], None]
 
 ONE, ZERO = 1 + 0j, 0j
 PER_THREAD_STREAM = 2  # CUDA's handle for what is another stream in each thread
@@ -60,11 +74,22 @@ class Launches(dict[object, Launch]):
 
 
 class Product:
-    def __init__(self, backend: Backend, prepare: Prepare) -> None:
+    def __init__(self, backend: Backend, prepare: Prepare, parts: Iterable[Product] = ()) -> None:
+        """`parts` are the products whose launches `prepare` takes."""
         self.scratch = Scratch(backend)
         self._backend = backend
         self._prepare = prepare
         self._launches: dict[DType, Launches] = {}
+        self._users: weakref.WeakSet[Product] = weakref.WeakSet()
+        for part in parts:
+            part._users.add(self)
+
+    def forget_launches(self) -> None:
+        """For when the matrix has moved in memory."""
+        for launches in self._launches.values():
+            launches.clear()
+        for user in self._users:
+            user.forget_launches()
 
     def launches(self, dtype: DType) -> Launches:
         if dtype not in self._launches:

@@ -113,9 +113,9 @@ SELL_INLINE i64 stored_bytes(const Slice& slice) {
 
 // Switches a slice to diagonals if that is smaller, and returns a hash of them; 0 if it is not.
 template <class Value>
-SELL_INLINE u64 try_diagonals(Slice& slice, DiagonalWalk<Value> walk) {
+SELL_INLINE u64 try_diagonals(Slice& slice, DiagonalWalk<Value> walk, bool share_values) {
   Slice candidate = slice;
-  candidate.encoding = Encoding::kStencil;
+  candidate.encoding = share_values ? Encoding::kStencil : Encoding::kDiagonals;
   candidate.width = 0;
   u64 pattern_hash = 1, value_hash = 1;
   while (walk.next()) {
@@ -135,7 +135,8 @@ SELL_INLINE u64 try_diagonals(Slice& slice, DiagonalWalk<Value> walk) {
 template <class Value>
 __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_list,
                                  const i64* begin, const i64* end, const i32* columns,
-                                 const Value* data, i64 compress, i64 hot_count, u64* hashes) {
+                                 const Value* data, i64 compress, i64 share_values, i64 hot_count,
+                                 u64* hashes) {
   const RowRanges rows{row_list, begin, end};
   for_each(slice_count, [&](i64 s) {
     Slice slice = slices[s];
@@ -160,7 +161,8 @@ __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_
       if (slice.width <= kMaxSearchedWidth) {
         slice.leaders = find_leaders(slice, rows, columns);
         if (slice.height == kLanes && !slice.listed) {
-          hashes[s] = try_diagonals(slice, DiagonalWalk<Value>(slice, rows, columns, data));
+          hashes[s] =
+              try_diagonals(slice, DiagonalWalk<Value>(slice, rows, columns, data), share_values);
         }
       }
     }

@@ -204,8 +204,9 @@ class Cycle(Lazy):
 
             return exclusive(launch)
 
-        parts = [m for level in levels for m in (level.A, level.restrict, level.prolong)] + [coarse]
-        super().__init__(top, prepare, np.result_type(*{m.dtype for m in parts if m}), top.shape)
+        fine = [m for level in levels for m in (level.A, level.restrict, level.prolong)]
+        parts = [m for m in (*fine, coarse) if m]
+        super().__init__(parts, prepare, np.result_type(*{m.dtype for m in parts}), top.shape)
         self._levels, self._coarse = levels, coarse
 
     def _flipped(self, how: str) -> Algebra:
