@@ -8,6 +8,7 @@
 #include "shortcut.hpp"
 #include "threads.hpp"
 // The kernel files need host.hpp and threads.hpp.
+#include "block_product.hpp"
 #include "catalog.hpp"
 #include "product.hpp"
 #include "sweep.hpp"
@@ -18,7 +19,9 @@ namespace sell {
 
 Catalog make_catalog() {
   Catalog kernels = portable_kernels();
-#define SELL_ADD_PRODUCT(Value, T) SELL_ADD(cpu_product, Value, T);
+#define SELL_ADD_PRODUCT(Value, T) \
+  SELL_ADD(cpu_product, Value, T); \
+  SELL_ADD(cpu_block_product, Value, T);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
   add_steps(kernels);
   return kernels;

@@ -10,7 +10,7 @@ import scipy.sparse
 from .. import _cpu
 from .._format import Array, Csr, DType, Layout
 from .._plan import DeviceLimits, Tiling
-from .product import Launch, Scratch
+from .product import Block, BlockLaunch, Launch, Scratch
 from .protocol import Backend, instantiation
 
 # Less work than this is done before another thread has woken.
@@ -51,6 +51,24 @@ class CpuBackend(Backend):
             *map(self.address, (*layout.arrays, chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.blocky),
         )
+
+    def prepare_blocks(
+        self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
+    ) -> BlockLaunch:
+        kernel = _cpu.bind(
+            instantiation("cpu_block_product", (layout.values.dtype, dtype)),
+            min(self.threads, layout.profile.columns // COLUMNS_PER_THREAD + 1),
+            tiling.blocks,
+            *map(self.address, (*layout.arrays, chunk_slice_map)),
+            *(tiling.chunks, tiling.tile_chunks, tiling.blocky),
+        )
+
+        def launch(
+            count: int, x: Block, y: Block, out: Block, alpha: complex, beta: complex
+        ) -> None:
+            kernel(count, *x, *y, *out, alpha, beta)
+
+        return launch
 
     def bind_sweep(
         self, name: str, elements: int, blocks: int, block: int, *arguments: complex
