@@ -30,14 +30,14 @@ inline void add_steps(Catalog& kernels) {
   SELL_ALL(Dot) SELL_ALL(MaxNorm) SELL_ALL(L1Norm) SELL_REAL(Min) SELL_REAL(MinQuotient)
   SELL_ALL(Squares) SELL_ALL(Norm) SELL_ALL(MaskedSquares) SELL_ALL(MaskedNorm)
   SELL_ALL(InvTest) SELL_REAL(ConstraintMask) SELL_ALL(LinearCombination)
-  SELL_ALL(Smooth) SELL_ALL(SmoothFromZero) SELL_ALL(Start)
+  SELL_ALL(ScatterAdd) SELL_ALL(Smooth) SELL_ALL(SmoothFromZero) SELL_ALL(Start)
   SELL_ALL(CgRho) SELL_ALL(CgAlpha) SELL_ALL(CgResidual) SELL_ALL(CgAdvance)
   SELL_ALL(BicgstabRho) SELL_ALL(BicgstabDirection) SELL_ALL(BicgstabAlpha)
   SELL_ALL(BicgstabHalf) SELL_ALL(BicgstabOmega) SELL_ALL(BicgstabUpdate)
   SELL_ALL(MinresBeta) SELL_ALL(MinresFirst) SELL_ALL(MinresAlpha) SELL_ALL(MinresLanczos)
   SELL_ALL(MinresUpdate)
   SELL_ALL(GmresNorm) SELL_ALL(GmresNormalise) SELL_ALL(GmresProject)
-  SELL_ALL(GmresOrthogonalise) SELL_ALL(GmresAccumulate)
+  SELL_ALL(GmresExtend) SELL_ALL(GmresOrthogonalise) SELL_ALL(GmresAccumulate)
   SELL_DOUBLE(LsmrLeft) SELL_DOUBLE(LsmrRight) SELL_DOUBLE(LsmrUpdate)
   // clang-format on
 }

@@ -17,7 +17,7 @@ from ._plan import DeviceLimits, ceil_div
 
 MOST_VECTORS = 8
 JOB = np.dtype([("vectors", "i8", MOST_VECTORS), ("a", "c16"), ("b", "c16")])
-SUMS_BYTES = 32  # the most that a step's sums take
+SUM_BYTES = 16  # the most that one sum takes
 MOST_BLOCKS = 2**31 - 1
 
 
@@ -98,7 +98,8 @@ def _name(step: str, dtype: DType) -> str:
 class Sweeper:
     """Binds steps over vectors of one length and dtype, on the current stream.
 
-    They share scratch for their sums, so they must be launched one after another.
+    They share scratch for up to `sums` sums, so they must be launched one after another. There is a
+    job for each row of `table` or, with none, up to `jobs` that are given the same arguments.
     """
 
     def __init__(
@@ -109,27 +110,32 @@ class Sweeper:
         n: int,
         policy: Policy | None = None,
         table: Array | None = None,
-        sums: bool = True,
+        sums: int = 2,
+        jobs: int = 1,
     ) -> None:
-        jobs = 1 if table is None else table.nbytes // JOB.itemsize
+        jobs = jobs if table is None else table.nbytes // JOB.itemsize
         policy = policy or (REDUCING if sums else STREAMING)
         blocks = min(policy._blocks(n, backend.limits), MOST_BLOCKS // jobs)
-        self._backend, self._dtype = backend, dtype
-        self._geometry = (n * jobs, blocks * jobs, int(policy.block))
-        self._arguments = (
-            *(n, blocks, jobs, 0 if table is None else scratch.keep(table)),
-            scratch.empty(blocks * jobs * SUMS_BYTES, np.dtype(np.uint8)) if sums else 0,
+        self._backend, self._dtype, self._jobs = backend, dtype, jobs
+        self._geometry = (n, blocks, int(policy.block))
+        self._memory = (
+            0 if table is None else scratch.keep(table),
+            scratch.empty(blocks * jobs * sums * SUM_BYTES, np.dtype(np.uint8)) if sums else 0,
             scratch.counters(jobs) if sums else 0,
         )
 
     def bind(
-        self, step: str, state: int = 0, a: complex = ZERO, b: complex = ZERO
+        self, step: str, state: int = 0, a: complex = ZERO, b: complex = ZERO, jobs: int = 0
     ) -> Callable[..., None]:
-        """A function of the addresses of the step's vectors, and of the keyword `index`."""
+        """A function of the addresses of the step's vectors, and of the keyword `index`.
+
+        It runs the first `jobs` jobs; by default, all.
+        """
+        (n, blocks, block), jobs = self._geometry, jobs or self._jobs
         launch = self._backend.bind_sweep(
             _name(step, self._dtype),
-            *self._geometry,
-            *(*self._arguments, state, complex(a), complex(b)),
+            *(n * jobs, blocks * jobs, block),
+            *(n, blocks, jobs, *self._memory, state, complex(a), complex(b)),
         )
         unused = (0,) * MOST_VECTORS
         return lambda *vectors, index=0: launch(index, *vectors, *unused[len(vectors) :])

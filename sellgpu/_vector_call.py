@@ -176,7 +176,13 @@ class Call:
                 jobs[field] = scalar
             table, vectors, scalars = self.upload(jobs), [], []
         sweeper = Sweeper(
-            self.backend, self.scratch, self.dtype, self.n, self.policy, table, bool(state)
+            self.backend,
+            self.scratch,
+            self.dtype,
+            self.n,
+            self.policy,
+            table,
+            sums=1 if state else 0,
         )
         sweeper.bind(step, state, *scalars)(*map(int, vectors))
 

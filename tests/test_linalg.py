@@ -102,6 +102,42 @@ def test_gmres_callbacks(real_backend, rng):
         assert_allclose(found, wanted, atol=1e-12)
 
 
+@pytest.mark.parametrize("restart", [1, 2, 3, 7, 8, 9, 70, 1000])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_gmres_with_any_restart(real_backend, rng, restart, dtype):
+    a, b = system(rng, "gmres", dtype)
+    a = sp.csr_array(a - 1.2 * sp.eye_array(len(b)))  # to need several cycles, or one long one
+    x, wanted = assert_like_scipy(real_backend, "gmres", a, b, restart=restart, rtol=1e-12)
+    assert_allclose(x, wanted, atol=1e-10)
+
+
+def test_gmres_keeps_its_basis_orthogonal(real_backend, rng):
+    """Gram-Schmidt done only once, the classical way, stalls on this far above the tolerance."""
+    a = sp.csr_array(sp.diags_array([np.logspace(0, 10, 100), np.ones(99)], offsets=[0, 1]))
+    A, b = SELLMatrix(a, backend=real_backend), numbers(rng, 100)
+    x, _ = linalg.gmres(A, b, restart=100, maxiter=1, rtol=0)
+    assert np.linalg.norm(b - a @ x) < 1e-5 * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_gmres_never_squares_the_scale_of_the_matrix(real_backend, rng, scale):
+    a, b = system(rng, "gmres", "float32")
+    x, info = linalg.gmres(SELLMatrix(scale * a, backend=real_backend), scale * b)
+    assert (info, x.dtype) == (0, np.float32)
+    assert_allclose(a @ x, b, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gmres_that_runs_out_of_directions(real_backend, rng, dtype):
+    for values in ([2.0], [1.0, -3.0], [1.0, 2.0, 5.0]):
+        diagonal, b = np.resize(values, 50).astype(dtype), numbers(rng, 50, dtype)
+        A = SELLMatrix(sp.diags_array(diagonal), backend=real_backend)
+        x, info, count = counted(linalg, "gmres", A, b)
+        assert (info, count) == (0, len(values))
+        assert_allclose(linalg.gmres(A, b, rtol=0, maxiter=5)[0], x, atol=1e-6)
+        assert_allclose(x, b / diagonal, atol=1e-6)
+
+
 GALLERY = {
     "poisson": lambda: pyamg.gallery.poisson((10, 10, 10)),
     "elasticity": lambda: pyamg.gallery.linear_elasticity((12, 12))[0],

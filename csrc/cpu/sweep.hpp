@@ -12,10 +12,11 @@ void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32
   constexpr int kChains = 4;  // of additions, which then overlap
   const i64 span = ceil_div(n, blocks);
   for (i64 which = 0; which < jobs; ++which) {
-    const Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
-    const Call call{state, table ? which : index, job.a, job.b};
+    Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
+    const Call call{state, index + which, job.a, job.b};
     S step{};
     if (!step.begin(call)) return step.skip(call);
+    step.aim(job);
     for_each(blocks, [&](i64 block) {
       const S mine = step;  // copies that no store can alias, so they stay in registers
       const Job vectors = job;

@@ -49,16 +49,7 @@ struct BicgstabAlpha : DotStep<BicgstabAlpha<T>, State, T> {
 
 // Vectors: r, v -> r.
 template <class T, class State = BicgstabState<Wide<T>>>
-struct BicgstabHalf : SolverStep<BicgstabHalf<T>, State, T, 2, 1, 1> {
-  Wide<T> alpha;
-
-  SELL_INLINE void load(State& s, i64) { alpha = s.alpha; }
-
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
-    out[0] = v[0] - alpha * v[1];
-    add_dot(out[0], out[0], sums[0]);
-  }
-
+struct BicgstabHalf : ResidualStep<BicgstabHalf<T>, State, T> {
   SELL_INLINE void conclude(State& s, i64, const Wide<T>* sums) {
     s.half_is_enough = s.is_small(sqrt(real_part(sums[0])));
   }

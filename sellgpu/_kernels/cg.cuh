@@ -37,16 +37,7 @@ struct CgAlpha : DotStep<CgAlpha<T>, State, T> {
 
 // Vectors: r, A p -> r. Without a preconditioner, its sum is the next rho too.
 template <class T, class State = CgState<Wide<T>>>
-struct CgResidual : SolverStep<CgResidual<T>, State, T, 2, 1, 1> {
-  Wide<T> alpha;
-
-  SELL_INLINE void load(State& s, i64) { alpha = s.alpha; }
-
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
-    out[0] = v[0] - alpha * v[1];
-    add_dot(out[0], out[0], sums[0]);
-  }
-
+struct CgResidual : ResidualStep<CgResidual<T>, State, T> {
   SELL_INLINE void conclude(State& s, i64 preconditioned, const Wide<T>* sums) {
     s.count_iteration(sqrt(real_part(sums[0])));
     s.x_is_behind = s.status != kNotFinite;

@@ -1,89 +1,142 @@
-// The steps of restarted GMRES (Saad and Schultz, 1986), preconditioned from the left, with
-// modified Gram-Schmidt; linalg/_gmres.py puts them in order.
+// The steps of restarted GMRES (Saad and Schultz, 1986), preconditioned from the left;
+// linalg/_gmres.py puts them in order.
+//
+// The basis Q comes from classical Gram-Schmidt done twice, with the second time delayed: the
+// newest vector u has had only the first when it is multiplied, to give w. Then one pass over Q
+// finds the projections of both, and another takes them out. So an iteration has a single
+// reduction.
+//
+// As in flexible GMRES, the Hessenberg matrix describes the vectors that were multiplied: A U = Q
+// H, where U = Q R. A column of H is complete one product late, when the next u has been projected.
 #pragma once
 
 #include "krylov.cuh"
 
 namespace sell {
 
-// options: the length of a cycle; whether `limit` counts iterations and not cycles.
-// reports: whether the cycle is open; its columns so far; the estimate in M's norm.
+// options: the length of a cycle; whether `limit` counts iterations and not cycles; the distance
+// between basis vectors. reports: whether the cycle is open; the estimate in M's norm.
 template <class W>
 struct GmresState : Control {
   i64 cycles;
+  i64 size, columns;                // the finished vectors of Q, and columns of H
   double inner_tolerance, caution;  // a cycle's aim, and how far below the outer one it is set
-  double norm, norm_before;         // of the newest basis vector, and before it was orthogonalised
-  double unscale;                   // from M's norm to the 2-norm, at the start of the cycle
+  double norm;                      // of the vector that u was made from, and is divided by
+  double first_residual, unscale;   // at the start of the cycle; from M's norm to the 2-norm there
   bool exhausted;
 
   SELL_INLINE bool is_open() const { return status == kRunning && reports[0] != 0; }
-  SELL_INLINE i64 columns() const { return i64(reports[1]); }
+  SELL_INLINE i64 length() const { return i64(options[0]); }
+  SELL_INLINE i64 stride() const { return i64(options[2]); }
 
-  // These follow the struct, each of length + 1 numbers.
-  SELL_INLINE W* array(i64 k) { return reinterpret_cast<W*>(this + 1) + k * (i64(options[0]) + 1); }
+  // These follow the struct: three arrays of length + 1 numbers, then two triangles, column by
+  // column in turn.
+  SELL_INLINE W* array(i64 k) { return reinterpret_cast<W*>(this + 1) + k * (length() + 1); }
   SELL_INLINE W* right_side() { return array(0); }  // and, once the cycle is closed, the solution
   SELL_INLINE W* cosines() { return array(1); }
   SELL_INLINE W* sines() { return array(2); }
-  SELL_INLINE W* column(i64 j) { return array(3 + j); }
+  SELL_INLINE W* h_column(i64 j) { return array(3) + j * (j + 1); }
+  SELL_INLINE W* r_column(i64 j) { return h_column(j) + j + 1; }
 
   SELL_INLINE void open_cycle(double first_norm) {
-    reports[0] = 1, reports[1] = 0;
-    right_side()[0] = scalar<W>({norm = first_norm, 0});
+    reports[0] = 1, size = columns = 0;
+    norm = first_norm;
+    first_residual = residual;
     unscale = residual / norm;
     if (norm == 0) stop(kBreakdown);
   }
 
-  // Rotates the newest column of the Hessenberg matrix into the triangle.
-  SELL_INLINE void close_column(double new_norm) {
-    const i64 j = columns();
-    W *h = column(j), *c = cosines(), *s = sines(), *g = right_side();
-    exhausted = new_norm <= epsilon * norm_before;
-    norm = exhausted ? 0 : new_norm;
-    W lower = h[0];
+  // The projections of u and w on a vector of the basis, where they themselves come last.
+  struct Projections {
+    W u, w;
+  };
+
+  SELL_INLINE void extend() {
+    const Projections* on = static_cast<const Projections*>(sums);
+    const i64 j = size;
+    double square = real_part(on[j].u);
+    W overlap = on[j].w;
+#pragma unroll 4
     for (i64 k = 0; k < j; ++k) {
-      const W cosine = c[k], sine = s[k], next = h[k + 1];
+      square -= squared(on[k].u);
+      overlap = overlap - conjugate(on[k].u) * on[k].w;
+    }
+    const double rest = sqrt(greater(square, 0.0));  // of u, once Q is taken out
+    exhausted = rest <= epsilon;
+    if (j == 0) {
+      right_side()[0] = scalar<W>({norm * rest, 0});
+    } else {
+      close_column(on, exhausted ? 0 : norm * rest);
+    }
+    if (!is_open()) return;
+    W *h = h_column(j), *r = r_column(j);
+    for (i64 k = 0; k < j; ++k) {
+      const Projections both = on[k];
+      r[k] = both.u, h[k] = both.w;
+    }
+    r[j] = scalar<W>({rest, 0}), h[j] = 1 / rest * overlap;
+    norm = sqrt(real_part(on[j + 1].w));
+    ++size;
+  }
+
+  // Adds the second projections to the newest column of H, and rotates it into the triangle.
+  SELL_INLINE void close_column(const Projections* on, double below) {
+    const i64 j = columns++;
+    W *h = h_column(j), *c = cosines(), *s = sines(), *g = right_side();
+    W lower = h[0] + norm * on[0].u;
+    for (i64 k = 0; k < j; ++k) {
+      const W cosine = c[k], sine = s[k], next = h[k + 1] + norm * on[k + 1].u;
       h[k] = conjugate(cosine) * lower + sine * next;
       lower = cosine * next - sine * lower;
     }
-    const double length = hypot(magnitude(lower), norm);
-    c[j] = length == 0 ? scalar<W>({1, 0}) : 1 / length * lower;
-    s[j] = scalar<W>({length == 0 ? 0 : norm / length, 0});
-    h[j] = scalar<W>({length, 0});
+    const double diagonal = hypot(magnitude(lower), below);
+    c[j] = diagonal == 0 ? scalar<W>({1, 0}) : 1 / diagonal * lower;
+    s[j] = scalar<W>({diagonal == 0 ? 0 : below / diagonal, 0});
+    h[j] = scalar<W>({diagonal, 0});
     g[j + 1] = -1.0 * (s[j] * g[j]);
     g[j] = conjugate(c[j]) * g[j];
 
     ++iteration;
-    reports[1] += 1;
-    reports[2] = magnitude(g[j + 1]);
-    record(reports[2] * unscale);
+    reports[1] = magnitude(g[j + 1]);
+    record(reports[1] * unscale);
     const bool at_limit = options[1] != 0 && iteration >= limit;
-    if (reports[2] <= inner_tolerance || exhausted || at_limit || reports[1] == options[0]) {
+    if (reports[1] <= inner_tolerance || exhausted || at_limit || columns == length()) {
       close_cycle();
     }
   }
 
+  // Solves for the weights of U, and turns them into those of Q. By rows, so that no load in an
+  // inner loop waits for a store.
   SELL_INLINE void close_cycle() {
     reports[0] = 0;
     W* y = right_side();
-    for (i64 j = columns() - 1; j >= 0; --j) {
-      const W* h = column(j);
-      y[j] = is_zero(h[j]) ? W{} : y[j] / h[j];
-      for (i64 k = 0; k < j; ++k) y[k] = y[k] - y[j] * h[k];
+    for (i64 k = columns - 1; k >= 0; --k) {
+      W sum = y[k];
+#pragma unroll 4
+      for (i64 j = k + 1; j < columns; ++j) sum = sum - h_column(j)[k] * y[j];
+      y[k] = is_zero(h_column(k)[k]) ? W{} : sum / h_column(k)[k];
+    }
+    for (i64 k = 0; k < columns; ++k) {
+      W sum{};
+#pragma unroll 4
+      for (i64 j = k; j < columns; ++j) sum = sum + r_column(j)[k] * y[j];
+      y[k] = sum;
     }
   }
 
   // SciPy's rule, on the true residual. A cycle that met its aim in vain makes the next aim lower.
+  // One that ran out of directions is the last, unless it still gained.
   SELL_INLINE void test(double true_norm) {
     if (true_norm <= atol) {
       stop(kConverged);
-    } else if (exhausted) {
+    } else if (exhausted && true_norm > first_residual / 2) {
       stop(kBreakdown);
     } else if ((options[1] != 0 ? iteration : ++cycles) >= limit) {
       stop(kIterationLimit);
     }
     caution =
-        reports[2] <= inner_tolerance ? greater(epsilon, caution / 4) : lesser(1.0, 1.5 * caution);
-    inner_tolerance = reports[2] * lesser(caution, atol / true_norm);
+        reports[1] <= inner_tolerance ? greater(epsilon, caution / 4) : lesser(1.0, 1.5 * caution);
+    inner_tolerance = reports[1] * lesser(caution, atol / true_norm);
     record(true_norm);
   }
 };
@@ -106,14 +159,14 @@ struct GmresNorm : SolverStep<GmresNorm<T>, State, T, 1, 0, 1> {
   }
 };
 
-template <class Self, class T, int INPUTS, int OUTPUTS, int SUMS>
+template <class Self, class T, int INPUTS, int OUTPUTS, int SUMS = 0>
 struct ArnoldiStep : SolverStep<Self, GmresState<Wide<T>>, T, INPUTS, OUTPUTS, SUMS> {
   SELL_INLINE bool is_due(const GmresState<Wide<T>>& s, i64) const { return s.is_open(); }
 };
 
-// Vectors: the newest basis vector -> the same.
+// Vectors: the first basis vector -> the same.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresNormalise : ArnoldiStep<GmresNormalise<T>, T, 1, 1, 0> {
+struct GmresNormalise : ArnoldiStep<GmresNormalise<T>, T, 1, 1> {
   double scale;
 
   SELL_INLINE void load(State& s, i64) { scale = 1 / s.norm; }
@@ -123,61 +176,113 @@ struct GmresNormalise : ArnoldiStep<GmresNormalise<T>, T, 1, 1, 0> {
   }
 };
 
-// Vectors: basis 0, w.
+constexpr int kGroup = 4;
+
+// Each job leaves the projections on its own group of basis vectors. Vectors: u, w, the basis.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresProject : ArnoldiStep<GmresProject<T>, T, 2, 0, 2> {
+struct GmresProject : ArnoldiStep<GmresProject<T>, T, 2 + kGroup, 0, 2 * kGroup> {
+  static constexpr int kMostThreads = 256;
+  i64 first, last, stride;
+
+  SELL_INLINE void load(State& s, i64 group) {
+    first = group * kGroup, last = lesser(s.size + 1, s.length()), stride = s.stride();
+  }
+
+  SELL_INLINE void aim(Job& job) {
+    T* basis = static_cast<T*>(job.vectors[2]);
+    for (int k = 0; k < kGroup; ++k) job.vectors[2 + k] = basis + lesser(first + k, last) * stride;
+  }
+
   SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
-    add_dot(v[0], v[1], sums[0]);
-    add_dot(v[1], v[1], sums[1]);
+    for (int k = 0; k < 2 * kGroup; ++k) add_dot(v[2 + k / 2], v[k % 2], sums[k]);
   }
 
-  SELL_INLINE void conclude(State& s, i64, const Wide<T>* sums) {
-    s.column(s.columns())[0] = sums[0];
-    s.norm_before = sqrt(real_part(sums[1]));
-  }
-};
-
-// Takes basis k out of w, and projects on basis k + 1 in the same pass; after the last, that is w
-// itself. Vectors: w, basis k, basis k + 1 -> w.
-template <class T, class State = GmresState<Wide<T>>>
-struct GmresOrthogonalise : ArnoldiStep<GmresOrthogonalise<T>, T, 3, 1, 1> {
-  Wide<T> projection;
-  bool is_last;
-
-  SELL_INLINE void load(State& s, i64 k) {
-    is_last = k == s.columns();
-    this->backwards = k % 2 == 0;
-    projection = s.is_open() ? s.column(s.columns())[k] : Wide<T>{};
-  }
-
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
-    out[0] = v[0] - projection * v[1];
-    add_dot(is_last ? out[0] : v[2], out[0], sums[0]);
-  }
-
-  SELL_INLINE void conclude(State& s, i64 k, const Wide<T>* sums) {
-    if (is_last) return s.close_column(sqrt(real_part(sums[0])));
-    s.column(s.columns())[k + 1] = sums[0];
+  SELL_INLINE void finish(const Call& call, const Wide<T>* sums) {
+    Wide<T>* all = static_cast<Wide<T>*>(static_cast<State*>(call.state)->sums);
+    for (int k = 0; k < 2 * kGroup; ++k) all[2 * first + k] = sums[k];
   }
 };
 
-// Vectors: x, basis k to k + 3 -> x. Those past the cycle's last column may hold anything.
+// One thread's work between the two passes. No vectors.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresAccumulate : SolverStep<GmresAccumulate<T>, State, T, 5, 1> {
-  Wide<T> weights[4];
-  i64 count;
+struct GmresExtend : Step<T, 0, 0> {
+  SELL_INLINE bool begin(const Call&) { return false; }
 
-  SELL_INLINE bool is_due(const State& s, i64) const { return s.status == kRunning && count > 0; }
-
-  SELL_INLINE void load(State& s, i64 k) {
-    count = s.columns() - k;
-    for (int i = 0; i < 4; ++i) weights[i] = i < count ? s.right_side()[k + i] : Wide<T>{};
+  SELL_INLINE void skip(const Call& call) {
+    if (State& s = *static_cast<State*>(call.state); s.is_open()) s.extend();
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
-    Wide<T> sum = v[0];
-    for (int i = 0; i < 4; ++i) sum = i < count ? sum + weights[i] * v[1 + i] : sum;
-    out[0] = sum;
+  SELL_INLINE void operator()(i64, const Wide<T>*, Wide<T>*, Wide<T>*) const {}
+};
+
+// The first `count` basis vectors, as a step reads them: an element of each at a time.
+template <class T>
+struct Basis {
+  const T* first;
+  i64 stride;
+  int count;
+
+  template <class Use>
+  SELL_INLINE void across(i64 i, Use use) const {
+    constexpr int kBatch = sizeof(T) > 8 ? 4 : 8;  // loads in flight
+    const T* next = first + i;
+    for (int k = 0; k < count; k += kBatch) {
+      T stored[kBatch];
+#pragma unroll
+      for (int m = 0; m < kBatch; ++m, next += stride) stored[m] = k + m < count ? *next : T{};
+#pragma unroll
+      for (int m = 0; m < kBatch; ++m) {
+        Wide<T> element;
+        convert(stored[m], element);
+        if (k + m < count) use(k + m, element);
+      }
+    }
+  }
+};
+
+// Makes u a vector of Q, and w the next u. Vectors: u, w -> u, w; then the basis.
+template <class T, class State = GmresState<Wide<T>>>
+struct GmresOrthogonalise : ArnoldiStep<GmresOrthogonalise<T>, T, 2, 2> {
+  Basis<T> basis;
+  const Wide<T>*r, *h;
+  double over_rest, over_norm;
+
+  SELL_INLINE void load(State& s, i64) {
+    if (!s.is_open()) return;
+    basis = {nullptr, s.stride(), int(s.size - 1)};
+    r = s.r_column(basis.count), h = s.h_column(basis.count);
+    over_rest = 1 / real_part(r[basis.count]);
+    over_norm = s.norm == 0 ? 0 : 1 / s.norm;
+    this->backwards = true;
+  }
+
+  SELL_INLINE void aim(Job& job) { basis.first = static_cast<T*>(job.vectors[4]); }
+
+  SELL_INLINE void operator()(i64 i, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+    Wide<T> u = v[0], w = v[1];
+    basis.across(i, [&](int k, Wide<T> q) { u = u - r[k] * q, w = w - h[k] * q; });
+    out[0] = over_rest * u;
+    out[1] = over_norm * (w - h[basis.count] * out[0]);
+  }
+};
+
+// Vectors: x -> x; then the basis.
+template <class T, class State = GmresState<Wide<T>>>
+struct GmresAccumulate : SolverStep<GmresAccumulate<T>, State, T, 1, 1> {
+  Basis<T> basis;
+  const Wide<T>* weights;
+
+  SELL_INLINE void load(State& s, i64) {
+    basis = {nullptr, s.stride(), int(s.columns)};
+    weights = s.right_side();
+  }
+
+  SELL_INLINE void aim(Job& job) { basis.first = static_cast<T*>(job.vectors[2]); }
+
+  SELL_INLINE void operator()(i64 i, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+    Wide<T> change{};
+    basis.across(i, [&](int k, Wide<T> q) { change = change + weights[k] * q; });
+    out[0] = v[0] + change;
   }
 };
 

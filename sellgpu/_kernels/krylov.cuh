@@ -17,6 +17,7 @@ struct alignas(16) Control {
   i64 reason;  // the solver's own number for why it stopped
   double rtol, atol, epsilon, options[3];
   double b_norm, residual, reports[4];
+  void* sums;                // where a step leaves sums that it does not conclude from at once
   double history[kHistory];  // the residual after iteration i is at i % kHistory
 
   SELL_INLINE void stop(Status why, i64 number = 0) { status = why, reason = number; }
@@ -39,6 +40,11 @@ struct alignas(16) Control {
   }
 };
 
+// With several ranks, a step that sums is launched twice: to leave its own sums and then, on no
+// elements, to take the totals that the host has put in their place. The call's a is the stage, and
+// its b is that place.
+enum Stage { kAlone, kLeaveSums, kTakeTotals };
+
 // `load` copies what a step needs from the state, and `conclude` writes back what its sums give.
 template <class Self, class State, class T, int INPUTS, int OUTPUTS, int SUMS = 0>
 struct SolverStep : Step<T, INPUTS, OUTPUTS, SUMS> {
@@ -55,7 +61,17 @@ struct SolverStep : Step<T, INPUTS, OUTPUTS, SUMS> {
   }
 
   SELL_INLINE void finish(const Call& call, const W* sums) {
-    static_cast<Self*>(this)->conclude(*static_cast<State*>(call.state), call.index, sums);
+    State& state = *static_cast<State*>(call.state);
+    W totals[SUMS ? SUMS : 1];
+    for (int k = 0; k < SUMS; ++k) totals[k] = sums[k];
+    if (const int stage = int(call.a.re); stage != kAlone) {
+      W* shared = static_cast<W*>(state.sums) + int(call.b.re);
+      for (int k = 0; k < SUMS; ++k) {
+        stage == kLeaveSums ? shared[k] = sums[k] : totals[k] = shared[k];
+      }
+      if (stage == kLeaveSums) return;
+    }
+    static_cast<Self*>(this)->conclude(state, call.index, totals);
   }
 };
 
@@ -64,6 +80,19 @@ template <class Self, class State, class T>
 struct DotStep : SolverStep<Self, State, T, 2, 0, 1> {
   SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
     add_dot(v[0], v[1], sums[0]);
+  }
+};
+
+// Takes alpha v from r, and sums the squares of what is left. Vectors: r, v -> r.
+template <class Self, class State, class T>
+struct ResidualStep : SolverStep<Self, State, T, 2, 1, 1> {
+  Wide<T> alpha;
+
+  SELL_INLINE void load(State& s, i64) { alpha = s.alpha; }
+
+  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+    out[0] = v[0] - alpha * v[1];
+    add_dot(out[0], out[0], sums[0]);
   }
 };
 

@@ -99,7 +99,7 @@ struct MinresAlpha : SolverStep<MinresAlpha<T>, MinresState, T, 3, 1, 1> {
 
   SELL_INLINE void load(MinresState& s, i64) {
     shift = s.options[0];
-    ratio = s.iteration ? s.beta / s.last_beta : 0;
+    ratio = s.last_beta == 0 ? 0 : s.beta / s.last_beta;
   }
 
   SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {

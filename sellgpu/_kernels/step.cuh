@@ -71,10 +71,18 @@ SELL_INLINE W scalar(complex128 value) {
   return result;
 }
 
+constexpr int kMostVectors = 8;
+
+// One set of a step's arguments. For many vectors, a table has one for each.
+struct Job {
+  void* vectors[kMostVectors];
+  complex128 a, b;
+};
+
 // What a step is told besides its vectors.
 struct Call {
   void* state;
-  i64 index;  // the caller's number or, for many vectors, which of them
+  i64 index;  // the caller's number or, for many jobs, which of them
   complex128 a, b;
 };
 
@@ -86,6 +94,7 @@ struct Step {
   using Out = T;
   using Sum = SUM;
   static constexpr int kInputs = INPUTS, kOutputs = OUTPUTS, kSums = SUMS;
+  static constexpr int kMostThreads = 1024;  // of a block; fewer may use more registers
 
   static SELL_INLINE Sum identity() { return {}; }
   static SELL_INLINE Sum combine(Sum a, Sum b) { return a + b; }
@@ -96,16 +105,10 @@ struct Step {
   // Every thread calls this first. If it returns false, one calls `skip`, and that is all.
   SELL_INLINE bool begin(const Call&) { return true; }
   SELL_INLINE void skip(const Call&) {}
+  // Otherwise every thread calls this next, to note or replace the vectors that it was given.
+  SELL_INLINE void aim(Job&) {}
   // If there are sums, one thread calls this after all others are done: it may change the state.
   SELL_INLINE void finish(const Call&, const Sum*) {}
-};
-
-constexpr int kMostVectors = 8;
-
-// One set of a step's arguments. For many vectors, a table has one for each.
-struct Job {
-  void* vectors[kMostVectors];
-  complex128 a, b;
 };
 
 template <class S>

@@ -47,9 +47,9 @@ def bicgstab(
     info : int
         0 if the rule was met, negative on a breakdown, and `maxiter` otherwise.
     """
-    system = System(A, b, M)
-    limit = count("maxiter", maxiter, 10 * system.shape[0])
-    with Solve.of(system, x0, on_each_iterate(callback)) as solve:
+    system = System(A, b, x0, M, solver="bicgstab", rtol=rtol, atol=atol, maxiter=maxiter)
+    limit = count("maxiter", maxiter, 10 * system.whole_shape[0])
+    with Solve.of(system, on_each_iterate(callback)) as solve:
         control = run(solve, limit, tolerance("rtol", rtol), tolerance("atol", atol))
         return solve.solution(), info(control)
 
@@ -59,10 +59,9 @@ def run(solve: Solve, limit: int, rtol: float, atol: float) -> Control:
     x, r = solve.x, solve.start(limit, rtol, atol)
     shadow, p, v, t = r.copy(), solve.zeros(), solve.zeros(), solve.empty()
     Mp, Mr = (solve.empty(), solve.empty()) if solve.M else (p, r)
-    direction, alpha, half, omega, update = (
-        solve.step("Bicgstab" + name) for name in ("Direction", "Alpha", "Half", "Omega", "Update")
-    )
-    solve.step("BicgstabRho")(shadow, r)
+    direction, half = solve.step("BicgstabDirection"), solve.reduction("BicgstabHalf", urgent=False)
+    alpha, omega, update = (solve.reduction("Bicgstab" + s) for s in ("Alpha", "Omega", "Update"))
+    solve.reduction("BicgstabRho")(shadow, r)
 
     def iteration() -> None:
         direction(r, p, v, p)

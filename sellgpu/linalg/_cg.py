@@ -47,9 +47,9 @@ def cg(
     info : int
         0 if the rule was met, and `maxiter` otherwise.
     """
-    system = System(A, b, M)
-    limit = count("maxiter", maxiter, 10 * system.shape[0])
-    with Solve.of(system, x0, on_each_iterate(callback)) as solve:
+    system = System(A, b, x0, M, solver="cg", rtol=rtol, atol=atol, maxiter=maxiter)
+    limit = count("maxiter", maxiter, 10 * system.whole_shape[0])
+    with Solve.of(system, on_each_iterate(callback)) as solve:
         control = run(solve, limit, tolerance("rtol", rtol), tolerance("atol", atol))
         return solve.solution(), info(control)
 
@@ -57,7 +57,8 @@ def cg(
 def run(solve: Solve, limit: int, rtol: float, atol: float) -> Control:
     """An iteration is a product and 10 passes over a vector; M adds a product and 2 more."""
     x, r, q = solve.x, solve.start(limit, rtol, atol), solve.empty()
-    rho, alpha, residual, advance = map(solve.step, ("CgRho", "CgAlpha", "CgResidual", "CgAdvance"))
+    rho, alpha = solve.reduction("CgRho"), solve.reduction("CgAlpha")
+    residual, advance = solve.reduction("CgResidual", urgent=not solve.M), solve.step("CgAdvance")
     z = solve.preconditioned(r, q)  # q is free between iterations
     rho(r, z)
     p = z.copy()

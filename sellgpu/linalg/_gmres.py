@@ -7,11 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .._format import Array
+from .._plan import ceil_div
 from ._solve import Control, Solve, Status, count, info, on_each_iterate, tolerance
 from ._system import System
 
 PRECONDITIONED_B, FIRST_VECTOR, TRUE_RESIDUAL = range(3)
-LONGEST_GRAPH = 50  # a cycle's launches grow with its square
+GROUP = 4  # basis vectors for each job of GmresProject
+ALIGNMENT = 32  # elements
+LONGEST_GRAPH = 50  # a graph does all of a cycle's products, however soon it converges
 
 
 def gmres(
@@ -58,25 +61,28 @@ def gmres(
     info : int
         0 if the rule was met, and `maxiter` otherwise.
     """
+    limits_cycles = not callback or callback_type in ("x", "pr_norm")
+    settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "restart": restart, "maxiter": maxiter}
+    settings |= {"callback_type": callback_type, "whether maxiter counts cycles": limits_cycles}
+    system = System(A, b, x0, M, False, solver="gmres", **settings)
     if callback_type not in (None, "x", "pr_norm", "legacy"):
         raise ValueError(f"callback_type must be 'x', 'pr_norm' or 'legacy', not {callback_type!r}")
     if callback and callback_type is None:
         warnings.warn(
             "gmres needs a callback_type; using 'legacy'", DeprecationWarning, stacklevel=2
         )
-    system = System(A, b, M)
-    limit = count("maxiter", maxiter, 10 * system.shape[0])
+    limit = count("maxiter", maxiter, 10 * system.whole_shape[0])
     by_cycle = callback_type == "x"
     # Any watcher makes the solve eager, which a callback for each iteration needs too.
     watch = on_each_iterate(callback if by_cycle or not callback else lambda x: None)
-    with Solve.of(system, x0, watch) as solve:
+    with Solve.of(system, watch) as solve:
         control = run(
             solve,
             limit,
             tolerance("rtol", rtol),
             tolerance("atol", atol),
             restart,
-            limits_cycles=not callback or callback_type in ("x", "pr_norm"),
+            limits_cycles,
             report=None if by_cycle else callback,
         )
         return solve.solution(), info(control)
@@ -91,40 +97,49 @@ def run(
     limits_cycles: bool = False,
     report: Callable[[float], object] | None = None,
 ) -> Control:
-    """Iteration j of a cycle is a product and 4 j + 9 passes over a vector; M adds a product."""
-    x = solve.x
-    length = min(count("restart", restart, 20), max(len(x), 1))
-    basis = [solve.empty() for _ in range(length + 1)]
+    """Iteration j of a cycle is a product and 2 j + 6 passes over a vector; M adds a product."""
+    x, n = solve.x, len(solve.x)
+    length = min(count("restart", restart, 20), max(solve.system.whole_shape[1], 1))
+    stride = (ceil_div(n, ALIGNMENT) | 1) * ALIGNMENT  # odd, to spread the basis over cache sets
+    storage = solve.empty((length + 1) * stride)
+    basis = list(storage.reshape(length + 1, stride)[:, :n])
     r = solve.empty() if solve.M else basis[0]
-    hessenberg_bytes = 16 * (length + 1) * (length + 3)
-    solve.start(limit, rtol, atol, (length, not limits_cycles), True, hessenberg_bytes, r)
-    norm, normalise, project, orthogonalise, accumulate = (
-        solve.step("Gmres" + name)
-        for name in ("Norm", "Normalise", "Project", "Orthogonalise", "Accumulate")
+    groups = ceil_div(length + 1, GROUP)
+    solve.start(
+        *(limit, rtol, atol, (length, not limits_cycles, stride)),
+        more_bytes=16 * (length + 1) * (length + 3),
+        residual=r,
+        sums=2 * GROUP * groups,
     )
+    norm, extend = solve.reduction("GmresNorm"), solve.step("GmresExtend", 0)
+    normalise, orthogonalise, accumulate = (
+        solve.step("Gmres" + name) for name in ("Normalise", "Orthogonalise", "Accumulate")
+    )
+    in_groups = solve.sweeper(n, sums=2 * GROUP, jobs=groups)
+    project = [solve.bind(in_groups, "GmresProject", jobs=k + 1) for k in range(groups)]
     norm(solve.preconditioned(solve.b, basis[1]), index=PRECONDITIONED_B)
-
-    def extend(j: int) -> None:
-        w = basis[j + 1]
-        normalise(basis[j], basis[j])
-        solve.A(basis[j], r if solve.M else w)
-        solve.preconditioned(r, w)
-        project(basis[0], w)
-        for k in range(j + 1):
-            orthogonalise(w, basis[k], basis[k + 1], w, index=k)
 
     def cycle() -> None:
         norm(solve.preconditioned(r, basis[0]), index=FIRST_VECTOR)
-        for j in range(length):
-            extend(j)
+        normalise(basis[0], basis[0])
+        for j in range(length + 1):
+            last = min(j + 1, length)  # the final round only completes the column before it
+            u, w = basis[j], basis[last]
+            if j < length:
+                solve.A(u, r if solve.M else w)
+                solve.preconditioned(r, w)
+            project[last // GROUP](u, w, storage)
+            solve.add_up(2 * (last + 1))
+            extend()
             if (control := solve.peek()) is not None:
-                is_open, _, estimate, _ = control["reports"]
-                if report:
+                is_open, estimate, *_ = control["reports"]
+                if report and j > 0:
                     report(float(estimate / control["b_norm"]))
                 if not is_open or control["status"] != Status.RUNNING:
                     break
-        for k in range(0, j + 1, 4):
-            accumulate(x, *(basis[min(k + i, j)] for i in range(4)), x, index=k)
+            if j < length:
+                orthogonalise(u, w, u, w, storage)
+        accumulate(x, x, storage)
         solve.A(x, r, -1, solve.b)
         norm(r, index=TRUE_RESIDUAL)
 

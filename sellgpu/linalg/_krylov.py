@@ -98,16 +98,17 @@ def krylov(
     KrylovResult
         The iterate, the outcome and the residuals.
     """
+    settings = {"method": method, "rtol": rtol, "atol": atol, "maxiter": maxiter}
+    system = System(A, b, x0, M, method == "lsmr", solver="krylov", **settings)
     if method not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}")
     if method == "lsmr" and M is not None:
         raise ValueError("M is not supported with method='lsmr'")
     rtol, atol = tolerance("rtol", rtol), tolerance("atol", atol)
-    system = System(A, b, M, least_squares=method == "lsmr")
-    limit = count("maxiter", maxiter, 10 * system.shape[1])
-    log = _Log(method, progress)
+    limit = count("maxiter", maxiter, 10 * system.whole_shape[1])
+    log = _Log(method, progress and system.ranks.rank == 0)
     try:
-        with Solve.of(system, x0, log.watch, every_step=False) as solve:
+        with Solve.of(system, log.watch, every_step=False) as solve:
             measure = _true_residual(solve, normal=method == "lsmr")
             aim = max(rtol * measure(solve.zeros()), atol)
             outcome, residual = _run_until_true(solve, method, measure, aim, limit, log)
@@ -120,7 +121,7 @@ def krylov(
 def _run_until_true(
     solve: Solve, method: str, measure: Callable[[Array], float], aim: float, limit: int, log: _Log
 ) -> tuple[Outcome, float]:
-    if not solve.b.any():
+    if not any(solve.ranks.gather(bool(solve.b.any()))):
         solve.x[...] = 0
     before, residual, status = math.inf, measure(solve.x), Status.RUNNING
     log.residuals.append(residual)
@@ -144,18 +145,18 @@ def _run_until_true(
 
 def _true_residual(solve: Solve, normal: bool) -> Callable[[Array], float]:
     adjoint = solve.system.apply(solve.system.A, adjoint=True) if normal else None
-    name = solve.backend.name
+    name, gather = solve.backend.name, solve.ranks.gather
 
     def measure(x: Array) -> float:
         solve.A(x, r := solve.empty(len(solve.b)), -1, solve.b)
         if adjoint:
             adjoint(r, r := solve.empty())
         # Scaled, or a square that underflows could pass for convergence.
-        largest = float(vector.max_norm(r, backend=name))
+        largest = float(np.max(gather(float(vector.max_norm(r, backend=name)))))
         if not 0 < largest < math.inf:
             return largest
         vector.scale(1 / largest, r, out=r, backend=name)
-        return largest * math.sqrt(float(vector.vdot(r, r, backend=name).real))
+        return largest * math.sqrt(sum(gather(float(vector.vdot(r, r, backend=name).real))))
 
     return measure
 

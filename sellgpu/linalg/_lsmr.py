@@ -55,16 +55,17 @@ def lsmr(
     normr, normar, norma, conda, normx : float
         Estimates of the norms of ``r``, ``A.H @ r`` and `A`, its condition, and the norm of `x`.
     """
-    system = System(A, b, least_squares=True)
-    limit = count("maxiter", maxiter, min(system.shape))
-    with Solve.of(system, x0) as solve:
+    settings = {"damp": damp, "atol": atol, "btol": btol, "conlim": conlim, "maxiter": maxiter}
+    system = System(A, b, x0, None, least_squares=True, solver="lsmr", **settings)
+    limit = count("maxiter", maxiter, min(system.whole_shape))
+    with Solve.of(system) as solve:
         options = (float(damp), 1 / conlim if conlim > 0 else 0.0)
         control = run(solve, limit, tolerance("btol", btol), tolerance("atol", atol), options)
         x = solve.solution()
     reason = ITERATION_LIMIT if control["status"] == Status.NOT_FINITE else int(control["reason"])
     steps, gradient = int(control["iteration"]), float(control["residual"])
     r_norm, norm, condition, x_norm = map(float, control["reports"])
-    if show:
+    if show and system.ranks.rank == 0:
         print(
             f"lsmr: istop = {reason}, itn = {steps}, normr = {r_norm:.4e}, "
             f"normar = {gradient:.4e}, normA = {norm:.4e}, condA = {condition:.4e}, "
@@ -80,11 +81,8 @@ def run(solve: Solve, limit: int, btol: float, atol: float, options: tuple[float
     v, h, h_bar = solve.zeros(), solve.zeros(), solve.zeros()
     product = solve.empty(max(len(u), len(x)))
     Av, Atu = product[: len(u)], product[: len(x)]
-    left, right, update = (
-        solve.step("LsmrLeft", len(u)),
-        solve.step("LsmrRight"),
-        solve.step("LsmrUpdate"),
-    )
+    left, right = solve.reduction("LsmrLeft", len(u)), solve.reduction("LsmrRight")
+    update = solve.reduction("LsmrUpdate", urgent=False)
 
     def second_half(first: int) -> None:
         adjoint(u, Atu)

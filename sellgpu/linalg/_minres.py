@@ -60,15 +60,17 @@ def minres(
     info : int
         0 if the rule was met, and `maxiter` otherwise.
     """
-    system = System(A, b, M)
-    limit = count("maxiter", maxiter, 5 * system.shape[0])
-    with Solve.of(system, x0, on_each_iterate(callback)) as solve:
+    system = System(
+        A, b, x0, M, solver="minres", rtol=rtol, shift=shift, check=check, maxiter=maxiter
+    )
+    limit = count("maxiter", maxiter, 5 * system.whole_shape[0])
+    with Solve.of(system, on_each_iterate(callback)) as solve:
         if check:
             _check_hermitian(solve)
         control = run(solve, limit, tolerance("rtol", rtol), 0.0, float(shift), scipy_rule=True)
         if control["status"] == Status.BREAKDOWN:
             raise ValueError("indefinite preconditioner")
-        if show:
+        if show and system.ranks.rank == 0:
             norm, condition, x_norm, _ = control["reports"]
             print(
                 f"minres: istop = {control['reason']}, itn = {control['iteration']}, "
@@ -85,7 +87,8 @@ def _check_hermitian(solve: Solve) -> None:
             apply(solve.b, once)
             apply(once, twice)
             square, same = (
-                complex((u.conj() * v).sum()) for u, v in ((once, once), (solve.b, twice))
+                sum(solve.ranks.gather(complex((u.conj() * v).sum())))
+                for u, v in ((once, once), (solve.b, twice))
             )
             if abs(square - same) > (square.real + epsilon) * epsilon ** (1 / 3):
                 raise ValueError(f"non-symmetric {name}")
@@ -101,9 +104,9 @@ def run(
     v, q = solve.zeros(), solve.empty()
     # Each pair is the older and the last, and the new one overwrites the older.
     lanczos, directions = [solve.zeros(), r], [solve.zeros(), solve.zeros()]
-    beta, alpha, orthogonalise, update = (
-        solve.step("Minres" + name) for name in ("Beta", "Alpha", "Lanczos", "Update")
-    )
+    beta, alpha = solve.reduction("MinresBeta"), solve.reduction("MinresAlpha")
+    orthogonalise = solve.reduction("MinresLanczos", urgent=not solve.M)
+    update = solve.reduction("MinresUpdate", urgent=False)
     beta(r, z := solve.preconditioned(r, q))
     solve.step("MinresFirst")(z, v)
 

@@ -14,6 +14,7 @@ from .._backends import ONE, ZERO, Launch, Scratch, exclusive
 from .._format import Array, DType
 from .._matrix import SELLMatrix
 from .._sweep import Sweeper
+from ._ranks import Distributed, Share
 from ._solve import count
 
 SPREAD = 30  # Chebyshev's polynomial damps eigenvalues down to the largest over this
@@ -29,16 +30,18 @@ def jacobi(A: Any) -> SELLMatrix:
 
     Parameters
     ----------
-    A : SELLMatrix or sparse matrix
+    A : SELLMatrix, DistributedMatrix or sparse matrix
         Square, with no zero on its diagonal.
 
     Returns
     -------
     SELLMatrix
-        The inverse of the diagonal, on the back end of `A`.
+        The inverse of the diagonal, on the back end of `A`; under MPI, this rank's part of it.
     """
-    A = _square(A)
-    return A._convert(scipy.sparse.diags_array(_inverse_diagonal(A.tocsr()), format="csr"))
+    A, ranks, first_row = _share(A)
+    with ranks.together():
+        inverse = _inverse(A.diagonal(), first_row)
+        return A._convert(scipy.sparse.diags_array(inverse, format="csr"))
 
 
 def chebyshev(A: Any, degree: int) -> Algebra:
@@ -46,7 +49,7 @@ def chebyshev(A: Any, degree: int) -> Algebra:
 
     Parameters
     ----------
-    A : SELLMatrix or sparse matrix
+    A : SELLMatrix, DistributedMatrix or sparse matrix
         Hermitian and positive definite.
     degree : int
         The steps of the iteration. Each but the first takes a product with `A`.
@@ -56,7 +59,10 @@ def chebyshev(A: Any, degree: int) -> Algebra:
     LinearOperator
         On the back end of `A`. It is positive definite, so it suits `cg` and `minres`.
     """
-    return Cycle([Level.of(_square(A), "chebyshev", count("degree", degree, 1))], None)
+    share = _share(A)
+    with share.ranks.together() as alike:
+        alike["degree"] = steps = count("degree", degree, 1)
+    return Cycle([Level.of(share, "chebyshev", steps)], None)
 
 
 def multigrid(ml: Any, *, smoother: str = "chebyshev", degree: int = 2, **options: Any) -> Algebra:
@@ -90,7 +96,7 @@ def multigrid(ml: Any, *, smoother: str = "chebyshev", degree: int = 2, **option
         )
     steps = count("degree", degree, 1)
     levels = [
-        Level.of(SELLMatrix(level.A, **options), smoother, steps)._replace(
+        Level.of(Share.of(SELLMatrix(level.A, **options)), smoother, steps)._replace(
             restrict=SELLMatrix(level.R, **options), prolong=SELLMatrix(level.P, **options)
         )
         for level in finer
@@ -99,40 +105,49 @@ def multigrid(ml: Any, *, smoother: str = "chebyshev", degree: int = 2, **option
     return Cycle(levels, SELLMatrix(inverse, **options))
 
 
-def _square(A: Any) -> SELLMatrix:
+def _share(A: Any) -> Share:
+    """Of a square matrix."""
+    if isinstance(A, Distributed):
+        with A._share.ranks.together():
+            A._check_square()
+        return A._share
     A = A if isinstance(A, SELLMatrix) else SELLMatrix(A)
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"A must be square, not of shape {A.shape}")
-    return A
+    return Share.of(A)
 
 
-def _inverse_diagonal(a: Any, allow_empty_rows: bool = False) -> Array:
-    diagonal = a.diagonal()
+def _inverse(diagonal: Array, first_row: int, ignored: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
         inverse = 1 / diagonal
-    if allow_empty_rows:  # coarse levels can have unknowns that nothing touches
-        inverse[abs(a).sum(axis=1) == 0] = 0
+    if ignored is not None:
+        inverse[ignored] = 0
     if (bad := ~np.isfinite(inverse) | ~np.isfinite(diagonal)).any():
         row = int(bad.argmax())
         raise ValueError(
-            f"the diagonal of A holds {diagonal[row]} in row {row}, which has no inverse"
+            f"the diagonal of A holds {diagonal[row]} in row {first_row + row}, "
+            "which has no inverse"
         )
     return inverse
 
 
 class Level(NamedTuple):
-    A: SELLMatrix
+    A: Algebra
     inverse_diagonal: Array  # on the host
     steps: list[tuple[float, float]]  # the a and b of each Smooth step
     restrict: SELLMatrix | None = None
     prolong: SELLMatrix | None = None
 
     @classmethod
-    def of(cls, A: SELLMatrix, smoother: str, degree: int) -> Level:
-        a = A.tocsr()
-        inverse = _inverse_diagonal(a, allow_empty_rows=True)
-        gershgorin = float((abs(a).sum(axis=1) * abs(inverse)).max(initial=1))
-        largest = min(gershgorin, max(1.0, POWER_MARGIN * _power_estimate(A, inverse)))
+    def of(cls, share: Share, smoother: str, degree: int) -> Level:
+        A, ranks, first_row = share
+        with ranks.together():
+            a = A.tocsr()
+            row_sums = abs(a).sum(axis=1)
+            # Coarse levels can have unknowns that nothing touches.
+            inverse = _inverse(a.diagonal(), first_row, ignored=row_sums == 0)
+        gershgorin = max(ranks.gather(float((row_sums * abs(inverse)).max(initial=1))))
+        largest = min(gershgorin, max(1.0, POWER_MARGIN * _power_estimate(share, inverse)))
         if smoother == "jacobi":
             return cls(A, inverse, [(0.0, 4 / (3 * largest))] * degree)
         centre, radius = largest * (1 + 1 / SPREAD) / 2, largest * (1 - 1 / SPREAD) / 2
@@ -152,7 +167,7 @@ class Level(NamedTuple):
         backend, n = self.A._backend, self.A.shape[0]
         product, d = self.A._product.launch(dtype), scratch.keep(backend.xp.zeros(n, dtype))
         inverse = scratch.keep(backend.asarray(self.inverse_diagonal, dtype))
-        sweeper = Sweeper(backend, scratch, dtype, n, sums=False)
+        sweeper = Sweeper(backend, scratch, dtype, n, sums=0)
         first = sweeper.bind("SmoothFromZero", 0, *self.steps[0])
         steps = [sweeper.bind("Smooth", 0, *step) for step in self.steps]
 
@@ -166,14 +181,15 @@ class Level(NamedTuple):
         return smooth
 
 
-def _power_estimate(A: SELLMatrix, inverse_diagonal: Array) -> float:
+def _power_estimate(share: Share, inverse_diagonal: Array) -> float:
     """The spectral radius of the diagonally scaled matrix, from below."""
-    backend, estimate = A._backend, 0.0
+    A, ranks, first_row = share
+    backend, rng, estimate = A._backend, np.random.default_rng(first_row), 0.0
     with backend.activate():
         scale = backend.asarray(np.sqrt(abs(inverse_diagonal)))
-        x = backend.asarray(np.random.default_rng(0).standard_normal(len(scale)), A.dtype)
+        x = backend.asarray(rng.standard_normal(len(scale)), A.dtype)
         for _ in range(POWER_STEPS):
-            if (size := float((abs(x) ** 2).sum()) ** 0.5) == 0:
+            if (size := sum(ranks.gather(float((abs(x) ** 2).sum()))) ** 0.5) == 0:
                 break
             estimate, x = size, scale * (A @ (scale * x / size))
     return estimate
@@ -191,7 +207,7 @@ class Cycle(Lazy):
             cycle = _prepare_cycle(levels, coarse, dtype, scratch)
             result, sweeper = (
                 scratch.empty(n, dtype),
-                Sweeper(backend, scratch, dtype, n, sums=False),
+                Sweeper(backend, scratch, dtype, n, sums=0),
             )
 
             def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._backends import Scratch
+from .._backends.mirror import Mirror
 from .._format import Array
 from .._plan import ceil_div
 from .._sweep import Sweeper
@@ -22,16 +23,19 @@ CONTROL = np.dtype(
     [
         *[(name, "i8") for name in ("status", "iteration", "limit", "reason")],
         *[("rtol", "f8"), ("atol", "f8"), ("epsilon", "f8"), ("options", "f8", 3)],
-        *[("b_norm", "f8"), ("residual", "f8"), ("reports", "f8", 4)],
+        *[("b_norm", "f8"), ("residual", "f8"), ("reports", "f8", 4), ("sums", "i8")],
     ]
 )
 HISTORY = 1024
 SCALAR_BYTES = 512  # room for any solver's own part of the state
 # Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
+LEAVE_SUMS, TAKE_TOTALS = 1, 2  # `Stage` of krylov.cuh
+MOST_SUMS = 2  # of a step that `Solve.reduction` runs
 
 Control: TypeAlias = Any  # one CONTROL record
 Watch: TypeAlias = Callable[["Solve", Control], None]
+Step: TypeAlias = Callable[..., None]  # of its vectors, and of the keyword `index`
 
 
 class Status(IntEnum):
@@ -59,35 +63,40 @@ def count(name: str, value: Any, default: int) -> int:
 class Solve:
     """One run of a solver. Use it within `Solve.of`."""
 
-    def __init__(self, system: System, x0: Any, watch: Watch | None, every_step: bool) -> None:
-        self.system, self.backend = system, system.backend
-        self._watch = watch
+    def __init__(self, system: System, watch: Watch | None, every_step: bool) -> None:
+        self.system, self.backend, self.ranks = system, system.backend, system.ranks
+        self._watch, self._every_step = watch, every_step
         self._eager = every_step or not system.can_be_captured
         self._capturing = False
         self._scratch = Scratch(self.backend)
         self._sweepers: dict[int, Sweeper] = {}
+        self._sum_type = np.result_type(system.dtype, np.float64)
+        self._unconcluded: list[Callable[[], None]] = []
         rows, columns = system.shape
         self.A = system.apply(system.A)
         self.M = None if system.M is None else system.apply(system.M)
         self.b = system.vector("b", system.given_b, rows)
         self.x = self.zeros(columns)
-        self._from_zero = x0 is None
-        if isinstance(x0, str):
-            if x0 != "Mb":
-                raise ValueError(f"x0 must be a vector or 'Mb', not {x0!r}")
+        self._from_zero = system.x0 is None
+        if isinstance(system.x0, str):
             self.x[...] = self.preconditioned(self.b, self.empty())
-        elif x0 is not None:
-            self.x[...] = system.vector("x0", x0, columns)
+        elif system.x0 is not None:
+            self.x[...] = system.vector("x0", system.x0, columns)
 
     @classmethod
     @contextmanager
     def of(
-        cls, system: System, x0: Any, watch: Watch | None = None, every_step: bool = True
+        cls, system: System, watch: Watch | None = None, every_step: bool = True
     ) -> Iterator[Solve]:
         """`watch` is called after each iteration or, if not `every_step`, now and then."""
-        backend, every_step = system.backend, every_step and watch is not None
+        backend = system.backend
+        every_step = any(system.ranks.gather(every_step and watch is not None))
         with backend.activate(), backend.capturable(system.can_be_captured and not every_step):
-            yield cls(system, x0, watch, every_step)
+            try:
+                yield cls(system, watch, every_step)
+            finally:
+                if system.ranks.size > 1:
+                    backend.synchronize()  # an upload from pinned memory may be under way
 
     def empty(self, length: int | None = None) -> Array:
         return self.backend.xp.empty(len(self.x) if length is None else length, self.system.dtype)
@@ -111,13 +120,15 @@ class Solve:
         tested: bool = True,
         more_bytes: int = 0,
         residual: Array | None = None,
+        sums: int = 0,
     ) -> Array:
-        """Sets up the state, and returns the first residual."""
+        """Sets up the state, with room for `sums` sums, and returns the first residual."""
         state = np.zeros(CONTROL.itemsize + HISTORY * 8 + SCALAR_BYTES + more_bytes, np.uint8)
         control = state[: CONTROL.itemsize].view(CONTROL)[0]
         control["limit"], control["rtol"], control["atol"] = limit, rtol, atol
         control["epsilon"] = np.finfo(self.system.dtype).eps
         control["options"][: len(options)] = options
+        control["sums"] = self._make_room(sums)
         self._state = self.backend.asarray(state)
         self._control = self._state[: CONTROL.itemsize]
         r = self.empty(len(self.b)) if residual is None else residual
@@ -126,16 +137,62 @@ class Solve:
             r[...] = self.b
         else:
             self.A(self.x, r, -1, self.b)
-        self.step("Start", len(r))(self.b, r, index=int(tested))
+        self.reduction("Start", len(r))(self.b, r, index=int(tested))
         return r
 
-    def step(self, name: str, length: int | None = None) -> Callable[..., None]:
-        """A function of the step's vectors, and of the keyword `index`."""
-        n, address = len(self.x) if length is None else length, self.backend.address
-        if n not in self._sweepers:
-            self._sweepers[n] = Sweeper(self.backend, self._scratch, self.system.dtype, n)
-        launch = self._sweepers[n].bind(name, address(self._state))
+    def _make_room(self, sums: int) -> int:
+        """Returns the address of `Control::sums`."""
+        if self.ranks.size == 1:
+            return self._scratch.empty(sums, self._sum_type) if sums else 0
+        self.backend.synchronize()  # before the last run's mirror goes
+        self._sums = Mirror(self.backend, (max(sums, 2 * MOST_SUMS),), self._sum_type)
+        self._unconcluded.clear()
+        return self.backend.address(self._sums.device)
+
+    def sweeper(self, length: int, sums: int = MOST_SUMS, jobs: int = 1) -> Sweeper:
+        return Sweeper(self.backend, self._scratch, self.system.dtype, length, sums=sums, jobs=jobs)
+
+    def bind(
+        self, sweeper: Sweeper, name: str, stage: int = 0, place: int = 0, jobs: int = 0
+    ) -> Step:
+        address = self.backend.address
+        launch = sweeper.bind(name, address(self._state), stage, place, jobs)
         return lambda *vectors, index=0: launch(*map(address, vectors), index=index)
+
+    def step(self, name: str, length: int | None = None, stage: int = 0, place: int = 0) -> Step:
+        """A step that sums nothing."""
+        n = len(self.x) if length is None else length
+        if n not in self._sweepers:
+            self._sweepers[n] = self.sweeper(n)
+        return self.bind(self._sweepers[n], name, stage, place)
+
+    def reduction(self, name: str, length: int | None = None, urgent: bool = True) -> Step:
+        """A step that sums, over all ranks.
+
+        Unless it is `urgent`, its sums may travel with those of the next such step, which must be.
+        """
+        if self.ranks.size == 1:
+            return self.step(name, length)
+        place = 0 if urgent else MOST_SUMS
+        leave = self.step(name, length, LEAVE_SUMS, place)
+        take = self.step(name, 0, TAKE_TOTALS, place)
+
+        def step(*vectors: Array, index: int = 0) -> None:
+            leave(*vectors, index=index)
+            self._unconcluded.append(lambda: take(index=index))
+            if urgent:
+                self.add_up()
+
+        return step
+
+    def add_up(self, sums: int = 2 * MOST_SUMS) -> None:
+        """Makes totals of the first sums that steps have left, and lets those steps conclude."""
+        if self.ranks.size > 1:
+            self._sums.download()
+            self.ranks.add_up(self._sums.host[:sums])
+            self._sums.upload()
+            while self._unconcluded:
+                self._unconcluded.pop(0)()
 
     def read(self) -> Control:
         """Waits for the work queued so far."""
@@ -189,6 +246,8 @@ class Solve:
             self._capturing = False
 
     def _observe(self) -> Control:
+        if self._every_step and self._unconcluded:
+            self.add_up()
         control = self.read()
         if self._watch:
             self._watch(self, control)

@@ -13,13 +13,37 @@ from .._csr import natural_type
 from .._format import Array, DType
 from .._matrix import SELLMatrix
 from .._operator import Operator
+from ._ranks import Distributed, Share
 
 # out = alpha * operator @ x + y, on the back end's arrays; y may be None.
 Apply = Callable[..., None]
 
 
 class System:
-    def __init__(self, A: Any, b: Any, M: Any = None, least_squares: bool = False) -> None:
+    """With a distributed `A`, this rank's part of it. `shape` is that part's."""
+
+    def __init__(
+        self, A: Any, b: Any, x0: Any, M: Any = None, least_squares: bool = False, **settings: Any
+    ) -> None:
+        """All ranks must give the same `settings`, so that later checks of them end alike."""
+        own, self.ranks, _ = Share.of(A)
+        with self.ranks.together() as alike:
+            if isinstance(A, Distributed) and not least_squares:
+                A._check_square()
+            if isinstance(M, Distributed) and not isinstance(A, Distributed):
+                raise TypeError("M is distributed, but A is not")
+            self._place(own, b, Share.of(M).operator, least_squares)
+            if isinstance(x0, str) and x0 != "Mb":
+                raise ValueError(f"x0 must be a vector or 'Mb', not {x0!r}")
+            is_vector = x0 is not None and not isinstance(x0, str)
+            self.x0 = self._checked_vector("x0", x0, self.shape[1]) if is_vector else x0
+            alike.update(
+                settings, x0="a vector" if is_vector else x0, M=None if M is None else "given"
+            )
+            alike["the dtype"] = self.dtype
+        self.whole_shape: tuple[int, ...] = A.shape if own is not A else self.shape
+
+    def _place(self, A: Any, b: Any, M: Any, least_squares: bool) -> None:
         self.given_b = b = as_operand("b", b)
         A, M = _checked("A", A), None if M is None else _checked("M", M)
         self.shape = rows, columns = tuple(map(int, A.shape))
@@ -67,16 +91,21 @@ class System:
 
     @property
     def can_be_captured(self) -> bool:
-        return self.is_native(self.A) and (self.M is None or self.is_native(self.M))
+        native = self.is_native(self.A) and (self.M is None or self.is_native(self.M))
+        return native and self.ranks.size == 1
 
-    def vector(self, name: str, x: Any, length: int) -> Array:
-        """`x` on the back end. It may be the user's own array, and is then only to be read."""
+    def _checked_vector(self, name: str, x: Any, length: int) -> Array:
         x = as_operand(name, x)
         if x.size != length or x.shape[:1] not in ((length,), ()) or x.ndim > 2:
             raise ValueError(f"{name} must have shape ({length},), not {x.shape}")
         if x.dtype.kind == "c" != self.dtype.kind:
             raise TypeError(f"{name} is complex, but A and b are real")
         self.backend.check_device(name, x)
+        return x
+
+    def vector(self, name: str, x: Any, length: int) -> Array:
+        """`x` on the back end. It may be the user's own array, and is then only to be read."""
+        x = self._checked_vector(name, x, length)
         plain = np.asarray(x) if isinstance(x, np.ndarray) else x
         return self.backend.asarray(plain, self.dtype).reshape(length)
 
