@@ -9,7 +9,8 @@ template <class S>
 void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32*, void* state,
            complex128 a, complex128 b, i64 index, void* v0, void* v1, void* v2, void* v3, void* v4,
            void* v5, void* v6, void* v7) {
-  constexpr int kChains = 4;  // of additions, which then overlap
+  constexpr int kChains = S::kSums > 2 ? 1 : 4;  // of additions, which then overlap
+  constexpr int kBatch = 256;  // elements, which stay in L1 while a step reads many vectors
   const i64 span = ceil_div(n, blocks);
   for (i64 which = 0; which < jobs; ++which) {
     Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
@@ -24,6 +25,10 @@ void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32
       for (auto& chain : sums) chain.clear();
       i64 i = block * span;
       const i64 end = lesser(i + span, n);
+      if constexpr (S::kTakesBatches) {
+        for (; i + kBatch <= end; i += kBatch)
+          run_step<kBatch>(mine, vectors, i, 1, sums[0], [] {});
+      }
       for (; i + kChains <= end; i += kChains) {
         for (int chain = 0; chain < kChains; ++chain) {
           run_step<1>(mine, vectors, i + chain, 0, sums[chain], [] {});

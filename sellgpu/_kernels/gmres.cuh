@@ -215,75 +215,82 @@ struct GmresExtend : Step<T, 0, 0> {
   SELL_INLINE void operator()(i64, const Wide<T>*, Wide<T>*, Wide<T>*) const {}
 };
 
-// The first `count` basis vectors, as a step reads them: an element of each at a time.
-template <class T>
-struct Basis {
-  const T* first;
-  i64 stride;
-  int count;
+// Forms N combinations of the first `count` basis vectors, with which `complete` changes N vectors
+// in place. Vectors: those N, then the basis.
+template <class Self, class T, int N>
+struct BasisStep : SolverStep<Self, GmresState<Wide<T>>, T, N, N> {
+  static constexpr bool kTakesBatches = true;
+  static constexpr int kMostThreads = 256;
+  const Wide<T>* weights[N];
+  i64 count, distance;
 
-  template <class Use>
-  SELL_INLINE void across(i64 i, Use use) const {
-    constexpr int kBatch = sizeof(T) > 8 ? 4 : 8;  // loads in flight
-    const T* next = first + i;
-    for (int k = 0; k < count; k += kBatch) {
-      T stored[kBatch];
-#pragma unroll
-      for (int m = 0; m < kBatch; ++m, next += stride) stored[m] = k + m < count ? *next : T{};
-#pragma unroll
-      for (int m = 0; m < kBatch; ++m) {
-        Wide<T> element;
-        convert(stored[m], element);
-        if (k + m < count) use(k + m, element);
+  template <int COUNT>
+  SELL_INLINE void batch(const Job& job, i64 first, i64 stride) const {
+    constexpr int kTerms = COUNT == 1 || COUNT > 16 ? 4 : 2;  // whose loads overlap
+    Wide<T> sums[N][COUNT] = {};
+    const T* basis = static_cast<const T*>(job.vectors[N]) + first;
+    i64 k = 0;
+    for (; k + kTerms <= count; k += kTerms) add<kTerms>(basis, k, stride, sums);
+    for (; k < count; ++k) add<1>(basis, k, stride, sums);
+    for (int j = 0; j < COUNT; ++j) {
+      Wide<T> v[N], combinations[N];
+      for (int m = 0; m < N; ++m) {
+        convert(static_cast<const T*>(job.vectors[m])[first + j * stride], v[m]);
+        combinations[m] = sums[m][j];
+      }
+      static_cast<const Self*>(this)->complete(v, combinations);
+      for (int m = 0; m < N; ++m) sums[m][j] = v[m];
+    }
+    for (int m = 0; m < N; ++m) {
+      T* out = static_cast<T*>(job.vectors[m]) + first;
+      for (int j = 0; j < COUNT; ++j) convert(sums[m][j], out[j * stride]);
+    }
+  }
+
+  template <int TERMS, int COUNT>
+  SELL_INLINE void add(const T* basis, i64 k, i64 stride, Wide<T> (&sums)[N][COUNT]) const {
+    for (int j = 0; j < COUNT; ++j) {
+      for (int term = 0; term < TERMS; ++term) {
+        Wide<T> q;
+        convert(basis[(k + term) * distance + j * stride], q);
+        for (int m = 0; m < N; ++m) sums[m][j] = sums[m][j] + weights[m][k + term] * q;
       }
     }
   }
 };
 
-// Makes u a vector of Q, and w the next u. Vectors: u, w -> u, w; then the basis.
+// Makes u a vector of Q, and w the next u. Vectors: u, w, the basis.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresOrthogonalise : ArnoldiStep<GmresOrthogonalise<T>, T, 2, 2> {
-  Basis<T> basis;
-  const Wide<T>*r, *h;
+struct GmresOrthogonalise : BasisStep<GmresOrthogonalise<T>, T, 2> {
+  Wide<T> overlap;
   double over_rest, over_norm;
+
+  SELL_INLINE bool is_due(const State& s, i64) const { return s.is_open(); }
 
   SELL_INLINE void load(State& s, i64) {
     if (!s.is_open()) return;
-    basis = {nullptr, s.stride(), int(s.size - 1)};
-    r = s.r_column(basis.count), h = s.h_column(basis.count);
-    over_rest = 1 / real_part(r[basis.count]);
+    const i64 j = this->count = s.size - 1;
+    this->weights[0] = s.r_column(j), this->weights[1] = s.h_column(j);
+    this->distance = s.stride(), this->backwards = true;
+    overlap = s.h_column(j)[j];
+    over_rest = 1 / real_part(s.r_column(j)[j]);
     over_norm = s.norm == 0 ? 0 : 1 / s.norm;
-    this->backwards = true;
   }
 
-  SELL_INLINE void aim(Job& job) { basis.first = static_cast<T*>(job.vectors[4]); }
-
-  SELL_INLINE void operator()(i64 i, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
-    Wide<T> u = v[0], w = v[1];
-    basis.across(i, [&](int k, Wide<T> q) { u = u - r[k] * q, w = w - h[k] * q; });
-    out[0] = over_rest * u;
-    out[1] = over_norm * (w - h[basis.count] * out[0]);
+  SELL_INLINE void complete(Wide<T>* v, const Wide<T>* projected) const {
+    v[0] = over_rest * (v[0] - projected[0]);
+    v[1] = over_norm * (v[1] - projected[1] - overlap * v[0]);
   }
 };
 
-// Vectors: x -> x; then the basis.
+// Vectors: x, the basis.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresAccumulate : SolverStep<GmresAccumulate<T>, State, T, 1, 1> {
-  Basis<T> basis;
-  const Wide<T>* weights;
-
+struct GmresAccumulate : BasisStep<GmresAccumulate<T>, T, 1> {
   SELL_INLINE void load(State& s, i64) {
-    basis = {nullptr, s.stride(), int(s.columns)};
-    weights = s.right_side();
+    this->count = s.columns, this->weights[0] = s.right_side(), this->distance = s.stride();
   }
 
-  SELL_INLINE void aim(Job& job) { basis.first = static_cast<T*>(job.vectors[2]); }
-
-  SELL_INLINE void operator()(i64 i, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
-    Wide<T> change{};
-    basis.across(i, [&](int k, Wide<T> q) { change = change + weights[k] * q; });
-    out[0] = v[0] + change;
-  }
+  SELL_INLINE void complete(Wide<T>* v, const Wide<T>* change) const { v[0] = v[0] + change[0]; }
 };
 
 }  // namespace sell

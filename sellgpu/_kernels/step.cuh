@@ -95,6 +95,9 @@ struct Step {
   using Sum = SUM;
   static constexpr int kInputs = INPUTS, kOutputs = OUTPUTS, kSums = SUMS;
   static constexpr int kMostThreads = 1024;  // of a block; fewer may use more registers
+  // If set, the step has `batch<COUNT>(job, first, stride)` in place of `operator()`, and does its
+  // own loads and stores.
+  static constexpr bool kTakesBatches = false;
 
   static SELL_INLINE Sum identity() { return {}; }
   static SELL_INLINE Sum combine(Sum a, Sum b) { return a + b; }
@@ -127,28 +130,32 @@ struct Sums {
 // Runs a step on COUNT elements, `stride` apart. All are read before any is written.
 template <int COUNT, class S, class Fence>
 SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, Sums<S>& sums,
-                          Fence after_loads) {
-  typename S::In stored[COUNT][S::kInputs + 1];
-  Wide<typename S::In> in[S::kInputs + 1];
-  Wide<typename S::Out> out[COUNT][S::kOutputs + 1] = {};
+                          [[maybe_unused]] Fence after_loads) {
+  if constexpr (S::kTakesBatches) {
+    step.template batch<COUNT>(job, first, stride);
+  } else {
+    typename S::In stored[COUNT][S::kInputs + 1];
+    Wide<typename S::In> in[S::kInputs + 1];
+    Wide<typename S::Out> out[COUNT][S::kOutputs + 1] = {};
 #pragma unroll
-  for (int j = 0; j < COUNT; ++j) {
-    for (int k = 0; k < S::kInputs; ++k) {
-      stored[j][k] = static_cast<const typename S::In*>(job.vectors[k])[first + j * stride];
+    for (int j = 0; j < COUNT; ++j) {
+      for (int k = 0; k < S::kInputs; ++k) {
+        stored[j][k] = static_cast<const typename S::In*>(job.vectors[k])[first + j * stride];
+      }
     }
-  }
-  after_loads();
+    after_loads();
 #pragma unroll
-  for (int j = 0; j < COUNT; ++j) {
-    for (int k = 0; k < S::kInputs; ++k) convert(stored[j][k], in[k]);
-    step(first + j * stride, in, out[j], sums.of);
-  }
+    for (int j = 0; j < COUNT; ++j) {
+      for (int k = 0; k < S::kInputs; ++k) convert(stored[j][k], in[k]);
+      step(first + j * stride, in, out[j], sums.of);
+    }
 #pragma unroll
-  for (int j = 0; j < COUNT; ++j) {
-    for (int k = 0; k < S::kOutputs; ++k) {
-      typename S::Out result;
-      convert(out[j][k], result);
-      static_cast<typename S::Out*>(job.vectors[S::kInputs + k])[first + j * stride] = result;
+    for (int j = 0; j < COUNT; ++j) {
+      for (int k = 0; k < S::kOutputs; ++k) {
+        typename S::Out result;
+        convert(out[j][k], result);
+        static_cast<typename S::Out*>(job.vectors[S::kInputs + k])[first + j * stride] = result;
+      }
     }
   }
 }

@@ -112,8 +112,10 @@ def run(
         sums=2 * GROUP * groups,
     )
     norm, extend = solve.reduction("GmresNorm"), solve.step("GmresExtend", 0)
+    streaming = solve.sweeper(n, sums=0)
     normalise, orthogonalise, accumulate = (
-        solve.step("Gmres" + name) for name in ("Normalise", "Orthogonalise", "Accumulate")
+        solve.bind(streaming, "Gmres" + name)
+        for name in ("Normalise", "Orthogonalise", "Accumulate")
     )
     in_groups = solve.sweeper(n, sums=2 * GROUP, jobs=groups)
     project = [solve.bind(in_groups, "GmresProject", jobs=k + 1) for k in range(groups)]
@@ -138,8 +140,8 @@ def run(
                 if not is_open or control["status"] != Status.RUNNING:
                     break
             if j < length:
-                orthogonalise(u, w, u, w, storage)
-        accumulate(x, x, storage)
+                orthogonalise(u, w, storage)
+        accumulate(x, storage)
         solve.A(x, r, -1, solve.b)
         norm(r, index=TRUE_RESIDUAL)
 
