@@ -13,15 +13,31 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+include_directories(csrc sellgpu/_kernels)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unknown-pragmas>")
+
 function(add_extension name)
   pybind11_add_module(${name} NO_EXTRAS ${ARGN})
-  target_include_directories(${name} PRIVATE csrc sellgpu/_kernels)
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-unknown-pragmas>)
   install(TARGETS ${name} LIBRARY DESTINATION .)
 endfunction()
 
-add_extension(_cpu csrc/cpu/module.cpp)
+# The CPU product for one instruction set; product.cpp asks the processor for these same flags.
+function(add_instruction_set name)
+  add_library(${name} OBJECT csrc/cpu/tiles.cpp)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${name} PRIVATE SELL_SIMD=${name})
+  target_compile_options(${name} PRIVATE -ffp-contract=fast ${ARGN})
+  target_link_libraries(_cpu PRIVATE ${name})
+endfunction()
+
+add_extension(_cpu csrc/cpu/module.cpp csrc/cpu/conversion.cpp csrc/cpu/product.cpp
+              csrc/cpu/steps.cpp csrc/cpu/threads.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
+  add_instruction_set(avx2 -mavx2 -mfma -mbmi2)
+  add_instruction_set(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mbmi2)
+endif()
 
 if(NOT SELLGPU_CUDA MATCHES "^(auto|on|off)$")
   message(FATAL_ERROR "SELLGPU_CUDA must be auto, on or off, not '${SELLGPU_CUDA}'")

@@ -4,26 +4,19 @@
 #include <cstdint>
 
 #include "binding.hpp"
+#include "catalogs.hpp"
 #include "host.hpp"
+#include "io/matrix_market.hpp"
 #include "shortcut.hpp"
-#include "threads.hpp"
-// The kernel files need host.hpp and threads.hpp.
-#include "block_product.hpp"
-#include "catalog.hpp"
-#include "product.hpp"
-#include "sweep.hpp"
-// And this one needs sweep.hpp.
-#include "steps.hpp"
+// The kernel files need host.hpp.
+#include "prelude.cuh"
 
 namespace sell {
 
 Catalog make_catalog() {
-  Catalog kernels = portable_kernels();
-#define SELL_ADD_PRODUCT(Value, T) \
-  SELL_ADD(cpu_product, Value, T); \
-  SELL_ADD(cpu_block_product, Value, T);
-  SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
-  add_steps(kernels);
+  Catalog kernels = conversion_kernels();
+  kernels.merge(product_kernels());
+  kernels.merge(step_kernels());
   return kernels;
 }
 
@@ -68,6 +61,8 @@ std::uintptr_t address(const py::array& array) {
 
 PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
+  module.attr("instruction_sets") = sell::instruction_sets();
+  module.def("scan_entries", &sell::matrix_market::scan_entries);
   module.def("copy", &sell::copy);
   module.def("fault_in", &sell::fault_in);
   module.def("shortcut", &sell::make_shortcut);

@@ -13,6 +13,7 @@ from functools import cache
 from .cpu import CpuBackend
 from .product import ONE, ZERO, Launch, Prepare, Product, Scratch, exclusive
 from .protocol import Backend, Unavailable
+from .threads import register_with_threadpoolctl, thread_count
 
 __all__ = [
     "FACTORIES",
@@ -29,7 +30,7 @@ __all__ = [
     "open_preferred",
 ]
 
-MOST_THREADS = 256  # beyond the cores, so that a mistyped option cannot flood the machine
+register_with_threadpoolctl()
 
 
 def _gpu_factory(name: str) -> Callable[[int | None, int], Backend]:
@@ -56,7 +57,7 @@ FACTORIES: dict[str, Callable[[int | None, int], Backend]] = {
 
 def open_named(name: str | None, device: int | None, threads: int | None) -> Backend:
     """The back end that the options ask for, or an error that says why it cannot run."""
-    threads = _thread_count(threads)
+    threads = thread_count(threads)
     if name in (None, "auto"):
         name = os.environ.get("SELLGPU_BACKEND") or "auto"
     if name == "auto":
@@ -103,14 +104,3 @@ def _has_nvidia_driver() -> bool:
     except OSError:
         return False
     return True
-
-
-def _thread_count(asked: int | None) -> int:
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    if asked is None:
-        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
-    return min(asked, max(cores, MOST_THREADS))

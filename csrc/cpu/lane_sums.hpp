@@ -1,0 +1,165 @@
+// One vector's sums over some columns of a slice, with the lanes side by side in packs.
+#pragma once
+
+#include "format.cuh"
+#include "simd.hpp"
+
+namespace sell {
+namespace {
+
+// Columns [first, first + width) of a slice.
+template <class Value>
+struct Piece {
+  const Slice& slice;
+  const Sector* all_indices;
+  const Value* all_values;
+  i64 first, width;
+
+  template <class Index>
+  SELL_INLINE const Index* indices(int stride) const {
+    return slice.indices_in<Index>(all_indices) + first * stride;
+  }
+
+  SELL_INLINE const Value* values(int stride) const {
+    return slice.values_in(all_values) + first * stride;
+  }
+};
+
+template <class Index>
+constexpr Index kAbsent = sizeof(Index) == 2 ? kNoOffset : kNoColumn;
+
+// Padding reads this instead of x. The compiler must not see that it is 0, or it would branch.
+template <class T>
+SELL_INLINE const T* zeros() {
+  alignas(64) static const T kZeros[Pack<T>::kSize] = {};
+  const T* address = kZeros;
+  asm("" : "+r"(address));
+  return address;
+}
+
+// The processor's own prefetcher stops at each page, and falls behind while x misses the cache.
+template <int BYTES>
+SELL_INLINE void prefetch_ahead(const void* stream) {
+  constexpr int kDistance = 2048;
+  for (int line = 0; line < BYTES; line += 64) {
+    __builtin_prefetch(static_cast<const char*>(stream) + kDistance + line);
+  }
+}
+
+template <class Index>
+SELL_INLINE bool has_padding(const Index* indices) {
+  Index found = 0;
+  for (int lane = 0; lane < kLanes; ++lane) found |= -Index(indices[lane] == kAbsent<Index>);
+  return found;
+}
+
+template <class T>
+struct LaneSums {
+  using P = Pack<T>;
+  static constexpr int kPacks = kLanes / P::kSize;
+
+  P packs[kPacks] = {};
+
+  // Calls visit(pack, its first lane), unrolled, so that the packs stay in registers.
+  template <class Visit>
+  SELL_INLINE void each(Visit visit) {
+#pragma GCC unroll 32
+    for (int i = 0; i < kPacks; ++i) visit(packs[i], i * P::kSize);
+  }
+
+  // x_at(lane) is the pack of x that goes with the lanes from there on.
+  template <class Value, class X>
+  SELL_INLINE void add_column(const Value* values, X x_at) {
+    prefetch_ahead<kLanes * sizeof(Value)>(values);
+    each([&](P& sum, int lane) { multiply_add_each(values + lane, x_at(lane), sum); });
+  }
+
+  template <bool STENCIL, class Value>
+  SELL_INLINE void add_diagonals(const Piece<Value>& piece, const T* x) {
+    const Diagonal* diagonals = piece.template indices<Diagonal>(1);
+    const Value* values = piece.values(STENCIL ? 1 : kLanes);
+    for (i64 k = 0; k < piece.width; ++k) {
+      const auto add = [&](auto x_at) {
+        if constexpr (STENCIL) {
+          each([&](P& sum, int lane) { multiply_add(values[k], x_at(lane), sum); });
+        } else {
+          add_column(values + k * kLanes, x_at);
+        }
+      };
+      const T* from = x + piece.slice.row + diagonals[k].offset;
+      if (const u32 lanes = diagonals[k].lanes; lanes == kAllLanes) {
+        add([&](int lane) { return P::load(from + lane); });
+      } else {
+        add([&](int lane) { return P::load_where(lanes >> lane, from + lane); });
+      }
+    }
+  }
+
+  template <class Index, class Value>
+  SELL_INLINE void add_indexed(const Piece<Value>& piece, const T* x) {
+    if (piece.slice.leaders != kAllLanes) return add_shared<Index>(piece, x);
+    const Index* indices = piece.template indices<Index>(kLanes);
+    const Value* values = piece.values(kLanes);
+    const auto add = [&](i64 k, auto address) {
+      const Index* column = indices + k * kLanes;
+      prefetch_ahead<kLanes * sizeof(Index)>(column);
+      add_column(values + k * kLanes, [&](int lane) {
+        return P::gather([&](int i) { return address(column[lane + i]); });
+      });
+    };
+    // Padding comes last in every lane.
+    i64 k = 0;
+    for (; k < piece.width && !has_padding(indices + k * kLanes); ++k) {
+      add(k, [&](Index index) { return x + index; });
+    }
+    for (const T* zero = zeros<T>(); k < piece.width; ++k) {
+      add(k, [&](Index index) { return index == kAbsent<Index> ? zero : x + index; });
+    }
+  }
+
+  // Reads x for the leaders alone, some columns ahead, and then spreads it over their lanes.
+  template <class Index, class Value>
+  SELL_INLINE void add_shared(const Piece<Value>& piece, const T* x) {
+    constexpr int kBatch = 16;
+    const Slice& slice = piece.slice;
+    const int stride = slice.index_stride();
+    const Index* indices = piece.template indices<Index>(stride);
+    const Value* values = piece.values(kLanes);
+    int places[kPacks];
+    typename P::Integers orders[kPacks];
+    for (int i = 0; i < kPacks; ++i) {
+      places[i] = slice.index_place(i * P::kSize);
+      orders[i] = P::order([&](int j) { return slice.index_place(i * P::kSize + j) - places[i]; });
+    }
+    const T* zero = zeros<T>();
+    T gathered[kBatch * kLanes];
+    for (i64 first = 0; first < piece.width; first += kBatch) {
+      const int count = int(lesser<i64>(kBatch, piece.width - first));
+#pragma GCC unroll 4
+      for (int i = 0; i < count * stride; ++i) {
+        const Index index = indices[first * stride + i];
+        gathered[i] = *(index == kAbsent<Index> ? zero : x + index);
+      }
+      for (int k = 0; k < count; ++k) {
+        prefetch_ahead<1>(indices + (first + k) * stride);
+        add_column(values + (first + k) * kLanes, [&](int lane) {
+          const int i = lane / P::kSize;
+          return P::load_permuted(gathered + k * stride + places[i], orders[i]);
+        });
+      }
+    }
+  }
+
+  template <class Value>
+  SELL_INLINE void add(const Piece<Value>& piece, const T* x) {
+    switch (piece.slice.encoding) {
+      case Encoding::kStencil: return add_diagonals<true>(piece, x);
+      case Encoding::kDiagonals: return add_diagonals<false>(piece, x);
+      case Encoding::kOffsets: return add_indexed<u16>(piece, x + piece.slice.base);
+      default: return add_indexed<i32>(piece, x);  // the plan gives a CPU no hot columns
+    }
+  }
+};
+
+}  // namespace
+}  // namespace sell

@@ -1,0 +1,110 @@
+// The product on a CPU: shares the tiles out, and finishes wide slices from their carries.
+#include <memory>
+
+#include "host.hpp"
+// The kernel files need host.hpp.
+#include "catalog.hpp"
+#include "catalogs.hpp"
+#include "tiles.hpp"
+
+namespace sell {
+namespace {
+
+template <class Value, class T>
+void finish_from_carries(const Task<Value, T>& task, const Slice& slice) {
+  const i64 pieces = ceil_div(slice.width, kTileColumns);
+  for (i64 vector = 0; vector < task.count; ++vector) {
+    T* sums = task.carry(slice, 0, vector);
+    for (i64 piece = 1; piece < pieces; ++piece) {
+      const T* terms = task.carry(slice, piece, vector);
+      for (int r = 0; r < slice.height; ++r) add(terms[r], sums[r]);
+    }
+    for (int r = 0; r < slice.height; ++r) {
+      const i32 row = slice.row_at(task.a.row_list, r);
+      if (row != kNoRow) task.store(row, vector, sums[r]);
+    }
+  }
+}
+
+template <class Simd, class Value, class T>
+void multiply(Task<Value, T> task, bool has_wide_slices) {
+  const i64 tiles = task.a.tiles();
+  // Each call has its own, so that one matrix serves many callers at once.
+  const std::unique_ptr<T[]> carries(
+      has_wide_slices ? new T[tiles * task.count * task.kCarriesPerTile] : nullptr);
+  task.carries = carries.get();
+  for_ranges(tiles, [&](i64 first, i64 end) {
+    if (first < end) sum_tiles<Simd>(task, first, end);
+  });
+  for (i64 tile = 0; has_wide_slices && tile < tiles - 1; ++tile) {
+    const Slice& last = *task.a.first_slice(tile + 1);
+    if (last.width > kTileColumns && last.start / kTileColumns == tile) {
+      finish_from_carries(task, last);
+    }
+  }
+}
+
+template <class Simd, class Value, class T>
+void block_product(const Slice* slices, const i32* row_list, const Sector* indices,
+                   const Value* values, const i32* chunk_slice_map, i64 chunks, i64 blocky,
+                   i64 widest, i64 count, const T* x, i64 x_row, i64 x_column, const T* y,
+                   i64 y_row, i64 y_column, T* out, i64 out_row, i64 out_column, complex128 alpha,
+                   complex128 beta) {
+  Task<Value, T> task{};
+  task.a = {slices, row_list, indices, values, chunk_slice_map, chunks, blocky};
+  from_scalar(alpha, task.alpha);
+  from_scalar(beta, task.beta);
+  // The vectors of one pass over the matrix. Those that lie apart each need their room in cache.
+  const i64 most = x_column == 1 ? 32 : 8;
+  for (i64 first = 0; first < count; first += most) {
+    task.count = lesser(most, count - first);
+    task.x = Block<const T>{x, x_row, x_column}.from(first);
+    if (y) task.y = Block<const T>{y, y_row, y_column}.from(first);
+    task.out = Block<T>{out, out_row, out_column}.from(first);
+    multiply<Simd>(task, widest > kTileColumns);
+  }
+}
+
+template <class Simd, class Value, class T>
+void product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
+             const i32* chunk_slice_map, i64 chunks, i64 blocky, i64 widest, const T* x, const T* y,
+             T* out, complex128 alpha, complex128 beta) {
+  block_product<Simd>(slices, row_list, indices, values, chunk_slice_map, chunks, blocky, widest, 1,
+                      x, 1, 0, y, 1, 0, out, 1, 0, alpha, beta);
+}
+
+}  // namespace
+
+#define SELL_ADD_PRODUCTS(Simd, Value, T) \
+  SELL_ADD(product, Simd, Value, T);      \
+  SELL_ADD(block_product, Simd, Value, T);
+#define SELL_ADD_AVX512(Value, T) SELL_ADD_PRODUCTS(avx512, Value, T)
+#define SELL_ADD_AVX2(Value, T) SELL_ADD_PRODUCTS(avx2, Value, T)
+#define SELL_ADD_PORTABLE(Value, T) SELL_ADD_PRODUCTS(portable, Value, T)
+
+Catalog product_kernels() {
+  Catalog kernels;
+#if defined(__x86_64__)
+  SELL_FOR_EACH_PRODUCT(SELL_ADD_AVX512)
+  SELL_FOR_EACH_PRODUCT(SELL_ADD_AVX2)
+#endif
+  SELL_FOR_EACH_PRODUCT(SELL_ADD_PORTABLE)
+  return kernels;
+}
+
+// Keep this in step with the flags in CMakeLists.txt.
+std::vector<std::string> instruction_sets() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
+      return {"avx512", "avx2", "portable"};
+    }
+    return {"avx2", "portable"};
+  }
+#endif
+  return {"portable"};
+}
+
+}  // namespace sell

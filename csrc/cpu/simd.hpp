@@ -1,0 +1,189 @@
+// Pack<T>: as many T as fill a vector register. Only this file knows the instruction sets.
+//
+// It has no gather instruction. Since the microcode against Downfall, Intel's take three times as
+// long as separate loads, and AMD's never were faster.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "prelude.cuh"
+
+namespace sell {
+namespace {  // each instruction set has its own
+
+#if defined(__AVX512F__)
+constexpr int kPackBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kPackBytes = 32;
+#else
+constexpr int kPackBytes = 16;
+#endif
+
+template <class T>
+struct Parts {
+  using Real = T;
+  static constexpr int kCount = 1;
+};
+
+template <class R>
+struct Parts<Complex<R>> {
+  using Real = R;
+  static constexpr int kCount = 2;
+};
+
+template <class T>
+constexpr bool kIsComplex = Parts<T>::kCount == 2;
+
+template <class Element, int COUNT>
+struct VectorOf {
+  typedef Element Type __attribute__((vector_size(COUNT * sizeof(Element))));
+};
+
+template <class Element, int COUNT>
+using Vector = typename VectorOf<Element, COUNT>::Type;
+
+template <class V>
+SELL_INLINE V load_vector(const void* from) {
+  V vector;
+  memcpy(&vector, from, sizeof(V));
+  return vector;
+}
+
+template <class V, class Element, int... I>
+SELL_INLINE V tabulate(Element element, std::integer_sequence<int, I...>) {
+  return V{element(I)...};
+}
+
+// {element(0), element(1), ...}. Compilers find the loads and shuffles for it.
+template <class V, class Element>
+SELL_INLINE V tabulate(Element element) {
+  return tabulate<V>(element, std::make_integer_sequence<int, sizeof(V) / sizeof(V{}[0])>{});
+}
+
+// Complex numbers stay interleaved, as in memory.
+template <class T>
+struct Pack {
+  using Real = typename Parts<T>::Real;
+  static constexpr int kSize = kPackBytes / sizeof(T), kParts = Parts<T>::kCount;
+  static constexpr int kReals = kSize * kParts;
+  using Reals = Vector<Real, kReals>;
+  using Integer = std::conditional_t<sizeof(Real) == 4, i32, i64>;
+  using Integers = Vector<Integer, kReals>;
+
+  Reals reals;
+
+  static SELL_INLINE Pack load(const T* from) { return {load_vector<Reals>(from)}; }
+  SELL_INLINE void store(T* to) const { memcpy(to, &reals, sizeof(reals)); }
+
+  // Element i is *address(i).
+  template <class Address>
+  static SELL_INLINE Pack gather(Address address) {
+    if constexpr (sizeof(T) == 8 && kParts == 2) {
+      return {(Reals)tabulate<Vector<double, kSize>>(
+          [&](int i) { return load_vector<double>(address(i)); })};
+    } else {
+      return {tabulate<Reals>(
+          [&](int i) { return reinterpret_cast<const Real*>(address(i / kParts))[i % kParts]; })};
+    }
+  }
+
+  // The elements whose bit is set, and 0 for the others, whose memory is not touched.
+  static SELL_INLINE Pack load_where(u32 bits, const T* from) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return {(Reals)_mm512_maskz_loadu_ps(u16(bits), from)};
+    return {(Reals)_mm512_maskz_loadu_pd(doubles_of(bits), from)};
+#elif defined(__AVX2__)
+    return {(Reals)_mm256_maskload_ps(reinterpret_cast<const float*>(from), floats_of(bits))};
+#else
+    static constexpr T kZero{};
+    return gather([&](int i) { return bits >> i & 1 ? from + i : &kZero; });
+#endif
+  }
+
+  SELL_INLINE void store_where(u32 bits, T* to) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_mask_storeu_ps(to, u16(bits), (__m512)reals);
+    _mm512_mask_storeu_pd(to, doubles_of(bits), (__m512d)reals);
+#else
+    for (int i = 0; i < kSize; ++i) {
+      if (bits >> i & 1) to[i] = at(i);
+    }
+#endif
+  }
+
+  SELL_INLINE T at(int i) const {
+    return load_vector<T>(reinterpret_cast<const char*>(&reals) + i * sizeof(T));
+  }
+
+  // What `permuted` takes to make element i a copy of element source(i).
+  template <class Source>
+  static SELL_INLINE Integers order(Source source) {
+    return tabulate<Integers>(
+        [&](int i) { return Integer(source(i / kParts) * kParts + i % kParts); });
+  }
+
+  static SELL_INLINE Pack load_permuted(const T* from, Integers order) {
+#if defined(__AVX2__) && !defined(__clang__)
+    return {__builtin_shuffle(load(from).reals, order)};
+#else
+    return {tabulate<Reals>([&](int i) { return reinterpret_cast<const Real*>(from)[order[i]]; })};
+#endif
+  }
+
+  // Of complex numbers.
+  SELL_INLINE Reals times_i() const {
+    return tabulate<Reals>([&](int i) { return reals[i ^ 1]; }) *
+           tabulate<Reals>([](int i) { return Real(i % 2 ? 1 : -1); });
+  }
+
+ private:
+#if defined(__AVX512F__)
+  static SELL_INLINE u8 doubles_of(u32 bits) {
+    return u8(sizeof(T) == 8 ? bits : _pdep_u32(bits, 0x55) * 3);
+  }
+#elif defined(__AVX2__)
+  static SELL_INLINE __m256i floats_of(u32 bits) {
+    using Words = Vector<u32, 8>;
+    return (__m256i)((Words{} + bits) << tabulate<Words>([](u32 i) { return 31 - i * kSize / 8; }));
+  }
+#endif
+};
+
+// sum += a * x, with the roundings of the scalar version.
+template <class Value, class T>
+SELL_INLINE void multiply_add(Value a, Pack<T> x, Pack<T>& sum) {
+  using Real = typename Pack<T>::Real;
+  if constexpr (kIsComplex<Value>) {
+    sum.reals += Real(a.re) * x.reals;
+    sum.reals += Real(a.im) * x.times_i();
+  } else {
+    sum.reals += Real(a) * x.reals;
+  }
+}
+
+// sum[i] += a[i] * x[i].
+template <class Value, class T>
+SELL_INLINE void multiply_add_each(const Value* a, Pack<T> x, Pack<T>& sum) {
+  using P = Pack<T>;
+  using Reals = typename P::Reals;
+  constexpr int kStored = P::kSize * Parts<Value>::kCount;
+  const auto wide =
+      __builtin_convertvector(load_vector<Vector<typename Parts<Value>::Real, kStored>>(a),
+                              Vector<typename P::Real, kStored>);
+  if constexpr (kIsComplex<Value>) {
+    sum.reals += tabulate<Reals>([&](int i) { return wide[i & ~1]; }) * x.reals;
+    sum.reals += tabulate<Reals>([&](int i) { return wide[i | 1]; }) * x.times_i();
+  } else if constexpr (kIsComplex<T>) {
+    sum.reals += tabulate<Reals>([&](int i) { return wide[i / 2]; }) * x.reals;
+  } else {
+    sum.reals += wide * x.reals;
+  }
+}
+
+}  // namespace
+}  // namespace sell

@@ -1,0 +1,148 @@
+// Sums tiles. It is compiled for each instruction set, which SELL_SIMD names, so all that it
+// defines must be inlined or local.
+#include "host.hpp"
+// The kernel files need host.hpp.
+#include "catalog.hpp"
+#include "lane_sums.hpp"
+#include "row_sums.hpp"
+#include "tiles.hpp"
+
+namespace sell {
+namespace {
+
+// Calls visit(piece) on what starts in some tiles.
+template <class Value, class Visit>
+SELL_INLINE void for_each_piece(const Matrix<Value>& a, i64 first_tile, i64 end_tile, Visit visit) {
+  const i64 from = first_tile * kTileColumns, to = end_tile * kTileColumns;
+  for (const Slice *slice = a.first_slice(first_tile), *last = a.first_slice(end_tile);
+       slice <= last; ++slice) {
+    const i64 start = slice->start, width = slice->width;
+    i64 k = start < from ? ceil_div(from - start, kTileColumns) * kTileColumns : 0;
+    for (; (k < width || k == 0) && start + k < to; k += kTileColumns) {
+      visit(Piece<Value>{*slice, a.indices, a.values, k, lesser<i64>(width - k, kTileColumns)});
+    }
+  }
+}
+
+using sell::add;
+
+template <class T>
+SELL_INLINE void add(Pack<T> term, Pack<T>& sum) {
+  sum.reals += term.reals;
+}
+
+// Adds up the lanes that share a row, which leaves the rows' sums in the first `height`.
+template <int HALF = kLanes / 2, class Sum>
+SELL_INLINE void fold_lanes(Sum* lanes, int height) {
+  if (height > HALF) return;
+  for (int lane = 0; lane < HALF; ++lane) add(lanes[lane + HALF], lanes[lane]);
+  if constexpr (HALF > 1) fold_lanes<HALF / 2>(lanes, height);
+}
+
+// Task::store for a pack. load(address) reads a pack of y.
+template <class Value, class T, class Load>
+SELL_INLINE Pack<T> scaled(const Task<Value, T>& task, i64 row, i64 vector, Pack<T> sum,
+                           Load load) {
+  Pack<T> result{};
+  if (task.y.data) multiply_add(task.beta, load(task.y.at(row, vector)), result);
+  multiply_add(task.alpha, sum, result);
+  return result;
+}
+
+// sum_of(r) is the sum of the slice's row r over this piece.
+template <class Value, class T, class Sum>
+SELL_INLINE void store_rows(const Task<Value, T>& task, const Piece<Value>& piece, i64 vector,
+                            Sum sum_of) {
+  const Slice slice = piece.slice;
+  if (slice.width > kTileColumns) {
+    T* carry = task.carry(slice, piece.first / kTileColumns, vector);
+    for (int r = 0; r < slice.height; ++r) carry[r] = sum_of(r);
+    return;
+  }
+  for (int r = 0; r < slice.height; ++r) {
+    const i32 row = slice.row_at(task.a.row_list, r);
+    if (row != kNoRow) task.store(row, vector, sum_of(r));
+  }
+}
+
+// For a vector whose entries are contiguous.
+template <class Value, class T>
+__attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end,
+                                                     i64 vector) {
+  const T* x = task.x.at(0, vector);
+  const bool contiguous = task.out.row_stride == 1 && (!task.y.data || task.y.row_stride == 1);
+  for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
+    const Slice& slice = piece.slice;
+    LaneSums<T> sums;
+    sums.add(piece, x);
+    if (contiguous && slice.height == kLanes && !slice.listed && slice.width <= kTileColumns) {
+      const i64 row = slice.row;
+      sums.each([&](Pack<T> sum, int lane) {
+        scaled(task, row + lane, vector, sum, Pack<T>::load).store(task.out.at(row + lane, vector));
+      });
+    } else {
+      T lanes[kLanes];
+      sums.each([&](Pack<T> sum, int lane) { sum.store(lanes + lane); });
+      fold_lanes(lanes, slice.height);
+      store_rows(task, piece, vector, [&](int r) { return lanes[r]; });
+    }
+  });
+}
+
+// For any block. CONTIGUOUS says that the rows of x are.
+template <bool CONTIGUOUS, class Value, class T>
+__attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
+  using P = Pack<T>;
+  const bool contiguous =
+      task.out.column_stride == 1 && (!task.y.data || task.y.column_stride == 1);
+  for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
+    const Slice slice = piece.slice;
+    for (i64 vector = 0; vector < task.count; vector += P::kSize) {
+      const int count = int(lesser<i64>(P::kSize, task.count - vector));
+      const u32 present = (1u << count) - 1;
+      const auto load = [&](const T* row) { return P::load_where(present, row); };
+      const auto load_x = [&](const T* row) {
+        if constexpr (CONTIGUOUS) return load(row);
+        return P::gather([&](int i) { return row + lesser(i, count - 1) * task.x.column_stride; });
+      };
+      P lanes[kLanes];
+      RowSums<T, decltype(load_x)>{task.x.at(0, vector), task.x.row_stride, load_x, lanes}.sum(
+          piece);
+      fold_lanes(lanes, slice.height);
+      if (contiguous && slice.width <= kTileColumns) {
+        for (int r = 0; r < slice.height; ++r) {
+          const i32 row = slice.row_at(task.a.row_list, r);
+          if (row == kNoRow) continue;
+          scaled(task, row, vector, lanes[r], load).store_where(present, task.out.at(row, vector));
+        }
+      } else {
+        for (int i = 0; i < count; ++i) {
+          store_rows(task, piece, vector + i, [&](int r) { return lanes[r].at(i); });
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <class Simd, class Value, class T>
+void sum_tiles(const Task<Value, T>& task, i64 first, i64 end) {
+  if (task.x.row_stride != 1) {
+    if (task.x.column_stride == 1) return sum_by_rows<true>(task, first, end);
+    return sum_by_rows<false>(task, first, end);
+  }
+  // A tile stays in cache from one vector to the next.
+  const i64 step = task.count == 1 ? end - first : 1;
+  for (i64 tile = first; tile < end; tile += step) {
+    for (i64 vector = 0; vector < task.count; ++vector) {
+      sum_by_lanes(task, tile, tile + step, vector);
+    }
+  }
+}
+
+#define SELL_INSTANTIATE(Value, T) \
+  template void sum_tiles<SELL_SIMD>(const Task<Value, T>&, i64, i64);
+SELL_FOR_EACH_PRODUCT(SELL_INSTANTIATE)
+
+}  // namespace sell

@@ -1,0 +1,80 @@
+// What a thread is given of a product: out = alpha * A X + beta * Y, on a range of tiles.
+//
+// A tile is kTileColumns columns of the layout, whatever the options and the threads. It sums the
+// slices that start in it. A slice wider than a tile is cut into pieces of that width; each tile
+// sums the piece that starts in it and leaves a carry, and those are added in order afterwards.
+// So the bits do not depend on who takes which tile.
+#pragma once
+
+#include "arithmetic.cuh"
+#include "format.cuh"
+
+namespace sell {
+
+constexpr u32 kTileColumns = 256;
+
+// Vectors side by side.
+template <class T>
+struct Block {
+  T* data;
+  i64 row_stride, column_stride;
+
+  SELL_INLINE T* at(i64 row, i64 vector) const {
+    return data + row * row_stride + vector * column_stride;
+  }
+
+  SELL_INLINE Block from(i64 vector) const { return {at(0, vector), row_stride, column_stride}; }
+};
+
+template <class Value>
+struct Matrix {
+  const Slice* slices;
+  const i32* row_list;
+  const Sector* indices;
+  const Value* values;
+  const i32* chunk_slice_map;
+  i64 chunks, chunk_columns;
+
+  SELL_INLINE i64 tiles() const { return ceil_div(chunks * chunk_columns, kTileColumns); }
+
+  // The slice that holds a tile's first column; past the end, the last slice.
+  SELL_INLINE const Slice* first_slice(i64 tile) const {
+    return slices + chunk_slice_map[lesser(tile * kTileColumns / chunk_columns, chunks)];
+  }
+};
+
+template <class Value, class T>
+struct Task {
+  Matrix<Value> a;
+  i64 count;            // of vectors
+  Block<const T> x, y;  // y is all 0 if beta is
+  Block<T> out;
+  T alpha, beta;
+  T* carries;
+
+  // A tile can hold a later piece of one wide slice and the first of the next.
+  static constexpr i64 kCarriesPerTile = 2 * kLanes;
+
+  // The sums of the rows of a wide slice over one piece.
+  SELL_INLINE T* carry(const Slice& slice, i64 piece, i64 vector) const {
+    const i64 tile = slice.start / kTileColumns + piece;
+    return carries + (tile * count + vector) * kCarriesPerTile + (piece ? kLanes : 0);
+  }
+
+  SELL_INLINE void store(i64 row, i64 vector, T sum) const {
+    T result{};
+    if (y.data) multiply_add(beta, *y.at(row, vector), result);
+    multiply_add(alpha, sum, result);
+    *out.at(row, vector) = result;
+  }
+};
+
+// tiles.cpp is compiled once for each of these.
+struct avx512;
+struct avx2;
+struct portable;
+
+template <class Simd, class Value, class T>
+void sum_tiles(const Task<Value, T>& task, i64 first, i64 end);
+
+}  // namespace sell
