@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # A folder of SuiteSparse matrices as .npz files. The tests that need them skip without it.
 export SELLGPU_MATRICES ?= $(wildcard ../shared/matrices)
+# Likewise, a folder of other matrix readers' test files.
+export SELLGPU_FILES ?= $(wildcard ../shared/files)
 
 # The newest CUDA that the driver supports; empty without a GPU.
 DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')

@@ -10,7 +10,17 @@ except ImportError as error:
 
 from . import linalg, vector
 from ._config import backends, show_config
+from ._io import load, save
 from ._matrix import SELLMatrix
 from ._version import __version__
 
-__all__ = ["SELLMatrix", "__version__", "backends", "linalg", "show_config", "vector"]
+__all__ = [
+    "SELLMatrix",
+    "__version__",
+    "backends",
+    "linalg",
+    "load",
+    "save",
+    "show_config",
+    "vector",
+]

@@ -1,0 +1,97 @@
+"""`load` and `save`. The formats are imported on first use, which keeps `import sellgpu` quick."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike
+
+from .. import _backends, _options
+from .._format import DType
+from .._matrix import SELLMatrix
+from .._options import Options
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def load(path: StrPath, *, dtype: DTypeLike | None = None, **options: Any) -> SELLMatrix:
+    """Read a matrix from a file, whose format is told by its content.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A Matrix Market, SciPy ``.npz``, MATLAB ``.mat`` or PETSc binary file. It may be compressed
+        with gzip or bzip2, or be a ``.tar.gz`` of the SuiteSparse collection.
+    dtype : data-type, optional
+        As for `SELLMatrix`.
+    **options
+        As for `SELLMatrix`. They replace those that `save` stored.
+
+    Returns
+    -------
+    SELLMatrix
+        The whole matrix, also where the file has one triangle.
+
+    Raises
+    ------
+    ValueError
+        If the file is broken, ambiguous, or of an unknown or newer format. The message has the
+        file, the cause and, in a text file, the line.
+    MemoryError
+        If the header describes a matrix that cannot fit.
+    OSError
+        If the file cannot be read.
+
+    Examples
+    --------
+    >>> import scipy.sparse, sellgpu
+    >>> sellgpu.save("identity.mtx", scipy.sparse.eye_array(3))
+    >>> sellgpu.load("identity.mtx", dtype="float32").diagonal()
+    array([1., 1., 1.], dtype=float32)
+    """
+    from .errors import naming
+    from .reading import read_matrix
+
+    value_type = None if dtype is None else _options.value_type("dtype", dtype)
+    given = _options.parse(options)
+    a, stored = read_matrix(path)
+    chosen = merged(given, stored, value_type)
+    with naming(os.fsdecode(path)):
+        return SELLMatrix(a, dtype=value_type, **chosen)
+
+
+def save(path: StrPath, A: Any) -> None:
+    """Write a matrix to a file. If that fails, an older file of that name stays whole.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Ends in ``.npz`` or ``.mtx``. A ``.npz`` file also keeps the dtype and the options that
+        were given explicitly. It opens in every later release, and with `scipy.sparse.load_npz`.
+    A : SELLMatrix or sparse matrix
+        What to write.
+
+    Raises
+    ------
+    ValueError
+        If `path` has another ending.
+    OSError
+        If the file cannot be written.
+    """
+    from .writing import write_matrix
+
+    write_matrix(path, A)
+
+
+def merged(given: Options, stored: Options, dtype: DType | None) -> dict[str, Any]:
+    """The options of both. A stored back end or device that this machine lacks is dropped."""
+    chosen = given.over(stored, dtype)
+    if stored.backend is not None or stored.device is not None:
+        found = _backends.open_preferred(chosen.backend, chosen.device, chosen.threads)
+        if chosen.backend != found.name:
+            chosen = replace(chosen, backend=given.backend)
+        if chosen.device != found.device:
+            chosen = replace(chosen, device=given.device)
+    return chosen.given()

@@ -1,0 +1,126 @@
+"""The banner, the comments and the size line."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?[ \t]*MatrixMarket", re.IGNORECASE)
+LAYOUTS = ("coordinate", "array")
+# How many numbers a value has, and NumPy's letter for their kind.
+FIELDS = {
+    "real": (1, "f"),
+    "double": (1, "f"),
+    "complex": (2, "f"),
+    "integer": (1, "i"),
+    "unsigned-integer": (1, "u"),
+    "pattern": (0, "f"),
+}
+SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+LONGEST_LINE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Header:
+    layout: str
+    field: str
+    symmetry: str
+    rows: int
+    columns: int
+    entries: int  # the lines that must follow
+    lines: int  # its own; the last is the size line
+    size: int  # in bytes
+
+    @property
+    def indexed(self) -> bool:
+        return self.layout == "coordinate"
+
+    @property
+    def words(self) -> int:
+        """In each entry."""
+        return 2 * self.indexed + FIELDS[self.field][0]
+
+    def standard_lines(self) -> tuple[bytes, bytes]:
+        """The banner and the size line, spelled as the standard has them."""
+        sizes = (self.rows, self.columns, self.entries)[: 2 + self.indexed]
+        banner = f"%%MatrixMarket matrix {self.layout} {self.field} {self.symmetry}"
+        return banner.encode(), " ".join(map(str, sizes)).encode()
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    text = io.TextIOWrapper(stream, "latin-1", newline="")  # one character for each byte
+    try:
+        banner = None
+        for number, end, line in _lines(text):
+            try:
+                if banner is None:
+                    banner = _parse_banner(line)
+                elif words := line.partition(b"%")[0].split():
+                    return Header(*banner, *_parse_sizes(words, *banner), number, end)
+            except ValueError as error:
+                raise ValueError(f"line {number}: {error}") from None
+        raise ValueError(f"line {number}: the file ends before its size line")
+    finally:
+        text.detach()
+
+
+def shown(word: bytes) -> str:
+    """A user's text, made fit for a message."""
+    return repr(word[:40].decode(errors="replace") + "..." * (len(word) > 40))
+
+
+def _lines(text: IO[str]) -> Iterator[tuple[int, int, bytes]]:
+    """Each line that is not blank, with its number and the offset of its end."""
+    end = 0
+    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
+        if len(line) == LONGEST_LINE:
+            raise ValueError(f"line {number}: the line has over {LONGEST_LINE:,} characters")
+        end += len(line)
+        if stripped := line.encode("latin-1").removeprefix(b"\xef\xbb\xbf").strip():
+            yield number, end, stripped
+
+
+def _parse_banner(line: bytes) -> tuple[str, str, str]:
+    words = BANNER.sub(b"", line, count=1).lower().split()
+    if len(words) != 4:
+        raise ValueError(
+            "the banner needs four words after %%MatrixMarket, as in 'matrix coordinate real "
+            f"general', and has {len(words)}"
+        )
+    _one_of("object", words[0], ["matrix"])
+    layout = _one_of("format", words[1], LAYOUTS)
+    field = _one_of("field", words[2], FIELDS)
+    symmetry = _one_of("symmetry", words[3], SYMMETRIES)
+    if (layout, field) == ("array", "pattern"):
+        raise ValueError("an array cannot be a pattern")
+    if (field, symmetry) == ("unsigned-integer", "skew-symmetric"):
+        raise ValueError("unsigned integers cannot be skew-symmetric")
+    return layout, field, symmetry
+
+
+def _one_of(what: str, word: bytes, known: Iterable[str]) -> str:
+    if (name := word.decode("latin-1")) not in known:
+        raise ValueError(f"unknown {what} {shown(word)}; expected {' or '.join(known)}")
+    return name
+
+
+def _parse_sizes(
+    words: list[bytes], layout: str, field: str, symmetry: str
+) -> tuple[int, int, int]:
+    names = ("rows", "columns", "entries") if layout == "coordinate" else ("rows", "columns")
+    if len(words) != len(names) or not all(re.fullmatch(rb"\+?\d{1,30}", word) for word in words):
+        raise ValueError(
+            f"expected the size line, with whole numbers for '{' '.join(names)}', "
+            f"not {shown(b' '.join(words))}"
+        )
+    rows, columns, *entries = map(int, words)
+    if symmetry != "general" and rows != columns:
+        raise ValueError(f"a {symmetry} matrix must be square, not {rows} x {columns}")
+    if entries:
+        return rows, columns, entries[0]
+    if symmetry == "general":
+        return rows, columns, rows * columns
+    return rows, columns, rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2

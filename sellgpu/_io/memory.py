@@ -1,0 +1,66 @@
+"""Refuses what cannot fit, since Linux would grant the memory and then kill the process."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import os
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from .._format import MAX_DIMENSION
+
+Bytes: TypeAlias = bytes | mmap.mmap
+
+# Less than any conversion takes, so that nothing is refused that could work.
+BYTES_PER_ROW = 24
+BYTES_PER_ENTRY = 24
+
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def limit() -> int:
+    """The memory of this machine or container."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits)
+
+
+def require(size: int, what: str) -> None:
+    if size > (available := limit()):
+        raise MemoryError(
+            f"{what} would take over {size / 1e9:,.1f} GB, "
+            f"and there are {available / 1e9:,.1f} GB of memory"
+        )
+
+
+def check_claim(rows: int, columns: int, entries: int) -> None:
+    """Checks the sizes in a header."""
+    if max(rows, columns) > MAX_DIMENSION:
+        raise ValueError(
+            f"the matrix is {rows} x {columns}; the limit is {MAX_DIMENSION} rows or columns"
+        )
+    size = rows * BYTES_PER_ROW + entries * BYTES_PER_ENTRY
+    require(size, f"{rows:,} rows with {entries:,} entries")
+
+
+def is_on_disk(stream: IO[bytes]) -> bool:
+    return isinstance(stream, io.BufferedReader) and isinstance(stream.raw, io.FileIO)
+
+
+def contents(stream: IO[bytes]) -> Bytes:
+    """All of a stream: mapped if it is a file on disk, and read otherwise."""
+    if stream.seekable():
+        stream.seek(0)
+        if is_on_disk(stream):
+            with contextlib.suppress(OSError, ValueError):  # not every file system maps files
+                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    collected = io.BytesIO()
+    while block := stream.read(1 << 20):
+        # A small compressed file can unpack to any size, and the matrix needs room too.
+        require(2 * collected.tell(), "reading it")
+        collected.write(block)
+    return collected.getvalue()

@@ -1,0 +1,77 @@
+"""SciPy's `.npz`. Ours has two more arrays: the format's version, and the options as JSON."""
+
+from __future__ import annotations
+
+import io
+import json
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse
+
+from .. import _options
+from .._options import Options
+from . import memory
+from .errors import foreign_reader
+
+FORMAT_VERSION = 1
+VERSION, OPTIONS = "sellgpu_format_version", "sellgpu_options"
+INTEGER_ARRAYS = ("shape", "indices", "indptr", "row", "col", "coords", "offsets")
+
+
+def recognises(start: bytes) -> bool:
+    return start.startswith(b"PK\x03\x04")
+
+
+def write(file: IO[bytes], a: Any, options: dict[str, Any]) -> None:
+    ours: dict[str, Any] = {VERSION: FORMAT_VERSION, OPTIONS: json.dumps(options)}
+    arrays = {"data": a.data, "indices": a.indices, "indptr": a.indptr}
+    np.savez(file, format=b"csr", shape=a.shape, _is_array=True, **arrays, **ours)
+
+
+def read(stream: IO[bytes]) -> tuple[Any, Options]:
+    if not memory.is_on_disk(stream):  # a zip file is read from its end
+        stream = io.BytesIO(memory.contents(stream))
+    with foreign_reader(".npz"):
+        archive = np.load(stream, allow_pickle=False)
+    with archive:
+        memory.require(sum(member.file_size for member in archive.zip.infolist()), "its arrays")
+        options = _stored_options(archive) if VERSION in archive else Options()
+        if "format" not in archive:
+            raise ValueError(
+                f"this zip file holds {archive.files[:5]}, not a matrix of scipy.sparse.save_npz"
+            )
+        with foreign_reader(".npz"):
+            _check_integers(archive)
+            stream.seek(0)
+            return scipy.sparse.load_npz(stream), options
+
+
+def _stored_options(archive: Any) -> Options:
+    with foreign_reader(".npz"):
+        version = archive[VERSION].item()
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"it was saved in format version {version!r}, and this release reads version "
+            f"{FORMAT_VERSION}: upgrade sellgpu"
+        )
+    with foreign_reader(".npz"):
+        given = json.loads(archive[OPTIONS].item())
+        # A back end of a later release is a preference like any other.
+        options = _options.parse(given | {"backend": None})
+        return replace(options, backend=str(given["backend"])) if "backend" in given else options
+
+
+def _check_integers(archive: Any) -> None:
+    """SciPy would cut fractions off. Only the arrays' headers are read."""
+    for name in filter(archive.__contains__, INTEGER_ARRAYS):
+        with archive.zip.open(f"{name}.npy") as member:
+            first_version = np.lib.format.read_magic(member) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0
+                if first_version
+                else np.lib.format.read_array_header_2_0
+            )
+            if (dtype := read_header(member)[2]).kind not in "iu":
+                raise ValueError(f"its array {name!r} holds {dtype}, not integers")
