@@ -1,10 +1,47 @@
+import contextlib
+import fcntl
+import json
+import os
 import re
+import struct
 import subprocess
 import sys
+import termios
+from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse as sp
+from support import DTYPES, mixture, numbers, poisson, power_law, with_lengths
 
-from sellgpu._cli import main
+import sellgpu
+from sellgpu import SELLMatrix
+from sellgpu._cli import COMMANDS, bench, main, occupancy
+from sellgpu._io.reading import read_vector
+
+pytestmark = pytest.mark.filterwarnings("ignore:sellgpu sees an NVIDIA driver")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(sellgpu.__file__).parent.parent), os.pathsep)
+    monkeypatch.setattr("sellgpu._cli.timing.ROUND_SECONDS", 1e-3)
+    sellgpu.save("a.mtx", poisson(8))
+
+
+@pytest.fixture
+def run(capsys):
+    """The facts of a command that must end with `status`."""
+
+    def run(command, status=0):
+        assert main([*command.split(), "--json"]) == status
+        printed = capsys.readouterr()
+        assert printed.err == ""
+        return json.loads(printed.out, parse_constant=pytest.fail)
+
+    return run
 
 
 def test_demo(real_backend, capsys):
@@ -12,19 +49,232 @@ def test_demo(real_backend, capsys):
     printed = capsys.readouterr().out
     assert "1,728 unknowns" in printed
     assert re.search(rf"back end +{real_backend}", printed)
-    assert float(re.search(r"true residual +(\S+)", printed)[1]) < 1e-8
+    residuals = dict(re.findall(r"(\w+)'s cg .* true residual (\S+)", printed))
+    assert list(residuals) == ["SciPy", "sellgpu"]
+    assert max(map(float, residuals.values())) < 1e-8
     assert ("CuPy vectors" in printed) == (real_backend != "cpu")
 
 
-def test_a_bad_argument(capsys):
+def test_config(run, capsys, monkeypatch):
+    monkeypatch.setitem(COMMANDS["config"][0].OPTIONAL, "absent-package", "nothing")
+    facts = run("config")
+    assert [name for name, b in facts["backends"].items() if b["works"]] == sellgpu.backends()
+    assert all(b["works"] or b["reason"] for b in facts["backends"].values())
+    assert facts["optional"]["absent-package"] is None
+    assert main(["config"]) == 0
+    assert re.search(r"(?s)\ncpu .*`pip install absent-package`", capsys.readouterr().out)
+
+
+def test_inspect(real_backend, run, capsys):
+    sellgpu.save("a.npz", a := sp.csr_array([[1.0, 2, 3, 4], [0, 0, 0, 0], [0, 5, 0, 0]]))
+    command = f"inspect a.npz --backend {real_backend} --dtype float32 --option compress=False"
+    facts, A = run(command), SELLMatrix(a, backend=real_backend, dtype="float32", compress=False)
+    assert (facts["shape"], facts["nnz"], facts["options"]) == ([3, 4], 5, dict(A.options))
+    assert facts["row_lengths"] == {"min": 0, "median": 1, "mean": 5 / 3, "max": 4, "empty": 1}
+    assert facts["stats"]["padding_fraction"] == A.stats.padding_fraction
+
+    assert main(command.split()) == 0
+    pasted = re.search(r"options +(.*)", capsys.readouterr().out)[1]
+    assert SELLMatrix(a, backend=real_backend, **eval(f"dict({pasted})")).options == A.options
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 64, "blocky": 2, "chunks_per_block": 1}])
+def test_the_pictures_figures(real_backend, rng, options):
+    A = SELLMatrix(mixture(rng), backend=real_backend, **options)
+    by_slice, by_block = occupancy.measure(A)
+    assert (len(by_slice.slots), len(by_block.slots)) == (A.stats.slices, A.stats.blocks)
+    for slots, entries in (by_slice, by_block):
+        assert (entries <= slots).all()
+        assert entries.sum() == pytest.approx(A.nnz)
+        assert 1 - A.nnz / slots.sum() == pytest.approx(A.stats.padding_fraction)
+
+
+def test_a_long_row_is_shared_among_blocks(real_backend, rng):
+    a = with_lengths(rng, [6400], 6400)
+    _, by_block = occupancy.measure(
+        SELLMatrix(a, backend=real_backend, blocky=2, chunks_per_block=10)
+    )
+    assert by_block.entries.tolist() == [640] * 10
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (3, 3), (12_000, 400)], ids=str)
+def test_inspect_draws(real_backend, run, rng, shape):
+    image = pytest.importorskip("matplotlib.image")
+    a = power_law(rng, *shape) if shape[0] > 3 else sp.csr_array(shape)
+    sellgpu.save(name := "$\\frac{$行.npz", a)  # neither mathematics, nor in the font
+    run(f"inspect {name} --backend {real_backend} --plot a.png")
+    red, _, blue, _ = image.imread("a.png").T
+    # Entries are blue, and padding is orange.
+    assert [(blue > red + 0.3).any(), (red > blue + 0.3).any()] == [a.nnz > 0] * 2
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_bench(real_backend, run, rng, dtype):
+    a = power_law(rng, 300, 200, dtype)
+    a.data[:2] = np.nan, np.inf
+    sellgpu.save("a.npz", a)
+    facts = run(f"bench a.npz --backend {real_backend}")
+    seconds, peers = facts["product_seconds"], {"scipy": "sellgpu_numpy", "cupy": "sellgpu_cupy"}
+    assert (facts["equal"], facts["dtype"]) == (True, dtype)
+    assert list(facts["pays_after"]) == (["scipy"] if real_backend == "cpu" else list(peers))
+    for peer, count in facts["pays_after"].items():
+        assert (count is None) == (seconds[peer] <= seconds[peers[peer]])
+
+
+def test_when_a_conversion_pays(capsys, monkeypatch):
+    monkeypatch.setattr(bench, "timed", lambda work: (work(), 10.0))
+    for ours, verdict in ((1, "pays after 4 products"), (4, "never pays")):
+        monkeypatch.setattr(bench, "compare", lambda *_, t=ours: {"scipy": 4, "sellgpu_numpy": t})
+        assert main(["bench", "a.mtx", "--backend", "cpu"]) == 0
+        assert verdict in capsys.readouterr().out
+
+
+def test_bench_tunes_what_was_left_open(real_backend, run):
+    sellgpu.save("a.npz", SELLMatrix(poisson(8) / 3, backend=real_backend, storage_dtype="float32"))
+    facts = run("bench a.npz --tune --option sigma=7")
+    assert (facts["options"]["sigma"], facts["options"]["storage_dtype"]) == (7, "float32")
+    assert (facts["backend"], facts["tuning_seconds"] > 0) == (real_backend, True)
+
+
+@pytest.mark.parametrize("factor", [1 + 1e-12, np.nan])
+def test_bench_notices_a_wrong_product(capsys, monkeypatch, factor):
+    monkeypatch.setattr(SELLMatrix, "__matmul__", lambda A, x: A.matvec(x) * factor)
+    assert main(["bench", "a.mtx", "--backend", "cpu"]) == 1
+    assert "the products differ in row 0" in capsys.readouterr().err
+
+
+SYSTEMS = {
+    "cg": poisson(6),
+    "minres": -poisson(6),
+    "gmres": poisson(6) + 1j * sp.eye_array(36),
+    "lsmr": poisson(6)[:, :30],
+}
+
+
+@pytest.mark.parametrize("out", ["x.npy", "x.mtx", "x.txt"])
+@pytest.mark.parametrize("method", SYSTEMS)
+def test_solve(real_backend, run, rng, method, out):
+    sellgpu.save("a.mtx", a := SYSTEMS[method])
+    scipy.io.mmwrite("b.mtx", b := numbers(rng, (36, 1)))
+    facts = run(f"solve a.mtx --rhs b.mtx --out {out} --backend {real_backend}")
+    assert (facts["method"], facts["converged"]) == (method, True)
+    assert facts["relative_residual"] <= 1e-8
+    wanted = np.linalg.lstsq(a.toarray(), b.ravel())[0]
+    np.testing.assert_allclose(read_vector(out, a.shape[1]), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("preconditioner", ["jacobi", "chebyshev", "multigrid"])
+def test_preconditioners(real_backend, run, preconditioner, dtype):
+    if preconditioner == "multigrid":
+        pytest.importorskip("pyamg")
+    scale = sp.diags_array(np.geomspace(1, 5, 100))
+    sellgpu.save("a.mtx", scale @ poisson(10) @ scale)
+    command = f"solve a.mtx --backend {real_backend} --dtype {dtype} --method cg --rtol 1e-4"
+    with_it = run(f"{command} --preconditioner {preconditioner}")
+    assert with_it["iterations"] < 0.7 * run(command)["iterations"]
+
+
+def test_a_solve_that_does_not_converge(real_backend, run):
+    image = pytest.importorskip("matplotlib.image")
+    facts = run(f"solve a.mtx --maxiter 2 --backend {real_backend} --plot r.png --out x.npy", 3)
+    assert (facts["outcome"], facts["iterations"]) == ("iteration limit", 2)
+    assert facts["residual"] == pytest.approx(np.linalg.norm(1 - poisson(8) @ np.load("x.npy")))
+    assert image.imread("r.png").std() > 0
+
+    sellgpu.save("a.mtx", poisson(2) * np.nan)
+    facts = run(f"solve a.mtx --backend {real_backend} --plot r.png", 3)
+    assert (facts["outcome"], facts["residual"]) == ("not finite", None)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required: COMMAND"),
+        ("demo --side 1", "--side: must be an integer of 2 or more"),
+        ("inspect a.mtx --option blocky=3", "blocky must be 2, 4, 8 or 16"),
+        ("inspect a.mtx --option sigm=4", "did you mean 'sigma'"),
+        ("inspect a.mtx --plot a.jpg", "must end in .png"),
+        ("solve a.mtx --rtol nan", "must be a number of 0 or more"),
+        ("solve a.mtx --method qr", "invalid choice"),
+    ],
+)
+def test_a_bad_argument(capsys, command, message):
     with pytest.raises(SystemExit, match="2"):
-        main(["demo", "--side", "1"])
-    assert "--side: must be an integer of 2 or more" in capsys.readouterr().err
+        main(command.split())
+    assert re.fullmatch(f"sellgpu: .*{message}.*--help'\n", capsys.readouterr().err)
 
 
-def test_an_error_is_one_line(monkeypatch):
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("demo --side 1200", "would take over"),
+        ("inspect missing", "missing: No such file"),
+        ("inspect \x1b[2J", r"\\x1b\[2J: No such file"),
+        ("--json bench comma.mtx", "comma.mtx: line 3: the value '1,5' has a comma"),
+        ("bench wide.mtx", "no entries"),
+        ("inspect a.mtx --plot missing/a.png", "missing: No such file"),
+        ("inspect a.mtx --plot a.png", "--plot needs matplotlib: pip install matplotlib"),
+        ("solve a.mtx --out ./a.mtx", "a.mtx is an input, and would be overwritten"),
+        ("solve a.mtx --rhs wide.mtx", "wide.mtx: expected a vector of 64 numbers"),
+        ("solve wide.mtx --rhs b.txt", "b.txt: number 2 is not finite"),
+        ("solve wide.mtx --method cg", "cg needs a square matrix"),
+        ("solve wide.mtx --preconditioner jacobi", "lsmr takes no preconditioner"),
+    ],
+)
+def test_an_error_is_one_line(capsys, monkeypatch, command, message):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    Path("comma.mtx").write_text("%%MatrixMarket matrix array real general\n1 1\n1,5\n")
+    Path("b.txt").write_text("1 nan")
+    sellgpu.save("wide.mtx", sp.csr_array((2, 3)))
+    assert main(command.split()) == 1
+    assert re.fullmatch(f"sellgpu: .*{message}.*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert "--json" in capsys.readouterr().out
+
+
+def test_an_interrupt(capsys, monkeypatch):
+    monkeypatch.setattr(bench, "compare", lambda *_: os.kill(os.getpid(), 2))
+    assert main(["bench", "a.mtx", "--backend", "cpu"]) == 130
+    assert capsys.readouterr().err == "sellgpu: interrupted\n"
+
+
+MODULE = [sys.executable, "-m", "sellgpu"]
+
+
+def test_the_exit_code_of_the_module(monkeypatch):
     monkeypatch.setenv("SELLGPU_BACKEND", "tpu")
-    command = [sys.executable, "-m", "sellgpu", "demo", "--side", "2"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*MODULE, "demo", "--side", "2"], capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"sellgpu: SELLGPU_BACKEND must be .*\n", result.stderr)
+
+
+def test_a_closed_pipe_is_no_error():
+    theirs, ours = os.pipe()
+    os.close(theirs)
+    command = [*MODULE, "inspect", "a.mtx", "--backend", "cpu"]
+    result = subprocess.run(command, stdout=ours, stderr=subprocess.PIPE)
+    os.close(ours)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("command", "bar"), [("bench", "timing: +0%"), ("solve", "cg: .*residual")]
+)
+def test_a_terminal_shows_progress(command, bar):
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    arguments = [*MODULE, command, "a.mtx", "--json", "--backend", "cpu"]
+    result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=terminal, timeout=120)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), os.fdopen(screen, "rb", 0) as file:  # how a terminal ends
+        while text := file.read(4096):
+            shown += text
+    assert re.search(f"(?s)loading.*{bar}", shown.decode())
+    assert json.loads(result.stdout)["nnz"] == 288

@@ -1,0 +1,101 @@
+"""`sellgpu bench`: whether sellgpu is faster for this matrix, and how soon that pays."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .. import _options
+from .._format import Array
+from .._io import merged
+from .._io.errors import naming
+from .._io.reading import read_matrix
+from .._matrix import SELLMatrix
+from .arguments import declare_matrix, describe, describe_options, matrix_options
+from .report import Report, Status, busy, duration
+from .timing import Product, compare, products, timed
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    declare_matrix(parser)
+    parser.add_argument("--tune", action="store_true", help="first search for the fastest options")
+
+
+def run(args: argparse.Namespace, report: Report) -> Status:
+    with busy("loading"):
+        a, A, options = _load(args)
+    report.add(file=args.file)
+    describe(A, report)
+    if A.nnz == 0:
+        raise ValueError(f"{args.file}: the matrix has no entries, so there is nothing to time")
+
+    if args.tune:
+        with busy("tuning"):
+            tuned, tuning = timed(A.tuned)
+        report.line("tuning", duration(tuning), tuning_seconds=tuning)
+        options = dict(tuned.options)
+        del tuned
+    del A
+    with busy("converting"):
+        A, conversion = timed(lambda: SELLMatrix(a, **options))
+    text = f"{duration(conversion)} from SciPy's CSR, without first-time start-up"
+    report.line("conversion", text, conversion_seconds=conversion)
+
+    x = _random_vector(A)
+    contenders = products(a, A, x)
+    ours = {name: product for name, product in contenders.items() if product.peer}
+    _check(a, x, list(ours.values()), np.finfo(A.options["storage_dtype"]))
+    report.line("check", "equal to SciPy's product, within rounding", equal=True)
+
+    seconds = compare(contenders, report)
+    break_even = {}
+    for name, product in ours.items():
+        assert product.peer is not None
+        saved, peer = seconds[product.peer] - seconds[name], contenders[product.peer].label
+        count = break_even[product.peer] = math.ceil(conversion / saved) if saved > 0 else None
+        verdict = f"pays after {count:,} products" if count else f"never pays: {peer} is faster"
+        report.line(f"against {peer}", verdict)
+    report.add(pays_after=break_even)
+    describe_options(A, report)
+    return Status.SUCCESS
+
+
+def _load(args: argparse.Namespace) -> tuple[Any, SELLMatrix, dict[str, Any]]:
+    """As `load`, with a CSR matrix for the peers that has not been through sellgpu."""
+    a, stored = read_matrix(args.file)
+    dtype = args.dtype and np.dtype(args.dtype)
+    options = merged(_options.parse(matrix_options(args)), stored, dtype)
+    with naming(args.file):
+        A = SELLMatrix(a, dtype=dtype, **options)  # which checks the indices before SciPy uses them
+    csr = scipy.sparse.csr_array(a.astype(np.result_type(a.dtype, A.dtype)))
+    csr.sum_duplicates()
+    if max(csr.nnz, *csr.shape) < 2**31:  # the peers are faster with these
+        csr.indices, csr.indptr = scipy.sparse.safely_cast_index_arrays(csr, np.int32)
+    return csr.astype(A.dtype, copy=False), A, options
+
+
+def _random_vector(A: SELLMatrix) -> Array:
+    parts = np.random.default_rng(0).uniform(-1, 1, A.shape[1] * (1 + (A.dtype.kind == "c")))
+    return parts.astype(np.finfo(A.dtype).dtype).view(A.dtype)
+
+
+def _check(a: Any, x: Array, ours: list[Product], precision: np.finfo[Any]) -> None:
+    """Each side may be off by the bound that sellgpu promises. Rows that may overflow are left."""
+    wanted, lengths = a @ x, np.diff(a.indptr) + 2.0
+    with np.errstate(all="ignore"):
+        scale, not_finite = abs(a) @ abs(x), np.isnan(a @ np.zeros_like(x))
+        bound = 2 * lengths * (precision.eps * scale + precision.smallest_subnormal)
+        for product in ours:
+            y = product.multiply()
+            y = y if isinstance(y, np.ndarray) else y.get()
+            far = np.isfinite(2 * scale) & ~(abs(y - wanted) <= bound)
+            if (wrong := far | (not_finite & np.isfinite(y))).any():
+                row = int(wrong.argmax())
+                raise RuntimeError(
+                    f"the products differ in row {row}: {y[row]} from {product.label}, and "
+                    f"{wanted[row]} from SciPy. This is a fault in sellgpu"
+                )

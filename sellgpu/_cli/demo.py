@@ -1,0 +1,90 @@
+"""`sellgpu demo`: one finite-element problem, from SciPy's matrix to a checked solution."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import cg
+
+from .._format import Array
+from .._io import memory
+from .._matrix import SELLMatrix
+from ..linalg import krylov
+from .arguments import at_least, declare_backend, describe_backend
+from .report import Report, Status, busy, duration
+from .timing import compare, products, timed
+
+TOLERANCE = 1e-8
+
+
+def heat_step(side: int) -> Any:
+    """One implicit step of heat flow in a cube of trilinear elements with `side` ** 3 unknowns.
+
+    The mesh is graded, so no two rows have the same values, as in most real problems.
+    """
+    sizes = np.geomspace(1, 3, side + 1)
+
+    def assemble(diagonal: Any, beside: Any) -> Any:
+        bands = [beside[1:-1], diagonal[:-1] + diagonal[1:], beside[1:-1]]
+        return scipy.sparse.diags_array(bands, offsets=[-1, 0, 1], format="csr")
+
+    def kron(a: Any, b: Any) -> Any:
+        return scipy.sparse.kron(a, b, format="csr")
+
+    stiffness, mass = assemble(1 / sizes, -1 / sizes), assemble(sizes / 3, sizes / 6)
+    plane_stiffness = kron(stiffness, mass) + kron(mass, stiffness)
+    return kron(stiffness + mass / 4, kron(mass, mass)) + kron(mass, plane_stiffness)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--side", type=at_least(2), default=100, help="unknowns per edge (default: 100)"
+    )
+    declare_backend(parser)
+
+
+def run(args: argparse.Namespace, report: Report) -> Status:
+    memory.check_claim(args.side**3, args.side**3, 27 * args.side**3)
+    with busy("assembling"):
+        a = heat_step(args.side)
+    b = np.random.default_rng(0).random(a.shape[0])
+    title = f"Heat flow on trilinear elements: {a.shape[0]:,} unknowns, {a.nnz:,} entries"
+    report.line(title, shape=a.shape, nnz=a.nnz)
+
+    with busy("converting"):
+        A, seconds = timed(lambda: SELLMatrix(a, backend=args.backend))
+    describe_backend(A, report)
+    size = A.stats.bytes_per_nonzero
+    text = f"{duration(seconds)}, with any first-time compilation; {size:.1f} bytes per entry"
+    report.line("conversion", text, conversion_seconds=seconds, bytes_per_nonzero=size)
+
+    solves = {}
+    for name, solver in (("SciPy", _solve_by_scipy), ("sellgpu", _solve_by_sellgpu)):
+        with busy(f"{name}'s cg"):
+            x, iterations, seconds = solver(A, b)
+        residual = float(np.linalg.norm(b - a @ x) / np.linalg.norm(b))
+        text = f"{iterations} iterations in {duration(seconds)}, true residual {residual:.1e}"
+        report.line(f"{name}'s cg", text)
+        solves[name.lower()] = {"iterations": iterations, "seconds": seconds, "residual": residual}
+    report.add(cg=solves)
+
+    compare(products(a, A, b), report)
+    solved = all(solve["residual"] < 10 * TOLERANCE for solve in solves.values())
+    return Status.SUCCESS if solved else Status.ERROR
+
+
+def _solve_by_scipy(A: SELLMatrix, b: Array) -> tuple[Array, int, float]:
+    """The one-line change: SciPy's solver, with sellgpu's products."""
+    steps: list[None] = []
+    (x, _), seconds = timed(lambda: cg(A, b, rtol=TOLERANCE, callback=lambda _: steps.append(None)))
+    return x, len(steps), seconds
+
+
+def _solve_by_sellgpu(A: SELLMatrix, b: Array) -> tuple[Array, int, float]:
+    """The whole solve on the back end."""
+    krylov(A, b, method="cg", maxiter=2)  # its kernels are compiled or loaded on first use
+    result, seconds = timed(lambda: krylov(A, b, method="cg", rtol=TOLERANCE))
+    return result.x, result.iterations, seconds

@@ -1,0 +1,62 @@
+"""How full the slices and the blocks of a layout are. The only reader of its insides up here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._format import LANES, Array
+from .._matrix import SELLMatrix
+
+# `Slice` of format.cuh.
+SLICE = np.dtype(
+    {
+        "names": ["start", "width", "row", "height", "listed"],
+        "formats": ["u4", "u4", "i4", "u1", "u1"],
+        "offsets": [0, 4, 20, 29, 30],
+        "itemsize": 32,
+    }
+)
+
+
+class Occupancy(NamedTuple):
+    slots: Array
+    entries: Array
+
+
+def measure(A: SELLMatrix) -> tuple[Occupancy, Occupancy]:
+    """Of each slice, and of what each block sums."""
+    backend, layout, tiling = A._backend, A._stored.layout, A._stored.tiling
+    with backend.activate():
+        lengths = backend.xp.empty(layout.panels * layout.shape[0], np.int64)
+        backend.run(
+            "measure_rows", (), len(layout.slices) * LANES,
+            layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
+        )  # fmt: skip
+        lengths, row_list, raw = map(backend.to_host, (lengths, layout.row_list, layout.slices))
+    slices = raw.view(SLICE).ravel()
+    starts, widths = slices["start"].astype(np.int64), slices["width"].astype(np.int64)
+    by_slice = Occupancy(widths * LANES, _entries(slices, row_list, lengths))
+
+    # A block sums the slices that start in its tile; only the widest are shared among blocks.
+    tile = tiling.blocky * tiling.tile_chunks
+    shared = widths > tiling.block_width
+    by_block = np.zeros((2, tiling.blocks))
+    for total, counts in zip(by_block, by_slice, strict=True):
+        np.add.at(total, starts[~shared] // max(tile, 1), counts[~shared])
+        for start, width, count in zip(starts[shared], widths[shared], counts[shared], strict=True):
+            first, last = start // tile, (start + width - 1) // tile
+            edges = np.clip(np.arange(first, last + 2) * tile, start, start + width)
+            total[first : last + 1] += np.diff(edges) * count / width
+    return by_slice, Occupancy(*by_block)
+
+
+def _entries(slices: Array, row_list: Array, lengths: Array) -> Array:
+    listed_lengths = np.where(row_list >= 0, lengths[row_list], 0)
+    entries = np.zeros(len(slices), np.int64)
+    for listed, source in enumerate((lengths, listed_lengths)):
+        sums, chosen = np.concatenate(([0], np.cumsum(source))), slices["listed"] == listed
+        first = slices["row"][chosen].astype(np.int64)
+        entries[chosen] = sums[first + slices["height"][chosen]] - sums[first]
+    return entries

@@ -1,0 +1,147 @@
+"""`sellgpu solve`: a linear system from files, held to its true residual."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from .. import linalg
+from .._io.reading import read_vector
+from .._io.writing import VECTOR_SUFFIXES, write_vector
+from .._matrix import SELLMatrix
+from ..linalg._krylov import METHODS
+from .arguments import (
+    at_least,
+    check_outputs,
+    declare_matrix,
+    declare_plot,
+    ending_in,
+    load_matrix,
+    require,
+)
+from .report import Report, Status, busy, duration
+from .timing import timed
+
+PRECONDITIONERS = ("none", "jacobi", "chebyshev", "multigrid")
+CHEBYSHEV_DEGREE = 4
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    declare_matrix(parser)
+    add = parser.add_argument
+    add("--rhs", metavar="FILE", help="b, in a matrix format, .npy or plain text (default: ones)")
+    add("--method", choices=["auto", *METHODS], default="auto", help="default: by the matrix")
+    add("--preconditioner", choices=PRECONDITIONERS, default="none", help="default: none")
+    add("--rtol", type=_tolerance, help="default: 1e-8, or 1e-5 in single precision")
+    add("--maxiter", type=at_least(1), help="default: 10 times the unknowns")
+    add("--out", metavar="FILE", type=ending_in(VECTOR_SUFFIXES), help="x, as .npy, .mtx or .txt")
+    declare_plot(parser, "the residual against the iterations")
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number of 0 or more, not {text!r}")
+
+
+def run(args: argparse.Namespace, report: Report) -> Status:
+    check_outputs([args.out, args.plot], [args.file, args.rhs])
+    if args.plot:
+        require("matplotlib", "--plot")
+    if args.preconditioner == "multigrid":
+        require("pyamg", "--preconditioner multigrid")
+    A = load_matrix(args, report)
+    b = _right_side(A, args.rhs)
+    method = args.method
+    if method == "auto":
+        method = _choose_method(A, preconditioned=args.preconditioner != "none")
+    _check_choices(A, method, args.preconditioner)
+    rtol = args.rtol
+    if rtol is None:
+        rtol = 1e-8 if np.finfo(A.dtype).bits == 64 else 1e-5
+
+    with busy("preconditioner"):
+        M, setup = timed(lambda: _preconditioner(A, args.preconditioner))
+    label = method if M is None else f"{method} with {args.preconditioner}"
+    text = label if M is None else f"{label}, set up in {duration(setup)}"
+    facts = {"method": method, "preconditioner": args.preconditioner, "setup_seconds": setup}
+    report.line("method", text, **facts)
+
+    settings = {"rtol": rtol, "maxiter": args.maxiter, "progress": sys.stderr.isatty()}
+    result, seconds = timed(lambda: linalg.krylov(A, b, method=method, M=M, **settings))
+    converged = result.outcome == "converged"
+    report.line(
+        "outcome",
+        f"{result.outcome} after {result.iterations:,} iterations in {duration(seconds)}",
+        outcome=result.outcome,
+        converged=converged,
+        iterations=result.iterations,
+        seconds=seconds,
+    )
+    # From x = 0, the first residual is the one that rtol refers to.
+    first = float(result.history[0]) or 1.0
+    relative = result.residual / first
+    of = "A.H @ b, in the normal equations" if method == "lsmr" else "b"
+    facts = {"residual": result.residual, "relative_residual": relative, "rtol": rtol}
+    report.line("true residual", f"{relative:.1e} of {of}; the aim was {rtol:.1e}", **facts)
+
+    if args.out:
+        write_vector(args.out, result.x)
+        report.line("solution" if converged else "last iterate", args.out, out=args.out)
+    if args.plot:
+        from . import pictures
+
+        pictures.save(args.plot, pictures.of_solve(result, first, rtol, label), args.file)
+        report.line("picture", args.plot, plot=args.plot)
+    return Status.SUCCESS if converged else Status.NOT_CONVERGED
+
+
+def _right_side(A: SELLMatrix, path: str | None) -> Any:
+    """In the precision of `A`."""
+    if path is None:
+        return np.ones(A.shape[0], A.dtype)
+    b = read_vector(path, A.shape[0])
+    with np.errstate(over="ignore"):
+        b = b.astype(np.result_type(A.dtype, 1j) if b.dtype.kind == "c" else A.dtype)
+    if not (finite := np.isfinite(b)).all():
+        raise ValueError(f"{path}: number {finite.argmin() + 1} is not finite in {b.dtype}")
+    return b
+
+
+def _choose_method(A: SELLMatrix, preconditioned: bool) -> str:
+    if A.shape[0] != A.shape[1]:
+        return "lsmr"
+    a = A.tocsr()
+    # Assembly often leaves the two triangles a rounding apart.
+    noise = 100 * np.finfo(A.dtype).eps * abs(a.data).max(initial=0)
+    if abs((a - a.T.conj()).data).max(initial=0) > noise:
+        return "gmres"
+    if (a.diagonal().real > 0).all():
+        return "cg"
+    return "gmres" if preconditioned else "minres"  # which needs a definite preconditioner
+
+
+def _check_choices(A: SELLMatrix, method: str, preconditioner: str) -> None:
+    if method != "lsmr" and A.shape[0] != A.shape[1]:
+        raise ValueError(f"{method} needs a square matrix; use --method lsmr")
+    if method == "lsmr" and preconditioner != "none":
+        raise ValueError("lsmr takes no preconditioner")
+
+
+def _preconditioner(A: SELLMatrix, name: str) -> Any:
+    if name == "jacobi":
+        return linalg.jacobi(A)
+    if name == "chebyshev":
+        return linalg.chebyshev(A, CHEBYSHEV_DEGREE)
+    if name == "multigrid":
+        hierarchy = require("pyamg", name).smoothed_aggregation_solver(A.tocsr())
+        placement = {key: A.options[key] for key in ("backend", "device", "threads")}
+        return linalg.multigrid(hierarchy, **placement)
+    return None

@@ -1,0 +1,79 @@
+"""Times one product by sellgpu, SciPy and CuPy, as a caller would see it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from .._format import Array
+from .._matrix import SELLMatrix
+from .report import Report, duration, progress
+
+T = TypeVar("T")
+
+ROUNDS = 7
+ROUND_SECONDS = 0.05
+
+
+class Product(NamedTuple):
+    label: str
+    multiply: Callable[[], Array]
+    peer: str | None = None  # for ours: the product that it would replace
+    wait: Callable[[], None] = lambda: None
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def products(a: Any, A: SELLMatrix, x: Array) -> dict[str, Product]:
+    """`a` is SciPy's CSR form of `A`, and `x` a NumPy vector."""
+    found = {
+        "scipy": Product("SciPy", lambda: a @ x),
+        "sellgpu_numpy": Product("sellgpu, NumPy vectors", lambda: A @ x, "scipy"),
+    }
+    if A.options["device"] is None:
+        return found
+    import cupy
+    import cupyx.scipy.sparse
+
+    device = cupy.cuda.Device(A.options["device"])
+    device.use()
+    theirs, on_device, wait = cupyx.scipy.sparse.csr_matrix(a), cupy.asarray(x), device.synchronize
+    return found | {
+        "cupy": Product("CuPy", lambda: theirs @ on_device, None, wait),
+        "sellgpu_cupy": Product("sellgpu, CuPy vectors", lambda: A @ on_device, "cupy", wait),
+    }
+
+
+def compare(contenders: dict[str, Product], report: Report) -> dict[str, float]:
+    """Reports the median seconds of each. They take turns, so that a slow spell hits all."""
+    calls = {}
+    for name, product in contenders.items():
+        _seconds(product, 1)  # warms up
+        calls[name] = math.ceil(ROUND_SECONDS / _seconds(product, 2))
+    rounds = [
+        {name: _seconds(product, calls[name]) for name, product in contenders.items()}
+        for _ in progress(range(ROUNDS), "timing")
+    ]
+    seconds = {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+    report.line("one product", product_seconds=seconds)
+    for name, (label, _, peer, _) in contenders.items():
+        text = f"{duration(seconds[name]):>10}"
+        if peer:
+            text += f"   {seconds[peer] / seconds[name]:.2f}x {contenders[peer].label}'s speed"
+        report.line(f"  {label:23}", text)
+    return seconds
+
+
+def _seconds(product: Product, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        product.multiply()
+    product.wait()
+    return (time.perf_counter() - start) / calls
