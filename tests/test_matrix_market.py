@@ -51,6 +51,7 @@ DIALECTS = {
     "upper case": str.upper,
     "lower case": str.lower,
     "comments among entries": lambda text: text.replace("\n2 1", " % 1,5\n  % 9 9 9\n2 1") + "%\n",
+    "no-break spaces": lambda text: text.replace(" 3", "\xa03"),
     "tabs": lambda text: text.replace(" ", "\t"),
     "blanks around": lambda text: " " + text.replace("\n", " \t\n  "),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n \n"),

@@ -45,7 +45,10 @@ def read(stream: IO[bytes]) -> tuple[Any, Options]:
         with foreign_reader(".npz"):
             _check_integers(archive)
             stream.seek(0)
-            return scipy.sparse.load_npz(stream), options
+            a = scipy.sparse.load_npz(stream)
+            if a.format == "dia" and (a.offsets != archive["offsets"]).any():
+                raise ValueError("an offset is so large that it wraps around")
+        return a, options
 
 
 def _stored_options(archive: Any) -> Options:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,7 @@ FIELDS = {
 }
 SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 LONGEST_LINE = 1 << 20
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in text from a web page
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def _lines(text: IO[str]) -> Iterator[tuple[int, int, bytes]]:
         if len(line) == LONGEST_LINE:
             raise ValueError(f"line {number}: the line has over {LONGEST_LINE:,} characters")
         end += len(line)
-        if stripped := line.encode("latin-1").removeprefix(b"\xef\xbb\xbf").strip():
+        plain = line.encode("latin-1").removeprefix(codecs.BOM_UTF8).replace(NO_BREAK_SPACE, b" ")
+        if stripped := plain.strip():
             yield number, end, stripped
 
 
@@ -88,7 +91,7 @@ def _parse_banner(line: bytes) -> tuple[str, str, str]:
     if len(words) != 4:
         raise ValueError(
             "the banner needs four words after %%MatrixMarket, as in 'matrix coordinate real "
-            f"general', and has {len(words)}"
+            f"general', not {shown(b' '.join(words))}"
         )
     _one_of("object", words[0], ["matrix"])
     layout = _one_of("format", words[1], LAYOUTS)
