@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+# `PROJECT=sellgpu` keeps a copy that is already installed in $(VENV).
+PROJECT ?= --editable .
 # A folder of SuiteSparse matrices as .npz files. The tests that need them skip without it.
 export SELLGPU_MATRICES ?= $(wildcard ../shared/matrices)
 # Likewise, a folder of other matrix readers' test files.
@@ -19,7 +21,7 @@ endif
 
 COMPILED := $(shell find csrc sellgpu/_kernels -type f -not -name '*.py*')
 
-.PHONY: demo test sanitize lint clean
+.PHONY: demo test sanitize lint reference fuzz clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/sellgpu demo
@@ -42,11 +44,20 @@ lint: $(VENV)/installed
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(COMPILED) tests/simt/*pp
 
+reference: $(VENV)/installed
+	$(VENV)/bin/python docs/make_reference.py > $(VENV)/reference.md
+	mv $(VENV)/reference.md docs/
+
+fuzz: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet atheris
+	mkdir -p build
+	$(VENV)/bin/python tests/fuzz_files.py -max_total_time=600 -artifact_prefix=build/
+
 clean:
 	rm -rf $(VENV) build sellgpu/*.so *.egg-info
 
 $(VENV)/installed: pyproject.toml setup.py CMakeLists.txt $(COMPILED)
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --editable '.[$(EXTRAS)]' $(PACKAGES)
+	$(VENV)/bin/pip install $(PROJECT)'[$(EXTRAS)]' $(PACKAGES)
 	touch $@
