@@ -1,9 +1,12 @@
 // The instantiations that are compiled ahead of time.
 #pragma once
 
+#include "elements.cuh"
 #include "encode.cuh"
 #include "kernel.hpp"
 #include "pack.cuh"
+#include "pattern.cuh"
+#include "terms.cuh"
 #include "vectors.cuh"
 
 // Adds `kernel<arguments...>` to a Catalog named `kernels`.
@@ -45,13 +48,21 @@ inline Catalog portable_kernels() {
   SELL_ADD(map_chunks, void);
   SELL_ADD(change_precision, float32, float64);
   SELL_ADD(change_precision, float64, float32);
+  SELL_ADD(find_entries, void);
+#define SELL_ADD_INDEXED(Index)                 \
+  SELL_ADD(sum_terms, float32, float32, Index); \
+  SELL_ADD(sum_terms, float32, float64, Index); \
+  SELL_ADD(sum_terms, float64, float64, Index); \
+  SELL_ADD(reorder_terms, Index);
+  SELL_ADD_INDEXED(uint32)
+  SELL_ADD_INDEXED(uint64)
 #define SELL_ADD_TYPED(T)        \
   SELL_ADD(choose_encodings, T); \
   SELL_ADD(measure_slices, T);   \
   SELL_ADD(place_slices, T);     \
   SELL_ADD(pack_entries, T);     \
   SELL_ADD(unpack_entries, T);   \
-  SELL_ADD(sum_runs, T);         \
+  SELL_ADD(element_matrices, T); \
   SELL_ADD(gather_hot, T);       \
   SELL_ADD(sum_panels, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)

@@ -9,15 +9,19 @@ except ImportError as error:
     ) from error
 
 from . import linalg, vector
+from ._assembly import Assembler
 from ._config import backends, show_config
+from ._elements import element_matrices
 from ._io import load, save
 from ._matrix import SELLMatrix
 from ._version import __version__
 
 __all__ = [
+    "Assembler",
     "SELLMatrix",
     "__version__",
     "backends",
+    "element_matrices",
     "linalg",
     "load",
     "save",

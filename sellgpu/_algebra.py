@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from ._arrays import as_operand, is_sparse
 from ._backends import ONE, ZERO, Launch, Prepare, Product, Scratch, exclusive
-from ._format import DType
+from ._format import Array, DType
 from ._operator import Operator, is_number
 
 
@@ -157,6 +157,11 @@ class Scaled(Lazy):
         super().__init__([first], prepare, np.result_type(first.dtype, factor), first.shape)
         self._factor = factor
 
+    def _multiply_block(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        self._first._multiply_block(x, y, out, alpha * complex(self._factor), beta)
+
     def _flipped(self, how: str) -> Algebra:
         factor = self._factor.conjugate() if how == "H" else self._factor
         return Scaled(getattr(self._first, how), factor)
@@ -186,6 +191,13 @@ class Sum(Lazy):
         super().__init__(terms, prepare, np.result_type(*{t.dtype for t in terms}), first.shape)
         self._terms: list[Algebra] = terms
 
+    def _multiply_block(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        self._first._multiply_block(x, y, out, alpha, beta)
+        for term in self._terms[1:]:
+            term._multiply_block(x, out, out, alpha, ONE)
+
     def _flipped(self, how: str) -> Algebra:
         return Sum(*(getattr(term, how) for term in self._terms))
 
@@ -213,6 +225,14 @@ class Composed(Lazy):
         shape = (first.shape[0], second.shape[1])
         super().__init__([first, second], prepare, np.result_type(first.dtype, second.dtype), shape)
         self._second = second
+
+    def _multiply_block(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        between = self._product.scratch.temporary((self._second.shape[0], x.shape[1]), x.dtype)
+        if between.size:
+            self._second._multiply_block(x, None, between, ONE, ZERO)
+        self._first._multiply_block(between, y, out, alpha, beta)
 
     def _flipped(self, how: str) -> Algebra:
         return Composed(getattr(self._second, how), getattr(self._first, how))

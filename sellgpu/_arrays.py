@@ -42,6 +42,10 @@ def as_operand(name: str, x: Any) -> Array:
     return x
 
 
+def device_of(array: Array) -> int | None:
+    return array.device.id if is_cupy(array) else None
+
+
 def place(array: Array) -> str:
     return f"on GPU {array.device.id}" if is_cupy(array) else "in host memory"
 

@@ -14,6 +14,7 @@ DType: TypeAlias = np.dtype[Any]
 VALUE_TYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 LANES = 32
 SLICE_BYTES = 32
+ENCODING_BYTE, STENCIL = 28, 4  # Slice::encoding, and Encoding::kStencil
 SECTOR_BYTES = 32
 STRETCH = 64  # columns of the layout in one work item of pack.cuh
 RUN_SEARCH = 256  # slices in one work item of mark_runs
@@ -30,6 +31,14 @@ def is_supported(dtype: DType) -> bool:
 def real_type(dtype: DType) -> DType:
     """The real type of the same precision."""
     return np.finfo(dtype).dtype
+
+
+def running_starts(xp: Any, sizes: Array) -> Array:
+    """Where each of several pieces starts, and where the last one ends."""
+    starts = xp.zeros(len(sizes) + 1, np.int64)
+    if len(sizes):
+        xp.cumsum(sizes, dtype=np.int64, out=starts[1:])
+    return starts
 
 
 class Csr(NamedTuple):
@@ -64,6 +73,7 @@ class Profile:
     x_bytes: int = 0
     hot_columns: int = 0
     sorted: bool = False
+    lane_scatter: float = 0.0  # the share of entries that read far from the lane before them
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,10 @@ class Layout:
     def arrays(self) -> tuple[Array, Array, Array, Array]:
         """What a product kernel takes first."""
         return self.slices, self.row_list, self.indices, self.values
+
+    @property
+    def has_stencils(self) -> bool:
+        return bool((self.slices[:, ENCODING_BYTE] == STENCIL).any())
 
     @property
     def nbytes(self) -> int:

@@ -1,22 +1,27 @@
-"""`SELLMatrix`: construction, transposes, inspection and pickling. It does no arithmetic."""
+"""`SELLMatrix`: construction, transposes, new values, inspection and pickling."""
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, final
 
+import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
-from . import _backends, _convert, _csr, _options, _tune
+from . import _backends, _convert, _csr, _options, _pattern, _tune
 from ._algebra import Algebra
+from ._arrays import as_operand, is_sparse
 from ._backends import Backend
-from ._format import Csr, DType
+from ._backends.product import NO_BLOCK, Block
+from ._family import CSR_ORDER, Family, Orientation, Source
+from ._format import Array, Csr, DType
 from ._options import Options
-from ._stored import Family, Orientation, Stats, Stored
+from ._stored import Stats, Stored
 
 FORMAT_VERSION = 1
 
@@ -105,17 +110,16 @@ class SELLMatrix(Algebra):
         )
 
     def _build(self, a: Any, dtype: DType | None, options: Options, backend: Backend) -> None:
-        if isinstance(a, SELLMatrix) and not a._backend.shares_memory_with(backend):
-            a = a.tocsr()
         with backend.activate():
-            if isinstance(a, SELLMatrix):
-                csr = a._unpack()
-                if dtype is not None:
-                    csr = csr._replace(data=_csr.cast(backend, csr.data, dtype, "dtype"))
-            else:
-                csr = _csr.read(backend, a, dtype)
-            stored = Stored.convert(backend, csr, csr.data.dtype, options)
-        self._join(Family(backend, csr.data.dtype, options, stored), Orientation())
+            self._store(_read(backend, a, dtype), options, backend)
+
+    @staticmethod
+    def _from_csr(csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
+        return _blank()._store(csr, options, backend)
+
+    def _store(self, csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
+        stored = Stored.convert(backend, csr, csr.data.dtype, options)
+        return self._join(Family(backend, csr.data.dtype, options, stored), Orientation())
 
     def _join(self, family: Family, orientation: Orientation) -> SELLMatrix:
         self._family = family
@@ -136,8 +140,7 @@ class SELLMatrix(Algebra):
         return result
 
     def _flipped(self, conjugate: bool) -> SELLMatrix:
-        transposed, conjugated = self._orientation
-        orientation = Orientation(not transposed, conjugated != conjugate)
+        orientation = Orientation(True, conjugate).relative_to(self._orientation)
         if (parent := self._parent()) is not None and parent._orientation == orientation:
             return parent
         if orientation not in self._relatives:
@@ -155,6 +158,74 @@ class SELLMatrix(Algebra):
     def _unpack(self) -> Csr:
         csr = _convert.unpack(self._backend, self._stored.layout)
         return csr._replace(data=self._backend.asarray(csr.data, self.dtype))
+
+    def _multiply_block(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        if out.shape[1] == 1:
+            return super()._multiply_block(x, y, out, alpha, beta)
+
+        def block(a: Array | None) -> Block:
+            if a is None:
+                return NO_BLOCK
+            return Block(self._backend.address(a), *(stride // a.itemsize for stride in a.strides))
+
+        launch = self._stored.block_launch(out.dtype)
+        return launch(out.shape[1], block(x), block(y), block(out), alpha, beta)
+
+    def set_values(self, values: Any) -> None:
+        """Replace the values, and keep the pattern.
+
+        Transposes, and lazy operators made of this matrix, follow. The first call, and the first
+        after a transpose is built, may move the matrix in memory: capture CUDA graphs after it.
+        Later calls with a device array of the matrix's dtype are one kernel per orientation on the
+        current stream, and can be captured.
+
+        Parameters
+        ----------
+        values : array_like, sparse matrix or SELLMatrix
+            A flat NumPy or CuPy array in the order of ``A.tocsr().data``, or a matrix of any
+            format with the same stored entries as this one.
+
+        Raises
+        ------
+        ValueError
+            If the length or the pattern is wrong. The matrix then keeps its values.
+
+        Examples
+        --------
+        >>> import scipy.sparse, sellgpu
+        >>> A = sellgpu.SELLMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
+        >>> A.set_values([4.0, 5.0, 6.0])
+        >>> A.T.toarray()
+        array([[4., 0.],
+               [5., 6.]])
+        """
+        if is_sparse(values) or isinstance(values, SELLMatrix):
+            if is_sparse(values):
+                _csr.check_matrix(values)
+            with (backend := self._backend).activate():
+                given = _read(backend, values, self.dtype)
+                _pattern.require_within(backend, "values", given, self._unpack(), equal=True)
+            values = given.data
+        values = as_operand("values", values)
+        if values.shape != (self.nnz,):
+            raise ValueError(
+                f"values must have shape ({self.nnz},), one for each entry, not {values.shape}"
+            )
+        self._refill(CSR_ORDER, values, add=False)
+
+    def _refill(self, source: Source, values: Array, add: bool) -> None:
+        backend, stored_type = self._backend, self._stored.layout.values.dtype
+        backend.check_device("values", values)
+        with backend.activate():
+            made: list[Array] = []
+            plain = backend.asarray(values, None, made).ravel()
+            flat = _csr.cast(backend, plain, self.dtype, "dtype")
+            if isinstance(values, np.ndarray):  # on a device, the check would have to wait
+                _csr.cast(backend, flat, stored_type, "storage_dtype")
+            self._family.refill(source, self._orientation, flat, add)
+            self._product.scratch.keep_if_captured(made if flat is plain else [*made, flat])
 
     @property
     def nnz(self) -> int:
@@ -233,7 +304,9 @@ class SELLMatrix(Algebra):
         numpy.ndarray
             With 0 where no entry is stored.
         """
-        return self.tocsr().diagonal(k)
+        k, backend = operator.index(k), self._backend
+        with backend.activate():
+            return backend.to_host(_pattern.diagonal(backend, self._unpack(), k))
 
     def tuned(self) -> SELLMatrix:
         """Time the candidate options on this machine, and take the fastest.
@@ -279,6 +352,15 @@ class SELLMatrix(Algebra):
         options = replace(_options.parse(given | {"backend": None}), backend=given.get("backend"))
         backend = _backends.open_preferred(options.backend, options.device, options.threads)
         self._build(a, None, options, backend)
+
+
+def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
+    if not isinstance(a, SELLMatrix):
+        return _csr.read(backend, a, dtype)
+    if not a._backend.shares_memory_with(backend):
+        return _csr.read(backend, a.tocsr(), dtype)
+    csr = a._unpack()
+    return csr if dtype is None else csr._replace(data=_csr.cast(backend, csr.data, dtype, "dtype"))
 
 
 def _blank() -> SELLMatrix:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from . import _cpu
 from ._arrays import as_operand, empty_beside, is_cupy, overlap, place
 from ._backends import Backend, Product
 from ._format import Array, DType, is_supported
+from ._views import column_blocks, order_of, overlap_in_part, within_reach
 
 
 class Operator(LinearOperator):
@@ -124,41 +124,54 @@ class Operator(LinearOperator):
         dtype = np.result_type(self.dtype, x.dtype, alpha, beta, *(() if y is None else [y.dtype]))
         backend.check_device("x", x)
         if y is not None:
-            _check_companion("y", y, x, shape)
+            _check_companion("y", y, "x", x, shape)
         if out is not None:
-            _check_out(out, x, shape, dtype)
+            check_out(out, "x", x, shape, dtype)
         if out is None:
             out = _empty_like(x, shape, dtype)
 
+        if out.size == 0:
+            return out
         with backend.activate():
             made: list[Array] = []
-            sources = backend.asarray(x.swapaxes(axis, -1), dtype, made)
-            targets = destination = out.swapaxes(axis, -1)
-            if not backend.is_plain(destination):
-                made.append(targets := backend.xp.empty(destination.shape, dtype))
+            sources, targets = within_reach(backend, x, dtype, made), out
+            if not backend.is_reachable(out):
+                made.append(targets := backend.xp.empty(shape, dtype, order_of(out)))
             addends = None
             if y is not None and beta != 0:
-                addends = backend.asarray(y.swapaxes(axis, -1), dtype, made)
-                shifted = backend.address(addends) != backend.address(targets)
-                if shifted and overlap(addends, targets):
+                addends = within_reach(backend, y, dtype, made)
+                if overlap_in_part(backend, addends, targets):
                     made.append(addends := addends.copy())
-            self._apply_to_each(sources, addends, targets, complex(alpha), complex(beta))
-            if targets is not destination:
-                backend.copy_out(targets, destination)
-            if made and backend.capturing():  # the graph will go on using them
-                for array in made:
-                    self._product.scratch.keep(array)
+            for source, addend, target in column_blocks(axis, sources, addends, targets):
+                self._multiply_block(source, addend, target, complex(alpha), complex(beta))
+            if targets is not out:
+                backend.copy_out(*((targets.T, out.T) if order_of(out) == "F" else (targets, out)))
+            self._product.scratch.keep_if_captured(made)
         return out
 
-    def _apply_to_each(
+    def _multiply_block(
         self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
     ) -> None:
-        address, launch = self._backend.address, self._product.launch(out.dtype)
-        for i in range(math.prod(x.shape[:-1]) if out.size else 0):
-            source, addend, target = (
-                0 if a is None else address(a) + i * a.shape[-1] * a.itemsize for a in (x, y, out)
+        """The vectors are the columns of the back end's own arrays. Here they go one by one."""
+        backend = self._backend
+        made: list[Array] = []
+        address, launch = backend.address, self._product.launch(out.dtype)
+        for k in range(out.shape[1]):
+            source, target = backend.asarray(x[:, k], None, made), out[:, k]
+            addend = None if y is None else backend.asarray(y[:, k], None, made)
+            if staged := not backend.is_plain(target):
+                made.append(target := backend.xp.empty(len(out), out.dtype))
+            launch(
+                address(source),
+                0 if addend is None else address(addend),
+                address(target),
+                alpha,
+                beta,
             )
-            launch(source, addend, target, alpha, beta)
+            if staged:
+                backend.copy_out(target, out[:, k])
+            self._product.scratch.keep_if_captured(made)
+            made.clear()
 
 
 def is_number(value: object) -> bool:
@@ -169,25 +182,26 @@ def is_number(value: object) -> bool:
 
 def _empty_like(x: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     """A result of `x`'s kind, device and order."""
-    order = "F" if x.ndim == 2 and x.flags.f_contiguous and not x.flags.c_contiguous else "C"
-    result = empty_beside(x, shape, dtype, order)
+    result = empty_beside(x, shape, dtype, order_of(x))
     return result.view(np.matrix) if isinstance(x, np.matrix) else result
 
 
-def _check_companion(name: str, array: Array, x: Array, shape: tuple[int, ...]) -> None:
+def _check_companion(
+    name: str, array: Array, x_name: str, x: Array, shape: tuple[int, ...]
+) -> None:
     if place(array) != place(x):
-        raise ValueError(f"{name} is {place(array)}, but x is {place(x)}")
+        raise ValueError(f"{name} is {place(array)}, but {x_name} is {place(x)}")
     if array.shape != shape:
         raise ValueError(f"{name} must have the result's shape {shape}, not {array.shape}")
 
 
-def _check_out(out: Any, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
+def check_out(out: Any, x_name: str, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
     if not isinstance(out, np.ndarray) and not is_cupy(out):
         raise TypeError(f"out must be a NumPy or CuPy array, not {type(out).__name__}")
-    _check_companion("out", out, x, shape)
+    _check_companion("out", out, x_name, x, shape)
     check_writable(out, dtype)
     if overlap(out, x):
-        raise ValueError("out must not overlap x")
+        raise ValueError(f"out must not overlap {x_name}")
 
 
 def check_writable(out: Array, dtype: DType) -> None:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ._format import LANES, MAX_DIMENSION, Access, Profile
 
@@ -163,13 +164,19 @@ def choose_tiling(
 ) -> Tiling:
     """Fills in the geometry that the user left open."""
     blocky = blocky or _choose_blocky(profile, limits)
-    chunks = ceil_div(profile.columns, blocky)
     warps = limits.multiprocessors * limits.resident_warps(blocky)
     share = max(1, ceil_div(profile.columns, warps))  # a warp's columns if all ran at once
     chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
+    return _tile(profile, blocky, chunks_per_block, blocky, warp_width)
+
+
+def _tile(
+    profile: Profile, blocky: int, chunks_per_block: int, warps: int, warp_width: int
+) -> Tiling:
+    chunks = ceil_div(profile.columns, blocky)
     # Once some slice needs carries anyway, they cost no more time, and even out the blocks.
-    spared = blocky * CARRY_COLUMNS
+    spared = warps * CARRY_COLUMNS
     tile = blocky * min(chunks_per_block, chunks)
     block_width = max(warp_width, tile, spared if profile.widest <= spared else 0)
     return Tiling(blocky, chunks_per_block, chunks, warp_width, block_width)
@@ -234,3 +241,60 @@ def choose_cache_use(
         return CacheUse()
     pays = tile_slots > 4 * (use.shared_hot + use.buffered_rows)
     return use if pays and use.shared_bytes(itemsize) <= budget else CacheUse()
+
+
+# Blocks of vectors; see strip.cuh.
+
+STRIP_WARPS = 8
+PACK_BYTES = 16
+
+
+class Strip(NamedTuple):
+    group: int
+    packs: int
+
+    def width(self, itemsize: int) -> int:
+        return self.group * self.packs * PACK_BYTES // itemsize
+
+
+ROW_STRIPS = (Strip(2, 1), Strip(4, 1), Strip(8, 1))
+COLUMN_STRIPS = (Strip(1, 2), Strip(1, 4))
+
+
+def choose_strip(count: int, itemsize: int, by_rows: bool) -> Strip:
+    """The narrowest that holds all `count` vectors, or else the widest."""
+    strips = ROW_STRIPS if by_rows else COLUMN_STRIPS
+    return next((strip for strip in strips if strip.width(itemsize) >= count), strips[-1])
+
+
+def interleaving_pays(profile: Profile) -> bool:
+    """Whether a column-major block is gathered so sparsely that a row-major copy is faster."""
+    return profile.access is not Access.LOCAL or profile.lane_scatter > 0.4
+
+
+def choose_strip_tiling(profile: Profile, limits: DeviceLimits) -> Tiling:
+    """Each tile is one chunk, of `blocky` columns.
+
+    Three slices for each warp repay a block's start. With more, the blocks that run at one time
+    would no longer share their rows of X in L2.
+    """
+    mean_width = min(profile.columns / max(profile.slices, 1), 16 * BATCH)
+    spread = profile.columns / (2 * limits.multiprocessors)
+    columns = max(int(min(3 * STRIP_WARPS * mean_width, spread)), STRIP_WARPS)
+    return _tile(profile, columns, 1, STRIP_WARPS, max(3 * BATCH, columns // 6))
+
+
+# Element matrices.
+
+
+def choose_element_block(tasks: int, limits: DeviceLimits) -> tuple[int, int]:
+    """A block's threads and its elements, of `tasks` tasks each, that leave the fewest idle."""
+
+    def busy_warps(choice: tuple[int, int]) -> float:
+        threads, elements = choice
+        rounds = ceil_div(elements * tasks, threads)
+        return limits.resident_warps(threads // LANES) * elements * tasks / (rounds * threads)
+
+    return max(
+        ((LANES * blocky, max(1, LANES * blocky // tasks)) for blocky in BLOCKYS), key=busy_warps
+    )

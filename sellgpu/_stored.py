@@ -1,15 +1,14 @@
-"""A matrix that is ready to multiply, and the family of its transposes."""
+"""A matrix that is ready to multiply."""
 
 from __future__ import annotations
 
-import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 from . import _convert, _csr, _plan
 from ._backends import Backend, Product
-from ._format import LANES, Csr, DType, Layout
+from ._backends.product import BlockLaunch, Launches
+from ._format import LANES, Array, Csr, DType, Layout
 from ._options import Options, storage_type
 
 
@@ -40,29 +39,86 @@ class Stats:
     bytes_per_nonzero: float
 
 
-class Stored:
-    """A layout, tiled and bound to its back end's kernel."""
+@dataclass
+class Tiled:
+    """A layout with its launch geometry. `Stored.unshare` replaces what is in it."""
 
-    def __init__(self, backend: Backend, layout: Layout, options: Options) -> None:
-        self.layout = layout
-        self.tiling = _plan.choose_tiling(
-            layout.profile, backend.limits, options.blocky, options.chunks_per_block
-        )
-        self.chunk_slice_map = _convert.map_chunks(backend, layout, self.tiling)
-        self.product = Product(
-            backend, partial(backend.prepare, layout, self.tiling, self.chunk_slice_map)
-        )
-        backend.synchronize()  # from here on any stream may use it
+    layout: Layout
+    tiling: _plan.Tiling
+    chunk_slice_map: Array
 
     @classmethod
-    def convert(cls, backend: Backend, csr: Csr, dtype: DType, options: Options) -> Stored:
+    def of(cls, backend: Backend, layout: Layout, options: Options) -> Tiled:
+        tiling = _plan.choose_tiling(
+            layout.profile, backend.limits, options.blocky, options.chunks_per_block
+        )
+        tiled = cls(layout, tiling, _convert.map_chunks(backend, layout, tiling))
+        backend.synchronize()  # from here on any stream may use it
+        return tiled
+
+
+class Stored:
+    """A layout, tiled and bound to its back end's kernels."""
+
+    def __init__(
+        self, backend: Backend, layout: Layout, options: Options, tiled: Tiled | None = None
+    ) -> None:
+        self._backend, self._options = backend, options
+        self._tiled = now = tiled or Tiled.of(backend, layout, options)
+        self.product = Product(
+            backend,
+            lambda *rest: backend.prepare(now.layout, now.tiling, now.chunk_slice_map, *rest),
+        )
+        self._block_launches: dict[DType, Launches[BlockLaunch]] = {}
+
+    @classmethod
+    def convert(
+        cls, backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool = True
+    ) -> Stored:
         stored_type = storage_type(dtype, options.storage_dtype)
         csr = csr._replace(data=_csr.cast(backend, csr.data, stored_type, "storage_dtype"))
-        return cls(backend, _convert.pack(backend, csr, dtype, options), options)
+        return cls(backend, _convert.pack(backend, csr, dtype, options, share_values), options)
+
+    def twin(self) -> Stored:
+        """On the same arrays, until either of the two calls `unshare`."""
+        return Stored(self._backend, self.layout, self._options, replace(self._tiled))
+
+    def unshare(self, dtype: DType, options: Options) -> None:
+        """Moves to arrays of its own, with no stencils. Its slices keep their rows."""
+        backend, old = self._backend, self.layout
+        options = replace(options, slice_height=old.slice_height, sigma=old.sigma)
+        layout = _convert.pack(backend, _convert.unpack(backend, old), dtype, options, False)
+        vars(self._tiled).update(vars(Tiled.of(backend, layout, self._options)))
+        self.product.forget_launches()
+        self._block_launches.clear()
+
+    def block_launch(self, dtype: DType) -> BlockLaunch:
+        """For vectors of `dtype`, on the current stream."""
+        backend = self._backend
+        if dtype not in self._block_launches:
+            parts = (self.layout, self.tiling, self.chunk_slice_map, dtype, self.product.scratch)
+            self._block_launches[dtype] = Launches(backend, partial(backend.prepare_blocks, *parts))
+        return self._block_launches[dtype][backend.stream()]
 
     @property
-    def nbytes(self) -> int:
-        return self.layout.nbytes + self.chunk_slice_map.nbytes + self.product.scratch.nbytes
+    def layout(self) -> Layout:
+        return self._tiled.layout
+
+    @property
+    def tiling(self) -> _plan.Tiling:
+        return self._tiled.tiling
+
+    @property
+    def chunk_slice_map(self) -> Array:
+        return self._tiled.chunk_slice_map
+
+    @property
+    def layout_nbytes(self) -> int:
+        return self.layout.nbytes + self.chunk_slice_map.nbytes
+
+    @property
+    def scratch_nbytes(self) -> int:
+        return self.product.scratch.nbytes
 
     @property
     def stats(self) -> Stats:
@@ -79,40 +135,3 @@ class Stored:
             blocks=self.tiling.blocks,
             bytes_per_nonzero=read / layout.nnz if layout.nnz else 0.0,
         )
-
-
-class Orientation(NamedTuple):
-    transposed: bool = False
-    conjugated: bool = False
-
-
-class Family:
-    """The orientations of one matrix built so far. It refers to no `SELLMatrix`: no cycle forms."""
-
-    def __init__(self, backend: Backend, dtype: DType, options: Options, first: Stored) -> None:
-        self.backend = backend
-        self.dtype = dtype
-        self.options = options
-        self._members = {Orientation(): first}
-        self._lock = threading.Lock()
-
-    def __getitem__(self, orientation: Orientation) -> Stored:
-        with self._lock:
-            if orientation not in self._members:
-                self._members[orientation] = self._build(orientation)
-            return self._members[orientation]
-
-    @property
-    def nbytes(self) -> int:
-        with self._lock:
-            return sum(member.nbytes for member in self._members.values())
-
-    def _build(self, orientation: Orientation) -> Stored:
-        backend = self.backend
-        with backend.activate():
-            csr = _convert.unpack(backend, self._members[Orientation()].layout)
-            if orientation.transposed:
-                csr = _csr.transpose(backend, csr)
-            if orientation.conjugated:
-                csr = _csr.conjugate(csr)
-            return Stored.convert(backend, csr, self.dtype, self.options)

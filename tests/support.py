@@ -133,6 +133,13 @@ def check_product(rng, A, a):
     assert_product(A.matvec(x, out=out), a, x)
 
 
+def check_block(rng, A, a, count, order, dtype=None):
+    dtype = np.result_type(dtype or A.dtype, A.dtype)
+    X = native(A.backend, numbers(rng, (a.shape[1], count), dtype)).copy(order)
+    out = native(A.backend, np.full((a.shape[0], count), np.nan, dtype)).copy(order)
+    assert_product(A.matmat(X, out=out), a, X)
+
+
 def assert_same_csr(found, wanted):
     """The same structure and the same bits."""
     assert isinstance(found, sp.csr_array)

@@ -16,7 +16,7 @@ from support import (
     with_values,
 )
 
-from sellgpu import SELLMatrix
+from sellgpu import Assembler, SELLMatrix
 
 cp = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -47,6 +47,45 @@ def with_scratch(request, gpu_backend, rng):
     layout = A._stored.layout
     assert layout.panels > 1 if request.param == "panels" else len(layout.hot_columns) > 0
     return a, A
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_blocks_replay_from_a_graph(with_scratch, rng, order):
+    a, A = with_scratch
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        X, out = (cp.zeros((n, 18), order=order) for n in a.shape[::-1])
+        A.matmat(X, out=out)
+        stream.begin_capture()
+        A.matmat(X, out=out)
+        graph = stream.end_capture()
+        litter = [cp.full(n * 16, 7.0) for n in a.shape]  # would take what the graph let go
+        X[...] = cp.asarray(numbers(rng, X.shape))
+        graph.launch(stream)
+        assert_product(out[:, [0, 17]], a, X[:, [0, 17]])
+        assert all((array == 7).all() for array in litter)
+
+
+def test_new_values_replay_from_a_graph_and_allocate_nothing(gpu_backend, rng):
+    a = poisson(64)
+    coo, A = a.tocoo(), SELLMatrix(a, backend=gpu_backend)
+    assembler, transpose = Assembler(coo.row, coo.col, a.shape, backend=gpu_backend), A.T
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        values = cp.zeros(a.nnz)
+
+        def update():
+            A.set_values(values)
+            assembler.refill(A, values, add=True)
+
+        update()
+        stream.begin_capture()
+        with cp.cuda.using_allocator(lambda size: pytest.fail(f"allocated {size} bytes")):
+            update()
+        graph = stream.end_capture()
+        new = with_values(rng, a)
+        values.set(new.data / 2)
+        graph.launch(stream)
+        assert_same_csr(A.tocsr(), new)
+        assert_same_csr(transpose.tocsr(), sp.csr_array(new.T))
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "dia"])

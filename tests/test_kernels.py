@@ -9,6 +9,7 @@ from support import (
     HOT_COLUMNS,
     assert_product,
     assert_same_csr,
+    check_block,
     check_product,
     host,
     mixture,
@@ -105,6 +106,8 @@ def test_column_panels(small_cache, rng, dtype):
     assert A._stored.layout.panels > 10
     check_product(rng, A, a)
     check_multadd(rng, A, a)
+    check_block(rng, A, a, 4, "C")
+    check_block(rng, A, a, 9, "F")
     assert_same_csr(A.tocsr(), a)
     assert SELLMatrix(a, backend=small_cache, compress=False)._stored.layout.panels == 1
 
@@ -123,6 +126,8 @@ def test_hot_columns(small_cache, rng, dtype):
     assert HOT_COLUMNS in slices(A)["encoding"]
     check_product(rng, A, a)
     check_multadd(rng, A, a)
+    check_block(rng, A, a, 4, "C")
+    check_block(rng, A, a, 9, "F")
     assert_same_csr(A.tocsr(), a)
 
     x = numbers(rng, a.shape[1], dtype)
@@ -160,6 +165,7 @@ def test_runs_of_one_stencil(small_cache, rng, dtype, chunks_per_block):
     a.eliminate_zeros()
     A = SELLMatrix(a, backend=small_cache, chunks_per_block=chunks_per_block)
     assert set(slices(A)["run"]) == {0, 1, 4}
+    check_block(rng, A, a, 4, "C")
     check_multadd(rng, A, a)
     x = numbers(rng, n, dtype)
     x[5::32] = np.nan

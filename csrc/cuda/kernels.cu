@@ -1,5 +1,7 @@
 // Instantiates the device code. Kept apart from pybind11, which nvcc would parse for every GPU.
+#include "block_product.cuh"
 #include "catalog.hpp"
+#include "interleave.cuh"
 #include "product.cuh"
 
 namespace sell {
@@ -14,6 +16,17 @@ Catalog make_catalog() {
   SELL_ADD(product, Value, T, 8);  \
   SELL_ADD(product, Value, T, 16);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
+#define SELL_ADD_STRIPS(Value, T)          \
+  SELL_ADD(block_product, Value, T, 2, 1); \
+  SELL_ADD(block_product, Value, T, 4, 1); \
+  SELL_ADD(block_product, Value, T, 8, 1); \
+  SELL_ADD(block_product, Value, T, 1, 2); \
+  SELL_ADD(block_product, Value, T, 1, 4);
+  SELL_FOR_EACH_PRODUCT(SELL_ADD_STRIPS)
+#define SELL_ADD_COPIES(T) \
+  SELL_ADD(interleave, T); \
+  SELL_ADD(deinterleave, T);
+  SELL_FOR_EACH_TYPE(SELL_ADD_COPIES)
   add_sweeps(kernels);
   return kernels;
 }

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .gpu import GpuBackend
-from .protocol import Unavailable
-from .tiled import Geometry
+from .protocol import Geometry, Unavailable
 
 
 class CudaBackend(GpuBackend):

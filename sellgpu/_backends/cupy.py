@@ -9,7 +9,7 @@ import cupy
 
 from .. import _kernels
 from .gpu import GpuBackend
-from .tiled import Geometry
+from .protocol import Geometry
 
 OPTIONS: tuple[str, ...] = ("--std=c++17",)
 

@@ -45,8 +45,8 @@ class GpuBackend(TiledBackend):
     def stream(self) -> int:
         return get_current_stream().ptr
 
-    def is_plain(self, array: Array) -> bool:
-        return super().is_plain(array) and array.device.id == self.device
+    def is_reachable(self, array: Array) -> bool:
+        return super().is_reachable(array) and array.device.id == self.device
 
     def copy_in(self, array: Array) -> Array:
         result = cupy.empty(array.shape, array.dtype.newbyteorder("="))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from .._format import Array, DType
 
@@ -26,10 +26,15 @@ class Block(NamedTuple):
     row_stride: int
     column_stride: int
 
+    def after(self, vectors: int, itemsize: int) -> Block:
+        """Without its first vectors."""
+        return self._replace(address=self.address + vectors * self.column_stride * itemsize)
+
 
 NO_BLOCK = Block(0, 0, 0)
 # As Launch, after the number of vectors. y is NO_BLOCK if beta is 0.
 BlockLaunch: TypeAlias = Callable[[int, Block, Block, Block, complex, complex], None]
+AnyLaunch = TypeVar("AnyLaunch", Launch, BlockLaunch)
 
 ONE, ZERO = 1 + 0j, 0j
 PER_THREAD_STREAM = 2  # CUDA's handle for what is another stream in each thread
@@ -53,18 +58,28 @@ class Scratch:
     def empty(self, count: int, dtype: DType) -> int:
         return self.keep(self._backend.xp.empty(count, dtype))
 
+    def temporary(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """For one call. The pool hands it out again only to later work on the same stream."""
+        array = self._backend.xp.empty(shape, dtype)
+        self.keep_if_captured([array])
+        return array
+
+    def keep_if_captured(self, arrays: list[Array]) -> None:
+        if arrays and self._backend.capturing():
+            self._arrays += arrays
+
     def counters(self, count: int) -> int:
         return self.keep(self._backend.xp.zeros(count, "uint32"))
 
 
-class Launches(dict[object, Launch]):
+class Launches(dict[object, AnyLaunch]):
     """By stream handle. Look up only the current stream's."""
 
-    def __init__(self, backend: Backend, prepare: Callable[[], Launch]) -> None:
+    def __init__(self, backend: Backend, prepare: Callable[[], AnyLaunch]) -> None:
         self._backend = backend
-        self._prepare = prepare
+        self._prepare: Callable[[], AnyLaunch] = prepare
 
-    def __missing__(self, stream: object) -> Launch:
+    def __missing__(self, stream: object) -> AnyLaunch:
         key = (stream, threading.get_ident()) if stream == PER_THREAD_STREAM else stream
         launch = self.get(key) or self._prepare()
         # Scratch that is zeroed inside a graph is not zero for calls outside it.
@@ -79,7 +94,7 @@ class Product:
         self.scratch = Scratch(backend)
         self._backend = backend
         self._prepare = prepare
-        self._launches: dict[DType, Launches] = {}
+        self._launches: dict[DType, Launches[Launch]] = {}
         self._users: weakref.WeakSet[Product] = weakref.WeakSet()
         for part in parts:
             part._users.add(self)
@@ -91,7 +106,7 @@ class Product:
         for user in self._users:
             user.forget_launches()
 
-    def launches(self, dtype: DType) -> Launches:
+    def launches(self, dtype: DType) -> Launches[Launch]:
         if dtype not in self._launches:
             prepare, scratch = self._prepare, self.scratch  # and not self, which would be a cycle
             self._launches.setdefault(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,21 @@ from .. import _cpu
 from .._arrays import is_cupy
 from .._format import VALUE_TYPES, Array, Csr, DType, Layout, real_type
 from .._plan import DeviceLimits, Tiling
-from .product import Launch, Scratch
+from .product import BlockLaunch, Launch, Scratch
 
 
 class Unavailable(RuntimeError):
     """A back end cannot run here. The message gives the cause and the cure."""
+
+
+class Geometry(NamedTuple):
+    """Of a launch of device code."""
+
+    blocks: int
+    block_x: int
+    block_y: int = 1
+    shared_bytes: int = 0
+    early: bool = False  # whether it may start while the kernel before it ends
 
 
 def instantiation(kernel: str, arguments: Sequence[object]) -> str:
@@ -53,6 +64,12 @@ class Backend(ABC):
         """The product with a matrix, for vectors of `dtype` on the current stream."""
 
     @abstractmethod
+    def prepare_blocks(
+        self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
+    ) -> BlockLaunch:
+        """As `prepare`, for blocks of vectors."""
+
+    @abstractmethod
     def bind_sweep(
         self, name: str, elements: int, blocks: int, block: int, *arguments: complex
     ) -> Callable[..., None]:
@@ -62,7 +79,11 @@ class Backend(ABC):
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
         """Sorts valid triplets and sums their duplicates, in a fixed order."""
 
-    def run(self, kernel: str, types: Sequence[DType], items: int, *arguments: Any) -> None:
+    def launch_in_blocks(self, threads: int, name: str, items: int, *arguments: complex) -> None:
+        """As `launch`, where each `threads` items in a row should share a block."""
+        self.launch(name, items, *arguments)
+
+    def run(self, kernel: str, types: Sequence[object], items: int, *arguments: Any) -> None:
         """As `launch`, with arrays for pointers."""
         if items:
             flat = (int(a) if isinstance(a, int) else self.address(a) for a in arguments)
@@ -73,11 +94,14 @@ class Backend(ABC):
 
     def is_plain(self, array: Array) -> bool:
         """Whether a kernel can use `array` as it is."""
+        return array.flags.c_contiguous and self.is_reachable(array)
+
+    def is_reachable(self, array: Array) -> bool:
+        """Whether a kernel that takes strides can use `array` as it is."""
         return (
             isinstance(array, self.xp.ndarray)
-            and array.flags.c_contiguous
             and array.dtype.isnative
-            and self.address(array) % array.itemsize == 0
+            and math.gcd(self.address(array), *array.strides) % array.itemsize == 0
         )
 
     def asarray(

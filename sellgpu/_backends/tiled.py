@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import _plan
 from .._format import LANES, SECTOR_BYTES, Array, Csr, DType, Layout
 from .._plan import Tiling, ceil_div
-from .product import ONE, ZERO, Launch, Scratch, exclusive
-from .protocol import Backend, instantiation
+from .._terms import sort_triplets
+from .product import ONE, ZERO, BlockLaunch, Launch, Scratch, exclusive
+from .protocol import Backend, Geometry, instantiation
+from .strips import StripLauncher
 
 FOR_EACH_THREADS = 64
-
-
-class Geometry(NamedTuple):
-    blocks: int
-    block_x: int
-    block_y: int = 1
-    shared_bytes: int = 0
-    early: bool = False  # whether it may start while the kernel before it ends
 
 
 class TiledBackend(Backend):
@@ -32,10 +25,15 @@ class TiledBackend(Backend):
     def bind(self, name: str, geometry: Geometry, *arguments: complex) -> Callable[..., None]:
         """A kernel on the current stream, as a function of its remaining arguments."""
 
-    def bind_for_each(self, name: str, items: int, *arguments: complex) -> Callable[..., None]:
+    def bind_for_each(
+        self, name: str, items: int, *arguments: complex, threads: int = FOR_EACH_THREADS
+    ) -> Callable[..., None]:
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
-        blocks = min(ceil_div(items, FOR_EACH_THREADS), most)
-        return self.bind(name, Geometry(blocks, FOR_EACH_THREADS), items, *arguments)
+        blocks = min(ceil_div(items, threads), most)
+        return self.bind(name, Geometry(blocks, threads), items, *arguments)
+
+    def launch_in_blocks(self, threads: int, name: str, items: int, *arguments: complex) -> None:
+        self.bind_for_each(name, items, *arguments, threads=threads)()
 
     def launch(self, name: str, items: int, *arguments: complex) -> None:
         self.bind_for_each(name, items, *arguments)()
@@ -71,6 +69,11 @@ class TiledBackend(Backend):
             return self._after_gathering(product, layout, dtype, hot_x)
         return self._by_panels(product, layout, dtype, scratch) if layout.panels > 1 else product
 
+    def prepare_blocks(
+        self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
+    ) -> BlockLaunch:
+        return StripLauncher(self, layout, dtype, scratch)
+
     def _after_gathering(self, product: Launch, layout: Layout, dtype: DType, hot_x: int) -> Launch:
         name, hot = instantiation("gather_hot", (dtype,)), layout.hot_columns
         gather = self.bind_for_each(name, len(hot) + 1, self.address(hot), hot_x)
@@ -93,18 +96,5 @@ class TiledBackend(Backend):
         return exclusive(launch)
 
     def assemble(self, shape: tuple[int, int], rows: Array, columns: Array, data: Array) -> Csr:
-        xp = self.xp
-        if len(data) == 0:
-            return Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(0, np.int32), data)
-        keys = rows.astype(np.int64) * shape[1] + columns
-        order = xp.argsort(keys, kind="stable")
-        keys, data = keys[order], data[order]
-        del order
-        starts_run = xp.ones(len(keys) + 1, bool)
-        xp.not_equal(keys[1:], keys[:-1], out=starts_run[1:-1])
-        if not starts_run.all():
-            starts = xp.flatnonzero(starts_run)
-            keys, terms, data = keys[starts[:-1]], data, xp.empty(len(starts) - 1, data.dtype)
-            self.run("sum_runs", (data.dtype,), len(data), starts, terms, data)
-        indptr = xp.searchsorted(keys, xp.arange(shape[0] + 1) * shape[1])
-        return Csr(shape, indptr, (keys % shape[1]).astype(np.int32), data)
+        pattern, terms = sort_triplets(self.xp, shape, rows.astype(np.int64) * shape[1] + columns)
+        return pattern._replace(data=terms.sum(self, data))

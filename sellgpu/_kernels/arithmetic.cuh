@@ -90,6 +90,19 @@ SELL_INLINE void from_scalar(complex128 scalar, Complex<Real>& to) {
   convert(scalar.im, to.im);
 }
 
+// alpha * sum + beta * addend(), which is read only if the product `adds`.
+template <class T, class Addend>
+SELL_INLINE T scaled_sum(complex128 alpha, T sum, complex128 beta, bool adds, Addend addend) {
+  T result{}, factor;
+  if (adds) {
+    from_scalar(beta, factor);
+    multiply_add(factor, addend(), result);
+  }
+  from_scalar(alpha, factor);
+  multiply_add(factor, sum, result);
+  return result;
+}
+
 // Finishes rows: out = alpha * sum + beta * y. `y` is null when beta is 0, and may equal `out`.
 template <class T>
 struct Output {
@@ -98,14 +111,7 @@ struct Output {
   complex128 alpha, beta;
 
   SELL_INLINE void store(i64 row, T sum) const {
-    T result{}, factor;
-    if (y) {
-      from_scalar(beta, factor);
-      multiply_add(factor, y[row], result);
-    }
-    from_scalar(alpha, factor);
-    multiply_add(factor, sum, result);
-    out[row] = result;
+    out[row] = scaled_sum(alpha, sum, beta, y != nullptr, [&] { return y[row]; });
   }
 };
 

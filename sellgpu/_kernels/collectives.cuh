@@ -16,6 +16,16 @@ SELL_INLINE u32 thread_index() { return threadIdx.y * kLanes + threadIdx.x; }
 // A barrier.
 SELL_INLINE bool any_in_block(bool condition) { return uniform(__syncthreads_or(condition)); }
 
+template <class T>
+SELL_INLINE T from_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
+template <class Real>
+SELL_INLINE Complex<Real> from_lane(Complex<Real> value, int lane) {
+  return {from_lane(value.re, lane), from_lane(value.im, lane)};
+}
+
 template <class Real>
 SELL_INLINE Real from_lane_xor(Real value, int mask) {
   return __shfl_xor_sync(kAllLanes, value, mask);

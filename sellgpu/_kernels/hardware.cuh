@@ -34,10 +34,20 @@ namespace sell {
 SELL_DEFINE_LOAD(load_once, "ld.global.L1::no_allocate")
 SELL_DEFINE_LOAD(load_cached, "ld.global")
 
+// For results that would push their operands out of L2.
+SELL_INLINE void store_once(uint4* p, uint4 value) { __stcs(p, value); }
+
 // p + i. The compiler would take p apart and spend four instructions on it.
 template <class T>
 SELL_INLINE const T* element(const T* p, i32 i) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(p) : "r"(i), "n"(int(sizeof(T))));
+  return p;
+}
+
+// The same for elements that are `bytes` apart.
+template <class T>
+SELL_INLINE const T* spaced_element(const T* p, i32 i, i32 bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(p) : "r"(i), "r"(bytes));
   return p;
 }
 

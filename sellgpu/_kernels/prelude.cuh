@@ -63,7 +63,9 @@ SELL_INLINE i64 partition_point(i64 begin, i64 end, Predicate before) {
   return begin;
 }
 
-#ifndef SELL_HOST
+#ifdef SELL_HOST
+#define __launch_bounds__(...)
+#else
 // Runs `body` on independent items. Kernels written with it also run on CPU threads.
 template <class Body>
 SELL_INLINE void for_each(i64 items, Body body) {

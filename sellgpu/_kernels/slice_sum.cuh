@@ -24,7 +24,8 @@ SELL_INLINE const T* entry_or_zero(const T* entry, bool present) {
 }
 
 // A reader decodes one lane of one slice. `index(k)` and `value(k)` load its slot k columns ahead,
-// and `gather(index)` the entry of x that goes with it.
+// and `gather(index)` the entry of x that goes with it. `column(index)` is the number of that entry
+// instead: kNoColumn for padding, and a hot column's code.
 
 template <Encoding ENCODING, class Index, class Value, class T>
 struct IndexedReader {
@@ -32,13 +33,15 @@ struct IndexedReader {
   const Value* values;
   const T *x, *hot_x;
   int stride;
+  i32 base;
 
   SELL_INLINE IndexedReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
       : indices(slice.indices_in<Index>(operands.indices) + slice.index_place(lane)),
         values(slice.values_in(operands.values) + lane),
         x(operands.x + (ENCODING == Encoding::kOffsets ? slice.base : 0)),
         hot_x(operands.hot_x),
-        stride(slice.index_stride()) {}
+        stride(slice.index_stride()),
+        base(slice.base) {}
 
   SELL_INLINE void advance(i64 columns) {
     indices += columns * stride;
@@ -46,6 +49,11 @@ struct IndexedReader {
   }
   SELL_INLINE i32 index(int k) const { return load_once(indices + k * stride); }
   SELL_INLINE Value value(int k) const { return load_once(values + k * kLanes); }
+  SELL_INLINE i32 column(i32 index) const {
+    if constexpr (ENCODING == Encoding::kOffsets)
+      index = index == kNoOffset ? kNoColumn : base + index;
+    return index;
+  }
   SELL_INLINE T gather(i32 index) const {
     if constexpr (ENCODING == Encoding::kHotColumns) {
       return *(index > kNoColumn ? element(x, index) : element(hot_x, hot_code(index) + 1));
@@ -62,12 +70,14 @@ struct DiagonalReader {
   const Value* values;
   const T* x;
   u32 lane_bit;
+  i32 row;
 
   SELL_INLINE DiagonalReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
       : diagonals(slice.indices_in<Diagonal>(operands.indices)),
         values(slice.values_in(operands.values) + (STENCIL ? 0 : lane)),
         x(operands.x + slice.row + lane),
-        lane_bit(1u << lane) {}
+        lane_bit(1u << lane),
+        row(slice.row + lane) {}
 
   SELL_INLINE void advance(i64 columns) {
     diagonals += columns;
@@ -77,6 +87,9 @@ struct DiagonalReader {
   SELL_INLINE Diagonal index(int k) const { return diagonals[k]; }
   SELL_INLINE Value value(int k) const {
     return STENCIL ? values[k] : load_once(values + k * kLanes);
+  }
+  SELL_INLINE i32 column(Diagonal diagonal) const {
+    return diagonal.lanes & lane_bit ? row + diagonal.offset : kNoColumn;
   }
   SELL_INLINE const T* address(Diagonal diagonal) const {
     return entry_or_zero(element(x, diagonal.offset), diagonal.lanes & lane_bit);
@@ -139,10 +152,9 @@ SELL_INLINE void add_last_columns(const Reader& reader, u32 count, T& sum) {
   }
 }
 
-template <class Reader, class Value, class T>
-SELL_INLINE auto sum_columns(const Operands<Value, T>& operands, const Slice& slice, u32 first,
-                             u32 count) {
-  Reader reader(operands, slice, threadIdx.x);
+// This lane's sum over columns [first, first + count) of the reader's slice.
+template <class Reader>
+SELL_INLINE auto sum_columns(Reader reader, u32 first, u32 count) {
   reader.advance(first);
   decltype(reader.gather(reader.index(0))) sum{};
   // What 64 registers hold.
@@ -156,21 +168,21 @@ SELL_INLINE auto sum_columns(const Operands<Value, T>& operands, const Slice& sl
   return sum;
 }
 
-// This lane's sum over columns [first, first + count) of a slice.
-template <class Value, class T>
-SELL_INLINE T slice_sum(const Operands<Value, T>& operands, const Slice& slice, u32 first,
-                        u32 count) {
+// Calls `use` with this lane's reader for a slice.
+template <class Value, class T, class Use>
+SELL_INLINE auto with_reader(const Operands<Value, T>& operands, const Slice& slice, Use use) {
   using Stencil = DiagonalReader<true, Value, T>;
   using Diagonals = DiagonalReader<false, Value, T>;
   using Offsets = IndexedReader<Encoding::kOffsets, u16, Value, T>;
   using HotColumns = IndexedReader<Encoding::kHotColumns, i32, Value, T>;
   using Columns = IndexedReader<Encoding::kColumns, i32, Value, T>;
+  const int lane = threadIdx.x;
   switch (slice.encoding) {
-    case Encoding::kStencil: return sum_columns<Stencil>(operands, slice, first, count);
-    case Encoding::kDiagonals: return sum_columns<Diagonals>(operands, slice, first, count);
-    case Encoding::kOffsets: return sum_columns<Offsets>(operands, slice, first, count);
-    case Encoding::kHotColumns: return sum_columns<HotColumns>(operands, slice, first, count);
-    default: return sum_columns<Columns>(operands, slice, first, count);
+    case Encoding::kStencil: return use(Stencil(operands, slice, lane));
+    case Encoding::kDiagonals: return use(Diagonals(operands, slice, lane));
+    case Encoding::kOffsets: return use(Offsets(operands, slice, lane));
+    case Encoding::kHotColumns: return use(HotColumns(operands, slice, lane));
+    default: return use(Columns(operands, slice, lane));
   }
 }
 

@@ -1,19 +1,9 @@
-// Small passes over vectors that go with the conversion and the product.
+// Small passes over vectors that go with a product.
 #pragma once
 
 #include "arithmetic.cuh"
 
 namespace sell {
-
-// sums[i] is terms[starts[i]] + ... + terms[starts[i + 1] - 1], from left to right.
-template <class T>
-__global__ void sum_runs(i64 runs, const i64* starts, const T* terms, T* sums) {
-  for_each(runs, [&](i64 i) {
-    T sum = terms[starts[i]];
-    for (i64 j = starts[i] + 1; j < starts[i + 1]; ++j) add(terms[j], sum);
-    sums[i] = sum;
-  });
-}
 
 // Before a product with hot columns: a 0 for padding, then their entries of x.
 template <class T>

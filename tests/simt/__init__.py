@@ -32,7 +32,7 @@ def module():
         *shlex.split(os.environ.get("SELLGPU_SIMT_FLAGS", "")),
     ]
     digest = hashlib.sha256(repr((command, pybind11.__version__)).encode())
-    for path in (p for folder in folders for p in sorted(folder.rglob("*"))):
+    for path in (p for folder in [*folders, ROOT / "csrc/cuda"] for p in sorted(folder.iterdir())):
         if path.suffix in (".cu", ".cuh", ".cpp", ".hpp"):
             digest.update(path.read_bytes())
     built = (

@@ -7,15 +7,19 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <numeric>
 #include <random>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
-#include "cpu/host.hpp"
-
+#define __global__
+#define __device__
+#define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
 
@@ -156,6 +160,8 @@ inline int atomicCAS(int* p, int expected, int desired) {
 
 inline void __syncwarp() { simt::wait_for(simt::Wait::kWarp, 0); }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
 
 // hardware.cuh.
@@ -164,7 +170,11 @@ namespace sell {
 inline constexpr auto load_cached = [](const auto* p) { return *p; };
 inline constexpr auto load_once = load_cached;
 inline constexpr auto element = [](const auto* p, int i) { return p + i; };
+inline constexpr auto spaced_element = [](const auto* p, long long i, int bytes) {
+  return decltype(p)(reinterpret_cast<const char*>(p) + i * bytes);
+};
 inline constexpr auto ordered_increment = atomicInc;
+inline void store_once(uint4* p, uint4 value) { *p = value; }
 inline void issue_loads() {}
 inline void wait_for_stream() {}
 inline unsigned multiprocessor() { return blockIdx.x / 3 * blockIdx.x; }  // unevenly used

@@ -56,10 +56,12 @@ struct TileQueues {
 template <class T>
 class Carries {
  public:
-  SELL_INLINE Carries(T* all_sums, u32* all_arrivals, const Slice& slice, u32 tile_columns)
+  // Lanes below `height` have a sum to leave.
+  SELL_INLINE Carries(T* all_sums, u32* all_arrivals, const Slice& slice, u32 tile_columns,
+                      u32 height)
       : first_(slice.start / tile_columns),
         last_((slice.start + slice.width - 1) / tile_columns),
-        height_(slice.height),
+        height_(height),
         sums_(all_sums + i64(first_) * 2 * kLanes),
         arrivals_(all_arrivals + first_) {}
 

@@ -1,0 +1,253 @@
+"""`Assembler`: triplets that are sorted once, and summed as often as their values change."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _backends, _csr, _options, _pattern
+from ._arrays import as_operand, device_of
+from ._backends import Backend
+from ._format import MAX_DIMENSION, Array, Csr
+from ._matrix import SELLMatrix
+from ._terms import Terms, sort_triplets
+
+
+@final
+class Assembler:
+    """Builds and refills matrices from triplets whose rows and columns stay the same.
+
+    Duplicates are summed in the order in which they are given.
+
+    Parameters
+    ----------
+    rows, cols : array_like of int
+        NumPy or CuPy arrays of one shape, in any order. They are not kept. A triplet with a
+        negative row or column is dropped.
+    shape : tuple of int
+        That of the matrix.
+    backend : {"auto", "cuda", "cupy", "cpu"}, optional
+        Where the triplets are analysed, and the default of `matrix`.
+
+    Raises
+    ------
+    ValueError
+        If an index is past the shape.
+
+    Examples
+    --------
+    >>> import sellgpu
+    >>> assembler = sellgpu.Assembler([1, 0, 1, -1], [1, 0, 1, 0], (2, 2))
+    >>> A = assembler.matrix([1.0, 2.0, 3.0, 4.0])
+    >>> assembler.refill(A, [1.0, 1.0, 1.0, 1.0], add=True)
+    >>> A.diagonal()
+    array([3., 6.])
+    """
+
+    __module__ = "sellgpu"
+
+    def __init__(
+        self, rows: Any, cols: Any, shape: tuple[int, int], *, backend: str | None = None
+    ) -> None:
+        rows, cols = _indices("rows", rows), _indices("cols", cols)
+        if rows.shape != cols.shape:
+            raise ValueError(f"rows has shape {rows.shape}, but cols has {cols.shape}")
+        self._open(shape, backend, rows)
+        with self._backend.activate():
+            self._analyse(self._read("rows", rows, 0), self._read("cols", cols, 1))
+
+    @classmethod
+    def from_elements(
+        cls,
+        dofs: Any,
+        shape: tuple[int, int],
+        col_dofs: Any = None,
+        signs: Any = None,
+        *,
+        backend: str | None = None,
+    ) -> Assembler:
+        """Make an assembler of element matrices, whose values have shape ``(elements, p, q)``.
+
+        Parameters
+        ----------
+        dofs : array_like of int
+            ``(elements, p)``: the row of each of an element's unknowns. Negative ones are dropped.
+        shape : tuple of int
+            That of the matrix.
+        col_dofs : array_like of int, optional
+            ``(elements, q)``: likewise the columns; by default `dofs`.
+        signs : array_like or pair of them, optional
+            1 or -1 for each of `dofs`: ``values[e, i, j]`` is multiplied by
+            ``signs[e, i] * signs[e, j]``. With `col_dofs` it is a tuple of the rows' signs and the
+            columns', either of which may be None.
+        backend : {"auto", "cuda", "cupy", "cpu"}, optional
+            As for `Assembler`.
+
+        Returns
+        -------
+        Assembler
+        """
+        rows = _indices("dofs", dofs)
+        cols = rows if col_dofs is None else _indices("col_dofs", col_dofs)
+        if rows.ndim != 2:
+            raise ValueError(f"dofs must have shape (elements, p), not {rows.shape}")
+        if cols.ndim != 2 or len(cols) != len(rows):
+            raise ValueError(f"col_dofs must have shape ({len(rows)}, q), not {cols.shape}")
+        if col_dofs is None or signs is None:
+            signs = (signs, signs)
+        elif not isinstance(signs, tuple) or len(signs) != 2:
+            raise TypeError("with col_dofs, signs must be a tuple: the rows' and the columns'")
+        self = cls.__new__(cls)
+        self._open(shape, backend, rows)
+        with self._backend.activate():
+            flips = [self._flips(*pair) for pair in zip(signs, (rows, cols), strict=True)]
+            rows = self._read("dofs", rows, 0)
+            cols = self._read("dofs" if col_dofs is None else "col_dofs", cols, 1)
+            negated = None
+            if any(side is not None for side in signs):
+                negated = (flips[0][:, :, None] ^ flips[1][:, None, :]).ravel()
+            self._analyse(rows[:, :, None], cols[:, None, :], negated)
+        return self
+
+    def _open(self, shape: Any, backend: str | None, indices: Array) -> None:
+        try:
+            rows, columns = map(operator.index, shape)
+        except (TypeError, ValueError):
+            raise TypeError(f"shape must be two integers, not {shape!r}") from None
+        if not 0 <= min(rows, columns) <= max(rows, columns) <= MAX_DIMENSION:
+            raise ValueError(f"shape must be from 0 to {MAX_DIMENSION} each way, not {shape}")
+        self._shape = (rows, columns)
+        self._asked = _options.parse({"backend": backend}).backend
+        self._backend = _backends.open_named(self._asked, device_of(indices), None)
+
+    def _read(self, name: str, indices: Array, axis: int) -> Array:
+        indices, size = self._backend.asarray(indices), self.shape[axis]
+        if indices.size and int(indices.max()) >= size:
+            entry = tuple(map(int, np.unravel_index(int(indices.argmax()), indices.shape)))
+            raise ValueError(
+                f"{name}{list(entry)} is {indices[entry]}, but a matrix of shape {self.shape} has "
+                f"{size} {('rows', 'columns')[axis]}"
+            )
+        return indices
+
+    def _flips(self, signs: Any, dofs: Array) -> Array:
+        if signs is None:
+            return self._backend.xp.zeros(dofs.shape, bool)
+        signs = self._backend.asarray(as_operand("signs", signs))
+        if signs.shape != dofs.shape:
+            raise ValueError(f"signs must have the dofs' shape {dofs.shape}, not {signs.shape}")
+        if signs.dtype.kind not in "if" or not (abs(signs) == 1).all():
+            raise ValueError("signs must hold only the numbers 1 and -1")
+        return signs < 0
+
+    def _analyse(self, rows: Array, cols: Array, negated: Array | None = None) -> None:
+        xp = self._backend.xp
+        self._values_shape = np.broadcast_shapes(rows.shape, cols.shape)
+        keys = rows.astype(np.int64) * self.shape[1] + cols.astype(np.int64)
+        xp.copyto(keys := xp.atleast_1d(keys), -1, where=(rows < 0) | (cols < 0))
+        self._pattern, self._terms = sort_triplets(xp, self.shape, keys.ravel())
+        if negated is not None:
+            self._terms = self._terms.negating(negated)
+        self._backend.synchronize()  # from here on any stream may use it
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the matrix."""
+        return self._shape
+
+    @property
+    def nnz(self) -> int:
+        """The entries of the matrix."""
+        return len(self._pattern.indices)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the analysis holds."""
+        return self._terms.nbytes + self._pattern.indptr.nbytes + self._pattern.indices.nbytes
+
+    def matrix(self, values: Any, *, dtype: DTypeLike | None = None, **options: Any) -> SELLMatrix:
+        """Sum the triplets into a new matrix.
+
+        Parameters
+        ----------
+        values : array_like
+            A NumPy or CuPy array of the shape of `rows`, or ``(elements, p, q)``; or that, flat.
+        dtype : data-type, optional
+            By default that of `values`.
+        **options
+            As for `SELLMatrix`.
+
+        Returns
+        -------
+        SELLMatrix
+            It has an entry wherever a triplet is, even if the sum is 0.
+        """
+        value_type = None if dtype is None else _options.value_type("dtype", dtype)
+        chosen = _options.parse(options).over(_options.Options(backend=self._asked), None)
+        device = self._backend.device if chosen.device is None else chosen.device
+        backend = _backends.open_named(chosen.backend, device, chosen.threads)
+        values = self._checked(values)
+        backend.check_device("values", values)
+        with backend.activate():
+            pattern, terms = self._on(backend)
+            data = terms.sum(
+                backend, _csr._as_values(backend, backend.asarray(values).ravel(), value_type)
+            )
+            if value_type is not None:
+                data = _csr.cast(backend, data, value_type, "dtype")
+            return SELLMatrix._from_csr(pattern._replace(data=data), chosen, backend)
+
+    def refill(self, A: SELLMatrix, values: Any, add: bool = False) -> None:
+        """Replace the values of a matrix by the sums of the triplets, or add those to it.
+
+        It works as `SELLMatrix.set_values` does. The maps that the first call makes count in
+        ``A.nbytes``, and go when this assembler does.
+
+        Parameters
+        ----------
+        A : SELLMatrix
+            With this assembler's pattern; with `add`, it may have more entries.
+        values : array_like
+            As for `matrix`.
+        add : bool, default False
+            Add to the values of `A`.
+
+        Raises
+        ------
+        ValueError
+            If the shape of `values` or the pattern of `A` is wrong. `A` then keeps its values.
+        """
+        if not isinstance(A, SELLMatrix):
+            raise TypeError(f"A must be a SELLMatrix, not {type(A).__name__}")
+        A._refill(self, self._checked(values), bool(add))
+
+    def _checked(self, values: Any) -> Array:
+        values, shape = as_operand("values", values), self._values_shape
+        if values.shape not in (shape, (np.prod(shape),)):
+            raise ValueError(f"values must have shape {shape}, or be that flat, not {values.shape}")
+        return values
+
+    def _on(self, backend: Backend) -> tuple[Csr, Terms]:
+        shape, *arrays = (*self._pattern, *self._terms)
+        moved = [None if array is None else backend.asarray(array) for array in arrays]
+        return Csr(shape, *moved[:3]), Terms(*moved[3:])
+
+    def _locate(self, backend: Backend, within: Csr, add: bool) -> tuple[Terms, Array]:
+        pattern, terms = self._on(backend)
+        return terms, _pattern.require_within(backend, "the assembler", pattern, within, not add)
+
+    def __repr__(self) -> str:
+        return "<Assembler of a {}x{} matrix, {} entries>".format(*self.shape, self.nnz)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Assembler cannot be pickled; pickle the indices that it was made from")
+
+
+def _indices(name: str, indices: Any) -> Array:
+    indices = as_operand(name, indices)
+    if indices.dtype.kind not in "iu" and indices.size:
+        raise TypeError(f"{name} must hold integers, not {indices.dtype}")
+    return indices

@@ -1,0 +1,127 @@
+"""Launches the device code for a block of vectors, strip by strip (`_kernels/strip.cuh`)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .. import _plan
+from .._format import LANES, Array, DType, Layout
+from .._plan import PACK_BYTES, STRIP_WARPS, Strip, ceil_div
+from .product import NO_BLOCK, ONE, ZERO, Block, Scratch
+from .protocol import Geometry, instantiation
+
+if TYPE_CHECKING:
+    from .tiled import TiledBackend
+
+MOST_BLOCKS_PER_TILE = 16
+
+
+class StripLauncher:
+    """A `BlockLaunch`."""
+
+    def __init__(
+        self, backend: TiledBackend, layout: Layout, dtype: DType, scratch: Scratch
+    ) -> None:
+        self._backend, self._layout, self._dtype, self._scratch = backend, layout, dtype, scratch
+        tiling = _plan.choose_strip_tiling(layout.profile, backend.limits)
+        self._tiles = tiling.blocks
+        self._carriers = tiling.blocks if layout.profile.widest > tiling.block_width else 0
+        self._matrix = (
+            *map(backend.address, (*layout.arrays, layout.hot_columns)),
+            scratch.keep(_map_tiles(backend, layout, tiling)),
+            *(tiling.blocky, tiling.warp_width, tiling.block_width),
+            scratch.counters(self._carriers),
+        )
+        self._kernels: dict[tuple[Strip, int], Callable[..., None]] = {}
+
+    def __call__(
+        self, count: int, x: Block, y: Block, out: Block, alpha: complex, beta: complex
+    ) -> None:
+        layout, itemsize = self._layout, self._dtype.itemsize
+        packed = _is_packed(x, count, itemsize)
+        gathers = not packed and _plan.interleaving_pays(layout.profile)
+        scatters = gathers and layout.profile.sorted and out.column_stride != 1
+        strip = _plan.choose_strip(count, itemsize, packed or gathers)
+        multiply = self._into_parts if scatters or layout.panels > 1 else self._multiply
+        if not (gathers or self._carriers or layout.panels > 1):
+            multiply(strip, count, x, y, out, alpha, beta)
+            return
+        # Scratch is for one strip, so that it does not grow with the block.
+        step = strip.width(itemsize)
+        rows = self._scratch.temporary((layout.shape[1] * gathers, step), self._dtype)
+        for first in range(0, count, step):
+            width = min(step, count - first)
+            source, addend, target = (block.after(first, itemsize) for block in (x, y, out))
+            if gathers:
+                self._copy("interleave", rows.shape, width, self._backend.address(rows), *source)
+                source = Block(self._backend.address(rows), step, 1)
+            multiply(strip, width, source, addend, target, alpha, beta)
+
+    def _multiply(
+        self,
+        strip: Strip,
+        count: int,
+        x: Block,
+        y: Block,
+        out: Block,
+        alpha: complex,
+        beta: complex,
+    ) -> None:
+        width, carries = strip.width(self._dtype.itemsize), None
+        if self._carriers:
+            carries = self._scratch.temporary((self._carriers, 2 * LANES, width), self._dtype)
+        kernel = self._kernel(strip, min(ceil_div(count, width), MOST_BLOCKS_PER_TILE))
+        kernel(
+            0 if carries is None else self._backend.address(carries),
+            count,
+            *x,
+            *y,
+            *out,
+            alpha,
+            beta,
+        )
+
+    def _kernel(self, strip: Strip, per_tile: int) -> Callable[..., None]:
+        if (strip, per_tile) not in self._kernels:
+            self._kernels[strip, per_tile] = self._backend.bind(
+                instantiation("block_product", (self._layout.values.dtype, self._dtype, *strip)),
+                Geometry(self._tiles * per_tile, LANES, STRIP_WARPS),
+                *(*self._matrix, per_tile),
+            )
+        return self._kernels[strip, per_tile]
+
+    def _into_parts(
+        self,
+        strip: Strip,
+        count: int,
+        x: Block,
+        y: Block,
+        out: Block,
+        alpha: complex,
+        beta: complex,
+    ) -> None:
+        panels, step = self._layout.panels, strip.width(self._dtype.itemsize)
+        parts = self._scratch.temporary((panels, self._layout.shape[0], step), self._dtype)
+        address = self._backend.address(parts)
+        self._multiply(strip, count, x, NO_BLOCK, Block(address, step, 1), ONE, ZERO)
+        self._copy("deinterleave", parts.shape[1:], count, panels, address, *y, *out, alpha, beta)
+
+    def _copy(self, kernel: str, shape: tuple[int, int], *arguments: complex) -> None:
+        packs = shape[1] * self._dtype.itemsize // PACK_BYTES
+        self._backend.launch(
+            instantiation(kernel, (self._dtype,)), shape[0] * packs, packs, *arguments
+        )
+
+
+def _map_tiles(backend: TiledBackend, layout: Layout, tiling: _plan.Tiling) -> Array:
+    result, slices = backend.xp.empty(tiling.chunks + 1, "int32"), layout.slices
+    backend.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)
+    return result
+
+
+def _is_packed(x: Block, count: int, itemsize: int) -> bool:
+    """Whether its rows are whole, aligned packs."""
+    row_bytes = x.row_stride * itemsize
+    aligned = (x.address | row_bytes | count * itemsize) % PACK_BYTES == 0
+    return x.column_stride == 1 and aligned and abs(row_bytes) < 2**31

@@ -1,0 +1,71 @@
+"""Compares and searches the patterns of canonical CSR matrices in a back end's memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._backends import Backend
+from ._format import Array, Csr, real_type
+
+
+def are_equal(xp: Any, a: Csr, b: Csr) -> bool:
+    return a.shape == b.shape and all(
+        bool(xp.array_equal(*pair)) for pair in [(a.indptr, b.indptr), (a.indices, b.indices)]
+    )
+
+
+def are_twins(xp: Any, a: Csr, b: Csr, conjugated: bool) -> bool:
+    """Whether the values have the same bits too, but for the signs that conjugation gives to 0."""
+    if not are_equal(xp, a, b):
+        return False
+    bits = np.dtype(f"u{real_type(a.data.dtype).itemsize}")
+    first, second = a.data.view(bits), b.data.view(bits)
+    same = first == second
+    if conjugated:
+        same[1::2] |= (first[1::2] | second[1::2]) << 1 == 0
+    return bool(same.all())
+
+
+def find(backend: Backend, wanted: Csr, within: Csr) -> Array:
+    """For each entry of `wanted`, its position in `within`, or -1. They have the same shape."""
+    positions = backend.xp.empty(len(wanted.indices), np.int64)
+    backend.run(
+        "find_entries", (), len(positions),
+        wanted.shape[0], wanted.indptr, wanted.indices, within.indptr, within.indices, positions,
+    )  # fmt: skip
+    return positions
+
+
+def require_within(backend: Backend, name: str, given: Csr, A: Csr, equal: bool) -> Array:
+    """`find`, with an error that names the first entry out of place."""
+    if given.shape != A.shape:
+        raise ValueError(f"{name} has shape {given.shape}, but the matrix has {A.shape}")
+    positions = find(backend, given, A)
+    if (extra := _first_missing(given, positions)) is not None:
+        raise ValueError(f"{name} has an entry in {extra}, where the matrix has none")
+    if equal and len(positions) != len(A.indices):
+        missing = _first_missing(A, find(backend, A, given))
+        raise ValueError(f"{name} has no entry in {missing}, where the matrix has one")
+    return positions
+
+
+def diagonal(backend: Backend, csr: Csr, k: int) -> Array:
+    xp, (rows, columns) = backend.xp, csr.shape
+    first_row = min(max(-k, 0), rows)
+    length = max(min(rows - first_row, columns - max(k, 0)), 0)
+    result = xp.zeros(length, csr.data.dtype)
+    if length and len(csr.data):
+        indptr = xp.clip(xp.arange(rows + 1) - first_row, 0, length)
+        indices = xp.arange(max(k, 0), max(k, 0) + length, dtype=np.int32)
+        positions = find(backend, Csr(csr.shape, indptr, indices, None), csr)
+        result = xp.where(positions < 0, result, csr.data[positions])
+    return result
+
+
+def _first_missing(csr: Csr, positions: Array) -> str | None:
+    if not (missing := positions < 0).any():
+        return None
+    entry = int(missing.argmax())
+    return f"row {int((csr.indptr > entry).argmax()) - 1}, column {int(csr.indices[entry])}"

@@ -1,0 +1,63 @@
+"""Strided arrays on their way to a kernel, with no copy where one can be avoided."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ._arrays import overlap
+from ._backends import Backend
+from ._format import Array, DType
+
+
+def within_reach(backend: Backend, array: Array, dtype: DType, made: list[Array]) -> Array:
+    """`array` itself if the kernels can read it, and else a copy in the same order."""
+    if array.dtype == dtype and backend.is_reachable(array):
+        return array
+    if order_of(array) == "F":
+        return backend.asarray(array.T, dtype, made).T
+    return backend.asarray(array, dtype, made)
+
+
+def overlap_in_part(backend: Backend, a: Array, b: Array) -> bool:
+    """Whether two arrays of one shape share memory, other than element for element."""
+    return _placing(backend, a) != _placing(backend, b) and overlap(a, b)
+
+
+def _placing(backend: Backend, array: Array) -> tuple[int, ...]:
+    strides = (stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1)
+    return backend.address(array), *strides
+
+
+def column_blocks(axis: int, *arrays: Array | None) -> Iterator[list[Any]]:
+    """Views of x, y and out with their vectors as columns: one of each, if the strides allow it."""
+    stacks = [None if a is None else _plain_view(a).swapaxes(axis, -1) for a in arrays]
+    given = [stack for stack in stacks if stack is not None]
+    batch = given[0].shape[:-1]
+    if len(batch) != 1 and all(map(_is_one_stack, given)):
+        batch = (math.prod(batch),)
+        stacks = [None if s is None else s.reshape(*batch, s.shape[-1]) for s in stacks]
+    for index in np.ndindex(batch[:-1]):
+        yield [None if stack is None else stack[index].T for stack in stacks]
+
+
+def _plain_view(array: Array) -> Array:
+    return np.asarray(array) if isinstance(array, np.ndarray) else array
+
+
+def _is_one_stack(stack: Array) -> bool:
+    """Whether all the vectors, which lie along the last axis, are evenly spaced."""
+    axes = [axis for axis in zip(stack.shape[:-1], stack.strides, strict=False) if axis[0] > 1]
+    return all(outer == n * inner for (_, outer), (n, inner) in itertools.pairwise(axes))
+
+
+def order_of(array: Array) -> str:
+    return (
+        "F"
+        if array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous
+        else "C"
+    )
