@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from ._arrays import as_operand, is_sparse
+from ._arrays import as_vectors, is_sparse
 from ._backends import ONE, ZERO, Launch, Prepare, Product, Scratch, exclusive
 from ._format import Array, DType
 from ._operator import Operator, is_number
@@ -52,7 +52,7 @@ class Algebra(Operator):
             return Composed(self, partner)
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(self, x)
-        x = as_operand("x", x)
+        x = as_vectors("x", x)
         return self.matvec(x) if x.ndim < 2 else self.matmat(x)
 
     def __matmul__(self, x: Any) -> Any:
@@ -67,10 +67,10 @@ class Algebra(Operator):
             return Composed(partner, self)
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(x, self)
-        x = as_operand("x", x)
+        x = as_vectors("x", x)
         if x.ndim == 0:
             raise ValueError("dimension mismatch: x must have at least one dimension")
-        return self.T._multiply(x, -1, None)
+        return self.T._dispatch(x, -1, None)
 
     rdot = __rmul__  # SciPy 1.18's name
 

@@ -1,4 +1,4 @@
-"""Tells users' arrays apart, without importing CuPy for those who have not."""
+"""Tells users' arrays apart, without importing CuPy or PyTorch for those who have not."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ from ._format import Array, DType, is_supported
 
 def is_cupy(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_sparse(a: object) -> bool:
@@ -40,6 +44,11 @@ def as_operand(name: str, x: Any) -> Array:
     if not is_supported(x.dtype):
         raise TypeError(f"{name} must hold numbers of at most double precision, not {x.dtype}")
     return x
+
+
+def as_vectors(name: str, x: Any) -> Array:
+    """As `as_operand`, for a product, which takes tensors too."""
+    return x if is_tensor(x) else as_operand(name, x)
 
 
 def device_of(array: Array) -> int | None:

@@ -13,13 +13,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
-from . import _backends, _convert, _csr, _options, _pattern, _tune
+from . import _backends, _convert, _csr, _options, _pattern, _sliced, _tune
 from ._algebra import Algebra
 from ._arrays import as_operand, is_sparse
 from ._backends import Backend
 from ._backends.product import NO_BLOCK, Block
 from ._family import CSR_ORDER, Family, Orientation, Source
-from ._format import Array, Csr, DType
+from ._format import MAX_DIMENSION, Array, Csr, DType
 from ._options import Options
 from ._stored import Stats, Stored
 
@@ -30,7 +30,7 @@ FORMAT_VERSION = 1
 class SELLMatrix(Algebra):
     """A sparse matrix in sliced ELLPACK form, as a `scipy.sparse.linalg.LinearOperator`.
 
-    It multiplies NumPy and CuPy arrays, and returns the kind that it was given.
+    It multiplies NumPy, CuPy and PyTorch arrays, and returns the kind that it was given.
 
     Parameters
     ----------
@@ -290,6 +290,37 @@ class SELLMatrix(Algebra):
             Of shape ``(M, N)``.
         """
         return self.tocsr().toarray()
+
+    def tosell(self, slice_height: int = 32) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Copy the matrix to the host in plain Sliced ELLPACK form, as cuSPARSE takes it.
+
+        Rows keep their order, and the last slice is filled up with empty ones. Entry `j` of row
+        ``s * slice_height + r`` is in slot ``offsets[s] + j * slice_height + r``.
+
+        Parameters
+        ----------
+        slice_height : int, default 32
+            Rows per slice: any number from 1 up, whatever this matrix's own option is.
+
+        Returns
+        -------
+        offsets : numpy.ndarray
+            The first slot of each slice, and then the number of slots.
+        columns : numpy.ndarray
+            Each slot's column, from 0; -1 in padding. It and `offsets` are int32, or int64 from
+            2^31 slots on.
+        values : numpy.ndarray
+            Each slot's value; 0 in padding.
+
+        Examples
+        --------
+        >>> import scipy.sparse, sellgpu
+        >>> sellgpu.SELLMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]])).tosell(2)[1]
+        array([ 0,  1,  1, -1], dtype=int32)
+        """
+        if (height := _options._at_least(1)("slice_height", slice_height)) > MAX_DIMENSION:
+            raise ValueError(f"slice_height must be at most {MAX_DIMENSION}, not {height}")
+        return _sliced.to_sliced(self.tocsr(), height)
 
     def diagonal(self, k: int = 0) -> NDArray[Any]:
         """Copy a diagonal to the host.

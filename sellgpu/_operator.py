@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from . import _cpu
-from ._arrays import as_operand, empty_beside, is_cupy, overlap, place
+from ._arrays import as_operand, as_vectors, empty_beside, is_cupy, is_tensor, overlap, place
 from ._backends import Backend, Product
 from ._format import Array, DType, is_supported
 from ._views import column_blocks, order_of, overlap_in_part, within_reach
@@ -35,7 +35,7 @@ class Operator(LinearOperator):
         Parameters
         ----------
         x : array_like
-            A NumPy or CuPy array of shape ``(N,)`` or ``(N, 1)``, or a batch ``(..., N)``.
+            A NumPy, CuPy or PyTorch array of shape ``(N,)`` or ``(N, 1)``, or a batch ``(..., N)``.
         out : ndarray, optional
             Takes the result. It must match that in shape, dtype and device, and not overlap `x`.
 
@@ -46,8 +46,8 @@ class Operator(LinearOperator):
         """
         if (result := self._shortcut(x, out)) is not None:
             return result
-        x = as_operand("x", x)
-        return self._multiply(x, -2 if x.shape == (self.shape[1], 1) else -1, out)
+        x = as_vectors("x", x)
+        return self._dispatch(x, -2 if x.shape == (self.shape[1], 1) else -1, out)
 
     def matmat(self, X: Any, *, out: Array | None = None) -> Array:
         """Multiply by a block of vectors.
@@ -55,7 +55,7 @@ class Operator(LinearOperator):
         Parameters
         ----------
         X : array_like
-            A NumPy or CuPy array of shape ``(N, K)`` or ``(..., N, K)``.
+            A NumPy, CuPy or PyTorch array of shape ``(N, K)`` or ``(..., N, K)``.
         out : ndarray, optional
             As for `matvec`.
 
@@ -64,7 +64,7 @@ class Operator(LinearOperator):
         ndarray
             ``A @ X``, the same kind of array as `X`.
         """
-        return self._multiply(as_operand("X", X), -2, out)
+        return self._dispatch(as_vectors("X", X), -2, out)
 
     def rmatvec(self, x: Any, *, out: Array | None = None) -> Array:
         """Multiply the adjoint by a vector: ``A.H.matvec(x, out=out)``."""
@@ -100,8 +100,40 @@ class Operator(LinearOperator):
         for name, factor in (("alpha", alpha), ("beta", beta)):
             if not is_number(factor):
                 raise TypeError(f"{name} must be a Python or NumPy number, not {factor!r}")
-        x, y = as_operand("x", x), as_operand("y", y)
-        return self._multiply(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta)
+        x = as_vectors("x", x)
+        y = as_vectors("y", y) if is_tensor(x) else as_operand("y", y)
+        return self._dispatch(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta)
+
+    def _dispatch(
+        self,
+        x: Array,
+        axis: int,
+        out: Array | None,
+        y: Array | None = None,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> Array:
+        if not is_tensor(x):
+            return self._multiply(x, axis, out, y, alpha, beta)
+        from . import _torch
+
+        return _torch.multiply(self, x, axis, out, y, alpha, beta)
+
+    def _result(
+        self, x: Array, axis: int, y: Array | None, alpha: complex, beta: complex
+    ) -> tuple[tuple[int, ...], DType]:
+        """Its shape and dtype."""
+        rows, columns = self.shape
+        if x.ndim < -axis or x.shape[axis] != columns:
+            wanted = f"(..., {columns})" if axis == -1 else f"(..., {columns}, K)"
+            raise ValueError(
+                f"dimension mismatch: x must have shape {wanted} for an operator of shape "
+                f"{self.shape}, not {x.shape}"
+            )
+        shape = (*x.shape[:axis], rows, *x.shape[x.ndim + axis + 1 :])
+        return shape, np.result_type(
+            self.dtype, x.dtype, alpha, beta, *(() if y is None else [y.dtype])
+        )
 
     def _multiply(
         self,
@@ -113,15 +145,7 @@ class Operator(LinearOperator):
         beta: complex = 0,
     ) -> Array:
         """Every product in general form. The vectors in `x` lie along `axis`, -1 or -2."""
-        backend, (rows, columns) = self._backend, self.shape
-        if x.ndim < -axis or x.shape[axis] != columns:
-            wanted = f"(..., {columns})" if axis == -1 else f"(..., {columns}, K)"
-            raise ValueError(
-                f"dimension mismatch: x must have shape {wanted} for an operator of shape "
-                f"{self.shape}, not {x.shape}"
-            )
-        shape = (*x.shape[:axis], rows, *x.shape[x.ndim + axis + 1 :])
-        dtype = np.result_type(self.dtype, x.dtype, alpha, beta, *(() if y is None else [y.dtype]))
+        backend, (shape, dtype) = self._backend, self._result(x, axis, y, alpha, beta)
         backend.check_device("x", x)
         if y is not None:
             _check_companion("y", y, "x", x, shape)

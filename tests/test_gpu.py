@@ -28,27 +28,6 @@ extern "C" __global__ void slow_copy(const double* from, double* to, long long n
 """
 
 
-@pytest.fixture(params=["carries", "panels", "hot columns"])
-def with_scratch(request, gpu_backend, rng):
-    """A matrix and its SELLMatrix, whose product needs that kind of scratch."""
-    if request.param == "carries":
-        a = mixture(rng)
-        A = SELLMatrix(a, backend=gpu_backend, blocky=2, chunks_per_block=1)
-        return a, A
-    rows, entries, n = 600 if request.param == "panels" else 300_000, 6_000_000, 10**6
-    columns = rng.integers(0, n, entries)
-    if request.param == "hot columns":
-        columns[::2] -= columns[::2] % 500
-    pattern = sp.coo_array(
-        (np.ones(entries), (np.arange(entries) * rows // entries, columns)), (rows, n)
-    )
-    a = with_values(rng, pattern)
-    A = SELLMatrix(a, backend=gpu_backend)
-    layout = A._stored.layout
-    assert layout.panels > 1 if request.param == "panels" else len(layout.hot_columns) > 0
-    return a, A
-
-
 @pytest.mark.parametrize("order", "CF")
 def test_blocks_replay_from_a_graph(with_scratch, rng, order):
     a, A = with_scratch

@@ -1,0 +1,133 @@
+"""PyTorch tensors through the products."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import GPU_BACKENDS, assert_product, numbers, with_lengths
+
+from sellgpu import SELLMatrix, _operator
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)], ids=["host", "device"])
+def put(request):
+    return lambda array, **more: torch.tensor(array, device=request.param, **more)
+
+
+@pytest.fixture
+def a(rng):
+    return with_lengths(rng, rng.integers(0, 5, 7), 6)
+
+
+@pytest.fixture
+def A(a, real_backend):
+    return SELLMatrix(a, backend=real_backend)
+
+
+def array(tensor):
+    return tensor.numpy(force=True)
+
+
+def test_tensors_come_out_where_they_went_in(A, a, put, rng):
+    X = put(numbers(rng, (6, 12), "complex64"))
+    for x in [X[:, 0], X.real[:, ::3], X.T.contiguous().T, X.conj(), X.conj().imag, X[:, :0]]:
+        for y in (A @ x, A.dot(x), (A + 0 * A) @ x):
+            assert (type(y), y.device) == (torch.Tensor, x.device)
+            assert_product(array(y), a, array(x))
+    assert_product(array(A @ put(np.arange(6))), a, np.arange(6))
+    y = put(numbers(rng, (3, 7)))
+    assert_product(array(y @ A).T, a.T, array(y).T)
+    assert_product(array(A.rmatvec(y)).T, a.T, array(y).T)
+
+
+def test_nothing_is_copied(A, a, rng, monkeypatch):
+    if (on_gpu := A.backend in GPU_BACKENDS) and not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+    x, seen = torch.tensor(numbers(rng, 6), device="cuda" if on_gpu else "cpu"), []
+
+    def spy(self, x, y, out, *factors):
+        seen.extend(map(self._backend.address, (x, out)))
+
+    monkeypatch.setattr(_operator.Operator, "_multiply_block", spy)
+    y = A @ x
+    assert seen == [x.data_ptr(), y.data_ptr()]
+
+
+def test_out_and_multadd(A, a, put, rng):
+    x, y = numbers(rng, 6), numbers(rng, 7)
+    out, weight = put(y), put(y, requires_grad=True)
+    loss = (weight * out).sum()
+    assert A.multadd(put(x), out, alpha=2, beta=-1, out=out) is out
+    np.testing.assert_allclose(array(out), 2 * a @ x - y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("types", [(float, float), (complex, complex), (complex, float)])
+def test_gradients(real_backend, put, rng, types):
+    A = SELLMatrix(with_lengths(rng, [2, 0, 3], 4, types[0]), backend=real_backend)
+    x, X, Y = (put(numbers(rng, s, types[1]), requires_grad=True) for s in [4, (4, 2), (3, 2)])
+    factor = 2 - 1j if types[1] is complex else np.float64(2)
+    for product, inputs in [
+        (lambda x: A @ x, [x]),
+        (lambda Y: Y.T @ A, [Y]),
+        (lambda X, Y: (2 * A).multadd(X, Y, alpha=factor, beta=-factor), [X, Y]),
+    ]:
+        assert torch.autograd.gradcheck(product, inputs)
+        assert torch.autograd.gradgradcheck(product, inputs)
+
+
+def test_the_gradient_of_a_sum_in_single_precision(A, a, put):
+    x = put(np.ones((6, 3), "f4"), requires_grad=True)
+    (A @ x).sum().backward()
+    np.testing.assert_allclose(array(x.grad), a.T @ np.ones((7, 3)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda A, x: A @ x[:2], ValueError, "dimension mismatch"),
+        (lambda A, x: A @ x.bfloat16(), TypeError, "bfloat16, which NumPy lacks"),
+        (lambda A, x: A @ x.to_sparse(), TypeError, "x must be a dense tensor"),
+        (lambda A, x: A @ x.to("meta"), TypeError, "on meta"),
+        (lambda A, x: A.matvec(x, out=np.ones(7)), TypeError, "out must be a tensor"),
+        (lambda A, x: A.matvec(x, out=x.new_ones(3)), ValueError, "out must have"),
+        (lambda A, x: A.multadd(x, np.ones(7)), TypeError, "y must be a tensor"),
+        (lambda A, x: A.multadd(np.ones(6), x), TypeError, "y must be a NumPy or CuPy array"),
+        (lambda A, x: A.matvec(x.requires_grad_(), out=x.new_ones(7)), ValueError, "gradients"),
+    ],
+)
+def test_errors(A, put, call, error, message):
+    with pytest.raises(error, match=message):
+        call(A, put(np.ones(6)))
+
+
+@needs_cuda
+def test_a_product_follows_the_stream_of_pytorch_and_replays_from_its_graph(gpu_backend, a, rng):
+    A, wanted = SELLMatrix(a, backend=gpu_backend), torch.tensor(numbers(rng, 6), device="cuda")
+    x, stream, graph = torch.zeros_like(wanted), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        A @ x
+        torch.cuda._sleep(400_000_000)
+        y = A @ x.copy_(wanted)
+        assert not stream.query()
+        assert_product(array(y), a, array(wanted))
+    with torch.cuda.graph(graph, stream=stream):
+        y = A @ x
+    x *= 2
+    graph.replay()
+    assert_product(array(y), a, array(x))
+
+
+def test_pytorch_is_not_imported_unasked():
+    code = (
+        "import sys, scipy.sparse, sellgpu;"
+        "sellgpu.SELLMatrix(scipy.sparse.eye_array(2), backend='cpu') @ [[1, 2], [3, 4]];"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
