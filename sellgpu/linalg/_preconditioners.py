@@ -38,10 +38,10 @@ def jacobi(A: Any) -> SELLMatrix:
     SELLMatrix
         The inverse of the diagonal, on the back end of `A`; under MPI, this rank's part of it.
     """
-    A, ranks, first_row = _share(A)
-    with ranks.together():
-        inverse = _inverse(A.diagonal(), first_row)
-        return A._convert(scipy.sparse.diags_array(inverse, format="csr"))
+    share = _share(A)
+    with share.ranks.together():
+        inverse = _inverse(share.own.diagonal(), share.first_row)
+        return share.own._convert(scipy.sparse.diags_array(inverse, format="csr"))
 
 
 def chebyshev(A: Any, degree: int) -> Algebra:
@@ -140,12 +140,11 @@ class Level(NamedTuple):
 
     @classmethod
     def of(cls, share: Share, smoother: str, degree: int) -> Level:
-        A, ranks, first_row = share
+        A, ranks, a = share.operator, share.ranks, share.own.tocsr()
+        row_sums = abs(a).sum(axis=1) + share.ghost_row_sums()
         with ranks.together():
-            a = A.tocsr()
-            row_sums = abs(a).sum(axis=1)
             # Coarse levels can have unknowns that nothing touches.
-            inverse = _inverse(a.diagonal(), first_row, ignored=row_sums == 0)
+            inverse = _inverse(a.diagonal(), share.first_row, ignored=row_sums == 0)
         gershgorin = max(ranks.gather(float((row_sums * abs(inverse)).max(initial=1))))
         largest = min(gershgorin, max(1.0, POWER_MARGIN * _power_estimate(share, inverse)))
         if smoother == "jacobi":
@@ -183,8 +182,8 @@ class Level(NamedTuple):
 
 def _power_estimate(share: Share, inverse_diagonal: Array) -> float:
     """The spectral radius of the diagonally scaled matrix, from below."""
-    A, ranks, first_row = share
-    backend, rng, estimate = A._backend, np.random.default_rng(first_row), 0.0
+    A, ranks = share.operator, share.ranks
+    backend, rng, estimate = A._backend, np.random.default_rng(share.first_row), 0.0
     with backend.activate():
         scale = backend.asarray(np.sqrt(abs(inverse_diagonal)))
         x = backend.asarray(rng.standard_normal(len(scale)), A.dtype)

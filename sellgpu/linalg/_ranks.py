@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,12 +56,14 @@ class Share(NamedTuple):
     """One rank's view of a matrix."""
 
     operator: Any  # from its part of x to its part of A @ x
+    own: Any  # the entries in its own columns
     ranks: Ranks
     first_row: int = 0
+    ghost_row_sums: Callable[[], Any] = lambda: 0  # of the other entries' magnitudes
 
     @classmethod
     def of(cls, a: Any) -> Share:
-        return a._share if isinstance(a, Distributed) else cls(a, Ranks())
+        return a._share if isinstance(a, Distributed) else cls(a, a, Ranks())
 
 
 class Distributed:
@@ -71,5 +73,5 @@ class Distributed:
     shape: tuple[int, int]
 
     def _check_square(self) -> None:
-        """Raises unless this rank's rows and its part of x have the same numbers."""
+        """Raises unless this rank's rows and its part of x are equally long."""
         raise NotImplementedError

@@ -92,11 +92,7 @@ class Solve:
         backend = system.backend
         every_step = any(system.ranks.gather(every_step and watch is not None))
         with backend.activate(), backend.capturable(system.can_be_captured and not every_step):
-            try:
-                yield cls(system, watch, every_step)
-            finally:
-                if system.ranks.size > 1:
-                    backend.synchronize()  # an upload from pinned memory may be under way
+            yield cls(system, watch, every_step)
 
     def empty(self, length: int | None = None) -> Array:
         return self.backend.xp.empty(len(self.x) if length is None else length, self.system.dtype)
@@ -144,7 +140,6 @@ class Solve:
         """Returns the address of `Control::sums`."""
         if self.ranks.size == 1:
             return self._scratch.empty(sums, self._sum_type) if sums else 0
-        self.backend.synchronize()  # before the last run's mirror goes
         self._sums = Mirror(self.backend, (max(sums, 2 * MOST_SUMS),), self._sum_type)
         self._unconcluded.clear()
         return self.backend.address(self._sums.device)

@@ -26,13 +26,14 @@ class System:
         self, A: Any, b: Any, x0: Any, M: Any = None, least_squares: bool = False, **settings: Any
     ) -> None:
         """All ranks must give the same `settings`, so that later checks of them end alike."""
-        own, self.ranks, _ = Share.of(A)
+        share = Share.of(A)
+        self.ranks = share.ranks
         with self.ranks.together() as alike:
             if isinstance(A, Distributed) and not least_squares:
                 A._check_square()
             if isinstance(M, Distributed) and not isinstance(A, Distributed):
                 raise TypeError("M is distributed, but A is not")
-            self._place(own, b, Share.of(M).operator, least_squares)
+            self._place(share.operator, b, Share.of(M).operator, least_squares)
             if isinstance(x0, str) and x0 != "Mb":
                 raise ValueError(f"x0 must be a vector or 'Mb', not {x0!r}")
             is_vector = x0 is not None and not isinstance(x0, str)
@@ -41,7 +42,7 @@ class System:
                 settings, x0="a vector" if is_vector else x0, M=None if M is None else "given"
             )
             alike["the dtype"] = self.dtype
-        self.whole_shape: tuple[int, ...] = A.shape if own is not A else self.shape
+        self.whole_shape: tuple[int, ...] = A.shape if isinstance(A, Distributed) else self.shape
 
     def _place(self, A: Any, b: Any, M: Any, least_squares: bool) -> None:
         self.given_b = b = as_operand("b", b)

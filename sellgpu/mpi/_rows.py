@@ -1,0 +1,116 @@
+"""A rank's rows, as an operator from its part of x to its part of the product.
+
+    A @ x = own @ x + incoming @ exchange(outgoing @ x)
+
+`outgoing` picks what the neighbours need, and `incoming` holds the entries in their columns. The
+adjoint has the same form, with these two flipped and swapped, and the exchange reversed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._algebra import Algebra, Lazy
+from .._backends import ONE, ZERO, Launch, Scratch, exclusive
+from .._backends.mirror import Mirror
+from .._format import Array, DType
+from .._matrix import SELLMatrix
+from .._sweep import Sweeper
+from ._halo import Halo
+
+
+class CoupledRows(Lazy):
+    def __init__(
+        self, own: SELLMatrix, halo: Halo, outgoing: Any, incoming: Any, dtype: Any = None
+    ) -> None:
+        """`outgoing` and `incoming` are COO arrays, and `dtype` is as it was given for `own`."""
+        backend, options = own._backend, own._family.options.given() | {"backend": own.backend}
+        # Few rows have an entry in a ghost column, and a product should not pass over the others.
+        border, rows = np.unique(incoming.row, return_inverse=True)
+        incoming = scipy.sparse.coo_array(
+            (incoming.data, (rows, incoming.col)), (len(border), incoming.shape[1])
+        )
+        pack, ghost = (SELLMatrix(a, dtype=dtype, **options) for a in (outgoing, incoming))
+        with backend.activate():
+            border = backend.asarray(border.astype(np.int32))
+
+        def prepare(dtype: DType, scratch: Scratch) -> Launch:
+            packing, own_part, ghost_part = (m._product.launch(dtype) for m in (pack, own, ghost))
+            sent, received = (Mirror(backend, (n,), dtype) for n in (pack.shape[0], ghost.shape[1]))
+            to_send, ghosts = scratch.keep(sent.device), scratch.keep(received.device)
+            sums = scratch.empty(len(border), dtype)
+            sweeper = Sweeper(backend, scratch, dtype, len(border), sums=0)
+            add_to_border = sweeper.bind("ScatterAdd", backend.address(border))
+
+            def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+                packing(x, 0, to_send, ONE, ZERO)
+                sent.download()  # so the last upload is over too
+                with halo.exchange(sent.host, received.host):
+                    own_part(x, y, out, alpha, beta)
+                received.upload()
+                ghost_part(ghosts, 0, sums, alpha, ZERO)
+                add_to_border(sums, out)
+
+            return exclusive(launch)
+
+        super().__init__([own, pack, ghost], prepare, own.dtype, own.shape)
+        self.own, self.halo = own, halo
+        self._pack, self._ghost, self._border = pack, ghost, border
+
+    def _multiply(self, x: Array, axis: int, *arguments: Any, **keywords: Any) -> Array:
+        out = super()._multiply(x, axis, *arguments, **keywords)
+        if out.size == 0 < x.size:  # no rows here, but the neighbours wait for their part of x
+            with self._backend.activate():
+                block = self._backend.asarray(
+                    np.asarray(x) if isinstance(x, np.ndarray) else x, out.dtype
+                )
+                block = block.reshape(len(x), -1)
+                self._multiply_block(block, None, block[:0].copy(), ONE, ZERO)
+        return out
+
+    def _multiply_block(
+        self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
+    ) -> None:
+        """All the vectors in one exchange."""
+        backend, count = self._backend, x.shape[1]
+        if count == 1:
+            super()._multiply_block(x, y, out, alpha, beta)
+            return
+        if out.dtype.kind != "c":
+            alpha, beta = alpha.real, beta.real
+        sent, received = (
+            Mirror(backend, (side.total, count), out.dtype)
+            for side in (self.halo.targets, self.halo.sources)
+        )
+        self._pack.matmat(x, out=sent.device)
+        sent.download()
+        with self.halo.exchange(sent.host, received.host):
+            self.own.multadd(x, out if y is None else y, alpha=alpha, beta=beta, out=out)
+        received.upload()
+        out[self._border] = self._ghost.multadd(received.device, out[self._border], alpha=alpha)
+
+    def _incoming(self) -> Any:
+        a, border = self._ghost.tocsr().tocoo(), self._backend.to_host(self._border)
+        return scipy.sparse.coo_array((a.data, (border[a.row], a.col)), (self.shape[0], a.shape[1]))
+
+    def _flipped(self, how: str) -> Algebra:
+        with self._backend.activate():
+            flipped = [self._incoming().T, self._pack.tocsr().tocoo().T]
+        outgoing, incoming = (a.conj() if how == "H" else a for a in flipped)
+        return CoupledRows(getattr(self.own, how), self.halo.reversed(), outgoing, incoming)
+
+    def ghost_row_sums(self) -> Array:
+        """Of the magnitudes of the entries that `own` lacks. The neighbours must call it too."""
+        received = np.empty(self.halo.sources.total)
+        with self.halo.exchange(abs(self._pack.tocsr()) @ np.ones(self.shape[1]), received):
+            pass
+        with self._backend.activate():
+            return abs(self._incoming()).tocsr() @ received
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.own, self._pack, self._ghost, self._border, self._product.scratch)
+        return sum(part.nbytes for part in parts)
