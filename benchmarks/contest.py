@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import platform
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
@@ -70,6 +73,11 @@ def check(name: str, y: np.ndarray, exact: np.ndarray, bound: np.ndarray) -> Non
             f"{name} is wrong in {wrong.size} rows: "
             f"y[{wrong[0]}] = {y[wrong[0]]}, not {exact[wrong[0]]}"
         )
+
+
+def processor() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
 
 
 def cell(value: float | None) -> str:

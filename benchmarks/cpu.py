@@ -15,7 +15,7 @@ from functools import cache, partial
 from importlib.metadata import files
 
 import numpy as np
-from contest import Problem, Row, arguments, check, problem, report
+from contest import Problem, Row, arguments, check, problem, processor, report
 from suite import load
 
 import sellgpu
@@ -101,7 +101,7 @@ def main() -> None:
         for name, a in load(args.names, args.scale, args.seed, args.matrices)
         if a.dtype.kind != "c"
     )
-    report(f"{CORES} cores", rows, args)
+    report(processor(), rows, args)
 
 
 if __name__ == "__main__":

@@ -24,12 +24,16 @@ def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Lo
     """`itemsize` is that of x."""
     xp, limits, nnz = backend.xp, backend.limits, len(csr.indices)
     access, none = Access.LOCAL, xp.empty(0, np.int32)
-    if _plan.may_miss_cache(csr.shape[1], nnz, itemsize, limits):
+    if not _plan.may_miss_cache(csr.shape[1], nnz, itemsize, limits):
+        return Locality(access, none)
+    width = _plan.choose_panel_width(csr.shape, nnz, itemsize, limits)
+    capacity = _plan.hot_capacity(itemsize, limits)
+    if width or capacity > 0:  # or the finding would change nothing
         access = _plan.classify(_miss_rate(xp, csr.indices, itemsize, limits.l1_bytes))
     if access is Access.SCATTERED and may_rearrange:
-        if width := _plan.choose_panel_width(csr.shape, nnz, itemsize, limits):
+        if width:
             return Locality(Access.PANELS, none, width)
-        hot, share = _most_used(xp, csr.indices, _plan.hot_capacity(itemsize, limits))
+        hot, share = _most_used(xp, csr.indices, capacity)
         if _plan.hot_columns_pay(share, len(hot) / csr.shape[1]):
             return Locality(Access.HOT, hot)
     return Locality(access, none)
@@ -40,7 +44,10 @@ def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> floa
     length = min(cache_bytes // SECTOR_BYTES, len(columns))
     starts = xp.arange(WINDOWS) * ((len(columns) - length) // (WINDOWS - 1))
     sectors = columns[starts[:, None] + xp.arange(length)] // (SECTOR_BYTES // itemsize)
-    return len(xp.unique(sectors + (xp.arange(WINDOWS)[:, None] << 32))) / sectors.size
+    keys = xp.sort(
+        (sectors + (xp.arange(WINDOWS)[:, None] << 32)).ravel()
+    )  # NumPy's unique is slow
+    return (int(xp.count_nonzero(keys[1:] != keys[:-1])) + 1) / len(keys)
 
 
 def _most_used(xp: Any, columns: Array, count: int) -> tuple[Array, float]:

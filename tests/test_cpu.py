@@ -134,6 +134,21 @@ def test_blocks_of_any_width_and_strides(simd, rng, dtype, order):
         np.testing.assert_allclose(multiply_block(A, x, out, out, 2, -3), wanted, 0, tolerance)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_long_scattered_rows_are_cut_into_panels(simd, rng, dtype):
+    a = with_lengths(rng, [0, 3, 12_000] + [2000] * 30, 2_000_000, dtype)
+    A = SELLMatrix(a, backend="cpu")
+    assert A._stored.layout.panels > 1
+    x, y = numbers(rng, (a.shape[1], 2), dtype), numbers(rng, (a.shape[0], 2), dtype)
+    assert_product(A @ x[:, 0], a, x[:, 0])
+    for order in "CF":
+        out = multiply_block(A, laid_out(x, order), None, y * np.nan)
+        assert_product(out, a, x)
+        in_place = y.copy()
+        multiply_block(A, laid_out(x, order), in_place, in_place, 2, -3)
+        np.testing.assert_allclose(in_place, 2 * out - 3 * y, 0, 1000 * np.finfo(dtype).eps)
+
+
 def test_broadcast_blocks(simd, rng):
     a = mixture(rng)
     A, shape = SELLMatrix(a, backend="cpu"), (a.shape[1], 5)
@@ -218,16 +233,16 @@ def test_the_gil_is_released():
         other.join()
 
 
-def run_script(body, before="", **environment):
-    """In a new process, where `workers()` counts the threads that sellgpu has started."""
+def run_script(body, before=""):
+    """In a new process, where `workers()` lists the threads that sellgpu has started."""
     prelude = """
         import os, numpy as np, scipy.sparse as sp, sellgpu
         from pathlib import Path
         a = sp.diags_array([1.0, 2.0, 3.0], offsets=[-1, 0, 1], shape=(10**6,) * 2, format="csr")
         x = np.arange(10.0**6)
         def workers():
-            names = [task.read_text() for task in Path("/proc/self/task").glob("*/comm")]
-            return names.count("sellgpu\\n")
+            names = Path("/proc/self/task").glob("*/comm")
+            return [int(name.parent.name) for name in names if name.read_text() == "sellgpu\\n"]
         def check(A):
             assert (A @ x == a @ x).all()
     """
@@ -235,7 +250,7 @@ def run_script(body, before="", **environment):
     script = "\n".join(map(textwrap.dedent, (before, prelude, body)))
     result = subprocess.run(
         [sys.executable, "-c", script],
-        env=inherited | {"SELLGPU_BACKEND": "cpu"} | environment,
+        env=inherited | {"SELLGPU_BACKEND": "cpu"},
         capture_output=True,
         text=True,
         timeout=300,
@@ -245,7 +260,7 @@ def run_script(body, before="", **environment):
 
 def test_threads_start_only_when_they_are_wanted():
     run_script("""
-        sellgpu.SELLMatrix(a[:1000], threads=4) @ x
+        sellgpu.SELLMatrix(a[:500], threads=4) @ x
         check(sellgpu.SELLMatrix(a, threads=1))
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, [min(cores)])
@@ -253,9 +268,20 @@ def test_threads_start_only_when_they_are_wanted():
         os.sched_setaffinity(0, cores)
         os.environ["OMP_NUM_THREADS"] = "1"
         check(sellgpu.SELLMatrix(a))
-        assert workers() == 0
+        assert len(workers()) == 0
         check(sellgpu.SELLMatrix(a, threads=3))
-        assert workers() == 2
+        assert len(workers()) == 2
+    """)
+
+
+@needs_cores
+def test_workers_follow_the_affinity_of_the_caller():
+    run_script("""
+        check(A := sellgpu.SELLMatrix(a, threads=3))
+        for core in sorted(os.sched_getaffinity(0))[:2]:
+            os.sched_setaffinity(0, [core])
+            check(A)
+            assert [os.sched_getaffinity(worker) for worker in workers()] == [{core}] * 2
     """)
 
 
@@ -271,10 +297,10 @@ def test_threadpoolctl_limits_the_threads():
             assert reported() == [1]
             check(A := sellgpu.SELLMatrix(a, threads=3))
             sellgpu.linalg.cg(A, x, maxiter=2)
-            assert workers() == 0
+            assert len(workers()) == 0
         assert reported() == [cores]
         check(A)
-        assert workers() == 2
+        assert len(workers()) == 2
     """)
 
 
@@ -294,7 +320,7 @@ def test_a_fork_during_products():
             if os.fork() == 0:
                 signal.alarm(100)
                 check(A)
-                os._exit(workers())
+                os._exit(len(workers()))
             assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
         done.set()
         for thread in set(threading.enumerate()) - {threading.current_thread()}:
@@ -310,7 +336,7 @@ def test_beside_pytorch():
         for _ in range(3):
             assert (dense @ dense == 300).all()
             check(A)
-        assert torch.get_num_threads() == 2 and workers() == 2
+        assert torch.get_num_threads() == 2 and len(workers()) == 2
         tiny = np.full_like(x, 1e-310)
         if torch.set_flush_denormal(True):  # which reaches only this thread
             assert not any((A @ tiny).view("i8").any() for _ in range(20))

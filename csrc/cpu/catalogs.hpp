@@ -6,7 +6,7 @@
 
 #include "kernel.hpp"
 
-namespace sell {
+namespace sell::cpu {
 
 Catalog conversion_kernels();
 Catalog product_kernels();
@@ -15,4 +15,4 @@ Catalog step_kernels();
 // Those of the products that this processor runs, the fastest first.
 std::vector<std::string> instruction_sets();
 
-}  // namespace sell
+}  // namespace sell::cpu

@@ -4,4 +4,4 @@
 #include "catalog.hpp"
 #include "catalogs.hpp"
 
-sell::Catalog sell::conversion_kernels() { return portable_kernels(); }
+sell::Catalog sell::cpu::conversion_kernels() { return portable_kernels(); }

@@ -1,10 +1,10 @@
-// One vector's sums over some columns of a slice, with the lanes side by side in packs.
+// One vector's sums over some columns of a slice, with the lanes side by side in packets.
 #pragma once
 
 #include "format.cuh"
 #include "simd.hpp"
 
-namespace sell {
+namespace sell::cpu {
 namespace {
 
 // Columns [first, first + width) of a slice.
@@ -31,7 +31,7 @@ constexpr Index kAbsent = sizeof(Index) == 2 ? kNoOffset : kNoColumn;
 // Padding reads this instead of x. The compiler must not see that it is 0, or it would branch.
 template <class T>
 SELL_INLINE const T* zeros() {
-  alignas(64) static const T kZeros[Pack<T>::kSize] = {};
+  alignas(64) static const T kZeros[Packet<T>::kSize] = {};
   const T* address = kZeros;
   asm("" : "+r"(address));
   return address;
@@ -48,26 +48,29 @@ SELL_INLINE void prefetch_ahead(const void* stream) {
 
 template <class Index>
 SELL_INLINE bool has_padding(const Index* indices) {
-  Index found = 0;
-  for (int lane = 0; lane < kLanes; ++lane) found |= -Index(indices[lane] == kAbsent<Index>);
-  return found;
+  using Indices = Vector<Index, kPacketBytes / sizeof(Index)>;
+  decltype(Indices{} == 0) found{};
+  for (int lane = 0; lane < kLanes; lane += kPacketBytes / sizeof(Index)) {
+    found |= load_vector<Indices>(indices + lane) == kAbsent<Index>;
+  }
+  return any(found);
 }
 
 template <class T>
 struct LaneSums {
-  using P = Pack<T>;
-  static constexpr int kPacks = kLanes / P::kSize;
+  using P = Packet<T>;
+  static constexpr int kPackets = kLanes / P::kSize;
 
-  P packs[kPacks] = {};
+  P packets[kPackets] = {};
 
-  // Calls visit(pack, its first lane), unrolled, so that the packs stay in registers.
+  // Calls visit(packet, its first lane), unrolled, so that the packets stay in registers.
   template <class Visit>
   SELL_INLINE void each(Visit visit) {
 #pragma GCC unroll 32
-    for (int i = 0; i < kPacks; ++i) visit(packs[i], i * P::kSize);
+    for (int i = 0; i < kPackets; ++i) visit(packets[i], i * P::kSize);
   }
 
-  // x_at(lane) is the pack of x that goes with the lanes from there on.
+  // x_at(lane) is the packet of x that goes with the lanes from there on.
   template <class Value, class X>
   SELL_INLINE void add_column(const Value* values, X x_at) {
     prefetch_ahead<kLanes * sizeof(Value)>(values);
@@ -125,9 +128,9 @@ struct LaneSums {
     const int stride = slice.index_stride();
     const Index* indices = piece.template indices<Index>(stride);
     const Value* values = piece.values(kLanes);
-    int places[kPacks];
-    typename P::Integers orders[kPacks];
-    for (int i = 0; i < kPacks; ++i) {
+    int places[kPackets];
+    typename P::Integers orders[kPackets];
+    for (int i = 0; i < kPackets; ++i) {
       places[i] = slice.index_place(i * P::kSize);
       orders[i] = P::order([&](int j) { return slice.index_place(i * P::kSize + j) - places[i]; });
     }
@@ -162,4 +165,4 @@ struct LaneSums {
 };
 
 }  // namespace
-}  // namespace sell
+}  // namespace sell::cpu

@@ -14,9 +14,9 @@
 namespace sell {
 
 Catalog make_catalog() {
-  Catalog kernels = conversion_kernels();
-  kernels.merge(product_kernels());
-  kernels.merge(step_kernels());
+  Catalog kernels = cpu::conversion_kernels();
+  kernels.merge(cpu::product_kernels());
+  kernels.merge(cpu::step_kernels());
   return kernels;
 }
 
@@ -61,7 +61,7 @@ std::uintptr_t address(const py::array& array) {
 
 PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
-  module.attr("instruction_sets") = sell::instruction_sets();
+  module.attr("instruction_sets") = sell::cpu::instruction_sets();
   module.def("scan_entries", &sell::matrix_market::scan_entries);
   module.def("copy", &sell::copy);
   module.def("fault_in", &sell::fault_in);

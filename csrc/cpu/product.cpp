@@ -7,7 +7,7 @@
 #include "catalogs.hpp"
 #include "tiles.hpp"
 
-namespace sell {
+namespace sell::cpu {
 namespace {
 
 template <class Value, class T>
@@ -44,33 +44,55 @@ void multiply(Task<Value, T> task, bool has_wide_slices) {
   }
 }
 
+// With column panels, the stored rows are parts of the matrix's rows, which a second pass adds up.
+template <class Simd, class Value, class T>
+void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 rows, i64 panels) {
+  const std::unique_ptr<T[]> parts(new T[panels * rows * task.count]);
+  Task<Value, T> first_pass = task;
+  first_pass.y = {};
+  first_pass.out = {parts.get(), task.count, 1};
+  from_scalar({1, 0}, first_pass.alpha);
+  multiply<Simd>(first_pass, has_wide_slices);
+  for_each(rows, [&](i64 row) {
+    for (i64 vector = 0; vector < task.count; ++vector) {
+      T sum{};
+      for (i64 p = 0; p < panels; ++p) add(*first_pass.out.at(p * rows + row, vector), sum);
+      task.store(row, vector, sum);
+    }
+  });
+}
+
 template <class Simd, class Value, class T>
 void block_product(const Slice* slices, const i32* row_list, const Sector* indices,
                    const Value* values, const i32* chunk_slice_map, i64 chunks, i64 blocky,
-                   i64 widest, i64 count, const T* x, i64 x_row, i64 x_column, const T* y,
-                   i64 y_row, i64 y_column, T* out, i64 out_row, i64 out_column, complex128 alpha,
-                   complex128 beta) {
+                   i64 widest, i64 rows, i64 panels, i64 count, const T* x, i64 x_row, i64 x_column,
+                   const T* y, i64 y_row, i64 y_column, T* out, i64 out_row, i64 out_column,
+                   complex128 alpha, complex128 beta) {
   Task<Value, T> task{};
   task.a = {slices, row_list, indices, values, chunk_slice_map, chunks, blocky};
   from_scalar(alpha, task.alpha);
   from_scalar(beta, task.beta);
   // The vectors of one pass over the matrix. Those that lie apart each need their room in cache.
-  const i64 most = x_column == 1 ? 32 : 8;
+  const i64 most = x_column == 1 && panels == 1 ? 32 : 8;
   for (i64 first = 0; first < count; first += most) {
     task.count = lesser(most, count - first);
     task.x = Block<const T>{x, x_row, x_column}.from(first);
     if (y) task.y = Block<const T>{y, y_row, y_column}.from(first);
     task.out = Block<T>{out, out_row, out_column}.from(first);
-    multiply<Simd>(task, widest > kTileColumns);
+    if (panels > 1) {
+      multiply_panels<Simd>(task, widest > kTileColumns, rows, panels);
+    } else {
+      multiply<Simd>(task, widest > kTileColumns);
+    }
   }
 }
 
 template <class Simd, class Value, class T>
 void product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
-             const i32* chunk_slice_map, i64 chunks, i64 blocky, i64 widest, const T* x, const T* y,
-             T* out, complex128 alpha, complex128 beta) {
-  block_product<Simd>(slices, row_list, indices, values, chunk_slice_map, chunks, blocky, widest, 1,
-                      x, 1, 0, y, 1, 0, out, 1, 0, alpha, beta);
+             const i32* chunk_slice_map, i64 chunks, i64 blocky, i64 widest, i64 rows, i64 panels,
+             const T* x, const T* y, T* out, complex128 alpha, complex128 beta) {
+  block_product<Simd>(slices, row_list, indices, values, chunk_slice_map, chunks, blocky, widest,
+                      rows, panels, 1, x, 1, 0, y, 1, 0, out, 1, 0, alpha, beta);
 }
 
 }  // namespace
@@ -107,4 +129,4 @@ std::vector<std::string> instruction_sets() {
   return {"portable"};
 }
 
-}  // namespace sell
+}  // namespace sell::cpu

@@ -1,15 +1,15 @@
-// Several vectors' sums over some columns of a slice, with the vectors side by side in a pack.
+// Several vectors' sums over some columns of a slice, with the vectors side by side in a packet.
 #pragma once
 
 #include "lane_sums.hpp"
 
-namespace sell {
+namespace sell::cpu {
 namespace {
 
-// `load(address)` reads a pack of vectors from a row of x; the rows are `stride` apart.
+// `load(address)` reads a packet of vectors from a row of x; the rows are `stride` apart.
 template <class T, class Load>
 struct RowSums {
-  using P = Pack<T>;
+  using P = Packet<T>;
   static constexpr int kGroup = 8;  // lanes at a time: enough to hide the latency of an addition
 
   const T* x;
@@ -71,4 +71,4 @@ struct RowSums {
 };
 
 }  // namespace
-}  // namespace sell
+}  // namespace sell::cpu

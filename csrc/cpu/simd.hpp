@@ -1,4 +1,4 @@
-// Pack<T>: as many T as fill a vector register. Only this file knows the instruction sets.
+// Packet<T>: as many T as fill a vector register. Only this file knows the instruction sets.
 //
 // It has no gather instruction. Since the microcode against Downfall, Intel's take three times as
 // long as separate loads, and AMD's never were faster.
@@ -11,17 +11,17 @@
 #include <immintrin.h>
 #endif
 
-#include "prelude.cuh"
+#include "arithmetic.cuh"
 
-namespace sell {
+namespace sell::cpu {
 namespace {  // each instruction set has its own
 
 #if defined(__AVX512F__)
-constexpr int kPackBytes = 64;
+constexpr int kPacketBytes = 64;
 #elif defined(__AVX2__)
-constexpr int kPackBytes = 32;
+constexpr int kPacketBytes = 32;
 #else
-constexpr int kPackBytes = 16;
+constexpr int kPacketBytes = 16;
 #endif
 
 template <class T>
@@ -54,6 +54,19 @@ SELL_INLINE V load_vector(const void* from) {
   return vector;
 }
 
+// Whether a comparison of vectors was true anywhere.
+template <class V>
+SELL_INLINE bool any(V found) {
+#if defined(__AVX512F__)
+  return _mm512_movepi8_mask((__m512i)found);
+#elif defined(__AVX2__)
+  return _mm256_movemask_epi8((__m256i)found);
+#else
+  const auto halves = (Vector<u64, 2>)found;
+  return halves[0] | halves[1];
+#endif
+}
+
 template <class V, class Element, int... I>
 SELL_INLINE V tabulate(Element element, std::integer_sequence<int, I...>) {
   return V{element(I)...};
@@ -67,9 +80,9 @@ SELL_INLINE V tabulate(Element element) {
 
 // Complex numbers stay interleaved, as in memory.
 template <class T>
-struct Pack {
+struct Packet {
   using Real = typename Parts<T>::Real;
-  static constexpr int kSize = kPackBytes / sizeof(T), kParts = Parts<T>::kCount;
+  static constexpr int kSize = kPacketBytes / sizeof(T), kParts = Parts<T>::kCount;
   static constexpr int kReals = kSize * kParts;
   using Reals = Vector<Real, kReals>;
   using Integer = std::conditional_t<sizeof(Real) == 4, i32, i64>;
@@ -77,23 +90,35 @@ struct Pack {
 
   Reals reals;
 
-  static SELL_INLINE Pack load(const T* from) { return {load_vector<Reals>(from)}; }
+  static SELL_INLINE Packet load(const T* from) { return {load_vector<Reals>(from)}; }
   SELL_INLINE void store(T* to) const { memcpy(to, &reals, sizeof(reals)); }
 
   // Element i is *address(i).
   template <class Address>
-  static SELL_INLINE Pack gather(Address address) {
-    if constexpr (sizeof(T) == 8 && kParts == 2) {
-      return {(Reals)tabulate<Vector<double, kSize>>(
-          [&](int i) { return load_vector<double>(address(i)); })};
+  static SELL_INLINE Packet gather(Address address) {
+    if constexpr (sizeof(T) == 4) {
+      return {tabulate<Reals>([&](int i) { return *address(i); })};
+    } else if constexpr (sizeof(T) == 8) {
+      const auto element = [&](int i) { return load_vector<double>(address(i)); };
+      return {(Reals)tabulate<Vector<double, kSize>>(element)};
     } else {
-      return {tabulate<Reals>(
-          [&](int i) { return reinterpret_cast<const Real*>(address(i / kParts))[i % kParts]; })};
+#if defined(__AVX2__)
+      const auto two = [&](int i) {
+        return _mm256_loadu2_m128d(&address(i + 1)->re, &address(i)->re);
+      };
+#endif
+#if defined(__AVX512F__)
+      return {_mm512_mask_broadcast_f64x4(_mm512_castpd256_pd512(two(0)), 0xf0, two(2))};
+#elif defined(__AVX2__)
+      return {two(0)};
+#else
+      return load(address(0));
+#endif
     }
   }
 
   // The elements whose bit is set, and 0 for the others, whose memory is not touched.
-  static SELL_INLINE Pack load_where(u32 bits, const T* from) {
+  static SELL_INLINE Packet load_where(u32 bits, const T* from) {
 #if defined(__AVX512F__)
     if constexpr (sizeof(T) == 4) return {(Reals)_mm512_maskz_loadu_ps(u16(bits), from)};
     return {(Reals)_mm512_maskz_loadu_pd(doubles_of(bits), from)};
@@ -120,14 +145,14 @@ struct Pack {
     return load_vector<T>(reinterpret_cast<const char*>(&reals) + i * sizeof(T));
   }
 
-  // What `permuted` takes to make element i a copy of element source(i).
+  // What `load_permuted` takes to make element i a copy of element source(i).
   template <class Source>
   static SELL_INLINE Integers order(Source source) {
     return tabulate<Integers>(
         [&](int i) { return Integer(source(i / kParts) * kParts + i % kParts); });
   }
 
-  static SELL_INLINE Pack load_permuted(const T* from, Integers order) {
+  static SELL_INLINE Packet load_permuted(const T* from, Integers order) {
 #if defined(__AVX2__) && !defined(__clang__)
     return {__builtin_shuffle(load(from).reals, order)};
 #else
@@ -154,10 +179,18 @@ struct Pack {
 #endif
 };
 
+using sell::add;
+using sell::multiply_add;
+
+template <class T>
+SELL_INLINE void add(Packet<T> term, Packet<T>& sum) {
+  sum.reals += term.reals;
+}
+
 // sum += a * x, with the roundings of the scalar version.
 template <class Value, class T>
-SELL_INLINE void multiply_add(Value a, Pack<T> x, Pack<T>& sum) {
-  using Real = typename Pack<T>::Real;
+SELL_INLINE void multiply_add(Value a, Packet<T> x, Packet<T>& sum) {
+  using Real = typename Packet<T>::Real;
   if constexpr (kIsComplex<Value>) {
     sum.reals += Real(a.re) * x.reals;
     sum.reals += Real(a.im) * x.times_i();
@@ -168,8 +201,8 @@ SELL_INLINE void multiply_add(Value a, Pack<T> x, Pack<T>& sum) {
 
 // sum[i] += a[i] * x[i].
 template <class Value, class T>
-SELL_INLINE void multiply_add_each(const Value* a, Pack<T> x, Pack<T>& sum) {
-  using P = Pack<T>;
+SELL_INLINE void multiply_add_each(const Value* a, Packet<T> x, Packet<T>& sum) {
+  using P = Packet<T>;
   using Reals = typename P::Reals;
   constexpr int kStored = P::kSize * Parts<Value>::kCount;
   const auto wide =
@@ -186,4 +219,4 @@ SELL_INLINE void multiply_add_each(const Value* a, Pack<T> x, Pack<T>& sum) {
 }
 
 }  // namespace
-}  // namespace sell
+}  // namespace sell::cpu

@@ -6,7 +6,7 @@
 // And this one needs sweep.hpp.
 #include "steps.hpp"
 
-sell::Catalog sell::step_kernels() {
+sell::Catalog sell::cpu::step_kernels() {
   Catalog kernels;
   add_steps(kernels);
   return kernels;

@@ -1,4 +1,5 @@
-// sweep.cuh on a CPU. A block is a range of elements, so the bits do not depend on the threads.
+// sweep.cuh on a CPU. The length alone decides the blocks, which are ranges of elements, so the
+// bits do not depend on the threads.
 #pragma once
 
 #include "step.cuh"
@@ -6,12 +7,15 @@
 namespace sell {
 
 template <class S>
-void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32*, void* state,
-           complex128 a, complex128 b, i64 index, void* v0, void* v1, void* v2, void* v3, void* v4,
-           void* v5, void* v6, void* v7) {
+void sweep(i64 n, i64, i64 jobs, const Job* table, void*, u32*, void* state, complex128 a,
+           complex128 b, i64 index, void* v0, void* v1, void* v2, void* v3, void* v4, void* v5,
+           void* v6, void* v7) {
   constexpr int kChains = S::kSums > 2 ? 1 : 4;  // of additions, which then overlap
   constexpr int kBatch = 256;  // elements, which stay in L1 while a step reads many vectors
-  const i64 span = ceil_div(n, blocks);
+  constexpr i64 kMostBlocks = 256, kLeastSpan = 16 * kBatch;
+  const i64 span = greater(kLeastSpan, ceil_div(n, kMostBlocks * kBatch) * kBatch);
+  const i64 blocks = greater<i64>(ceil_div(n, span), 1);
+  [[maybe_unused]] Sums<S> partials[kMostBlocks];
   for (i64 which = 0; which < jobs; ++which) {
     Job job = table ? table[which] : Job{{v0, v1, v2, v3, v4, v5, v6, v7}, a, b};
     const Call call{state, index + which, job.a, job.b};
@@ -28,6 +32,10 @@ void sweep(i64 n, i64 blocks, i64 jobs, const Job* table, Sums<S>* partials, u32
       if constexpr (S::kTakesBatches) {
         for (; i + kBatch <= end; i += kBatch)
           run_step<kBatch>(mine, vectors, i, 1, sums[0], [] {});
+      } else if constexpr (S::kSums == 0) {
+        // It loads all before it stores any, which lets the compiler use vector instructions.
+        for (; i + kChains <= end; i += kChains)
+          run_step<kChains>(mine, vectors, i, 1, sums[0], [] {});
       }
       for (; i + kChains <= end; i += kChains) {
         for (int chain = 0; chain < kChains; ++chain) {

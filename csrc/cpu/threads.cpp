@@ -7,6 +7,7 @@
 #include "threads.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -25,19 +26,38 @@ constexpr int kCacheLines = 128;  // x86 fetches them in pairs
 
 std::atomic<int> process_limit{0};
 
-// Waits for about as long as it takes to sleep and be woken. Returns whether `ready` came true.
-template <class Ready>
-bool spin_until(Ready ready) {
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::microseconds(50);
-  while (!ready()) {
-    if (Clock::now() > deadline) return false;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
+// Where workers may run: wherever the caller may, but if possible not on the core that it is on.
+// While BLAS spins on the others, Linux would wake a worker there, and the two would take turns.
+#if defined(__linux__)
+struct Cores {
+  cpu_set_t set{};
+
+  static Cores allowed() {
+    Cores cores;
+    sched_getaffinity(0, sizeof(set), &cores.set);
+    return cores;
   }
-  return true;
-}
+
+  static Cores others() {
+    Cores cores = allowed();
+    if (CPU_COUNT(&cores.set) > 1) CPU_CLR(sched_getcpu(), &cores.set);
+    return cores;
+  }
+
+  // Moves `thread` from these cores to the wanted ones.
+  void change(pthread_t thread, const Cores& wanted) {
+    if (CPU_EQUAL(&set, &wanted.set)) return;
+    set = wanted.set;
+    pthread_setaffinity_np(thread, sizeof(set), &set);
+  }
+};
+#else
+struct Cores {
+  static Cores allowed() { return {}; }
+  static Cores others() { return {}; }
+  void change(pthread_t, const Cores&) {}
+};
+#endif
 
 // One loop. Each thread has an equal share, the same in every call, so its cache still holds it.
 // It takes that piece by piece, and then helps with the others: a late thread holds nobody up.
@@ -89,17 +109,22 @@ class Loop {
 class alignas(kCacheLines) Worker {
  public:
   // Does nothing if another caller has the worker.
-  void offer(Loop& loop, int seat) {
+  void offer(Loop& loop, int seat, const Cores& cores) {
     Loop* nobody = nullptr;
     if (!loop_.compare_exchange_strong(nobody, &loop)) return;
     if (!started_) start(seat);
+    if (started_) cores_.change(thread_, cores);
     announce(kOffered);
   }
 
   void withdraw(const Loop& loop) {
     if (loop_ != &loop) return;
     State untouched = kOffered;
-    if (!state_.compare_exchange_strong(untouched, kIdle)) await(kIdle);
+    if (!state_.compare_exchange_strong(untouched, kIdle) && !spin_until(kIdle)) {
+      // It may be waiting for a core, and this one is about to be free.
+      cores_.change(thread_, Cores::allowed());
+      sleep_until(kIdle);
+    }
     loop_ = nullptr;
   }
 
@@ -112,6 +137,7 @@ class alignas(kCacheLines) Worker {
 #if defined(__linux__)
       pthread_setname_np(thread.native_handle(), "sellgpu");
 #endif
+      thread_ = thread.native_handle();
       thread.detach();
       started_ = true;
     } catch (const std::system_error&) {  // the system allows no more; fewer will do
@@ -120,7 +146,7 @@ class alignas(kCacheLines) Worker {
 
   [[noreturn]] void serve(int seat) {
     for (;;) {
-      await(kOffered);
+      if (!spin_until(kOffered)) sleep_until(kOffered);
       State offered = kOffered;
       if (!state_.compare_exchange_strong(offered, kWorking)) continue;
       loop_.load()->help(seat);
@@ -128,12 +154,23 @@ class alignas(kCacheLines) Worker {
     }
   }
 
-  void await(State wanted) {
-    const auto ready = [&] { return state_ == wanted; };
-    if (spin_until(ready)) return;
+  // Gives up after about the time that it takes to sleep and be woken.
+  bool spin_until(State wanted) const {
+    using Clock = std::chrono::steady_clock;
+    const auto deadline = Clock::now() + std::chrono::microseconds(20);
+    while (state_ != wanted) {
+      if (Clock::now() > deadline) return false;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+    }
+    return true;
+  }
+
+  void sleep_until(State wanted) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    changed_.wait(lock, ready);
+    changed_.wait(lock, [&] { return state_ == wanted; });
     --sleepers_;
   }
 
@@ -150,6 +187,8 @@ class alignas(kCacheLines) Worker {
   std::atomic<State> state_{kIdle};
   std::atomic<int> sleepers_{0};
   bool started_ = false;
+  pthread_t thread_;
+  Cores cores_;
   std::mutex mutex_;
   std::condition_variable changed_;
 };
@@ -168,7 +207,8 @@ void share_out(long long items, RangeBody body, const void* context) {
       int(std::min<long long>({items, thread_limit, limit ? limit : kMostThreads, kMostThreads}));
   if (threads <= 1) return body(context, 0, items);
   Loop loop(items, threads, body, context);
-  for (int seat = 1; seat < threads; ++seat) workers[seat].offer(loop, seat);
+  const Cores cores = Cores::others();
+  for (int seat = 1; seat < threads; ++seat) workers[seat].offer(loop, seat, cores);
   loop.work(0);
   for (int seat = 1; seat < threads; ++seat) workers[seat].withdraw(loop);
 }

@@ -7,7 +7,7 @@
 #include "row_sums.hpp"
 #include "tiles.hpp"
 
-namespace sell {
+namespace sell::cpu {
 namespace {
 
 // Calls visit(piece) on what starts in some tiles.
@@ -24,13 +24,6 @@ SELL_INLINE void for_each_piece(const Matrix<Value>& a, i64 first_tile, i64 end_
   }
 }
 
-using sell::add;
-
-template <class T>
-SELL_INLINE void add(Pack<T> term, Pack<T>& sum) {
-  sum.reals += term.reals;
-}
-
 // Adds up the lanes that share a row, which leaves the rows' sums in the first `height`.
 template <int HALF = kLanes / 2, class Sum>
 SELL_INLINE void fold_lanes(Sum* lanes, int height) {
@@ -39,11 +32,11 @@ SELL_INLINE void fold_lanes(Sum* lanes, int height) {
   if constexpr (HALF > 1) fold_lanes<HALF / 2>(lanes, height);
 }
 
-// Task::store for a pack. load(address) reads a pack of y.
+// Task::store for a packet. load(address) reads a packet of y.
 template <class Value, class T, class Load>
-SELL_INLINE Pack<T> scaled(const Task<Value, T>& task, i64 row, i64 vector, Pack<T> sum,
-                           Load load) {
-  Pack<T> result{};
+SELL_INLINE Packet<T> scaled(const Task<Value, T>& task, i64 row, i64 vector, Packet<T> sum,
+                             Load load) {
+  Packet<T> result{};
   if (task.y.data) multiply_add(task.beta, load(task.y.at(row, vector)), result);
   multiply_add(task.alpha, sum, result);
   return result;
@@ -77,12 +70,13 @@ __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, 
     sums.add(piece, x);
     if (contiguous && slice.height == kLanes && !slice.listed && slice.width <= kTileColumns) {
       const i64 row = slice.row;
-      sums.each([&](Pack<T> sum, int lane) {
-        scaled(task, row + lane, vector, sum, Pack<T>::load).store(task.out.at(row + lane, vector));
+      sums.each([&](Packet<T> sum, int lane) {
+        scaled(task, row + lane, vector, sum, Packet<T>::load)
+            .store(task.out.at(row + lane, vector));
       });
     } else {
       T lanes[kLanes];
-      sums.each([&](Pack<T> sum, int lane) { sum.store(lanes + lane); });
+      sums.each([&](Packet<T> sum, int lane) { sum.store(lanes + lane); });
       fold_lanes(lanes, slice.height);
       store_rows(task, piece, vector, [&](int r) { return lanes[r]; });
     }
@@ -92,7 +86,7 @@ __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, 
 // For any block. CONTIGUOUS says that the rows of x are.
 template <bool CONTIGUOUS, class Value, class T>
 __attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
-  using P = Pack<T>;
+  using P = Packet<T>;
   const bool contiguous =
       task.out.column_stride == 1 && (!task.y.data || task.y.column_stride == 1);
   for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
@@ -145,4 +139,4 @@ void sum_tiles(const Task<Value, T>& task, i64 first, i64 end) {
   template void sum_tiles<SELL_SIMD>(const Task<Value, T>&, i64, i64);
 SELL_FOR_EACH_PRODUCT(SELL_INSTANTIATE)
 
-}  // namespace sell
+}  // namespace sell::cpu

@@ -9,7 +9,7 @@
 #include "arithmetic.cuh"
 #include "format.cuh"
 
-namespace sell {
+namespace sell::cpu {
 
 constexpr u32 kTileColumns = 256;
 
@@ -77,4 +77,4 @@ struct portable;
 template <class Simd, class Value, class T>
 void sum_tiles(const Task<Value, T>& task, i64 first, i64 end);
 
-}  // namespace sell
+}  // namespace sell::cpu

@@ -16,21 +16,41 @@ from .product import Block, BlockLaunch, Launch, Scratch
 from .protocol import Backend, Unavailable, instantiation
 
 # Less work than this is done before another thread has woken.
-ITEMS_PER_THREAD = 256
-COLUMNS_PER_THREAD = 2048
+ITEMS_PER_THREAD = 8192
+# For kernels in which an item is a slice or a good part of one.
+LARGE_ITEMS_PER_THREAD = {
+    "choose_encodings": 32,
+    "measure_slices": 64,
+    "place_slices": 256,
+    "survey_groups": 512,
+    "assign_rows": 1024,
+    "pack_entries": 256,
+    "unpack_entries": 256,
+    "element_matrices": 256,
+}
+BYTES_PER_THREAD = 800_000
+COLUMN_BYTES = 64  # as many as take the time of a column that is not read, such as a stencil's
 ELEMENTS_PER_THREAD = 1 << 16
 VECTORS_PER_PASS = 8  # at least; threads meet after each pass over the matrix
+
+
+class CoreLimits(DeviceLimits):
+    """A core, in the plan's terms: its L2 stands for L1, and it has no shared memory."""
+
+    @property
+    def most_shared_bytes(self) -> int:
+        return 0
 
 
 class CpuBackend(Backend):
     name = "cpu"
     # The same on every machine, so that the layout and the bits do not depend on the threads.
-    limits = DeviceLimits(
-        multiprocessors=4,
-        threads_per_multiprocessor=1024,
+    limits: DeviceLimits = CoreLimits(
+        multiprocessors=1,
+        threads_per_multiprocessor=512,
         blocks_per_multiprocessor=16,
         registers_per_multiprocessor=1 << 16,
-        l1_bytes=0,
+        l1_bytes=1 << 20,
         l2_bytes=0,
     )
 
@@ -42,7 +62,8 @@ class CpuBackend(Backend):
         return f"{self.threads} threads, {self.simd}"
 
     def launch(self, name: str, items: int, *arguments: complex) -> None:
-        _cpu.bind(name, self._threads_for(items, ITEMS_PER_THREAD), items, *arguments)()
+        least = LARGE_ITEMS_PER_THREAD.get(name.partition("<")[0], ITEMS_PER_THREAD)
+        _cpu.bind(name, self._threads_for(items, least), items, *arguments)()
 
     def prepare(
         self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
@@ -72,11 +93,13 @@ class CpuBackend(Backend):
         dtype: DType,
         vectors: int,
     ) -> Callable[..., None]:
+        work = layout.nbytes + layout.profile.columns * COLUMN_BYTES
+        work += layout.shape[0] * dtype.itemsize
         return _cpu.bind(
             instantiation(kernel, (self.simd, layout.values.dtype, dtype)),
-            self._threads_for(layout.profile.columns * vectors, COLUMNS_PER_THREAD),
+            self._threads_for(work * vectors, BYTES_PER_THREAD),
             *map(self.address, (*layout.arrays, chunk_slice_map)),
-            *(tiling.chunks, tiling.blocky, layout.profile.widest),
+            *(tiling.chunks, tiling.blocky, layout.profile.widest, layout.shape[0], layout.panels),
         )
 
     def _threads_for(self, work: int, work_per_thread: int) -> int:
