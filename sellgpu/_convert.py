@@ -21,6 +21,7 @@ from ._format import (
     DType,
     Layout,
     Profile,
+    running_starts,
 )
 from ._options import Options
 from ._plan import ceil_div
@@ -72,7 +73,9 @@ def pack(
     backend.run(
         "measure_slices", value, count, slices, *entries, owners, widths, value_counts, index_counts
     )
-    starts = [_starts(xp, sizes) for sizes in (xp.maximum(widths, 1), value_counts, index_counts)]
+    starts = [
+        running_starts(xp, sizes) for sizes in (xp.maximum(widths, 1), value_counts, index_counts)
+    ]
     columns, value_groups, sectors = (int(start[-1]) for start in starts)
     if columns >= MAX_LAYOUT_COLUMNS:
         raise ValueError(
@@ -93,6 +96,7 @@ def pack(
             x_bytes=csr.shape[1] * dtype.itemsize,
             hot_columns=len(hot_columns),
             sorted=sigma > 1,
+            lane_scatter=_locality.lane_scatter(backend, csr),
         ),
         slices=slices,
         row_list=row_list,
@@ -118,7 +122,7 @@ def unpack(backend: Backend, layout: Layout) -> Csr:
         "measure_rows", (), len(layout.slices) * LANES,
         layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
     )  # fmt: skip
-    starts = _starts(xp, lengths.T.ravel())
+    starts = running_starts(xp, lengths.T.ravel())
     begin = xp.ascontiguousarray(starts[:-1].reshape(rows, panels).T)
     indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)
     _move_entries(backend, "unpack_entries", layout, begin, begin + lengths, indices, data)
@@ -176,7 +180,10 @@ def _group(backend: Backend, rows: Rows, height: int, sigma: int) -> Groups:
 
 def _assign_rows(backend: Backend, groups: Groups, height: int) -> tuple[Array, Array]:
     xp = backend.xp
-    slice_starts, list_starts = _starts(xp, groups.slice_counts), _starts(xp, groups.list_lengths)
+    slice_starts, list_starts = (
+        running_starts(xp, groups.slice_counts),
+        running_starts(xp, groups.list_lengths),
+    )
     slices = xp.empty((int(slice_starts[-1]), SLICE_BYTES), np.uint8)
     row_list = xp.empty(int(list_starts[-1]), np.int32)
     backend.run(
@@ -211,14 +218,6 @@ def _move_entries(backend: Backend, kernel: str, layout: Layout, *arguments: Any
         kernel, (layout.values.dtype,), ceil_div(layout.profile.columns, STRETCH) * LANES,
         slices, len(slices), *arrays, layout.hot_columns, *arguments,
     )  # fmt: skip
-
-
-def _starts(xp: Any, sizes: Array) -> Array:
-    """Where each of several pieces starts, and where the last one ends."""
-    starts = xp.zeros(len(sizes) + 1, np.int64)
-    if len(sizes):
-        xp.cumsum(sizes, out=starts[1:])
-    return starts
 
 
 def _first_equal(xp: Any, keys: Array) -> Array:

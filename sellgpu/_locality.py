@@ -12,6 +12,8 @@ from ._format import SECTOR_BYTES, Access, Array, Csr
 
 WINDOWS = 32
 HOT_SAMPLE = 1 << 22
+SCATTER_SAMPLE = 1 << 14
+LINE_ENTRIES = 16  # doubles in a cache line
 
 
 class Locality(NamedTuple):
@@ -37,6 +39,17 @@ def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Lo
         if _plan.hot_columns_pay(share, len(hot) / csr.shape[1]):
             return Locality(Access.HOT, hot)
     return Locality(access, none)
+
+
+def lane_scatter(backend: Backend, csr: Csr) -> float:
+    """The share of entries whose column is far from that in the same place of the next row."""
+    xp, nnz = backend.xp, len(csr.indices)
+    if backend.device is None or backend.limits.is_brief(nnz):  # only a GPU's strips ask
+        return 0.0
+    entries = xp.arange(0, nnz, nnz // SCATTER_SAMPLE | 1)
+    rows = xp.searchsorted(csr.indptr[1:], entries, "right")
+    below = xp.minimum(entries + csr.indptr[rows + 1] - csr.indptr[rows], nnz - 1)
+    return float((abs(csr.indices[entries] - csr.indices[below]) >= LINE_ENTRIES).mean())
 
 
 def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> float:

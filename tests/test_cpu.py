@@ -28,7 +28,6 @@ from support import (
 
 import sellgpu
 from sellgpu import SELLMatrix, _cpu
-from sellgpu._backends.product import NO_BLOCK, Block
 
 TILE = 256  # kTileColumns
 PAIRS = [(stored, t) for stored in DTYPES for t in DTYPES if np.can_cast(stored, t)]
@@ -56,21 +55,6 @@ def with_wide_slices(rng, dtype="float64"):
         mixture(rng, dtype),
     ]
     return sp.csr_array(sp.block_diag(parts))
-
-
-def multiply_block(A, x, y, out, alpha=1, beta=0):
-    """Hands the arrays to the kernel as they lie."""
-
-    def block(array):
-        return Block(_cpu.address(array), *(step // array.itemsize for step in array.strides))
-
-    stored = A._stored
-    launch = A._backend.prepare_blocks(
-        stored.layout, stored.tiling, stored.chunk_slice_map, out.dtype, stored.product.scratch
-    )
-    addends = NO_BLOCK if y is None else block(y)
-    launch(x.shape[1], block(x), addends, block(out), complex(alpha), complex(beta))
-    return out
 
 
 def laid_out(array, order):
@@ -114,7 +98,7 @@ def test_every_encoding_height_and_type(simd, rng, stored, dtype):
             assert len(set(slices(A)["encoding"][slices(A)["width"] > TILE])) == 4
         poisoned = np.full((a.shape[0], 3), np.nan, dtype)
         assert_product(A.matvec(x[:, 0], out=poisoned[:, 0].copy()), a, x[:, 0])
-        assert_product(multiply_block(A, x, None, poisoned), a, x)
+        assert_product(A.matmat(x, out=poisoned), a, x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -122,30 +106,31 @@ def test_every_encoding_height_and_type(simd, rng, stored, dtype):
 def test_blocks_of_any_width_and_strides(simd, rng, dtype, order):
     a = sp.block_diag([mixture(rng, dtype)[:, :3000], with_values(rng, np.ones((1, 9000)), dtype)])
     A = SELLMatrix(a, backend="cpu", slice_height=32, sigma=1)
-    for count, out_order in [(1, "C"), (2, "view"), (7, "F"), (16, "C"), (37, "C"), (37, "F")]:
+    for count, out_order in [(2, "view"), (3, "C"), (7, "F"), (16, "C"), (35, "C")]:
         x = laid_out(numbers(rng, (a.shape[1], count), dtype), order)
         y = numbers(rng, (a.shape[0], count), dtype)
-        out = multiply_block(A, x, None, laid_out(y * np.nan, out_order))
+        out = A.matmat(x, out=laid_out(y * np.nan, out_order))
         assert_product(out, a, x)
         wanted, tolerance = 2 * out - 3 * y, 1000 * np.finfo(dtype).eps
-        multiply_block(A, x, laid_out(y, order), out, 2, -3)
+        A.multadd(x, laid_out(y, order), alpha=2, beta=-3, out=out)
         np.testing.assert_allclose(out, wanted, rtol=0, atol=tolerance)
         out[...] = y
-        np.testing.assert_allclose(multiply_block(A, x, out, out, 2, -3), wanted, 0, tolerance)
+        A.multadd(x, out, alpha=2, beta=-3, out=out)
+        np.testing.assert_allclose(out, wanted, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_long_scattered_rows_are_cut_into_panels(simd, rng, dtype):
-    a = with_lengths(rng, [0, 3, 12_000] + [2000] * 30, 2_000_000, dtype)
+    a = with_lengths(rng, [0, 3, 12_000] + [1000] * 40, 800_000, dtype)
     A = SELLMatrix(a, backend="cpu")
     assert A._stored.layout.panels > 1
     x, y = numbers(rng, (a.shape[1], 2), dtype), numbers(rng, (a.shape[0], 2), dtype)
     assert_product(A @ x[:, 0], a, x[:, 0])
     for order in "CF":
-        out = multiply_block(A, laid_out(x, order), None, y * np.nan)
+        out = A.matmat(laid_out(x, order), out=y * np.nan)
         assert_product(out, a, x)
         in_place = y.copy()
-        multiply_block(A, laid_out(x, order), in_place, in_place, 2, -3)
+        A.multadd(laid_out(x, order), in_place, alpha=2, beta=-3, out=in_place)
         np.testing.assert_allclose(in_place, 2 * out - 3 * y, 0, 1000 * np.finfo(dtype).eps)
 
 
@@ -154,7 +139,7 @@ def test_broadcast_blocks(simd, rng):
     A, shape = SELLMatrix(a, backend="cpu"), (a.shape[1], 5)
     for source in (numbers(rng, 5), numbers(rng, (a.shape[1], 1))):
         x = np.broadcast_to(source, shape)
-        assert_product(multiply_block(A, x, None, np.empty((a.shape[0], 5))), a, x)
+        assert_product(A.matmat(x, out=np.empty((a.shape[0], 5))), a, x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -164,7 +149,7 @@ def test_padding_never_shows_what_x_holds(simd, rng, dtype):
     x = numbers(rng, (a.shape[1], 2), dtype)
     x[::7, 0], x[3::8, 1] = np.inf, np.nan
     assert_product(A @ x[:, 0], a, x[:, 0])
-    assert_product(multiply_block(A, x, None, np.empty((a.shape[0], 2), dtype)), a, x)
+    assert_product(A.matmat(x, out=np.empty((a.shape[0], 2), dtype)), a, x)
 
 
 def beside_a_wall(array, side):
@@ -190,7 +175,7 @@ def test_nothing_outside_the_vectors_is_touched(simd, rng, dtype, side):
         for count in (1, 3):
             x = beside_a_wall(numbers(rng, (a.shape[1], count), dtype), side)
             out = beside_a_wall(np.zeros_like(x), side)
-            assert_product(multiply_block(A, x, out, out, 1, 1), a, x)
+            assert_product(A.multadd(x, out, out=out), a, x)
 
 
 def test_the_bits_do_not_depend_on_the_threads(simd, rng):

@@ -5,6 +5,7 @@
 // The kernel files need host.hpp.
 #include "catalog.hpp"
 #include "catalogs.hpp"
+#include "interleave.cuh"
 #include "tiles.hpp"
 
 namespace sell::cpu {
@@ -21,7 +22,7 @@ void finish_from_carries(const Task<Value, T>& task, const Slice& slice) {
     }
     for (int r = 0; r < slice.height; ++r) {
       const i32 row = slice.row_at(task.a.row_list, r);
-      if (row != kNoRow) task.store(row, vector, sums[r]);
+      if (row != kNoRow) task.output.store(row, vector, sums[r]);
     }
   }
 }
@@ -49,15 +50,13 @@ template <class Simd, class Value, class T>
 void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 rows, i64 panels) {
   const std::unique_ptr<T[]> parts(new T[panels * rows * task.count]);
   Task<Value, T> first_pass = task;
-  first_pass.y = {};
-  first_pass.out = {parts.get(), task.count, 1};
-  from_scalar({1, 0}, first_pass.alpha);
+  first_pass.output = {{}, {parts.get(), task.count, 1}, {1, 0}, {}};
   multiply<Simd>(first_pass, has_wide_slices);
   for_each(rows, [&](i64 row) {
     for (i64 vector = 0; vector < task.count; ++vector) {
       T sum{};
-      for (i64 p = 0; p < panels; ++p) add(*first_pass.out.at(p * rows + row, vector), sum);
-      task.store(row, vector, sum);
+      for (i64 p = 0; p < panels; ++p) add(*first_pass.output.out.at(p * rows + row, vector), sum);
+      task.output.store(row, vector, sum);
     }
   });
 }
@@ -68,17 +67,16 @@ void block_product(const Slice* slices, const i32* row_list, const Sector* indic
                    i64 widest, i64 rows, i64 panels, i64 count, const T* x, i64 x_row, i64 x_column,
                    const T* y, i64 y_row, i64 y_column, T* out, i64 out_row, i64 out_column,
                    complex128 alpha, complex128 beta) {
-  Task<Value, T> task{};
-  task.a = {slices, row_list, indices, values, chunk_slice_map, chunks, blocky};
-  from_scalar(alpha, task.alpha);
-  from_scalar(beta, task.beta);
+  const Matrix<Value> a{slices, row_list, indices, values, chunk_slice_map, chunks, blocky};
   // The vectors of one pass over the matrix. Those that lie apart each need their room in cache.
   const i64 most = x_column == 1 && panels == 1 ? 32 : 8;
   for (i64 first = 0; first < count; first += most) {
-    task.count = lesser(most, count - first);
-    task.x = Block<const T>{x, x_row, x_column}.from(first);
-    if (y) task.y = Block<const T>{y, y_row, y_column}.from(first);
-    task.out = Block<T>{out, out_row, out_column}.from(first);
+    const DenseOutput<T> output{{y ? y + first * y_column : y, y_row, y_column},
+                                {out + first * out_column, out_row, out_column},
+                                alpha,
+                                beta};
+    const Task<Value, T> task{
+        a, lesser(most, count - first), {x + first * x_column, x_row, x_column}, output, nullptr};
     if (panels > 1) {
       multiply_panels<Simd>(task, widest > kTileColumns, rows, panels);
     } else {
@@ -103,6 +101,7 @@ void product(const Slice* slices, const i32* row_list, const Sector* indices, co
 #define SELL_ADD_AVX512(Value, T) SELL_ADD_PRODUCTS(avx512, Value, T)
 #define SELL_ADD_AVX2(Value, T) SELL_ADD_PRODUCTS(avx2, Value, T)
 #define SELL_ADD_PORTABLE(Value, T) SELL_ADD_PRODUCTS(portable, Value, T)
+#define SELL_ADD_INTERLEAVE(T) SELL_ADD(interleave, T);
 
 Catalog product_kernels() {
   Catalog kernels;
@@ -111,6 +110,7 @@ Catalog product_kernels() {
   SELL_FOR_EACH_PRODUCT(SELL_ADD_AVX2)
 #endif
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PORTABLE)
+  SELL_FOR_EACH_TYPE(SELL_ADD_INTERLEAVE)
   return kernels;
 }
 

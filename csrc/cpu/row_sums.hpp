@@ -6,20 +6,19 @@
 namespace sell::cpu {
 namespace {
 
-// `load(address)` reads a packet of vectors from a row of x; the rows are `stride` apart.
-template <class T, class Load>
+template <class T>
 struct RowSums {
   using P = Packet<T>;
   static constexpr int kGroup = 8;  // lanes at a time: enough to hide the latency of an addition
 
   const T* x;
-  i64 stride;
-  Load load;
-  P* lanes;
+  i64 stride;   // between the rows of x
+  u32 present;  // a bit for each vector
+  P* lanes;     // takes the sums
 
-  // column_at(k, lane) is the column in a slot, or is negative.
+  // column_at(k, lane) is a slot's row of x, counted from `origin`; negative for padding.
   template <bool STENCIL, class Value, class Column>
-  SELL_INLINE void sum(const Piece<Value>& piece, const T* x, Column column_at) const {
+  SELL_INLINE void sum(const Piece<Value>& piece, const T* origin, Column column_at) const {
     const Value* values = piece.values(STENCIL ? 1 : kLanes);
     for (int first = 0; first < kLanes; first += kGroup) {
       P sums[kGroup] = {};
@@ -30,7 +29,7 @@ struct RowSums {
           const i64 column = column_at(k, first + i);
           if (column < 0) continue;
           const Value value = values[STENCIL ? k : k * kLanes + first + i];
-          multiply_add(value, load(x + column * stride), sums[i]);
+          multiply_add(value, P::load_where(present, origin + column * stride), sums[i]);
         }
       }
 #pragma GCC unroll 8

@@ -32,13 +32,16 @@ SELL_INLINE void fold_lanes(Sum* lanes, int height) {
   if constexpr (HALF > 1) fold_lanes<HALF / 2>(lanes, height);
 }
 
-// Task::store for a packet. load(address) reads a packet of y.
-template <class Value, class T, class Load>
-SELL_INLINE Packet<T> scaled(const Task<Value, T>& task, i64 row, i64 vector, Packet<T> sum,
+// DenseOutput::result for a packet. load(address) reads one of y.
+template <class T, class Load>
+SELL_INLINE Packet<T> scaled(const DenseOutput<T>& output, i64 row, i64 vector, Packet<T> sum,
                              Load load) {
   Packet<T> result{};
-  if (task.y.data) multiply_add(task.beta, load(task.y.at(row, vector)), result);
-  multiply_add(task.alpha, sum, result);
+  T alpha, beta;
+  from_scalar(output.alpha, alpha);
+  from_scalar(output.beta, beta);
+  if (output.y.data) multiply_add(beta, load(output.y.at(row, vector)), result);
+  multiply_add(alpha, sum, result);
   return result;
 }
 
@@ -54,7 +57,7 @@ SELL_INLINE void store_rows(const Task<Value, T>& task, const Piece<Value>& piec
   }
   for (int r = 0; r < slice.height; ++r) {
     const i32 row = slice.row_at(task.a.row_list, r);
-    if (row != kNoRow) task.store(row, vector, sum_of(r));
+    if (row != kNoRow) task.output.store(row, vector, sum_of(r));
   }
 }
 
@@ -63,7 +66,9 @@ template <class Value, class T>
 __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end,
                                                      i64 vector) {
   const T* x = task.x.at(0, vector);
-  const bool contiguous = task.out.row_stride == 1 && (!task.y.data || task.y.row_stride == 1);
+  const DenseOutput<T>& output = task.output;
+  const bool contiguous =
+      output.out.row_stride == 1 && (!output.y.data || output.y.row_stride == 1);
   for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
     const Slice& slice = piece.slice;
     LaneSums<T> sums;
@@ -71,8 +76,8 @@ __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, 
     if (contiguous && slice.height == kLanes && !slice.listed && slice.width <= kTileColumns) {
       const i64 row = slice.row;
       sums.each([&](Packet<T> sum, int lane) {
-        scaled(task, row + lane, vector, sum, Packet<T>::load)
-            .store(task.out.at(row + lane, vector));
+        scaled(output, row + lane, vector, sum, Packet<T>::load)
+            .store(output.out.at(row + lane, vector));
       });
     } else {
       T lanes[kLanes];
@@ -83,31 +88,28 @@ __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, 
   });
 }
 
-// For any block. CONTIGUOUS says that the rows of x are.
-template <bool CONTIGUOUS, class Value, class T>
+// For a block whose rows are contiguous.
+template <class Value, class T>
 __attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
   using P = Packet<T>;
+  const DenseOutput<T>& output = task.output;
   const bool contiguous =
-      task.out.column_stride == 1 && (!task.y.data || task.y.column_stride == 1);
+      output.out.column_stride == 1 && (!output.y.data || output.y.column_stride == 1);
   for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
     const Slice slice = piece.slice;
     for (i64 vector = 0; vector < task.count; vector += P::kSize) {
       const int count = int(lesser<i64>(P::kSize, task.count - vector));
       const u32 present = (1u << count) - 1;
       const auto load = [&](const T* row) { return P::load_where(present, row); };
-      const auto load_x = [&](const T* row) {
-        if constexpr (CONTIGUOUS) return load(row);
-        return P::gather([&](int i) { return row + lesser(i, count - 1) * task.x.column_stride; });
-      };
       P lanes[kLanes];
-      RowSums<T, decltype(load_x)>{task.x.at(0, vector), task.x.row_stride, load_x, lanes}.sum(
-          piece);
+      RowSums<T>{task.x.at(0, vector), task.x.row_stride, present, lanes}.sum(piece);
       fold_lanes(lanes, slice.height);
       if (contiguous && slice.width <= kTileColumns) {
         for (int r = 0; r < slice.height; ++r) {
           const i32 row = slice.row_at(task.a.row_list, r);
           if (row == kNoRow) continue;
-          scaled(task, row, vector, lanes[r], load).store_where(present, task.out.at(row, vector));
+          scaled(output, row, vector, lanes[r], load)
+              .store_where(present, output.out.at(row, vector));
         }
       } else {
         for (int i = 0; i < count; ++i) {
@@ -122,10 +124,7 @@ __attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i
 
 template <class Simd, class Value, class T>
 void sum_tiles(const Task<Value, T>& task, i64 first, i64 end) {
-  if (task.x.row_stride != 1) {
-    if (task.x.column_stride == 1) return sum_by_rows<true>(task, first, end);
-    return sum_by_rows<false>(task, first, end);
-  }
+  if (task.x.row_stride != 1) return sum_by_rows(task, first, end);
   // A tile stays in cache from one vector to the next.
   const i64 step = task.count == 1 ? end - first : 1;
   for (i64 tile = first; tile < end; tile += step) {

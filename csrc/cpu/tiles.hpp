@@ -6,25 +6,12 @@
 // So the bits do not depend on who takes which tile.
 #pragma once
 
-#include "arithmetic.cuh"
+#include "dense.cuh"
 #include "format.cuh"
 
 namespace sell::cpu {
 
 constexpr u32 kTileColumns = 256;
-
-// Vectors side by side.
-template <class T>
-struct Block {
-  T* data;
-  i64 row_stride, column_stride;
-
-  SELL_INLINE T* at(i64 row, i64 vector) const {
-    return data + row * row_stride + vector * column_stride;
-  }
-
-  SELL_INLINE Block from(i64 vector) const { return {at(0, vector), row_stride, column_stride}; }
-};
 
 template <class Value>
 struct Matrix {
@@ -46,10 +33,9 @@ struct Matrix {
 template <class Value, class T>
 struct Task {
   Matrix<Value> a;
-  i64 count;            // of vectors
-  Block<const T> x, y;  // y is all 0 if beta is
-  Block<T> out;
-  T alpha, beta;
+  i64 count;         // of vectors
+  Dense<const T> x;  // one of its strides is 1
+  DenseOutput<T> output;
   T* carries;
 
   // A tile can hold a later piece of one wide slice and the first of the next.
@@ -59,13 +45,6 @@ struct Task {
   SELL_INLINE T* carry(const Slice& slice, i64 piece, i64 vector) const {
     const i64 tile = slice.start / kTileColumns + piece;
     return carries + (tile * count + vector) * kCarriesPerTile + (piece ? kLanes : 0);
-  }
-
-  SELL_INLINE void store(i64 row, i64 vector, T sum) const {
-    T result{};
-    if (y.data) multiply_add(beta, *y.at(row, vector), result);
-    multiply_add(alpha, sum, result);
-    *out.at(row, vector) = result;
   }
 };
 

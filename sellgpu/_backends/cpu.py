@@ -11,7 +11,7 @@ import scipy.sparse
 
 from .. import _cpu
 from .._format import Array, Csr, DType, Layout
-from .._plan import DeviceLimits, Tiling
+from .._plan import PACK_BYTES, DeviceLimits, Tiling
 from .product import Block, BlockLaunch, Launch, Scratch
 from .protocol import Backend, Unavailable, instantiation
 
@@ -32,6 +32,7 @@ BYTES_PER_THREAD = 800_000
 COLUMN_BYTES = 64  # as many as take the time of a column that is not read, such as a stencil's
 ELEMENTS_PER_THREAD = 1 << 16
 VECTORS_PER_PASS = 8  # at least; threads meet after each pass over the matrix
+DIAGONAL_BYTES = 8
 
 
 class CoreLimits(DeviceLimits):
@@ -73,15 +74,27 @@ class CpuBackend(Backend):
     def prepare_blocks(
         self, layout: Layout, tiling: Tiling, chunk_slice_map: Array, dtype: DType, scratch: Scratch
     ) -> BlockLaunch:
+        bind = cache(
+            partial(self._bind_product, "block_product", layout, tiling, chunk_slice_map, dtype)
+        )
+        gathers = layout.indices.nbytes > 2 * DIAGONAL_BYTES * layout.profile.columns
+
         def launch(
             count: int, x: Block, y: Block, out: Block, alpha: complex, beta: complex
         ) -> None:
             kernel = bind(min(count, VECTORS_PER_PASS))
-            kernel(count, *x, *y, *out, alpha, beta)
+            interleaving_pays = gathers and count >= 4
+            if x.column_stride == 1 or (x.row_stride == 1 and not interleaving_pays):
+                return kernel(count, *x, *y, *out, alpha, beta)
+            stride = VECTORS_PER_PASS if count > 4 else 4  # whole packs in every type
+            rows = np.empty((layout.shape[1], stride), dtype)
+            packs = stride * dtype.itemsize // PACK_BYTES
+            for first in range(0, count, stride):
+                width = min(stride, count - first)
+                source, addend, target = (b.after(first, dtype.itemsize) for b in (x, y, out))
+                self.run("interleave", (dtype,), len(rows) * packs, packs, width, rows, *source)
+                kernel(width, self.address(rows), stride, 1, *addend, *target, alpha, beta)
 
-        bind = cache(
-            partial(self._bind_product, "block_product", layout, tiling, chunk_slice_map, dtype)
-        )
         return launch
 
     def _bind_product(
