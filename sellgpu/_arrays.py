@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ._format import Array, DType, is_supported
+from ._format import VALUE_TYPES, Array, DType, is_supported
 
 
 def is_cupy(x: object) -> bool:
@@ -27,6 +27,8 @@ def is_sparse(a: object) -> bool:
 
 def as_operand(name: str, x: Any) -> Array:
     """`x` as a NumPy or CuPy array of numbers."""
+    if (type(x) is np.ndarray or is_cupy(x)) and x.dtype in VALUE_TYPES:
+        return x
     if is_sparse(x):
         raise TypeError(f"{name} must be dense; `A @ B` makes an operator of a sparse B")
     if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):

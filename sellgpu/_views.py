@@ -33,16 +33,19 @@ def _placing(backend: Backend, array: Array) -> tuple[int, ...]:
     return backend.address(array), *strides
 
 
-def column_blocks(axis: int, *arrays: Array | None) -> Iterator[list[Any]]:
-    """Views of x, y and out with their vectors as columns: one of each, if the strides allow it."""
-    stacks = [None if a is None else _plain_view(a).swapaxes(axis, -1) for a in arrays]
-    given = [stack for stack in stacks if stack is not None]
-    batch = given[0].shape[:-1]
-    if len(batch) != 1 and all(map(_is_one_stack, given)):
+def column_blocks(axis: int, x: Array, y: Array | None, out: Array) -> Iterator[list[Any]]:
+    """Views of the three with their vectors as columns: one of each, if the strides allow it."""
+    arrays = [a if a is None else _plain_view(a) for a in (x, y, out)]
+    if x.ndim == -axis:  # no batch
+        yield arrays if axis == -2 else [a if a is None else a[:, None] for a in arrays]
+        return
+    stacks = [a if a is None else a.swapaxes(axis, -1) for a in arrays]
+    batch = x.swapaxes(axis, -1).shape[:-1]
+    if all(stack is None or _is_one_stack(stack) for stack in stacks):
         batch = (math.prod(batch),)
-        stacks = [None if s is None else s.reshape(*batch, s.shape[-1]) for s in stacks]
+        stacks = [s if s is None else s.reshape(*batch, s.shape[-1]) for s in stacks]
     for index in np.ndindex(batch[:-1]):
-        yield [None if stack is None else stack[index].T for stack in stacks]
+        yield [stack if stack is None else stack[index].T for stack in stacks]
 
 
 def _plain_view(array: Array) -> Array:
