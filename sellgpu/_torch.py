@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
-from ._format import Array
+from ._format import Array, is_supported
 
 if TYPE_CHECKING:
     from ._operator import Operator
@@ -92,7 +92,7 @@ def _check(name: str, tensor: Any, x: Any) -> None:
             f"{name} must be a dense tensor on the CPU or a CUDA device, not one with the layout "
             f"{tensor.layout} on {tensor.device}"
         )
-    if _dtype_name(tensor) not in np.sctypeDict:
+    if not is_supported(np.dtype(np.sctypeDict.get(_dtype_name(tensor), np.void))):
         raise TypeError(
             f"{name} has the dtype {tensor.dtype}, which NumPy lacks; use {name}.float()"
         )

@@ -42,7 +42,10 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
         if (time := seconds(candidate)) < MARGIN * least:
             best, least = candidate, time
     geometry = Options(blocky=best.tiling.blocky, chunks_per_block=best.tiling.chunks_per_block)
-    return Stored(backend, best.layout, geometry)
+    layout = best.layout
+    if layout is start.layout:  # `set_values` on one matrix must not change the other
+        layout = replace(layout, values=layout.values.copy())
+    return Stored(backend, layout, geometry)
 
 
 def _geometries(chunks_per_block: int, fixed: Options) -> Iterator[Options]:

@@ -1,5 +1,6 @@
 """New values for a matrix and its transposes, and the storage that transposes share."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -72,6 +73,15 @@ def test_a_preconditioner_survives_the_move(backend, rng):
     before = M @ x
     A.set_values(a.data)
     np.testing.assert_allclose(M @ x, before, atol=1e-13)
+
+
+def test_copies_keep_their_own_values(real_backend, rng):
+    a = with_lengths(rng, [3] * 10, 10)
+    A = SELLMatrix(a, backend=real_backend, sigma=1, slice_height=32)
+    copies = [A.tuned(), SELLMatrix(A), copy.copy(A)]
+    A.set_values(2 * a.data)
+    for other in copies:
+        assert_same_csr(other.tocsr(), a)
 
 
 def test_stored_bits_are_kept(backend):
