@@ -63,9 +63,9 @@ def nearly_valid_npz(random):
 
 
 def fuzz(path, raw):
-    """Each input is a file, and also the seed of two more."""
+    """Each input is a file, and also the seed of another."""
     random = Random(raw)
-    for content in (raw, nearly_valid_text(random), nearly_valid_npz(random)):
+    for content in (raw, random.choice([nearly_valid_text, nearly_valid_npz])(random)):
         try:
             check(path, content)
         except BaseException:

@@ -127,6 +127,7 @@ BROKEN = {
     "npz, pickled version": (npz(sellgpu_format_version=np.array(Trap())), "allow_pickle"),
     "npz, fractions": (npz(indices=[0.5, 2.5]), "'indices' holds float64"),
     "npz, offset": (npz(format="dia", data=[[1, 2]], offsets=[2**32]), "wraps around"),
+    "npz, blocks": (npz(format="bsr", data=np.ones((2, 1, 0))), "blocks are empty"),
     "npz, index": (npz(indices=[0, 3]), "index 3 in row 1"),
     "npz, long double": (npz(data=np.ones(2, np.longdouble)), "at most double precision"),
     "npz, 1-d": (written(sp.save_npz, sp.coo_array([1.0, 2.0])), "1 dimensions"),

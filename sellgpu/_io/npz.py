@@ -48,6 +48,8 @@ def read(stream: IO[bytes]) -> tuple[Any, Options]:
             a = scipy.sparse.load_npz(stream)
             if a.format == "dia" and (a.offsets != archive["offsets"]).any():
                 raise ValueError("an offset is so large that it wraps around")
+            if a.format == "bsr" and 0 in a.blocksize:
+                raise ValueError("its blocks are empty")
         return a, options
 
 
