@@ -25,10 +25,11 @@ class CMakeBuild(build_ext):
             "SELLGPU_CUDA": os.environ.get("SELLGPU_CUDA", "auto").lower(),
             "SELLGPU_WERROR": os.environ.get("SELLGPU_WERROR", "off"),
         }
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
         with tempfile.TemporaryDirectory() as build:
             definitions = [f"-D{name}={value}" for name, value in settings.items()]
             subprocess.run(["cmake", "-S", source, "-B", build, *definitions], check=True)
-            subprocess.run(["cmake", "--build", build, "--parallel"], check=True)
+            subprocess.run(["cmake", "--build", build, "--parallel", jobs], check=True)
             subprocess.run(["cmake", "--install", build, "--strip"], check=True)
 
 
