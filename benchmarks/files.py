@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import gzip
+import os
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,7 @@ def files(folder: Path, side: int) -> Iterator[Path]:
     forms = {
         "general": (a, {"symmetry": "general"}),
         "symmetric": (a, {"symmetry": "symmetric"}),
-        "integer": (np.ceil(a * 10).astype(int), {"symmetry": "general"}),
+        "integer": ((a * 10).ceil().astype(int), {"symmetry": "general"}),
         "pattern": (a, {"symmetry": "general", "field": "pattern"}),
     }
     for name, (matrix, form) in forms.items():
@@ -63,8 +64,9 @@ def main() -> None:
     args = parser.parse_args()
     sellgpu.show_config()
 
-    command = [sys.executable, "-c", IMPORT]
-    imports = [float(subprocess.check_output(command)) for _ in range(args.rounds)]
+    # An installed package has its bytecode, and so will this one after the first round.
+    command, env = [sys.executable, "-c", IMPORT], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    imports = [float(subprocess.check_output(command, env=env)) for _ in range(args.rounds + 1)][1:]
     print(f"\nimport sellgpu, after scipy.sparse.linalg: {np.median(imports) * 1e3:.0f} ms\n")
 
     print("| file | MB | mmread and SELLMatrix | load | median ratio |")

@@ -23,12 +23,17 @@ def public_modules() -> Iterator[Any]:
 
 
 def members(owner: Any) -> Iterator[tuple[str, Any]]:
-    """Of a module, or of a class but for those that it has from another package."""
+    """Of a module, or of a class but for those whose documentation is another package's."""
     if inspect.ismodule(owner):
         found = {name: getattr(owner, name) for name in owner.__all__}
     else:
         ours = [base for base in owner.__mro__ if base.__module__.startswith("sellgpu")]
-        found = {name: value for base in ours[::-1] for name, value in vars(base).items()}
+        found = {
+            name: value
+            for base in ours[::-1]
+            for name, value in vars(base).items()
+            if value.__doc__ or not any(hasattr(parent, name) for parent in base.__bases__)
+        }
     for name, value in sorted(found.items(), key=lambda item: item[0].lower()):
         if isinstance(value, classmethod | staticmethod):
             value = getattr(owner, name)
