@@ -76,6 +76,7 @@ def fuzz(path, raw):
 def check(path, content):
     if matlab.recognises(content):
         return
+    path.unlink(missing_ok=True)  # far quicker than cutting the old file short
     path.write_bytes(content)
     try:
         if content[:1] in (b"7", b"\x93"):

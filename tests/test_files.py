@@ -130,7 +130,7 @@ BROKEN = {
     "npz, blocks": (npz(format="bsr", data=np.ones((2, 1, 0))), "blocks are empty"),
     "npz, index": (npz(indices=[0, 3]), "index 3 in row 1"),
     "npz, long double": (npz(data=np.ones(2, np.longdouble)), "at most double precision"),
-    "npz, 1-d": (written(sp.save_npz, sp.coo_array([1.0, 2.0])), "1 dimensions"),
+    "npz, 1-d": (written(sp.save_npz, sp.csr_array([1.0, 2.0])), "1 dimensions"),
     "npz, newer": (npz(sellgpu_format_version=2), "format version 2.*upgrade sellgpu"),
     "npz, options": (npz(sellgpu_format_version=1, sellgpu_options='{"blocky": 3}'), "blocky"),
     "mat of two": (written(scipy.io.savemat, {"K": A, "M": A}), r"several matrices, \['K', 'M'\]"),

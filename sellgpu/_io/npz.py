@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import zipfile
 from dataclasses import replace
 from typing import IO, Any
 
@@ -25,9 +26,14 @@ def recognises(start: bytes) -> bool:
 
 
 def write(file: IO[bytes], a: Any, options: dict[str, Any]) -> None:
-    ours: dict[str, Any] = {VERSION: FORMAT_VERSION, OPTIONS: json.dumps(options)}
-    arrays = {"data": a.data, "indices": a.indices, "indptr": a.indptr}
-    np.savez(file, format=b"csr", shape=a.shape, _is_array=True, **arrays, **ours)
+    arrays = {"format": b"csr", "shape": a.shape, "_is_array": True}
+    arrays |= {"data": a.data, "indices": a.indices, "indptr": a.indptr}
+    arrays |= {VERSION: FORMAT_VERSION, OPTIONS: json.dumps(options)}
+    # Not `np.savez`: in NumPy 2.0 it leaves the archive open when a write fails.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
 def read(stream: IO[bytes]) -> tuple[Any, Options]:

@@ -91,8 +91,7 @@ class Entries:
         for pattern, replacement in self._unused:
             if pattern.search(line):
                 self._unused.remove((pattern, replacement))
-                self.text = pattern.sub(replacement, memoryview(self.text)[self.start :])
-                self.start = 0
+                self.text, self.start = pattern.sub(replacement, self.text[self.start :]), 0
                 return
         raise ValueError(f"line {self._line_at(offset)}: {_fault(self.header, line)}")
 
