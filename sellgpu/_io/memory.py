@@ -13,9 +13,9 @@ from .._format import MAX_DIMENSION
 
 Bytes: TypeAlias = bytes | mmap.mmap
 
-# Less than any conversion takes, so that nothing is refused that could work.
-BYTES_PER_ROW = 24
-BYTES_PER_ENTRY = 24
+# About the least that reading and converting take.
+BYTES_PER_ROW = 32
+BYTES_PER_ENTRY = 16
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
