@@ -2,7 +2,7 @@
 
     python distributed.py [PART ...] [--side 200] [--cores 16]
 
-The matrix has diffusion3d's pattern and random conductances. A solve is 200 iterations of `cg`.
+The matrix has diffusion3d's pattern and random conductances. A solve is a fixed run of `cg`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -55,6 +56,14 @@ def box_rows(side: int, planes: int, rank: int = 0, ranks: int = 1) -> tuple[Any
     return a, 2 * noise(rows + 3 * n) - 1
 
 
+def whole_box(side: int) -> tuple[Any, np.ndarray]:
+    with ThreadPoolExecutor() as pool:
+        rows, parts = zip(
+            *pool.map(partial(box_rows, side, side, ranks=side), range(side)), strict=True
+        )
+    return sp.vstack(rows, "csr"), np.concatenate(parts)
+
+
 def arrays_of(A: Any) -> tuple[Callable[..., Any], Callable[[], None]]:
     """What puts a vector beside the matrix, and what waits for its device."""
     if A.backend == "cpu":
@@ -77,9 +86,9 @@ def median_us(works: list[Callable[[], Any]], wait: Callable[[], None], calls: i
     return np.median(times[1:], axis=0)
 
 
-def solve(A: Any, b: Any) -> Any:
-    x, info = linalg.cg(A, b, rtol=0, maxiter=ITERATIONS)
-    if info != ITERATIONS:
+def solve(A: Any, b: Any, iterations: int = ITERATIONS) -> Any:
+    x, info = linalg.cg(A, b, rtol=0, maxiter=iterations)
+    if info != iterations:
         raise SystemExit("cg stopped early")
     return x
 
@@ -98,7 +107,7 @@ def on_ranks(ranks: int, worker: Callable[..., Any], *arguments: Any) -> Any:
 def both_on_one_rank(side: int, backend: str) -> list[list[float]]:
     from sellgpu.mpi import DistributedMatrix
 
-    a, b = box_rows(side, side)
+    a, b = whole_box(side)
     pair = [kind(a, backend=backend) for kind in (SELLMatrix, DistributedMatrix)]
     beside, wait = arrays_of(pair[0])
     b, out, rounds = beside(b), beside(b.copy()), 41 if side < 100 else 5
@@ -121,34 +130,35 @@ def one_rank(side: int, cores: int) -> None:
             )
 
 
-def cg_on_threads(side: int, threads: int) -> list[float]:
-    a, b = box_rows(side, side)
+def cg_on_threads(side: int, iterations: int, threads: int) -> list[float]:
+    a, b = whole_box(side)
     A, found = SELLMatrix(a, backend="cpu", threads=threads), []
-    (us,) = median_us([lambda: found.append(np.linalg.norm(solve(A, b)))], lambda: None, 1, 3)
-    return [us / ITERATIONS, found[0]]
+    (us,) = median_us([lambda: found.append(solve(A, b, iterations))], lambda: None, 1, 3)
+    return [us / iterations, np.linalg.norm(found[0])]
 
 
-def cg_on_ranks(side: int) -> list[float] | None:
+def cg_on_ranks(side: int, iterations: int) -> list[float] | None:
     from mpi4py.MPI import COMM_WORLD as comm
 
     from sellgpu.mpi import DistributedMatrix
 
     a, b = box_rows(side, side, comm.rank, comm.size)
     A, found = DistributedMatrix(a, backend="cpu", threads=1), []
-    (us,) = median_us([lambda: found.append(np.linalg.norm(solve(A, b)))], comm.Barrier, 1, 3)
-    norm = math.hypot(*comm.allgather(found[0]))
-    return None if comm.rank else [us / ITERATIONS, norm]
+    (us,) = median_us([lambda: found.append(solve(A, b, iterations))], comm.Barrier, 1, 3)
+    norm = math.hypot(*comm.allgather(np.linalg.norm(found[0])))
+    return None if comm.rank else [us / iterations, norm]
 
 
 def threads(side: int, cores: int) -> None:
-    threaded, wanted = on_ranks(0, cg_on_threads, side, cores)
-    spread, found = on_ranks(cores, cg_on_ranks, side)
-    if not math.isclose(found, wanted, rel_tol=1e-3):
-        raise SystemExit(f"the norms of x differ: {found} and {wanted}")
-    print(
-        f"cg on {side**3:,} unknowns, us per iteration: {cores} threads {threaded:.0f}, "
-        f"{cores} ranks {spread:.0f}, which is {threaded / spread:.0%} of the speed"
-    )
+    for size, iterations in ((side, ITERATIONS), (side * 3 // 2, 60)):  # about as much work
+        threaded, wanted = on_ranks(0, cg_on_threads, size, iterations, cores)
+        spread, found = on_ranks(cores, cg_on_ranks, size, iterations)
+        if not math.isclose(found, wanted, rel_tol=1e-3):
+            raise SystemExit(f"the norms of x differ: {found} and {wanted}")
+        print(
+            f"cg on {size**3:,} unknowns, us per iteration: {cores} threads {threaded:.0f}, "
+            f"{cores} ranks {spread:.0f}, which is {threaded / spread:.0%} of the speed"
+        )
 
 
 def construct(side: int, planes: int) -> list[float] | None:
@@ -197,7 +207,7 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
 
     from sellgpu.mpi import DistributedMatrix, _halo, _ranks, _rows, _split
 
-    a, b = box_rows(side, side)
+    a, b = whole_box(side)
     own, ranks, starts = SELLMatrix(a), _ranks.MpiRanks(COMM_SELF), np.array([0, len(b)])
     ranks.size = 2  # so that sums take the way through MPI
     beside, wait = arrays_of(own)

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +17,7 @@ from .protocol import Backend
 
 
 class Mirror:
-    """An array of a back end, and its twin in pinned host memory. Without a GPU they are one.
-
-    Use it on one stream only.
-    """
+    """An array of a back end, and its twin in pinned host memory. Without a GPU they are one."""
 
     def __init__(self, backend: Backend, shape: tuple[int, ...], dtype: DType) -> None:
         self._backend = backend
@@ -26,7 +27,7 @@ class Mirror:
             size = math.prod(shape)
             pinned = backend.xp.cuda.alloc_pinned_memory(max(size, 1) * dtype.itemsize)
             self.host = np.frombuffer(pinned, dtype, size).reshape(shape)
-            self._uploaded = event = backend.xp.cuda.Event(disable_timing=True)
+            self.uploaded = event = backend.xp.cuda.Event(disable_timing=True)
             # The pool must not hand the memory on while a copy still reads it.
             weakref.finalize(self, lambda memory: event.synchronize(), pinned).atexit = False
 
@@ -40,9 +41,47 @@ class Mirror:
         """Does not wait: leave `host` alone until the stream has been waited for."""
         if self.host is not self.device:
             self._copy(self.device.data.ptr, _cpu.address(self.host))
-            self._uploaded.record()
+            self.uploaded.record()
 
     def _copy(self, target: int, source: int) -> None:
         runtime = self._backend.xp.cuda.runtime
         if size := self.host.nbytes:
             runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self._backend.stream())
+
+
+class Relay:
+    """Sends `sent.device` and fills `received.device` through the host, beside other work."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        exchange: Callable[[Array, Array], AbstractContextManager[object]],
+        shapes: tuple[tuple[int, ...], tuple[int, ...]],
+        dtype: DType,
+    ) -> None:
+        """`exchange` takes the two host arrays, and is under way inside its block."""
+        self._backend, self._exchange = backend, exchange
+        self.sent, self.received = (Mirror(backend, shape, dtype) for shape in shapes)
+
+    def during(self, work: Callable[[], object]) -> None:
+        sent, received, backend = self.sent, self.received, self._backend
+        if backend.device is None:
+            with self._exchange(sent.host, received.host):
+                work()
+            return
+        # A GPU's work is only queued. It goes first, and the copies pass it on another stream.
+        stream = backend.xp.cuda.get_current_stream()
+        packed = stream.record()
+        work()
+        with _side_stream(backend.xp, backend.device) as side:
+            side.wait_event(packed)
+            sent.download()  # so the last upload is over too, and all that read it
+            with self._exchange(sent.host, received.host):
+                pass
+            received.upload()
+        stream.wait_event(received.uploaded)
+
+
+@cache
+def _side_stream(cupy: Any, device: int) -> Any:
+    return cupy.cuda.Stream(non_blocking=True)

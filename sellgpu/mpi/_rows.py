@@ -14,8 +14,8 @@ import numpy as np
 import scipy.sparse
 
 from .._algebra import Algebra, Lazy
-from .._backends import ONE, ZERO, Launch, Scratch, exclusive
-from .._backends.mirror import Mirror
+from .._backends import ONE, ZERO, Backend, Launch, Scratch, exclusive
+from .._backends.mirror import Relay
 from .._format import Array, DType
 from .._matrix import SELLMatrix
 from .._sweep import Sweeper
@@ -39,18 +39,15 @@ class CoupledRows(Lazy):
 
         def prepare(dtype: DType, scratch: Scratch) -> Launch:
             packing, own_part, ghost_part = (m._product.launch(dtype) for m in (pack, own, ghost))
-            sent, received = (Mirror(backend, (n,), dtype) for n in (pack.shape[0], ghost.shape[1]))
-            to_send, ghosts = scratch.keep(sent.device), scratch.keep(received.device)
+            relay = _relay(backend, halo, dtype)
+            to_send, ghosts = scratch.keep(relay.sent.device), scratch.keep(relay.received.device)
             sums = scratch.empty(len(border), dtype)
             sweeper = Sweeper(backend, scratch, dtype, len(border), sums=0)
             add_to_border = sweeper.bind("ScatterAdd", backend.address(border))
 
             def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
                 packing(x, 0, to_send, ONE, ZERO)
-                sent.download()  # so the last upload is over too
-                with halo.exchange(sent.host, received.host):
-                    own_part(x, y, out, alpha, beta)
-                received.upload()
+                relay.during(lambda: own_part(x, y, out, alpha, beta))
                 ghost_part(ghosts, 0, sums, alpha, ZERO)
                 add_to_border(sums, out)
 
@@ -75,22 +72,17 @@ class CoupledRows(Lazy):
         self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
     ) -> None:
         """All the vectors in one exchange."""
-        backend, count = self._backend, x.shape[1]
+        count = x.shape[1]
         if count == 1:
             super()._multiply_block(x, y, out, alpha, beta)
             return
         if out.dtype.kind != "c":
             alpha, beta = alpha.real, beta.real
-        sent, received = (
-            Mirror(backend, (side.total, count), out.dtype)
-            for side in (self.halo.targets, self.halo.sources)
-        )
-        self._pack.matmat(x, out=sent.device)
-        sent.download()
-        with self.halo.exchange(sent.host, received.host):
-            self.own.multadd(x, out if y is None else y, alpha=alpha, beta=beta, out=out)
-        received.upload()
-        out[self._border] = self._ghost.multadd(received.device, out[self._border], alpha=alpha)
+        relay, addend = _relay(self._backend, self.halo, out.dtype, count), out if y is None else y
+        self._pack.matmat(x, out=relay.sent.device)
+        relay.during(lambda: self.own.multadd(x, addend, alpha=alpha, beta=beta, out=out))
+        border = self._border
+        out[border] = self._ghost.multadd(relay.received.device, out[border], alpha=alpha)
 
     def _incoming(self) -> Any:
         a, border = self._ghost.tocsr().tocoo(), self._backend.to_host(self._border)
@@ -114,3 +106,8 @@ class CoupledRows(Lazy):
     def nbytes(self) -> int:
         parts = (self.own, self._pack, self._ghost, self._border, self._product.scratch)
         return sum(part.nbytes for part in parts)
+
+
+def _relay(backend: Backend, halo: Halo, dtype: DType, count: int = 1) -> Relay:
+    shapes = (halo.targets.total, count), (halo.sources.total, count)
+    return Relay(backend, halo.exchange, shapes, dtype)
