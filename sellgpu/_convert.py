@@ -129,14 +129,6 @@ def unpack(backend: Backend, layout: Layout) -> Csr:
     return Csr(layout.shape, xp.ascontiguousarray(starts[::panels]), indices, data)
 
 
-def map_chunks(backend: Backend, layout: Layout, tiling: _plan.Tiling) -> Array:
-    """The first slice that each chunk touches, and the last slice."""
-    result = backend.xp.empty(tiling.chunks + 1, np.int32)
-    slices = layout.slices
-    backend.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)
-    return result
-
-
 def _cut_into_panels(backend: Backend, csr: Csr, panels: int, width: int | None) -> Rows:
     if width is None:
         return Rows(csr.indptr[:-1], csr.indptr[1:])

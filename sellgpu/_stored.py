@@ -52,7 +52,7 @@ class Tiled:
         tiling = _plan.choose_tiling(
             layout.profile, backend.limits, options.blocky, options.chunks_per_block
         )
-        tiled = cls(layout, tiling, _convert.map_chunks(backend, layout, tiling))
+        tiled = cls(layout, tiling, backend.map_chunks(layout, tiling))
         backend.synchronize()  # from here on any stream may use it
         return tiled
 

@@ -89,6 +89,12 @@ class Backend(ABC):
             flat = (int(a) if isinstance(a, int) else self.address(a) for a in arguments)
             self.launch(instantiation(kernel, types), items, *flat)
 
+    def map_chunks(self, layout: Layout, tiling: Tiling) -> Array:
+        """The first slice that each chunk touches, and the last slice."""
+        result, slices = self.xp.empty(tiling.chunks + 1, np.int32), layout.slices
+        self.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)
+        return result
+
     def shares_memory_with(self, other: Backend) -> bool:
         return self.device == other.device
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .. import _plan
-from .._format import LANES, Array, DType, Layout
+from .._format import LANES, DType, Layout
 from .._plan import PACK_BYTES, STRIP_WARPS, Strip, ceil_div
 from .product import NO_BLOCK, ONE, ZERO, Block, Scratch
 from .protocol import Geometry, instantiation
@@ -29,7 +29,7 @@ class StripLauncher:
         self._carriers = tiling.blocks if layout.profile.widest > tiling.block_width else 0
         self._matrix = (
             *map(backend.address, (*layout.arrays, layout.hot_columns)),
-            scratch.keep(_map_tiles(backend, layout, tiling)),
+            scratch.keep(backend.map_chunks(layout, tiling)),
             *(tiling.blocky, tiling.warp_width, tiling.block_width),
             scratch.counters(self._carriers),
         )
@@ -112,12 +112,6 @@ class StripLauncher:
         self._backend.launch(
             instantiation(kernel, (self._dtype,)), shape[0] * packs, packs, *arguments
         )
-
-
-def _map_tiles(backend: TiledBackend, layout: Layout, tiling: _plan.Tiling) -> Array:
-    result, slices = backend.xp.empty(tiling.chunks + 1, "int32"), layout.slices
-    backend.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)
-    return result
 
 
 def _is_packed(x: Block, count: int, itemsize: int) -> bool:
