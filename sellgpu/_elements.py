@@ -15,6 +15,8 @@ from ._operator import check_out
 from ._plan import ceil_div
 from ._views import within_reach
 
+PATCH_ROWS = 8
+
 
 def element_matrices(
     basis: Any, qdata: Any, *, out: Array | None = None, backend: str | None = None
@@ -72,11 +74,12 @@ def element_matrices(
     if out.size == 0:
         return out
 
-    task_rows, task_columns = 8, 2 if dtype.itemsize > 8 else 4
-    tasks = components**2 * ceil_div(nodes, task_rows) * ceil_div(nodes, task_columns)
-    threads, per_block = _plan.choose_element_block(tasks, opened.limits)
+    down, across = ceil_div(nodes, PATCH_ROWS), ceil_div(nodes, 2 if dtype.itemsize > 8 else 4)
+    threads, per_block = _plan.choose_element_block(components**2 * down * across, opened.limits)
     with opened.activate():
-        table, data = opened.asarray(basis, dtype), within_reach(opened, qdata, dtype, [])
+        table = opened.xp.zeros((*basis.shape[:-1], down * PATCH_ROWS), dtype)
+        table[..., :nodes] = opened.asarray(basis, dtype)
+        data = within_reach(opened, qdata, dtype, [])
         target = out if opened.is_plain(out) else opened.xp.empty(shape, dtype)
         opened.launch_in_blocks(
             threads, instantiation("element_matrices", (dtype,)),
