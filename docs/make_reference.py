@@ -23,7 +23,7 @@ def public_modules() -> Iterator[Any]:
 
 
 def members(owner: Any) -> Iterator[tuple[str, Any]]:
-    """Of a module, or of a class but for those whose documentation is another package's."""
+    """Of a module, or those of a class that have a docstring of ours."""
     if inspect.ismodule(owner):
         found = {name: getattr(owner, name) for name in owner.__all__}
     else:
@@ -32,7 +32,7 @@ def members(owner: Any) -> Iterator[tuple[str, Any]]:
             name: value
             for base in ours[::-1]
             for name, value in vars(base).items()
-            if value.__doc__ or not any(hasattr(parent, name) for parent in base.__bases__)
+            if value.__doc__
         }
     for name, value in sorted(found.items(), key=lambda item: item[0].lower()):
         if isinstance(value, classmethod | staticmethod):
