@@ -53,6 +53,11 @@ def as_vectors(name: str, x: Any) -> Array:
     return x if is_tensor(x) else as_operand(name, x)
 
 
+def plain_view(array: Array) -> Array:
+    """Without a subclass such as `numpy.matrix`."""
+    return np.asarray(array) if isinstance(array, np.ndarray) else array
+
+
 def device_of(array: Array) -> int | None:
     return array.device.id if is_cupy(array) else None
 

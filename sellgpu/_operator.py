@@ -177,25 +177,25 @@ class Operator(LinearOperator):
         self, x: Array, y: Array | None, out: Array, alpha: complex, beta: complex
     ) -> None:
         """The vectors are the columns of the back end's own arrays. Here they go one by one."""
-        backend = self._backend
-        made: list[Array] = []
-        address, launch = backend.address, self._product.launch(out.dtype)
+        backend, launch = self._backend, self._product.launch(out.dtype)
+        x_buffer, y_buffer, out_buffer = (
+            None
+            if block is None or block.strides[0] == block.itemsize
+            else self._product.scratch.temporary(block.shape[:1], block.dtype)
+            for block in (x, y, out)
+        )
+
+        def read(column: Array, buffer: Array | None) -> int:
+            if buffer is not None:
+                buffer[...] = column
+            return backend.address(column if buffer is None else buffer)
+
         for k in range(out.shape[1]):
-            source, target = backend.asarray(x[:, k], None, made), out[:, k]
-            addend = None if y is None else backend.asarray(y[:, k], None, made)
-            if staged := not backend.is_plain(target):
-                made.append(target := backend.xp.empty(len(out), out.dtype))
-            launch(
-                address(source),
-                0 if addend is None else address(addend),
-                address(target),
-                alpha,
-                beta,
-            )
-            if staged:
-                backend.copy_out(target, out[:, k])
-            self._product.scratch.keep_if_captured(made)
-            made.clear()
+            source, addend = read(x[:, k], x_buffer), 0 if y is None else read(y[:, k], y_buffer)
+            target = backend.address(out[:, k] if out_buffer is None else out_buffer)
+            launch(source, addend, target, alpha, beta)
+            if out_buffer is not None:
+                out[:, k] = out_buffer
 
 
 def is_number(value: object) -> bool:

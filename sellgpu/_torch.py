@@ -22,20 +22,24 @@ def multiply(
     for name, tensor in (("x", x), ("y", y), ("out", out)):
         if tensor is not None:
             _check(name, tensor, x)
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, y, out)):
-        if out is not None:
-            raise ValueError("out= cannot record gradients: leave it out, or use torch.no_grad()")
+    if out is None:
         return _Differentiable.apply(x, y, operator, axis, alpha, beta)
+    if any(tensor is not None and _is_tracked(tensor) for tensor in (x, y, out)):
+        raise ValueError("out= cannot record gradients: leave it out, or use torch.no_grad()")
+    return _compute(operator, x, axis, out, y, alpha, beta)
+
+
+def _is_tracked(tensor: Any) -> bool:
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def _compute(
+    operator: Operator, x: Any, axis: int, out: Any, y: Any, alpha: complex, beta: complex
+) -> Any:
     if x.is_cuda and operator._backend.device is None:  # CuPy may not be installed
-        on_host = multiply(
-            operator,
-            x.cpu(),
-            axis,
-            out if out is None else out.cpu(),
-            y if y is None else y.cpu(),
-            alpha,
-            beta,
-        )
+        target, addend = (t if t is None else t.cpu() for t in (out, y))
+        on_host = _compute(operator, x.cpu(), axis, target, addend, alpha, beta)
         return on_host.to(x.device) if out is None else out.copy_(on_host)
 
     # These stay referenced until the product has been queued.
@@ -62,7 +66,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(
         x: Any, y: Any, operator: Operator, axis: int, alpha: complex, beta: complex
     ) -> Any:
-        return multiply(operator, x, axis, None, y, alpha, beta)
+        return _compute(operator, x, axis, None, y, alpha, beta)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -82,6 +86,21 @@ class _Differentiable(torch.autograd.Function):
             for g, is_complex in zip(found, ctx.are_complex, strict=True)
         )
         return *parts, None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Any, dy: Any, *constants: None) -> Any:
+        return _Differentiable.apply(dx, dy, *ctx.product)
+
+    @staticmethod
+    def vmap(
+        info: Any, dimensions: tuple[int | None, ...], x: Any, y: Any, *product: Any
+    ) -> tuple[Any, int]:
+        def batched(tensor: Any, dimension: int | None) -> Any:
+            if dimension is not None:
+                return tensor.movedim(dimension, 0)
+            return tensor if tensor is None else tensor.expand(info.batch_size, *tensor.shape)
+
+        return _Differentiable.apply(*map(batched, (x, y), dimensions), *product), 0
 
 
 def _check(name: str, tensor: Any, x: Any) -> None:

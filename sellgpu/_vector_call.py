@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import as_operand, empty_beside, is_cupy, place
+from ._arrays import as_operand, device_of, empty_beside, is_cupy, place
 from ._backends import Backend, Scratch, open_named
 from ._csr import natural_type
 from ._format import Array, DType, real_type
@@ -83,7 +83,7 @@ class Call:
         self.dtype = _common_type(dtypes, any(map(_is_complex, self.scalars)))
         if not isinstance(backend, str | None):
             raise ValueError(f"backend must be a name, not {backend!r}")
-        device = self.like.device.id if is_cupy(self.like) else None
+        device = device_of(self.like)
         self.backend = _open(backend, device, os.getpid(), os.environ.get("SELLGPU_BACKEND"))
         self.scratch = Scratch(self.backend)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import overlap
+from ._arrays import overlap, plain_view
 from ._backends import Backend
 from ._format import Array, DType
 
@@ -35,7 +35,7 @@ def _placing(backend: Backend, array: Array) -> tuple[int, ...]:
 
 def column_blocks(axis: int, x: Array, y: Array | None, out: Array) -> Iterator[list[Any]]:
     """Views of the three with their vectors as columns: one of each, if the strides allow it."""
-    arrays = [a if a is None else _plain_view(a) for a in (x, y, out)]
+    arrays = [a if a is None else plain_view(a) for a in (x, y, out)]
     if x.ndim == -axis:  # no batch
         yield arrays if axis == -2 else [a if a is None else a[:, None] for a in arrays]
         return
@@ -46,10 +46,6 @@ def column_blocks(axis: int, x: Array, y: Array | None, out: Array) -> Iterator[
         stacks = [s if s is None else s.reshape(*batch, s.shape[-1]) for s in stacks]
     for index in np.ndindex(batch[:-1]):
         yield [stack if stack is None else stack[index].T for stack in stacks]
-
-
-def _plain_view(array: Array) -> Array:
-    return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
 def _is_one_stack(stack: Array) -> bool:

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 from support import assert_same_csr, check_product, mixture, numbers, poisson, with_values
 
-from sellgpu import SELLMatrix
+from sellgpu import SELLMatrix, linalg
 
 cp = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -32,6 +32,24 @@ def test_eight_threads_on_four_streams(with_scratch, rng):
     wanted = [bits(twin, X, 1) for X in blocks]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(8))) == wanted
+
+
+def test_a_solve_does_not_capture_the_work_of_other_threads(gpu_backend):
+    a, stream = poisson(30), cp.cuda.Stream()
+    A, b = SELLMatrix(a, backend=gpu_backend), cp.ones(900)
+    wanted = a @ b.get()
+
+    def solve():
+        with stream:
+            return {linalg.cg(A, b)[1] for _ in range(30)}
+
+    with ThreadPoolExecutor(1) as pool:
+        solving = pool.submit(solve)
+        while not solving.done():
+            for other in (stream, cp.cuda.Stream.null):
+                with other:
+                    np.testing.assert_array_equal((A @ b).get(), wanted)
+    assert solving.result() == {0}
 
 
 def memory_in_use():

@@ -9,6 +9,8 @@ from sellgpu import _kernels
 
 nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
 
+CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
+
 
 def compile_to_ptx(names, architecture):
     from sellgpu._backends.cupy import OPTIONS
@@ -21,7 +23,7 @@ def compile_to_ptx(names, architecture):
     try:
         for name in names:
             nvrtc.addNameExpression(program, name)
-        nvrtc.compileProgram(program, [*OPTIONS, "-ftz=true", f"-arch=compute_{architecture}"])
+        nvrtc.compileProgram(program, [*OPTIONS, *CUPY_ADDS, f"-arch=compute_{architecture}"])
         return nvrtc.getPTX(program).decode()
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))

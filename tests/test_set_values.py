@@ -84,6 +84,20 @@ def test_copies_keep_their_own_values(real_backend, rng):
         assert_same_csr(other.tocsr(), a)
 
 
+def test_a_solve_survives_a_move_in_its_callback(real_backend):
+    a, b, litter = poisson(64) + sp.eye_array(64**2), np.ones(64**2), []
+    A = SELLMatrix(a, backend=real_backend)
+    freed = [array.nbytes for array in A._stored.layout.arrays]
+
+    def callback(x):
+        A.set_values(a.data)
+        litter.extend(native(real_backend, np.zeros(size, "u1")) for size in freed)
+
+    x, info = linalg.cg(A, b, callback=callback, maxiter=100)
+    assert info == 0
+    np.testing.assert_allclose(a @ x, b, atol=1e-3)
+
+
 def test_stored_bits_are_kept(backend):
     a = sp.csr_array(sp.eye_array(64, dtype="f4"))
     A = SELLMatrix(a, backend=backend)

@@ -11,6 +11,8 @@ from sellgpu import SELLMatrix, _operator
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+# PyTorch's forward mode calls its own deprecated functions.
+scripts_on_first_use = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)], ids=["host", "device"])
@@ -67,6 +69,7 @@ def test_out_and_multadd(A, a, put, rng):
         loss.backward()
 
 
+@scripts_on_first_use
 @pytest.mark.parametrize("types", [(float, float), (complex, complex), (complex, float)])
 def test_gradients(real_backend, put, rng, types):
     A = SELLMatrix(with_lengths(rng, [2, 0, 3], 4, types[0]), backend=real_backend)
@@ -77,8 +80,19 @@ def test_gradients(real_backend, put, rng, types):
         (lambda Y: Y.T @ A, [Y]),
         (lambda X, Y: (2 * A).multadd(X, Y, alpha=factor, beta=-factor), [X, Y]),
     ]:
-        assert torch.autograd.gradcheck(product, inputs)
+        assert torch.autograd.gradcheck(product, inputs, check_forward_ad=True)
         assert torch.autograd.gradgradcheck(product, inputs)
+
+
+@scripts_on_first_use
+def test_function_transforms(A, a, put, rng):
+    x, X, y = (put(numbers(rng, shape)) for shape in (6, (6, 3), 7))
+    for jacobian in (torch.func.jacrev, torch.func.jacfwd):
+        np.testing.assert_allclose(array(jacobian(lambda x: A @ x)(x)), a.toarray())
+    found = torch.func.vmap(lambda x: A.multadd(x, y), in_dims=1)(X)
+    np.testing.assert_allclose(array(found), (a @ array(X)).T + array(y))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="gradients"):
+        A.matvec(torch.autograd.forward_ad.make_dual(x, x.clone()), out=y)
 
 
 def test_the_gradient_of_a_sum_in_single_precision(A, a, put):
@@ -122,6 +136,19 @@ def test_a_product_follows_the_stream_of_pytorch_and_replays_from_its_graph(gpu_
     x *= 2
     graph.replay()
     assert_product(array(y), a, array(x))
+
+
+@needs_cuda
+def test_a_block_with_scratch_replays_from_the_graph_of_pytorch(with_scratch, rng):
+    (a, A), stream, graph = with_scratch, torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    X = torch.tensor(numbers(rng, (40, a.shape[1])), device="cuda").T
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        A @ X
+    with torch.cuda.graph(graph, stream=stream):  # which forbids cudaMalloc
+        Y = A @ X
+    graph.replay()
+    assert_product(array(Y[:, -1]), a, array(X[:, -1]))
 
 
 def test_pytorch_is_not_imported_unasked():

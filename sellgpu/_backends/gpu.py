@@ -16,7 +16,6 @@ from cupy.cuda import get_current_stream, runtime
 from .._format import Array
 from .._plan import DeviceLimits
 from . import staging
-from .product import PER_THREAD_STREAM
 from .protocol import Unavailable
 from .tiled import TiledBackend
 
@@ -59,6 +58,7 @@ class GpuBackend(TiledBackend):
                 array = cupy.ascontiguousarray(array)
                 get_current_stream().synchronize()
             cupy.copyto(result, array)
+            self.synchronize()  # the other GPU's pool knows nothing of this stream
         return result
 
     def copy_out(self, array: Array, destination: Array) -> None:
@@ -92,14 +92,15 @@ class GpuBackend(TiledBackend):
     @contextmanager
     def capturable(self, wanted: bool) -> Iterator[None]:
         current = get_current_stream()
-        if not wanted or current.ptr > PER_THREAD_STREAM:
+        if not wanted:
             yield
             return
-        # A default stream cannot be captured. One stream per thread is kept, and so its scratch.
-        streams = vars(_own_streams).setdefault("by_device", {})
-        if self.device not in streams:
-            streams[self.device] = cupy.cuda.Stream(non_blocking=True)
-        with streams[self.device] as stream:
+        # The caller's stream may be a default one, which cannot be captured, or be in use by other
+        # threads. Each has a stand-in of its own, so that the pool reuses results in their order.
+        streams = vars(_own_streams).setdefault("stand_ins", {})
+        if (key := (self.device, current.ptr)) not in streams:
+            streams[key] = cupy.cuda.Stream(non_blocking=True)
+        with streams[key] as stream:
             stream.wait_event(current.record())
             try:
                 yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -42,45 +43,34 @@ class StripLauncher:
         packed = _is_packed(x, count, itemsize)
         gathers = not packed and _plan.interleaving_pays(layout.profile)
         scatters = gathers and layout.profile.sorted and out.column_stride != 1
+        in_parts = scatters or layout.panels > 1
         strip = _plan.choose_strip(count, itemsize, packed or gathers)
-        multiply = self._into_parts if scatters or layout.panels > 1 else self._multiply
-        if not (gathers or self._carriers or layout.panels > 1):
-            multiply(strip, count, x, y, out, alpha, beta)
-            return
-        # Scratch is for one strip, so that it does not grow with the block.
         step = strip.width(itemsize)
-        rows = self._scratch.temporary((layout.shape[1] * gathers, step), self._dtype)
+        if not (gathers or in_parts or self._carriers):
+            kernel = self._kernel(strip, min(ceil_div(count, step), MOST_BLOCKS_PER_TILE))
+            return kernel(0, count, *x, *y, *out, alpha, beta)
+
+        # Scratch is for one strip, so that it does not grow with the block.
+        (rows, columns), panels, kernel = layout.shape, layout.panels, self._kernel(strip, 1)
+        lengths = (columns * gathers, rows * panels * in_parts, self._carriers * 2 * LANES)
+        scratch = self._scratch.temporary((sum(lengths), step), self._dtype)
+        offsets = itertools.accumulate(lengths[:-1], initial=0)
+        packed_x, parts, carries = (
+            self._backend.address(scratch) + i * step * itemsize for i in offsets
+        )
         for first in range(0, count, step):
             width = min(step, count - first)
             source, addend, target = (block.after(first, itemsize) for block in (x, y, out))
             if gathers:
-                self._copy("interleave", rows.shape, width, self._backend.address(rows), *source)
-                source = Block(self._backend.address(rows), step, 1)
-            multiply(strip, width, source, addend, target, alpha, beta)
-
-    def _multiply(
-        self,
-        strip: Strip,
-        count: int,
-        x: Block,
-        y: Block,
-        out: Block,
-        alpha: complex,
-        beta: complex,
-    ) -> None:
-        width, carries = strip.width(self._dtype.itemsize), None
-        if self._carriers:
-            carries = self._scratch.temporary((self._carriers, 2 * LANES, width), self._dtype)
-        kernel = self._kernel(strip, min(ceil_div(count, width), MOST_BLOCKS_PER_TILE))
-        kernel(
-            0 if carries is None else self._backend.address(carries),
-            count,
-            *x,
-            *y,
-            *out,
-            alpha,
-            beta,
-        )
+                self._copy("interleave", columns, step, width, packed_x, *source)
+                source = Block(packed_x, step, 1)
+            if in_parts:
+                kernel(carries, width, *source, *NO_BLOCK, parts, step, 1, ONE, ZERO)
+                self._copy(
+                    "deinterleave", rows, step, width, panels, parts, *addend, *target, alpha, beta
+                )
+            else:
+                kernel(carries, width, *source, *addend, *target, alpha, beta)
 
     def _kernel(self, strip: Strip, per_tile: int) -> Callable[..., None]:
         if (strip, per_tile) not in self._kernels:
@@ -91,27 +81,9 @@ class StripLauncher:
             )
         return self._kernels[strip, per_tile]
 
-    def _into_parts(
-        self,
-        strip: Strip,
-        count: int,
-        x: Block,
-        y: Block,
-        out: Block,
-        alpha: complex,
-        beta: complex,
-    ) -> None:
-        panels, step = self._layout.panels, strip.width(self._dtype.itemsize)
-        parts = self._scratch.temporary((panels, self._layout.shape[0], step), self._dtype)
-        address = self._backend.address(parts)
-        self._multiply(strip, count, x, NO_BLOCK, Block(address, step, 1), ONE, ZERO)
-        self._copy("deinterleave", parts.shape[1:], count, panels, address, *y, *out, alpha, beta)
-
-    def _copy(self, kernel: str, shape: tuple[int, int], *arguments: complex) -> None:
-        packs = shape[1] * self._dtype.itemsize // PACK_BYTES
-        self._backend.launch(
-            instantiation(kernel, (self._dtype,)), shape[0] * packs, packs, *arguments
-        )
+    def _copy(self, kernel: str, rows: int, step: int, *arguments: complex) -> None:
+        packs = step * self._dtype.itemsize // PACK_BYTES
+        self._backend.launch(instantiation(kernel, (self._dtype,)), rows * packs, packs, *arguments)
 
 
 def _is_packed(x: Block, count: int, itemsize: int) -> bool:

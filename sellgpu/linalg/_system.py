@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_operand, is_cupy, is_sparse
+from .._arrays import as_operand, device_of, is_cupy, is_sparse, plain_view
 from .._backends import ONE, ZERO, open_named
 from .._csr import natural_type
 from .._format import Array, DType
@@ -65,7 +65,7 @@ class System:
         ):
             raise TypeError("M is complex, but A and b are real")
 
-        device = b.device.id if is_cupy(b) else None
+        device = device_of(b)
         if ours := [part for part in (A, M) if isinstance(part, Operator)]:
             self.backend = ours[0]._backend
         else:  # a foreign operator on the host is best served there
@@ -107,8 +107,7 @@ class System:
     def vector(self, name: str, x: Any, length: int) -> Array:
         """`x` on the back end. It may be the user's own array, and is then only to be read."""
         x = self._checked_vector(name, x, length)
-        plain = np.asarray(x) if isinstance(x, np.ndarray) else x
-        return self.backend.asarray(plain, self.dtype).reshape(length)
+        return self.backend.asarray(plain_view(x), self.dtype).reshape(length)
 
     def export(self, x: Array) -> Array:
         """One of the back end's vectors as the kind of array that `b` was."""
@@ -125,21 +124,23 @@ class System:
         """The product with `operator`, on the current stream."""
         address = self.backend.address
         if self.is_native(operator):
-            launch = (operator.H if adjoint else operator)._product.launch(self.dtype)
+            product = (operator.H if adjoint else operator)._product
+            product.launch(self.dtype)  # its scratch must not be made inside a graph
 
             def native(x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
                 addend, beta = (0, ZERO) if y is None else (address(y), ONE)
-                launch(address(x), addend, address(out), complex(alpha), beta)
+                # Looked up each time, since `set_values` in a callback may move the matrix.
+                product.launch(self.dtype)(address(x), addend, address(out), complex(alpha), beta)
 
             return native
 
         if hasattr(operator, "matvec"):
-            product = operator.rmatvec if adjoint else operator.matvec
+            multiply = operator.rmatvec if adjoint else operator.matvec
         else:
-            product = (operator.conj().T if adjoint else operator).__matmul__
+            multiply = (operator.conj().T if adjoint else operator).__matmul__
 
         def foreign(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
-            result = self.vector("the operator's result", product(self.export(x)), len(out))
+            result = self.vector("the operator's result", multiply(self.export(x)), len(out))
             out[...] = result if y is None else y + alpha * result
 
         return foreign

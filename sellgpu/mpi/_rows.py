@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from .._algebra import Algebra, Lazy
+from .._arrays import plain_view
 from .._backends import ONE, ZERO, Backend, Launch, Scratch, exclusive
 from .._backends.mirror import Relay
 from .._format import Array, DType
@@ -61,9 +62,7 @@ class CoupledRows(Lazy):
         out = super()._multiply(x, axis, *arguments, **keywords)
         if out.size == 0 < x.size:  # no rows here, but the neighbours wait for their part of x
             with self._backend.activate():
-                block = self._backend.asarray(
-                    np.asarray(x) if isinstance(x, np.ndarray) else x, out.dtype
-                )
+                block = self._backend.asarray(plain_view(x), out.dtype)
                 block = block.reshape(len(x), -1)
                 self._multiply_block(block, None, block[:0].copy(), ONE, ZERO)
         return out
