@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from ._arrays import as_vectors, is_sparse
@@ -100,10 +101,14 @@ class Algebra(Operator):
         return (-self).__add__(other)
 
     def __pow__(self, exponent: Any) -> Any:
-        if not isinstance(exponent, int | np.integer) or exponent < 1:
-            return super().__pow__(exponent)
+        if not is_number(exponent):
+            return NotImplemented
+        if not isinstance(exponent, int | np.integer) or exponent < 0:
+            raise ValueError(f"the exponent must be a non-negative integer, not {exponent!r}")
         if self.shape[0] != self.shape[1]:
             raise ValueError(f"only a square operator has powers, not one of shape {self.shape}")
+        if exponent == 0:
+            return self._convert(scipy.sparse.eye_array(self.shape[0], dtype=self.dtype))
         if exponent == 1:
             return self
         root = self ** (exponent // 2)

@@ -42,7 +42,9 @@ def as_operand(name: str, x: Any) -> Array:
                 f"{name} must be a NumPy or CuPy array, not a {type(x).__name__}; "
                 "numpy.from_dlpack or cupy.from_dlpack gives one without a copy"
             )
-        x = np.asarray(x)
+        given, x = x, np.asarray(x)
+        if x.dtype == object and x.ndim == 0:
+            raise TypeError(f"{name} must be an array of numbers, not a {type(given).__name__}")
     if not is_supported(x.dtype):
         raise TypeError(f"{name} must hold numbers of at most double precision, not {x.dtype}")
     return x

@@ -14,6 +14,11 @@ from ._format import MAX_DIMENSION, Array, Csr, DType, is_supported, real_type
 
 def check_matrix(a: Any) -> None:
     """Refuses what can be refused without reading an entry."""
+    if hasattr(a, "matvec"):
+        raise TypeError(
+            "a matrix with stored entries is needed here, not an operator such as 2 * A, A + B or "
+            "a distributed matrix"
+        )
     if not is_sparse(a):
         raise TypeError(
             f"a must be a SciPy or cupyx sparse matrix or a SELLMatrix, not {type(a).__name__}; "

@@ -73,7 +73,7 @@ class Family:
             return sum([*layouts.values(), *(member.scratch_nbytes for member in members), *maps])
 
     def refill(self, source: Source, given_for: Orientation, values: Array, add: bool) -> None:
-        """`values` is a plain array of the family's dtype. If this raises, no value has changed."""
+        """`values` is plain, and no narrower than the stored ones. An error changes no value."""
         with self._lock:
             maps = self._maps.get(source, {})
             for stored_in, member in self._members.items():

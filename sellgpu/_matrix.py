@@ -19,7 +19,7 @@ from ._arrays import as_operand, is_sparse
 from ._backends import Backend
 from ._backends.product import NO_BLOCK, Block
 from ._family import CSR_ORDER, Family, Orientation, Source
-from ._format import MAX_DIMENSION, Array, Csr, DType
+from ._format import MAX_DIMENSION, Array, Csr, DType, real_type
 from ._options import Options
 from ._stored import Stats, Stored
 
@@ -213,19 +213,21 @@ class SELLMatrix(Algebra):
             raise ValueError(
                 f"values must have shape ({self.nnz},), one for each entry, not {values.shape}"
             )
+        if isinstance(values, np.ndarray):  # on a device, the check would have to wait
+            _check_range(values, self._stored.layout.values.dtype)
         self._refill(CSR_ORDER, values, add=False)
 
     def _refill(self, source: Source, values: Array, add: bool) -> None:
-        backend, stored_type = self._backend, self._stored.layout.values.dtype
+        backend = self._backend
         backend.check_device("values", values)
+        if values.dtype.kind == "c" != self.dtype.kind:
+            raise ValueError(f"values is complex, and a {self.dtype} matrix has no imaginary parts")
         with backend.activate():
+            # Sums are taken before anything is rounded, as in a conversion.
             made: list[Array] = []
-            plain = backend.asarray(values, None, made).ravel()
-            flat = _csr.cast(backend, plain, self.dtype, "dtype")
-            if isinstance(values, np.ndarray):  # on a device, the check would have to wait
-                _csr.cast(backend, flat, stored_type, "storage_dtype")
-            self._family.refill(source, self._orientation, flat, add)
-            self._product.scratch.keep_if_captured(made if flat is plain else [*made, flat])
+            wide = np.result_type(_csr.natural_type(values.dtype), self.dtype)
+            self._family.refill(source, self._orientation, backend.asarray(values, wide, made), add)
+            self._product.scratch.keep_if_captured(made)
 
     @property
     def nnz(self) -> int:
@@ -392,6 +394,18 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
         return _csr.read(backend, a.tocsr(), dtype)
     csr = a._unpack()
     return csr if dtype is None else csr._replace(data=_csr.cast(backend, csr.data, dtype, "dtype"))
+
+
+def _check_range(values: Array, stored_type: DType) -> None:
+    if np.can_cast(values.real.dtype, real_type(stored_type)):
+        return
+    for part in (values.real, values.imag):
+        with np.errstate(over="ignore"):
+            lost = np.isinf(part.astype(real_type(stored_type))) & ~np.isinf(part)
+        if lost.any():
+            raise ValueError(
+                f"the value {values[lost.argmax()]} overflows the stored {stored_type}"
+            )
 
 
 def _blank() -> SELLMatrix:

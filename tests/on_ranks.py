@@ -397,6 +397,8 @@ def test_one_ranks_error_is_raised_on_all(call, error, message):
         (lambda A: linalg.gmres(A, vector(), restart=1 + RANK), "restart must be the same"),
         (lambda A: on_last(linalg.cg, linalg.bicgstab)(A, vector()), "solver must be the same"),
         (lambda A: linalg.cg(D(rows(), local_columns=on_last(2 * SIZE, 0)), vector()), "spread"),
+        (lambda A: linalg.cg(A, vector(), M=on_last(linalg.chebyshev(A, 2), linalg.jacobi(A))),
+         "a local operator on rank 0 and chebyshev of degree 2"),
     ],
 )
 def test_ranks_that_differ_all_raise(call, message):

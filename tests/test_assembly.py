@@ -54,6 +54,17 @@ def test_any_matrix_with_the_pattern_can_be_refilled(backend, rng, triplets):
     assert_same_csr(assembler.matrix(values, backend=backend).tocsr(), wanted)
 
 
+@pytest.mark.parametrize("option", ["dtype", "storage_dtype"])
+def test_sums_are_rounded_last(backend, option):
+    assembler, values = (
+        Assembler([0, 0, 0, -1], [0] * 4, (1, 1), backend=backend),
+        [1e39, -1e39, 1, 1e300],
+    )
+    A = assembler.matrix(values, **{option: "f4"})
+    assembler.refill(A, values, add=True)
+    assert A.toarray().item() == 2
+
+
 def test_a_part_of_the_pattern_can_only_be_added(backend):
     A = SELLMatrix(sp.csr_array([[1.0, 2], [0, 3]]), backend=backend)
     part = Assembler([1, 1], [1, 1], (2, 2), backend=backend)

@@ -46,6 +46,11 @@ def test_tensors_come_out_where_they_went_in(A, a, put, rng):
     assert_product(array(A.rmatvec(y)).T, a.T, array(y).T)
 
 
+def test_the_power_zero_returns_tensors_too(A, put):
+    x = put(np.arange(6.0))
+    assert torch.equal((A.T @ A) ** 0 @ x, x)
+
+
 def test_nothing_is_copied(A, a, rng, monkeypatch):
     if (on_gpu := A.backend in GPU_BACKENDS) and not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")

@@ -62,7 +62,10 @@ def chebyshev(A: Any, degree: int) -> Algebra:
     share = _share(A)
     with share.ranks.together() as alike:
         alike["degree"] = steps = count("degree", degree, 1)
-    return Cycle([Level.of(share, "chebyshev", steps)], None)
+    cycle = Cycle([Level.of(share, "chebyshev", steps)], None)
+    if share.ranks.size > 1:
+        cycle._collective = f"chebyshev of degree {steps}"
+    return cycle
 
 
 def multigrid(ml: Any, *, smoother: str = "chebyshev", degree: int = 2, **options: Any) -> Algebra:

@@ -69,6 +69,7 @@ class Share(NamedTuple):
 class Distributed:
     """A matrix whose rows are spread over ranks."""
 
+    _collective = "a distributed matrix"
     _share: Share
     shape: tuple[int, int]
 

@@ -38,9 +38,9 @@ class System:
                 raise ValueError(f"x0 must be a vector or 'Mb', not {x0!r}")
             is_vector = x0 is not None and not isinstance(x0, str)
             self.x0 = self._checked_vector("x0", x0, self.shape[1]) if is_vector else x0
-            alike.update(
-                settings, x0="a vector" if is_vector else x0, M=None if M is None else "given"
-            )
+            # An M that exchanges halos must do so as often on every rank.
+            kind_of_M = None if M is None else getattr(M, "_collective", "a local operator")
+            alike.update(settings, x0="a vector" if is_vector else x0, M=kind_of_M)
             alike["the dtype"] = self.dtype
         self.whole_shape: tuple[int, ...] = A.shape if isinstance(A, Distributed) else self.shape
 
