@@ -30,11 +30,12 @@ test: $(VENV)/installed
 	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m 'not huge' $(TESTS)
 	$(if $(DRIVER),$(VENV)/bin/pytest -m huge)
 
+SANITIZED := kernels blocks set_values assembly vector
 # CuPy's memory pool is off, since it would hide stray accesses.
 sanitize: $(VENV)/installed
 	for tool in memcheck racecheck initcheck synccheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    $(VENV)/bin/pytest tests/test_kernels.py tests/test_vector.py -k cuda --no-memory-pool || exit; \
+	    $(VENV)/bin/pytest $(SANITIZED:%=tests/test_%.py) -k cuda --no-memory-pool || exit; \
 	done
 
 lint: $(VENV)/installed

@@ -194,7 +194,7 @@ class Assembler:
         with backend.activate():
             pattern, terms = self._on(backend)
             data = terms.sum(
-                backend, _csr._as_values(backend, backend.asarray(values).ravel(), value_type)
+                backend, _csr.as_values(backend, backend.asarray(values).ravel(), value_type)
             )
             if value_type is not None:
                 data = _csr.cast(backend, data, value_type, "dtype")

@@ -44,8 +44,7 @@ def read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     if a.format == "bsr":
-        blocks = (a.shape[0] // a.blocksize[0], a.shape[1] // a.blocksize[1])
-        _check_compressed(a.indptr, a.indices, len(a.data), blocks, "block row")
+        check_indices(a, a.indptr, a.indices)
     if a.format not in ("csr", "csc", "coo"):
         a = a.tocsc() if is_cupy(getattr(a, "data", None)) else a.tocsr()
 
@@ -53,18 +52,17 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     data = backend.asarray(a.data)
     if a.format == "coo":
         rows, columns = backend.asarray(a.row), backend.asarray(a.col)
-        _check_triplets(rows, columns, len(data), shape)
-        return backend.assemble(shape, rows, columns, _as_values(backend, data, dtype))
+        check_triplets(rows, columns, len(data), shape)
+        return backend.assemble(shape, rows, columns, as_values(backend, data, dtype))
 
     by_rows = a.format == "csr"
     indptr, indices = backend.asarray(a.indptr), backend.asarray(a.indices)
-    stored_shape, line = (shape, "row") if by_rows else (shape[::-1], "column")
-    nnz = _check_compressed(indptr, indices, len(data), stored_shape, line)
+    nnz = check_indices(a, indptr, indices)
     csr = Csr(
-        stored_shape,
+        shape if by_rows else shape[::-1],
         indptr.astype(np.int64, copy=False),
         indices[:nnz].astype(np.int32, copy=False),
-        _as_values(backend, data[:nnz], dtype),
+        as_values(backend, data[:nnz], dtype),
     )
     if not by_rows:
         return transpose(backend, csr)
@@ -107,7 +105,7 @@ def to_scipy(backend: Backend, csr: Csr) -> Any:
     return result
 
 
-def _as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
+def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
     if dtype is not None:
         return backend.asarray(data, np.result_type(natural_type(data.dtype), real_type(dtype)))
     values = backend.asarray(data, natural_type(data.dtype))
@@ -129,7 +127,7 @@ def _first_outside(indices: Array, size: int) -> int | None:
     return int(((indices < 0) | (indices >= size)).argmax())
 
 
-def _check_triplets(rows: Array, columns: Array, count: int, shape: tuple[int, int]) -> None:
+def check_triplets(rows: Array, columns: Array, count: int, shape: tuple[int, int]) -> None:
     if not len(rows) == len(columns) == count:
         raise ValueError(f"a has {len(rows)} rows and {len(columns)} columns for {count} values")
     for indices, size in zip((rows, columns), shape, strict=True):
@@ -140,17 +138,20 @@ def _check_triplets(rows: Array, columns: Array, count: int, shape: tuple[int, i
             )
 
 
-def _check_compressed(
-    indptr: Array, indices: Array, count: int, shape: tuple[int, int], line: str
-) -> int:
-    """SciPy builds such matrices without a check. Returns the number of entries in use."""
+def check_indices(a: Any, indptr: Array, indices: Array) -> int:
+    """Of a CSR, CSC or BSR matrix, which SciPy builds unchecked. Returns the number in use."""
+    shape, line = (a.shape[::-1], "column") if a.format == "csc" else (a.shape, "row")
+    if a.format == "bsr":
+        if 0 in a.blocksize:
+            raise ValueError(f"a's blocks are empty, with the shape {a.blocksize}")
+        shape, line = (shape[0] // a.blocksize[0], shape[1] // a.blocksize[1]), "block row"
     if len(indptr) != shape[0] + 1:
         raise ValueError(f"a.indptr has {len(indptr)} elements for {shape[0]} {line}s")
     if int(indptr[0]) != 0:
         raise ValueError(f"a.indptr must start {line} 0 at 0, not at {indptr[0]}")
     if (falls := indptr[1:] < indptr[:-1]).any():
         raise ValueError(f"a.indptr falls in {line} {int(falls.argmax())}")
-    nnz, stored = int(indptr[-1]), min(len(indices), count)
+    nnz, stored = int(indptr[-1]), min(len(indices), len(a.data))
     if nnz > stored:
         where = int((indptr > stored).argmax()) - 1
         raise ValueError(f"a.indptr passes the {stored} stored entries in {line} {where}")

@@ -13,11 +13,19 @@ DType: TypeAlias = np.dtype[Any]
 
 VALUE_TYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 LANES = 32
-SLICE_BYTES = 32
-ENCODING_BYTE, STENCIL = 28, 4  # Slice::encoding, and Encoding::kStencil
 SECTOR_BYTES = 32
 STRETCH = 64  # columns of the layout in one work item of pack.cuh
 RUN_SEARCH = 256  # slices in one work item of mark_runs
+
+SLICE = np.dtype(
+    [
+        *[(name, "u4") for name in ("start", "width", "values", "indices")],
+        *[("base", "i4"), ("row", "i4"), ("leaders", "u4")],
+        *[("encoding", "u1"), ("height", "u1"), ("listed", "u1"), ("run", "u1")],
+    ]
+)
+SLICE_BYTES, ENCODING_BYTE = SLICE.itemsize, SLICE.itemsize - 4
+COLUMNS, HOT_COLUMNS, OFFSETS, DIAGONALS, STENCIL = range(5)
 
 MAX_DIMENSION = 2**31 - LANES  # row numbers stay int32 when the last slice is filled up
 MAX_LAYOUT_COLUMNS = 2**30  # a slice's place in the index array stays a uint32

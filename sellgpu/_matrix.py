@@ -320,7 +320,7 @@ class SELLMatrix(Algebra):
         >>> sellgpu.SELLMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]])).tosell(2)[1]
         array([ 0,  1,  1, -1], dtype=int32)
         """
-        if (height := _options._at_least(1)("slice_height", slice_height)) > MAX_DIMENSION:
+        if (height := _options.at_least(1)("slice_height", slice_height)) > MAX_DIMENSION:
             raise ValueError(f"slice_height must be at most {MAX_DIMENSION}, not {height}")
         return _sliced.to_sliced(self.tocsr(), height)
 

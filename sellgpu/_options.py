@@ -96,7 +96,7 @@ def _one_of(choices: Sequence[int]) -> Callable[[str, object], int]:
     return check
 
 
-def _at_least(least: int) -> Callable[[str, object], int]:
+def at_least(least: int) -> Callable[[str, object], int]:
     def check(name: str, value: object) -> int:
         if (number := _as_int(value)) is None or number < least:
             raise _bad(name, value, f"an integer of {least} or more")
@@ -120,11 +120,11 @@ def _backend(name: str, value: object) -> str:
 _CHECKS: dict[str, Callable[[str, object], Any]] = {
     "backend": _backend,
     "blocky": _one_of(BLOCKYS),
-    "chunks_per_block": _at_least(1),
+    "chunks_per_block": at_least(1),
     "slice_height": _one_of(SLICE_HEIGHTS),
-    "sigma": _at_least(1),
+    "sigma": at_least(1),
     "compress": _flag,
     "storage_dtype": lambda name, value: value_type(name, value).name,
-    "device": _at_least(0),
-    "threads": _at_least(1),
+    "device": at_least(0),
+    "threads": at_least(1),
 }

@@ -8,20 +8,11 @@ import pytest
 import scipy.sparse as sp
 
 from sellgpu import _backends
+from sellgpu._format import SLICE
 
 GPU_BACKENDS = ("cuda", "cupy")
 DTYPES = ("float32", "float64", "complex64", "complex128")
 BLOCKYS = (2, 4, 8, 16)
-
-# `Slice` and `Encoding` of format.cuh.
-SLICE = np.dtype(
-    [
-        *[(name, "u4") for name in ("start", "width", "values", "indices")],
-        *[("base", "i4"), ("row", "i4"), ("leaders", "u4")],
-        *[("encoding", "u1"), ("height", "u1"), ("listed", "u1"), ("run", "u1")],
-    ]
-)
-COLUMNS, HOT_COLUMNS, OFFSETS, DIAGONALS, STENCIL = range(5)
 
 
 FOLDER = os.environ.get("SELLGPU_MATRICES")

@@ -4,11 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from support import (
-    COLUMNS,
-    DIAGONALS,
     DTYPES,
-    OFFSETS,
-    STENCIL,
     assert_product,
     assert_same_csr,
     blocked,
@@ -22,6 +18,7 @@ from support import (
 )
 
 from sellgpu import SELLMatrix, _convert
+from sellgpu._format import COLUMNS, DIAGONALS, OFFSETS, STENCIL
 
 TALL = {"slice_height": 32, "sigma": 1}
 

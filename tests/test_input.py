@@ -187,3 +187,15 @@ def test_duplicates_are_summed_before_they_are_narrowed(backend):
     assert summed([1e8 + 1, -1e8]).toarray() == 1
     with pytest.raises(ValueError, match="overflows"):
         summed([3e38, 3e38])
+
+
+def test_empty_blocks_are_refused():
+    a = sp.bsr_array(np.eye(2), blocksize=(1, 1))
+    a.data = np.ones((2, 1, 0))
+    with pytest.raises(ValueError, match="blocks are empty"):
+        SELLMatrix(a, backend="cpu")
+
+
+def test_an_operator_is_not_a_matrix():
+    with pytest.raises(TypeError, match="not an operator such as"):
+        SELLMatrix(2 * SELLMatrix(sp.eye_array(2), backend="cpu"))

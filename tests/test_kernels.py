@@ -6,7 +6,6 @@ import scipy.sparse as sp
 from support import (
     BLOCKYS,
     DTYPES,
-    HOT_COLUMNS,
     assert_product,
     assert_same_csr,
     check_block,
@@ -21,6 +20,7 @@ from support import (
 )
 
 from sellgpu import SELLMatrix, _plan
+from sellgpu._format import HOT_COLUMNS
 from sellgpu._plan import CacheUse
 
 

@@ -6,18 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._format import LANES, Array
+from .._format import LANES, SLICE, Array
 from .._matrix import SELLMatrix
-
-# `Slice` of format.cuh.
-SLICE = np.dtype(
-    {
-        "names": ["start", "width", "row", "height", "listed"],
-        "formats": ["u4", "u4", "i4", "u1", "u1"],
-        "offsets": [0, 4, 20, 29, 30],
-        "itemsize": 32,
-    }
-)
 
 
 class Occupancy(NamedTuple):

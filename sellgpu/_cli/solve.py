@@ -89,6 +89,8 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     first = float(result.history[0]) or 1.0
     relative = result.residual / first
     of = "A.H @ b, in the normal equations" if method == "lsmr" else "b"
+    if (stored := A.options["storage_dtype"]) != A.dtype.name:
+        of += f", for the matrix as rounded to {stored}"
     facts = {"residual": result.residual, "relative_residual": relative, "rtol": rtol}
     report.line("true residual", f"{relative:.1e} of {of}; the aim was {rtol:.1e}", **facts)
 

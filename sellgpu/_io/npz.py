@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse
 
-from .. import _options
+from .. import _csr, _options
 from .._options import Options
 from . import memory
 from .errors import foreign_reader
@@ -54,8 +54,8 @@ def read(stream: IO[bytes]) -> tuple[Any, Options]:
             a = scipy.sparse.load_npz(stream)
             if a.format == "dia" and (a.offsets != archive["offsets"]).any():
                 raise ValueError("an offset is so large that it wraps around")
-            if a.format == "bsr" and 0 in a.blocksize:
-                raise ValueError("its blocks are empty")
+            if a.format == "bsr":  # before anything divides by the size of its blocks
+                _csr.check_indices(a, a.indptr, a.indices)
         return a, options
 
 

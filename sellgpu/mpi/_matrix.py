@@ -79,7 +79,7 @@ class DistributedMatrix(Distributed):
         with ranks.together() as alike:
             options = ranks.placed(_options.parse(options)).given()
             if local_columns is not None:
-                local_columns = _options._at_least(0)("local_columns", local_columns)
+                local_columns = _options.at_least(0)("local_columns", local_columns)
             a = _split.triplets("local_rows", local_rows)
             alike["the number of columns of local_rows"] = a.shape[1]
         heights, widths = zip(*ranks.gather((a.shape[0], local_columns)), strict=True)

@@ -27,12 +27,9 @@ def triplets(name: str, a: Any) -> Any:
     if not scipy.sparse.issparse(a):
         a = a.get()
     if a.format in ("csr", "csc", "bsr"):
-        rows, columns = np.floor_divide(a.shape, getattr(a, "blocksize", 1)).tolist()
-        line = {"csr": "row", "csc": "column", "bsr": "block row"}[a.format]
-        shape = (columns, rows) if a.format == "csc" else (rows, columns)
-        _csr._check_compressed(a.indptr, a.indices, len(a.data), shape, line)
+        _csr.check_indices(a, a.indptr, a.indices)
     a = a.tocoo(copy=False)
-    _csr._check_triplets(a.row, a.col, len(a.data), a.shape)
+    _csr.check_triplets(a.row, a.col, len(a.data), a.shape)
     return a
 
 
