@@ -31,11 +31,13 @@ test: $(VENV)/installed
 	$(if $(DRIVER),$(VENV)/bin/pytest -m huge)
 
 SANITIZED := kernels blocks set_values assembly vector
-# CuPy's memory pool is off, since it would hide stray accesses.
+# CuPy's memory pool is off, since it would hide stray accesses. The test that is left out needs an
+# object to be freed, which under the sanitizer it is not.
 sanitize: $(VENV)/installed
 	for tool in memcheck racecheck initcheck synccheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    $(VENV)/bin/pytest $(SANITIZED:%=tests/test_%.py) -k cuda --no-memory-pool || exit; \
+	    $(VENV)/bin/pytest $(SANITIZED:%=tests/test_%.py) --no-memory-pool \
+	      -k 'cuda and not go_with_their_assembler' || exit; \
 	done
 
 lint: $(VENV)/installed

@@ -65,7 +65,8 @@ class StripLauncher:
                 self._copy("interleave", columns, step, width, packed_x, *source)
                 source = Block(packed_x, step, 1)
             if in_parts:
-                kernel(carries, width, *source, *NO_BLOCK, parts, step, 1, ONE, ZERO)
+                whole = step if gathers else width  # packs, as an interleaved x has
+                kernel(carries, whole, *source, *NO_BLOCK, parts, step, 1, ONE, ZERO)
                 self._copy(
                     "deinterleave", rows, step, width, panels, parts, *addend, *target, alpha, beta
                 )

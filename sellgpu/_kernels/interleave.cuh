@@ -30,13 +30,15 @@ __global__ void interleave(i64 items, i64 packs, i64 width, Pack<T>* rows, const
   });
 }
 
-// Finishes a product whose rows are in `parts`, once for each column panel.
+// Finishes a product whose rows are in `parts`, once for each column panel. The packs in use
+// must have been written whole.
 template <class T>
 __global__ void deinterleave(i64 items, i64 packs, i64 width, i64 panels, const Pack<T>* parts,
                              const T* y, i64 y_row, i64 y_column, T* out, i64 out_row,
                              i64 out_column, complex128 alpha, complex128 beta) {
   const DenseOutput<T> output{{y, y_row, y_column}, {out, out_row, out_column}, alpha, beta};
   for_each(items, [&](i64 item) {
+    if ((item & (packs - 1)) * Pack<T>::kCount >= width) return;
     Pack<T> sums = parts[item];
 #pragma unroll 8
     for (i64 panel = 1; panel < panels; ++panel) {
