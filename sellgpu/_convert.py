@@ -114,14 +114,20 @@ def pack(
     return layout
 
 
-def unpack(backend: Backend, layout: Layout) -> Csr:
-    """The stored matrix, with values of the storage type."""
-    xp, rows, panels = backend.xp, layout.shape[0], layout.panels
-    lengths = xp.empty((panels, rows), np.int64)
+def row_lengths(backend: Backend, layout: Layout) -> Array:
+    """Of the stored rows, panel after panel."""
+    lengths = backend.xp.empty(layout.panels * layout.shape[0], np.int64)
     backend.run(
         "measure_rows", (), len(layout.slices) * LANES,
         layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
     )  # fmt: skip
+    return lengths
+
+
+def unpack(backend: Backend, layout: Layout) -> Csr:
+    """The stored matrix, with values of the storage type."""
+    xp, rows, panels = backend.xp, layout.shape[0], layout.panels
+    lengths = row_lengths(backend, layout).reshape(panels, rows)
     starts = running_starts(xp, lengths.T.ravel())
     begin = xp.ascontiguousarray(starts[:-1].reshape(rows, panels).T)
     indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)

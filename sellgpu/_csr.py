@@ -88,11 +88,15 @@ def cast(backend: Backend, data: Array, dtype: DType, option: str) -> Array:
         raise ValueError(f"{option}={dtype} would drop the imaginary parts of a complex matrix")
     result = backend.asarray(data, dtype)
     if data.dtype.kind in "fc" and not np.can_cast(data.dtype, dtype):
-        isinf = backend.xp.isinf
-        for part in ("real", "imag") if data.dtype.kind == "c" else ("real",):
-            if (lost := isinf(getattr(result, part)) & ~isinf(getattr(data, part))).any():
-                raise ValueError(f"the value {data[int(lost.argmax())]} overflows {option}={dtype}")
+        check_overflow(backend.xp, data, result, f"{option}={dtype}")
     return result
+
+
+def check_overflow(xp: Any, data: Array, rounded: Array, limit: str) -> None:
+    """`limit` names the type that `data` was rounded to."""
+    for part in ("real", "imag") if data.dtype.kind == "c" else ("real",):
+        if (lost := xp.isinf(getattr(rounded, part)) & ~xp.isinf(getattr(data, part))).any():
+            raise ValueError(f"the value {data[int(lost.argmax())]} overflows {limit}")
 
 
 def to_scipy(backend: Backend, csr: Csr) -> Any:

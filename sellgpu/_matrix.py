@@ -397,15 +397,11 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 
 def _check_range(values: Array, stored_type: DType) -> None:
-    if np.can_cast(values.real.dtype, real_type(stored_type)):
+    if np.can_cast(values.real.dtype, real := real_type(stored_type)):
         return
-    for part in (values.real, values.imag):
-        with np.errstate(over="ignore"):
-            lost = np.isinf(part.astype(real_type(stored_type))) & ~np.isinf(part)
-        if lost.any():
-            raise ValueError(
-                f"the value {values[lost.argmax()]} overflows the stored {stored_type}"
-            )
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real)
+    _csr.check_overflow(np, values, rounded, f"the stored {stored_type}")
 
 
 def _blank() -> SELLMatrix:

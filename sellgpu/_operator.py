@@ -136,13 +136,7 @@ class Operator(LinearOperator):
         )
 
     def _multiply(
-        self,
-        x: Array,
-        axis: int,
-        out: Array | None,
-        y: Array | None = None,
-        alpha: complex = 1,
-        beta: complex = 0,
+        self, x: Array, axis: int, out: Array | None, y: Array | None, alpha: complex, beta: complex
     ) -> Array:
         """Every product in general form. The vectors in `x` lie along `axis`, -1 or -2."""
         backend, (shape, dtype) = self._backend, self._result(x, axis, y, alpha, beta)

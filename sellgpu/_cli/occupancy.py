@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._format import LANES, SLICE, Array
+from .._convert import row_lengths
+from .._format import LANES, SLICE, Array, running_starts
 from .._matrix import SELLMatrix
 
 
@@ -19,11 +20,7 @@ def measure(A: SELLMatrix) -> tuple[Occupancy, Occupancy]:
     """Of each slice, and of what each block sums."""
     backend, layout, tiling = A._backend, A._stored.layout, A._stored.tiling
     with backend.activate():
-        lengths = backend.xp.empty(layout.panels * layout.shape[0], np.int64)
-        backend.run(
-            "measure_rows", (), len(layout.slices) * LANES,
-            layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
-        )  # fmt: skip
+        lengths = row_lengths(backend, layout)
         lengths, row_list, raw = map(backend.to_host, (lengths, layout.row_list, layout.slices))
     slices = raw.view(SLICE).ravel()
     starts, widths = slices["start"].astype(np.int64), slices["width"].astype(np.int64)
@@ -46,7 +43,7 @@ def _entries(slices: Array, row_list: Array, lengths: Array) -> Array:
     listed_lengths = np.where(row_list >= 0, lengths[row_list], 0)
     entries = np.zeros(len(slices), np.int64)
     for listed, source in enumerate((lengths, listed_lengths)):
-        sums, chosen = np.concatenate(([0], np.cumsum(source))), slices["listed"] == listed
+        sums, chosen = running_starts(np, source), slices["listed"] == listed
         first = slices["row"][chosen].astype(np.int64)
         entries[chosen] = sums[first + slices["height"][chosen]] - sums[first]
     return entries

@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from .._format import LANES
 from .._io.writing import replacing
 from .._matrix import SELLMatrix
+from .._plan import ceil_div
 from ..linalg import KrylovResult
 from . import occupancy
 from .report import printable
@@ -60,8 +61,8 @@ def of_matrix(A: SELLMatrix, a: Any) -> Figure:
 def _draw_pattern(axes: Any, a: Any) -> None:
     rows, columns = (max(size, 1) for size in a.shape)
     # Whole rows and columns to a cell, or the picture would show stripes that the matrix lacks.
-    tall, wide = -(-rows // CELLS), -(-columns // CELLS)
-    counts = np.zeros((-(-rows // tall), -(-columns // wide)), np.int64)
+    tall, wide = ceil_div(rows, CELLS), ceil_div(columns, CELLS)
+    counts = np.zeros((ceil_div(rows, tall), ceil_div(columns, wide)), np.int64)
     for band, row in zip(counts, range(0, a.shape[0], tall), strict=False):
         indices = a.indices[a.indptr[row] : a.indptr[min(row + tall, a.shape[0])]]
         band[:] = np.bincount(indices // wide, minlength=len(band))
@@ -71,7 +72,7 @@ def _draw_pattern(axes: Any, a: Any) -> None:
     image = axes.imshow(
         np.ma.masked_equal(counts, 0),
         cmap=LinearSegmentedColormap.from_list("entries", shades),
-        norm=LogNorm(1, max(counts.max(), 2)),
+        norm=LogNorm(1, max(int(counts.max()), 2)),
         extent=(-0.5, counts.shape[1] * wide - 0.5, counts.shape[0] * tall - 0.5, -0.5),
         interpolation="nearest",
         aspect="auto",
@@ -88,7 +89,7 @@ def _draw_pattern(axes: Any, a: Any) -> None:
 
 def _draw_bars(axes: Any, item: str, slots: Any, entries: Any) -> None:
     """Entries below, padding on top. Many items share a bar, and a line marks their largest."""
-    group = max(1, -(-len(slots) // BARS))
+    group = max(1, ceil_div(len(slots), BARS))
     axes.set_xlabel(item if group == 1 else f"{item} (a bar is the mean of {group:,})")
     _count_along(axes.xaxis)
     if not slots.any():

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .. import _options
 from .._arrays import as_operand, is_cupy
-from .._format import Array, DType
+from .._format import Array, DType, running_starts
 from .._matrix import SELLMatrix
 from ..linalg._ranks import Distributed, Share
 from . import _split
@@ -83,7 +83,7 @@ class DistributedMatrix(Distributed):
             a = _split.triplets("local_rows", local_rows)
             alike["the number of columns of local_rows"] = a.shape[1]
         heights, widths = zip(*ranks.gather((a.shape[0], local_columns)), strict=True)
-        row_starts = _split.starts_of(heights)
+        row_starts = running_starts(np, heights)
         column_starts = _split.column_starts(widths, row_starts, a.shape[1])
         columns = _part(column_starts, ranks.rank)
 
@@ -193,7 +193,7 @@ class DistributedMatrix(Distributed):
             alike["root"] = root = ranks.check_root(root)
             x = _checked("x", x)
             alike["the dtype of x"], alike["the number of vectors"] = x.dtype.name, x.shape[1:]
-        starts = _split.starts_of(lengths := ranks.gather(len(x)))
+        starts = running_starts(np, lengths := ranks.gather(len(x)))
         if not any((starts == side).all() for side in (self._row_starts, self._column_starts)):
             raise ValueError(f"the lengths of x, {lengths}, fit neither the rows nor the columns")
         parts = ranks.comm.gather(_on_host(x), root)

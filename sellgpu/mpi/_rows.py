@@ -58,8 +58,8 @@ class CoupledRows(Lazy):
         self.own, self.halo = own, halo
         self._pack, self._ghost, self._border = pack, ghost, border
 
-    def _multiply(self, x: Array, axis: int, *arguments: Any, **keywords: Any) -> Array:
-        out = super()._multiply(x, axis, *arguments, **keywords)
+    def _multiply(self, x: Array, axis: int, *arguments: Any) -> Array:
+        out = super()._multiply(x, axis, *arguments)
         if out.size == 0 < x.size:  # no rows here, but the neighbours wait for their part of x
             with self._backend.activate():
                 block = self._backend.asarray(plain_view(x), out.dtype)

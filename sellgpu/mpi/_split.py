@@ -14,7 +14,7 @@ import scipy.sparse
 
 from .. import _csr
 from .._arrays import is_sparse
-from .._format import Array, DType
+from .._format import Array, DType, running_starts
 from .._matrix import SELLMatrix
 
 
@@ -33,13 +33,8 @@ def triplets(name: str, a: Any) -> Any:
     return a
 
 
-def starts_of(counts: Sequence[int]) -> Array:
-    """Each rank's first index, and then the total."""
-    return np.cumsum([0, *counts], dtype=np.int64)
-
-
 def even_starts(total: int, ranks: int) -> Array:
-    return starts_of([total // ranks + (rank < total % ranks) for rank in range(ranks)])
+    return running_starts(np, [total // ranks + (rank < total % ranks) for rank in range(ranks)])
 
 
 def column_starts(given: Sequence[int | None], row_starts: Array, columns: int) -> Array:
@@ -51,7 +46,7 @@ def column_starts(given: Sequence[int | None], row_starts: Array, columns: int) 
         raise ValueError("local_columns must be given on every rank or on none")
     if sum(counts) != columns:
         raise ValueError(f"local_columns add up to {sum(counts)}, but there are {columns} columns")
-    return starts_of(counts)
+    return running_starts(np, counts)
 
 
 def balanced_blocks(a: Any, ranks: int) -> list[Any]:
