@@ -4,7 +4,8 @@
 #include "assembly/elements.cuh"
 #include "sell/encode.cuh"
 #include "core/combine.cuh"
-#include "kernel.hpp"
+#include "core/primitives.cuh"
+#include "listing.hpp"
 #include "sell/expand.cuh"
 #include "sell/fill.cuh"
 #include "sell/tables.cuh"
@@ -12,37 +13,31 @@
 #include "csr/terms.cuh"
 #include "product/side_passes.cuh"
 
-// Adds `kernel<arguments...>` to a Catalog named `kernels`.
-#define SELL_ADD(kernel, ...) \
-  kernels[without_spaces(#kernel "<" #__VA_ARGS__ ">")] = erase_type(kernel<__VA_ARGS__>)
-
-#define SELL_FOR_EACH_TYPE(DO) DO(float32) DO(float64) DO(complex64) DO(complex128)
-
-// A stored type, and each type that a product with it can have.
-#define SELL_FOR_EACH_PRODUCT(DO) \
-  DO(float32, float32)            \
-  DO(float32, float64)            \
-  DO(float32, complex64)          \
-  DO(float32, complex128)         \
-  DO(float64, float64)            \
-  DO(float64, complex128)         \
-  DO(complex64, complex64)        \
-  DO(complex64, complex128)       \
-  DO(complex128, complex128)
-
 namespace sell {
 
-inline std::string without_spaces(const std::string& text) {
-  std::string result;
-  for (const char c : text) {
-    if (c != ' ') result += c;
-  }
-  return result;
+inline void add_primitives(Catalog& kernels) {
+#define SELL_ADD_MOVES(size)      \
+  SELL_ADD(fill, size);           \
+  SELL_ADD(gather, size, int32);  \
+  SELL_ADD(gather, size, int64);  \
+  SELL_ADD(scatter, size, int32); \
+  SELL_ADD(scatter, size, int64)
+  SELL_ADD_MOVES(1);
+  SELL_ADD_MOVES(4);
+  SELL_ADD_MOVES(8);
+  SELL_ADD_MOVES(16);
+  SELL_ADD(count_up, int32);
+  SELL_ADD(count_up, int64);
+  SELL_ADD(list_flagged, void);
+  SELL_ADD(pack_digits, int32);
+  SELL_ADD(pack_digits, int64);
+  SELL_ADD(unpack_places, void);
 }
 
 // The kernels written with for_each, which every back end has.
 inline Catalog portable_kernels() {
   Catalog kernels;
+  add_primitives(kernels);
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(survey_groups, void);
   SELL_ADD(assign_rows, void);
@@ -53,8 +48,6 @@ inline Catalog portable_kernels() {
   SELL_ADD(expand_slices, void);
   SELL_ADD(redirect, void);
   SELL_ADD(map_chunks, void);
-  SELL_ADD(change_precision, float32, float64);
-  SELL_ADD(change_precision, float64, float32);
   SELL_ADD(find_rows, void);
   SELL_ADD(find_entries, void);
 #define SELL_ADD_INDEXED(Index)                 \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "solvers/bicgstab.cuh"
-#include "catalog.hpp"
+#include "listing.hpp"
 #include "solvers/cg.cuh"
 #include "solvers/gmres.cuh"
 #include "solvers/lsmr.cuh"

@@ -3,7 +3,7 @@
 
 #include "host.hpp"
 // The kernel files need host.hpp.
-#include "catalog.hpp"
+#include "listing.hpp"
 #include "catalogs.hpp"
 #include "product/interleave.cuh"
 #include "tiles.hpp"

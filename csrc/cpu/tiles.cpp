@@ -2,7 +2,7 @@
 // defines must be inlined or local.
 #include "host.hpp"
 // The kernel files need host.hpp.
-#include "catalog.hpp"
+#include "listing.hpp"
 #include "lane_sums.hpp"
 #include "row_sums.hpp"
 #include "tiles.hpp"

@@ -1,6 +1,6 @@
 // Instantiates the product with one vector. It is the slowest kernel to compile, so the build takes
 // this file once for each BLOCKY, side by side.
-#include "catalog.hpp"
+#include "listing.hpp"
 #include "product/product.cuh"
 
 namespace sell {
@@ -13,8 +13,6 @@ void add_products(Catalog& kernels) {
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
 }
 
-#ifdef SELL_BLOCKY
 template void add_products<SELL_BLOCKY>(Catalog&);
-#endif
 
 }  // namespace sell

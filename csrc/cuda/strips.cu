@@ -1,5 +1,5 @@
 // Instantiates the product with a block of vectors, and the copies that go with it.
-#include "catalog.hpp"
+#include "listing.hpp"
 #include "product/block_product.cuh"
 #include "product/interleave.cuh"
 

@@ -22,7 +22,7 @@ class CudaBackend(GpuBackend):
         self._toolkit = "{}.{}".format(*divmod(_cuda.toolkit_version // 10, 100))
         try:
             with self.activate():
-                self.load("change_precision<float32,float64>")
+                self.load("assign<void>")
         except RuntimeError as error:
             raise Unavailable(
                 f"its module, built with CUDA {self._toolkit}, does not suit this GPU or driver "

@@ -11,7 +11,7 @@ from functools import cache
 
 import cupy
 import numpy as np
-from cupy.cuda import get_current_stream, runtime
+from cupy.cuda import cub, get_current_stream, runtime
 
 from .. import _driver
 from .._base.types import Array, DType
@@ -23,6 +23,7 @@ from .scopes import PERMANENT, Scope
 from .streams import RELAXED_CAPTURE, Scopes, side_stream, using
 
 OLDEST_CAPABILITY = 75
+LONGEST_SCAN = 1 << 30  # CuPy gives CUB a length of 32 bits
 
 
 class GpuBackend(GridBackend):
@@ -56,10 +57,17 @@ class GpuBackend(GridBackend):
     def is_addressable(self, array: Array) -> bool:
         return super().is_addressable(array) and array.device.id == self.device
 
+    def accumulate(self, numbers: Array) -> None:
+        # Each piece starts with the last sum of the piece before it.
+        for start in range(0, len(numbers) - 1, LONGEST_SCAN):
+            cub.device_scan(numbers[start : start + LONGEST_SCAN + 1], cub.CUPY_CUB_CUMSUM)
+
     def copy_in(self, array: Array) -> Array:
         result = cupy.empty(array.shape, array.dtype.newbyteorder("="))
         if isinstance(array, np.ndarray):
             staging.upload(np.asarray(array, result.dtype, order="C"), result, self.threads)
+        elif self.is_addressable(array):
+            self.assign(result, array)
         elif array.device.id == self.device:
             cupy.copyto(result, array)
         else:
@@ -71,7 +79,9 @@ class GpuBackend(GridBackend):
         return result
 
     def copy_out(self, array: Array, destination: Array) -> None:
-        if not isinstance(destination, np.ndarray):
+        if self.is_addressable(destination):
+            self.assign(destination, array)
+        elif not isinstance(destination, np.ndarray):
             cupy.copyto(destination, array)
         elif destination.flags.c_contiguous:
             staging.download(array, destination, self.threads)

@@ -12,10 +12,11 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _cpu
 from .._base.arrays import is_cupy
-from .._base.types import VALUE_TYPES, Array, DType, real_type
+from .._base.types import Array, DType
 from .limits import DeviceLimits
 from .scopes import PERMANENT, Scope
 
@@ -119,27 +120,31 @@ class Backend(ABC):
             and math.gcd(self.address(array), *array.strides) % array.itemsize == 0
         )
 
-    def asarray(self, array: Array, dtype: DType | None = None) -> Array:
+    def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` as a plain one in this back end's memory."""
         steps = [array]
         if not self.is_plain(array):
             steps.append(self.copy_in(array))
-        if dtype is not None:
-            if steps[-1].dtype in VALUE_TYPES and real_type(steps[-1].dtype) != real_type(dtype):
-                steps.append(self._with_precision(steps[-1], real_type(dtype)))
-            if steps[-1].dtype != dtype:
-                steps.append(steps[-1].astype(dtype))
+        if dtype is not None and steps[-1].dtype != dtype:
+            steps.append(self.copy(steps[-1], dtype))
         if len(steps) > 1:
             self.hold(steps[1:])
         return steps[-1]
 
-    def _with_precision(self, array: Array, real: DType) -> Array:
-        """Done by a kernel of ours, since CuPy's casts flush subnormals."""
-        source = real_type(array.dtype)
-        is_complex = array.dtype.kind == "c"
-        result = self.xp.empty(array.shape, np.result_type(real, 1j) if is_complex else real)
-        self.run("change_precision", (source, real), array.size << is_complex, array, result)
+    def copy(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+        """A plain copy of an addressable array."""
+        result = self.xp.empty(array.shape, array.dtype if dtype is None else dtype)
+        self.assign(result, array)
         return result
+
+    def assign(self, target: Array, source: Array) -> None:
+        """`target[...] = source`, for addressable arrays that do not overlap in part."""
+        with np.errstate(all="ignore"):
+            np.copyto(target, source, "unsafe")
+
+    def accumulate(self, numbers: Array) -> None:
+        """Replaces plain int64 numbers by their running sums."""
+        np.add.accumulate(numbers, out=numbers)
 
     def copy_in(self, array: Array) -> Array:
         """A plain copy of any NumPy or CuPy array."""

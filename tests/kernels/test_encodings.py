@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import runtime_compiler
-from simt import HERE, KERNELS, ROOT
+from simt.building import HERE, KERNELS, ROOT
 
 from sellgpu._sell.layout import Encoding
 

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from simt import HERE, KERNELS
+from simt.building import HERE, KERNELS
 
 from sellgpu._steps import sweep
 from sellgpu.linalg import _bicgstab, _cg, _gmres, _lsmr, _minres, _state, _sweeps

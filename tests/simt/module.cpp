@@ -1,11 +1,6 @@
 // The `_cuda` module's kernels and launch interface, run by the SIMT shim.
 #include "binding.hpp"
 #include "simt.hpp"
-// The device code needs the shim.
-#include "cuda/kernels.cu"
-#include "cuda/products.cu"
-#include "cuda/steps.cu"
-#include "cuda/strips.cu"
 
 static void launch(const sell::Kernel& kernel, void** arguments, unsigned blocks, unsigned block_x,
                    unsigned block_y, unsigned shared_bytes, bool, std::uintptr_t) {

@@ -27,7 +27,7 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
-inline struct {
+inline struct Coordinates {
   unsigned x, y;
 } threadIdx, blockIdx, blockDim, gridDim;
 

@@ -115,9 +115,4 @@ struct Output {
   }
 };
 
-template <class From, class To>
-__global__ void change_precision(i64 count, const From* from, To* to) {
-  for_each(count, [&](i64 i) { convert(from[i], to[i]); });
-}
-
 }  // namespace sell

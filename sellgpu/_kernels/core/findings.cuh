@@ -1,0 +1,50 @@
+// What the items of a kernel find out together, in cells that start at kNothing. The results do not
+// depend on the order of the items. `find` in _primitives.py brings them to the host.
+#pragma once
+
+#include "core/prelude.cuh"
+
+namespace sell {
+
+constexpr i64 kNothing = -1;
+
+#ifdef __CUDA_ARCH__
+SELL_INLINE i64 peek(const i64& cell) { return static_cast<const volatile i64&>(cell); }
+
+// Stores `value` if the cell is empty. Returns what the cell held.
+SELL_INLINE i64 claim(i64& cell, i64 value) {
+  return i64(atomicCAS(reinterpret_cast<u64*>(&cell), u64(kNothing), u64(value)));
+}
+
+// A look spares most items the atomic, for which they would queue. Numbers must not be negative.
+SELL_INLINE void keep_least(i64& cell, i64 number) {
+  if (u64(number) < u64(peek(cell))) atomicMin(reinterpret_cast<u64*>(&cell), u64(number));
+}
+
+SELL_INLINE void keep_greatest(i64& cell, i64 number) {
+  if (number > peek(cell)) atomicMax(&cell, number);
+}
+#else
+SELL_INLINE i64 peek(const i64& cell) { return __atomic_load_n(&cell, __ATOMIC_RELAXED); }
+
+SELL_INLINE bool replace(i64& cell, i64& seen, i64 value) {
+  return __atomic_compare_exchange_n(&cell, &seen, value, false, __ATOMIC_RELAXED,
+                                     __ATOMIC_RELAXED);
+}
+
+SELL_INLINE i64 claim(i64& cell, i64 value) {
+  i64 seen = kNothing;
+  replace(cell, seen, value);
+  return seen;
+}
+
+SELL_INLINE void keep_least(i64& cell, i64 number) {
+  for (i64 seen = peek(cell); u64(number) < u64(seen) && !replace(cell, seen, number);) continue;
+}
+
+SELL_INLINE void keep_greatest(i64& cell, i64 number) {
+  for (i64 seen = peek(cell); number > seen && !replace(cell, seen, number);) continue;
+}
+#endif
+
+}  // namespace sell

@@ -1,0 +1,120 @@
+"""Array operations that every back end has compiled already (`_kernels/core/primitives.cuh`).
+
+CuPy compiles a kernel for each array expression when it first meets it, even for `a.copy()` or
+`a[...] = b`. So a back end's arrays only meet these functions, the back end's `assign`, `copy` and
+`asarray`, and kernels of our own. `xp.empty`, `xp.zeros`, slices and views are free too.
+
+Arrays here are flat and contiguous, and positions are int32 or int64. Only the functions that say
+so wait for the device.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._backends import Backend
+from ._backends.protocol import FINE, Grain
+from ._base.types import Array
+
+NOTHING = -1  # a position that is nowhere, or a finding that was not made
+LIGHT = Grain(per_cpu_thread=1 << 16, per_block=256)  # for items that are a load and a store
+
+
+def full(backend: Backend, count: int, value: complex, dtype: DTypeLike) -> Array:
+    result = backend.xp.empty(count, dtype)
+    bits = complex(*struct.unpack("dd", np.array(value, dtype).tobytes().ljust(16, b"\0")))
+    backend.run("fill", (result.itemsize,), count, bits, result, grain=LIGHT)
+    return result
+
+
+def arange(backend: Backend, count: int, dtype: DTypeLike = np.int64) -> Array:
+    """Returns the integers from 0 on. With 4 bytes each, they must be below 2^31."""
+    result = backend.xp.empty(count, dtype)
+    backend.run("count_up", (f"int{8 * result.itemsize}",), count, result, grain=LIGHT)
+    return result
+
+
+def gather(backend: Backend, source: Array, positions: Array) -> Array:
+    """Returns `source[positions]`, with 0 where a position is negative."""
+    result = backend.xp.empty(len(positions), source.dtype)
+    _move(backend, "gather", positions, source, result)
+    return result
+
+
+def scatter(backend: Backend, target: Array, positions: Array, source: Array) -> Array:
+    """Does `target[positions] = source`, but skips negative positions. Returns `target`."""
+    assert (source.dtype, len(source)) == (target.dtype, len(positions))
+    _move(backend, "scatter", positions, source, target)
+    return target
+
+
+def _move(backend: Backend, kernel: str, positions: Array, source: Array, target: Array) -> None:
+    types = (source.itemsize, positions.dtype)
+    backend.run(kernel, types, len(positions), positions, source, target, grain=LIGHT)
+
+
+def starts_of(backend: Backend, sizes: Array) -> Array:
+    """Returns where each of several pieces starts, and where the last one ends, as int64.
+
+    A kernel can spare the copy: it writes the sizes behind a 0, for `backend.accumulate`.
+    """
+    starts = backend.xp.zeros(len(sizes) + 1, np.int64)
+    backend.assign(starts[1:], sizes)
+    backend.accumulate(starts)
+    return starts
+
+
+def last(backend: Backend, array: Array) -> Any:
+    """Waits, and returns the last element as a Python number."""
+    return backend.to_host(array[-1:]).item()
+
+
+def flagged(backend: Backend, flags: Array) -> Array:
+    """Waits, and returns the positions of the flags that are 1. All others must be 0."""
+    starts = starts_of(backend, flags)
+    positions = backend.xp.empty(last(backend, starts), np.int64)
+    backend.run("list_flagged", (), len(flags), starts, positions, grain=LIGHT)
+    return positions
+
+
+def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
+    """Returns the int64 positions that sort the keys stably. They must be from 0 to `bound - 1`.
+
+    `keys.sort()`, in place, is the only sort that CuPy has compiled, and NumPy's fastest by far. So
+    each key carries its position in its low bits. If both do not fit in 64, the keys are sorted
+    digit by digit from the lowest, as in a radix sort.
+    """
+    count, order = len(keys), 0
+    place_bits = count.bit_length()
+    for shift in range(0, max(bound - 1, 1).bit_length(), 64 - place_bits):
+        words = backend.xp.empty(count, np.uint64)
+        backend.run(
+            "pack_digits", (keys.dtype,), count, keys, order, shift, place_bits, words, grain=LIGHT
+        )
+        words.sort()
+        backend.run("unpack_places", (), count, order, place_bits, words, grain=LIGHT)
+        order = words.view(np.int64)
+    return order
+
+
+def find(
+    backend: Backend,
+    kernel: str,
+    types: Sequence[object],
+    items: int,
+    *arguments: Any,
+    findings: int = 1,
+    grain: Grain = FINE,
+) -> list[int]:
+    """Runs a kernel whose last parameter is its findings (`core/findings.cuh`), and waits for them.
+
+    A finding is, say, the first item that fails a check, or the greatest of some numbers.
+    """
+    cells = full(backend, findings, NOTHING, np.int64)
+    backend.run(kernel, types, items, *arguments, cells, grain=grain)
+    return backend.to_host(cells).tolist()
