@@ -9,6 +9,8 @@
 #include "sell/expand.cuh"
 #include "sell/fill.cuh"
 #include "sell/tables.cuh"
+#include "csr/bits.cuh"
+#include "csr/checks.cuh"
 #include "csr/pattern.cuh"
 #include "csr/terms.cuh"
 #include "product/side_passes.cuh"
@@ -26,18 +28,50 @@ inline void add_primitives(Catalog& kernels) {
   SELL_ADD_MOVES(4);
   SELL_ADD_MOVES(8);
   SELL_ADD_MOVES(16);
-  SELL_ADD(count_up, int32);
-  SELL_ADD(count_up, int64);
+#define SELL_ADD_POSITIONAL(Index) \
+  SELL_ADD(count_up, Index);       \
+  SELL_ADD(flag_runs, Index);      \
+  SELL_ADD(count_below, Index);    \
+  SELL_ADD(find_outside, Index);   \
+  SELL_ADD(pack_digits, Index)
+  SELL_ADD_POSITIONAL(int32);
+  SELL_ADD_POSITIONAL(int64);
   SELL_ADD(list_flagged, void);
-  SELL_ADD(pack_digits, int32);
-  SELL_ADD(pack_digits, int64);
   SELL_ADD(unpack_places, void);
+}
+
+inline void add_csr_kernels(Catalog& kernels) {
+  SELL_ADD(find_rows, void);
+  SELL_ADD(find_entries, void);
+  SELL_ADD(find_diagonal, void);
+  SELL_ADD(find_inexact, int64);
+  SELL_ADD(find_inexact, uint64);
+  SELL_ADD(find_large, void);
+  SELL_ADD(columns_of_keys, void);
+#define SELL_ADD_READING(Index)    \
+  SELL_ADD(check_pointers, Index); \
+  SELL_ADD(check_indices, Index);  \
+  SELL_ADD(make_keys, Index)
+  SELL_ADD_READING(int32);
+  SELL_ADD_READING(int64);
+#define SELL_ADD_UNSIGNED(Word)                \
+  SELL_ADD(find_difference, Word);             \
+  SELL_ADD(negate_odd_words, Word);            \
+  SELL_ADD(sum_terms, float32, float32, Word); \
+  SELL_ADD(sum_terms, float32, float64, Word); \
+  SELL_ADD(sum_terms, float64, float64, Word); \
+  SELL_ADD(sign_terms, Word);                  \
+  SELL_ADD(count_terms, Word);                 \
+  SELL_ADD(reorder_terms, Word)
+  SELL_ADD_UNSIGNED(uint32);
+  SELL_ADD_UNSIGNED(uint64);
 }
 
 // The kernels written with for_each, which every back end has.
 inline Catalog portable_kernels() {
   Catalog kernels;
   add_primitives(kernels);
+  add_csr_kernels(kernels);
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(survey_groups, void);
   SELL_ADD(assign_rows, void);
@@ -48,15 +82,6 @@ inline Catalog portable_kernels() {
   SELL_ADD(expand_slices, void);
   SELL_ADD(redirect, void);
   SELL_ADD(map_chunks, void);
-  SELL_ADD(find_rows, void);
-  SELL_ADD(find_entries, void);
-#define SELL_ADD_INDEXED(Index)                 \
-  SELL_ADD(sum_terms, float32, float32, Index); \
-  SELL_ADD(sum_terms, float32, float64, Index); \
-  SELL_ADD(sum_terms, float64, float64, Index); \
-  SELL_ADD(reorder_terms, Index);
-  SELL_ADD_INDEXED(uint32)
-  SELL_ADD_INDEXED(uint64)
 #define SELL_ADD_TYPED(T)        \
   SELL_ADD(choose_encodings, T); \
   SELL_ADD(measure_slices, T);   \

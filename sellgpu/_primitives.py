@@ -10,6 +10,7 @@ so wait for the device.
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._backends import Backend
-from ._backends.protocol import FINE, Grain
+from ._backends.protocol import Grain
 from ._base.types import Array
 
 NOTHING = -1  # a position that is nowhere, or a finding that was not made
@@ -69,6 +70,11 @@ def starts_of(backend: Backend, sizes: Array) -> Array:
     return starts
 
 
+def element(backend: Backend, array: Array, position: int) -> Any:
+    """Waits, and returns `array[position]` as a NumPy scalar."""
+    return backend.to_host(array[position:][:1])[0]
+
+
 def last(backend: Backend, array: Array) -> Any:
     """Waits, and returns the last element as a Python number."""
     return backend.to_host(array[-1:]).item()
@@ -80,6 +86,20 @@ def flagged(backend: Backend, flags: Array) -> Array:
     positions = backend.xp.empty(last(backend, starts), np.int64)
     backend.run("list_flagged", (), len(flags), starts, positions, grain=LIGHT)
     return positions
+
+
+def run_starts(backend: Backend, keys: Array) -> Array:
+    """Waits, and returns where each run of equal keys starts, and where the last one ends."""
+    flags = backend.xp.empty(len(keys) + 1, np.uint8)
+    backend.run("flag_runs", (keys.dtype,), len(flags), keys, flags, grain=LIGHT)
+    return flagged(backend, flags)
+
+
+def count_below(backend: Backend, keys: Array, bounds: int, step: int = 1) -> Array:
+    """Counts the sorted keys below 0, below `step`, below `2 * step`, and so on."""
+    counts = backend.xp.empty(bounds, np.int64)
+    backend.run("count_below", (keys.dtype,), bounds, step, keys, len(keys), counts)
+    return counts
 
 
 def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
@@ -102,19 +122,52 @@ def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
     return order
 
 
+def as_positions(backend: Backend, indices: Array) -> Array:
+    """Returns any array of integers as a plain one of int32 or int64, on the back end."""
+    return backend.asarray(indices, np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64)
+
+
+def findings(backend: Backend, count: int) -> Array:
+    """Returns cells for what kernels find (`core/findings.cuh`), which all hold NOTHING."""
+    return full(backend, count, NOTHING, np.int64)
+
+
 def find(
     backend: Backend,
     kernel: str,
     types: Sequence[object],
     items: int,
     *arguments: Any,
-    findings: int = 1,
-    grain: Grain = FINE,
-) -> list[int]:
-    """Runs a kernel whose last parameter is its findings (`core/findings.cuh`), and waits for them.
+    grain: Grain = LIGHT,
+) -> int | None:
+    """Runs a kernel whose last parameter is a finding, and waits for it. None is for NOTHING.
 
     A finding is, say, the first item that fails a check, or the greatest of some numbers.
     """
-    cells = full(backend, findings, NOTHING, np.int64)
-    backend.run(kernel, types, items, *arguments, cells, grain=grain)
-    return backend.to_host(cells).tolist()
+    backend.run(kernel, types, items, *arguments, cell := findings(backend, 1), grain=grain)
+    found = backend.to_host(cell).item()
+    return None if found == NOTHING else found
+
+
+def first_outside(backend: Backend, indices: Array, least: int, bound: int) -> int | None:
+    """Waits, and returns the position of the first index that is not in `range(least, bound)`."""
+    return find(backend, "find_outside", (indices.dtype,), indices.size, indices, least, bound)
+
+
+class Tally:
+    """Lists of sizes that one kernel sets, and whose running starts the next one reads.
+
+    Both take `cells`. They cost one scan and one wait together, however many they are.
+    """
+
+    def __init__(self, backend: Backend, lists: int, length: int) -> None:
+        self._backend, self._lists, self._length = backend, lists, length
+        self.cells = backend.xp.zeros(lists * length + 1, np.int64)
+
+    def totals(self) -> list[int]:
+        """Call it once, between the kernels. It waits, and returns the sum of each list."""
+        if not self._length:
+            return [0] * self._lists
+        self._backend.accumulate(self.cells)
+        ends = self._backend.to_host(self.cells[:: self._length]).tolist()
+        return [end - start for start, end in itertools.pairwise(ends)]

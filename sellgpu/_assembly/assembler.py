@@ -8,7 +8,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._backends import backend_for, open_named
+from .. import _primitives as primitives
+from .._backends import Backend, backend_for, open_named
 from .._base.arrays import as_operand, device_of
 from .._base.checks import check_value_type
 from .._base.types import Array
@@ -61,7 +62,9 @@ class Assembler:
             raise ValueError(f"rows has shape {rows.shape}, but cols has {cols.shape}")
         self._open(shape, backend, rows)
         with self._backend.activate():
-            self._analyse(self._read("rows", rows, 0), self._read("cols", cols, 1))
+            sides = self._read("rows", rows, 0), self._read("cols", cols, 1)
+            self._analyse(*(side.reshape(-1, 1) for side in sides))
+        self._values_shape: tuple[int, ...] = rows.shape
 
     @classmethod
     def from_elements(
@@ -107,13 +110,11 @@ class Assembler:
         self = cls.__new__(cls)
         self._open(shape, backend, rows)
         with self._backend.activate():
-            flips = [self._flips(*pair) for pair in zip(signs, (rows, cols), strict=True)]
+            flips = [_flips(self._backend, *pair) for pair in zip(signs, (rows, cols), strict=True)]
             rows = self._read("dofs", rows, 0)
             cols = self._read("dofs" if col_dofs is None else "col_dofs", cols, 1)
-            negated = None
-            if any(side is not None for side in signs):
-                negated = (flips[0][:, :, None] ^ flips[1][:, None, :]).ravel()
-            self._analyse(rows[:, :, None], cols[:, None, :], negated)
+            self._analyse(rows, cols, flips if any(side.any() for side in flips) else None)
+        self._values_shape = (*rows.shape, cols.shape[1])
         return self
 
     def _open(self, shape: Any, backend: str | None, indices: Array) -> None:
@@ -127,33 +128,23 @@ class Assembler:
         self._backend = backend_for(device_of(indices), backend, repays_transfer=True)
         self._asked = backend and str(backend)
 
-    def _read(self, name: str, indices: Array, axis: int) -> Array:
-        indices, size = self._backend.asarray(indices), self.shape[axis]
-        if indices.size and int(indices.max()) >= size:
-            entry = tuple(map(int, np.unravel_index(int(indices.argmax()), indices.shape)))
+    def _read(self, name: str, given: Array, axis: int) -> Array:
+        backend, size = self._backend, self.shape[axis]
+        indices = primitives.as_positions(backend, given)
+        least = 0 if given.dtype.kind == "u" else -(2**63)  # The largest turn negative in the cast.
+        if (position := primitives.first_outside(backend, indices, least, size)) is not None:
+            entry = tuple(map(int, np.unravel_index(position, given.shape)))
             raise ValueError(
-                f"{name}{list(entry)} is {indices[entry]}, but a matrix of shape {self.shape} has "
+                f"{name}{list(entry)} is {given[entry]}, but a matrix of shape {self.shape} has "
                 f"{size} {('rows', 'columns')[axis]}"
             )
         return indices
 
-    def _flips(self, signs: Any, dofs: Array) -> Array:
-        if signs is None:
-            return self._backend.xp.zeros(dofs.shape, bool)
-        signs = self._backend.asarray(as_operand("signs", signs))
-        if signs.shape != dofs.shape:
-            raise ValueError(f"signs must have the dofs' shape {dofs.shape}, not {signs.shape}")
-        if signs.dtype.kind not in "if" or not (abs(signs) == 1).all():
-            raise ValueError("signs must hold only the numbers 1 and -1")
-        return signs < 0
-
-    def _analyse(self, rows: Array, cols: Array, negated: Array | None = None) -> None:
-        xp = self._backend.xp
-        self._values_shape = np.broadcast_shapes(rows.shape, cols.shape)
-        keys = rows.astype(np.int64) * self.shape[1] + cols.astype(np.int64)
-        xp.copyto(keys := xp.atleast_1d(keys), -1, where=(rows < 0) | (cols < 0))
-        pattern, terms = sort_triplets(xp, self.shape, keys.ravel())
-        self._analysis = Analysis(pattern, terms if negated is None else terms.negating(negated))
+    def _analyse(self, rows: Array, cols: Array, flips: list[Array] | None = None) -> None:
+        pattern, terms = sort_triplets(self._backend, self.shape, rows, cols)
+        if flips:
+            terms.flip_signs(self._backend, *map(self._backend.asarray, flips))
+        self._analysis = Analysis(pattern, terms)
         self._backend.synchronize()  # From here on, any stream may use the analysis.
 
     @property
@@ -246,3 +237,16 @@ def _indices(name: str, indices: Any) -> Array:
     if indices.dtype.kind not in "iu" and indices.size:
         raise TypeError(f"{name} must hold integers, not {indices.dtype}")
     return indices
+
+
+def _flips(backend: Backend, signs: Any, dofs: Array) -> Array:
+    """Return which of the signs are negative, on the host."""
+    if signs is None:
+        return np.zeros(dofs.shape, bool)
+    signs = as_operand("signs", signs)
+    if signs.shape != dofs.shape:
+        raise ValueError(f"signs must have the dofs' shape {dofs.shape}, not {signs.shape}")
+    signs = backend.to_host(backend.asarray(signs))
+    if signs.dtype.kind not in "if" or not (abs(signs) == 1).all():
+        raise ValueError("signs must hold only the numbers 1 and -1")
+    return signs < 0

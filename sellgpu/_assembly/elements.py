@@ -77,7 +77,7 @@ def element_matrices(
     threads, per_block = _choose_block(components**2 * down * across, opened.limits)
     with opened.activate():
         table = opened.xp.zeros((*basis.shape[:-1], down * PATCH_ROWS), dtype)
-        table[..., :nodes] = opened.asarray(basis, dtype)
+        opened.assign(table[..., :nodes], opened.asarray(basis, dtype))
         opened.hold(table)
         data = kernel_readable(opened, qdata, dtype)
         target = out if opened.is_plain(out) else opened.temporary(shape, dtype)

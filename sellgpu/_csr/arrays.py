@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from .._backends import Backend
 from .._backends.limits import LANES
+from .._backends.protocol import Grain
+from .._base.indexing import ceil_div
 from .._base.types import Array
 
 MAX_DIMENSION = 2**31 - LANES  # Row numbers stay int32 when the last slice is filled up.
@@ -17,3 +21,15 @@ class Csr(NamedTuple):
     indptr: Array  # int64
     indices: Array  # int32
     data: Array
+
+
+def on_entries(
+    backend: Backend, kernel: str, types: Sequence[object], csr: Csr, *rest: Any
+) -> None:
+    """Runs a kernel that is written with `for_each_entry` (`_kernels/csr/pattern.cuh`).
+
+    Its first parameters are the number of items, the number of rows and the row pointers.
+    """
+    # On a GPU, an item's columns fill one sector. A CPU has time for fewer searches.
+    items = ceil_div(len(csr.indices), 1024 if backend.limits.is_cpu else 8)
+    backend.run(kernel, types, items, csr.shape[0], csr.indptr, *rest, grain=Grain(64, 128))

@@ -2,44 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
-from .._base.indexing import ceil_div
-from .._base.types import Array, real_type
-from .arrays import Csr
-
-ENTRIES_PER_SEARCH = 8  # Their row numbers fill one sector.
+from .._base.types import Array
+from .arrays import Csr, on_entries
+from .values import as_words
 
 
-def are_equal(xp: Any, a: Csr, b: Csr) -> bool:
-    """Return whether the patterns are equal, whatever the values."""
-    return a.shape == b.shape and all(
-        bool(xp.array_equal(*pair)) for pair in [(a.indptr, b.indptr), (a.indices, b.indices)]
-    )
-
-
-def are_twins(xp: Any, a: Csr, b: Csr, conjugated: bool) -> bool:
+def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
     """Return whether patterns and values are the same bits, but for a conjugated 0's sign."""
-    if not are_equal(xp, a, b):
+    if a.shape != b.shape or len(a.indices) != len(b.indices):
         return False
-    bits = np.dtype(f"u{real_type(a.data.dtype).itemsize}")
-    first, second = a.data.view(bits), b.data.view(bits)
-    same = first == second
-    if conjugated:
-        same[1::2] |= (first[1::2] | second[1::2]) << 1 == 0
-    return bool(same.all())
+
+    def are_same(first: Array, second: Array, conjugated: bool = False) -> bool:
+        first, second = as_words(first), as_words(second)
+        pair = (len(first), first, second, conjugated)
+        return primitives.find(backend, "find_difference", (first.dtype,), *pair) is None
+
+    return (
+        are_same(a.indptr, b.indptr)
+        and are_same(a.indices, b.indices)
+        and are_same(a.data, b.data, conjugated)
+    )
 
 
 def find(backend: Backend, wanted: Csr, within: Csr) -> Array:
     """Return where each entry of `wanted` is in `within`, of the same shape, or -1."""
     positions = backend.xp.empty(len(wanted.indices), np.int64)
-    backend.run(
-        "find_entries", (), len(positions),
-        wanted.shape[0], wanted.indptr, wanted.indices, within.indptr, within.indices, positions,
-    )  # fmt: skip
+    searched = (within.indptr, within.indices)
+    on_entries(backend, "find_entries", (), wanted, wanted.indices, *searched, positions)
     return positions
 
 
@@ -62,44 +55,28 @@ def spread(backend: Backend, name: str, given: Csr, A: Csr) -> Array:
     if len(positions) == len(A.indices):
         return given.data
     values = backend.xp.zeros(len(A.indices), given.data.dtype)
-    values[positions] = given.data
-    return values
+    return primitives.scatter(backend, values, positions, given.data)
 
 
-def diagonal(backend: Backend, csr: Csr, k: int) -> Array:
-    xp, (rows, columns) = backend.xp, csr.shape
-    first_row = min(max(-k, 0), rows)
-    length = max(min(rows - first_row, columns - max(k, 0)), 0)
-    result = xp.zeros(length, csr.data.dtype)
-    if length and len(csr.data):
-        indptr = xp.clip(xp.arange(rows + 1) - first_row, 0, length)
-        indices = xp.arange(max(k, 0), max(k, 0) + length, dtype=np.int32)
-        positions = find(backend, Csr(csr.shape, indptr, indices, None), csr)
-        result = xp.where(positions < 0, result, csr.data[positions])
-    return result
+def diagonal(backend: Backend, csr: Csr, k: int = 0) -> Array:
+    rows, columns = csr.shape
+    row, column = min(max(-k, 0), rows), min(max(k, 0), columns)
+    positions = backend.xp.empty(min(rows - row, columns - column), np.int64)
+    backend.run(
+        "find_diagonal", (), len(positions), row, column, csr.indptr, csr.indices, positions
+    )
+    return primitives.gather(backend, csr.data, positions)
 
 
 def _first_missing(backend: Backend, csr: Csr, positions: Array) -> str | None:
-    if not (missing := positions < 0).any():
+    if (entry := primitives.first_outside(backend, positions, 0, 2**62)) is None:
         return None
-    entry = int(missing.argmax())
-    row = entry_rows(backend, csr, range(entry, entry + 1))[0]
-    return f"row {int(row)}, column {int(csr.indices[entry])}"
+    row = np.searchsorted(backend.to_host(csr.indptr), entry, "right") - 1
+    return f"row {row}, column {primitives.element(backend, csr.indices, entry)}"
 
 
-def is_canonical(xp: Any, csr: Csr) -> bool:
-    out_of_order = xp.zeros(len(csr.indices) + 1, bool)
-    xp.less_equal(csr.indices[1:], csr.indices[:-1], out=out_of_order[1:-1])
-    out_of_order[csr.indptr] = False
-    return not out_of_order.any()
-
-
-def entry_rows(backend: Backend, csr: Csr, entries: range | None = None) -> Array:
-    """Return the row of each of the ascending `entries`, or of every entry."""
-    entries = range(len(csr.indices)) if entries is None else entries
-    rows = backend.xp.empty(len(entries), np.int32)
-    backend.run(
-        "find_rows", (), ceil_div(len(rows), ENTRIES_PER_SEARCH),
-        ENTRIES_PER_SEARCH, len(rows), entries.start, entries.step, csr.shape[0], csr.indptr, rows,
-    )  # fmt: skip
+def entry_rows(backend: Backend, csr: Csr) -> Array:
+    """Return the row of each entry."""
+    rows = backend.xp.empty(len(csr.indices), np.int32)
+    on_entries(backend, "find_rows", (), csr, rows)
     return rows

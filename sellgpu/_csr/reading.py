@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.arrays import is_cupy
-from .._base.types import DType
-from .arrays import Csr
+from .._base.types import Array, DType
+from .arrays import Csr, on_entries
 from .checks import check_indices, check_triplets
-from .pattern import entry_rows, is_canonical
+from .pattern import entry_rows
 from .transposes import transpose
 from .triplets import assemble
 from .values import as_values, cast
@@ -30,27 +31,53 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     if a.format not in ("csr", "csc", "coo"):
         a = a.tocsc() if is_cupy(getattr(a, "data", None)) else a.tocsr()
 
-    xp, shape = backend.xp, (int(a.shape[0]), int(a.shape[1]))
+    shape = (int(a.shape[0]), int(a.shape[1]))
     data = backend.asarray(a.data)
     if a.format == "coo":
-        rows, columns = backend.asarray(a.row), backend.asarray(a.col)
-        check_triplets(rows, columns, len(data), shape)
+        rows, columns = _read_triplets(backend, a, shape)
         return assemble(backend, shape, rows, columns, as_values(backend, data, dtype))
 
     by_rows = a.format == "csr"
-    indptr, indices = backend.asarray(a.indptr), backend.asarray(a.indices)
-    nnz = check_indices(a, indptr, indices)
-    csr = Csr(
-        shape if by_rows else shape[::-1],
-        indptr.astype(np.int64, copy=False),
-        indices[:nnz].astype(np.int32, copy=False),
-        as_values(backend, data[:nnz], dtype),
-    )
-    if not by_rows:
-        return transpose(backend, csr)
-    if is_canonical(xp, csr):
-        return csr
-    return assemble(backend, shape, entry_rows(backend, csr), csr.indices, csr.data)
+    csr, is_canonical = _read_pattern(backend, a, shape if by_rows else shape[::-1])
+    csr = csr._replace(data=as_values(backend, data[: len(csr.indices)], dtype))
+    if is_canonical:
+        return csr if by_rows else transpose(backend, csr)
+    lines = entry_rows(backend, csr)
+    rows, columns = (lines, csr.indices) if by_rows else (csr.indices, lines)
+    return assemble(backend, shape, rows, columns, csr.data)
+
+
+def _read_triplets(backend: Backend, a: Any, shape: tuple[int, int]) -> list[Array]:
+    sides = [primitives.as_positions(backend, side) for side in (a.row, a.col)]
+    for side, size in zip(sides, shape, strict=True):
+        if len(side) != len(a.data) or primitives.first_outside(backend, side, 0, size) is not None:
+            check_triplets(a.row, a.col, len(a.data), shape)  # It names the fault.
+    return sides
+
+
+def _read_pattern(backend: Backend, a: Any, shape: tuple[int, int]) -> tuple[Csr, bool]:
+    """Return the checked indices, with no data, and whether each line's are strictly ascending."""
+    if len(a.indptr) != shape[0] + 1:
+        _refuse(a)
+    indptr, indices = (primitives.as_positions(backend, part) for part in (a.indptr, a.indices))
+    xp, stored = backend.xp, min(len(indices), len(a.data))
+    narrow = indices if indices.itemsize == 4 else xp.empty(stored, np.int32)
+    csr = Csr(shape, xp.empty(len(indptr), np.int64), narrow, None)
+    found = primitives.findings(backend, 4)
+    backend.run(
+        "check_pointers", (indptr.dtype,), len(indptr),
+        indptr, stored, csr.indptr, found, grain=primitives.LIGHT,
+    )  # fmt: skip
+    on_entries(backend, "check_indices", (indices.dtype,), csr, indices, shape[1], narrow, found)
+    broken_pointer, nnz, broken_index, unsorted_row = backend.to_host(found).tolist()
+    if max(broken_pointer, broken_index) != primitives.NOTHING:
+        _refuse(a)
+    return Csr(shape, csr.indptr, narrow[:nnz], None), unsorted_row == primitives.NOTHING
+
+
+def _refuse(a: Any) -> NoReturn:
+    check_indices(a, a.indptr, a.indices)  # It names the fault.
+    raise ValueError("a's indices are broken, or were changed while they were read")
 
 
 def to_scipy(backend: Backend, csr: Csr) -> Any:

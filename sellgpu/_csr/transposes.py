@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-import numpy as np
+from functools import partial
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
 from .arrays import Csr
 from .pattern import entry_rows
 from .triplets import assemble
+from .values import as_words
 
 
 def transpose(backend: Backend, csr: Csr) -> Csr:
-    return assemble(backend, csr.shape[::-1], csr.indices, entry_rows(backend, csr), csr.data)
+    """Return the transpose. Values are only moved, so they may be of any type."""
+    shape = csr.shape[::-1]
+    if backend.limits.is_cpu:
+        return assemble(backend, shape, csr.indices, entry_rows(backend, csr), csr.data)
+    order = primitives.sort_order(backend, csr.indices, shape[0])
+    gather = partial(primitives.gather, backend, positions=order)
+    indptr = primitives.count_below(backend, gather(csr.indices), shape[0] + 1)
+    return Csr(shape, indptr, gather(entry_rows(backend, csr)), gather(csr.data))
 
 
-def conjugate(csr: Csr) -> Csr:
-    return csr._replace(data=conjugate_values(csr.data))
+def conjugate(backend: Backend, csr: Csr) -> Csr:
+    return csr._replace(data=conjugate_values(backend, csr.data))
 
 
-def conjugate_values(values: Array) -> Array:
-    """Flip the imaginary parts' sign bits, since CuPy's arithmetic would flush subnormals."""
-    data, size = values.copy(), values.itemsize
-    data.view(np.uint8)[size - 1 :: size] ^= 0x80
-    return data
+def conjugate_values(backend: Backend, values: Array) -> Array:
+    """Return the conjugates of complex values."""
+    words, result = as_words(values), backend.xp.empty(len(values), values.dtype)
+    backend.run(
+        "negate_odd_words", (words.dtype,), len(words), words, result, grain=primitives.LIGHT
+    )
+    return result

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from .. import _primitives as primitives
 from .._backends import Backend
-from .._backends.cpu import CpuBackend
 from .._backends.protocol import BoundKernel
-from .._base.indexing import running_starts
 from .._base.types import Array, DType, real_type
 from .arrays import Csr
 
@@ -36,29 +35,34 @@ class Terms(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self if array is not None)
 
-    def negating(self, negated: Array) -> Terms:
-        """Return these terms with a minus sign on each given value whose flag is set."""
-        signs = negated[self.terms].astype(self.terms.dtype)
-        return self._replace(terms=self.terms | signs << 8 * signs.itemsize - 1)
+    def flip_signs(self, backend: Backend, row_flips: Array, column_flips: Array) -> None:
+        """Negate each term whose row or column, but not both, has its flag set.
+
+        The flags have the shapes of the indices that `sort_triplets` made the terms from.
+        """
+        backend.run(
+            "sign_terms", (self.terms.dtype,), len(self.terms),
+            row_flips.shape[1], column_flips.shape[1], row_flips, column_flips, self.terms,
+        )  # fmt: skip
 
     def into_slots(self, backend: Backend, slots: Array, capacity: int) -> Terms:
         """Return terms that put entry e at `slots[e]`, sorted by slot so that stores coalesce."""
-        xp, dtype = backend.xp, np.result_type(self.terms.dtype, index_type(capacity))
+        dtype = np.result_type(self.terms.dtype, index_type(capacity))
         terms = self.terms
         if dtype != terms.dtype:
             terms = (terms >> 31).astype(dtype) << 63 | terms & 0x7FFFFFFF
-        entry_in = xp.full(capacity, -1, np.int64)
-        entry_in[slots] = xp.arange(len(slots))
-        slots = xp.flatnonzero(entry_in >= 0)
-        order = entry_in[slots]
-        del entry_in
+        order = primitives.sort_order(backend, slots, capacity)
+        slots = backend.copy(primitives.gather(backend, slots, order), dtype)
         if self.starts is None:
-            return Terms(terms[order], None, slots.astype(dtype))
-        starts = running_starts(xp, xp.diff(self.starts)[order]).astype(dtype)
-        result = Terms(xp.empty_like(terms), starts, slots.astype(dtype))
+            return Terms(primitives.gather(backend, terms, order), None, slots)
+        old_starts = backend.asarray(self.starts, dtype)
+        starts = backend.xp.zeros(len(order) + 1, np.int64)
+        backend.run("count_terms", (dtype,), len(order), order, old_starts, starts[1:])
+        backend.accumulate(starts)
+        result = Terms(backend.xp.empty(len(terms), dtype), backend.copy(starts, dtype), slots)
         backend.run(
             "reorder_terms", (dtype,), len(order),
-            order, self.starts.astype(dtype, copy=False), terms, starts, result.terms,
+            order, old_starts, terms, result.starts, result.terms,
         )  # fmt: skip
         return result
 
@@ -92,30 +96,36 @@ def assemble(
     backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, data: Array
 ) -> Csr:
     """Sort valid triplets and sum their duplicates, in a fixed order."""
-    if isinstance(backend, CpuBackend):  # There, SciPy's counting sort is the fastest.
+    if backend.limits.is_cpu:  # There, SciPy's counting sort is the fastest.
         a = scipy.sparse.coo_array((data, (rows, columns)), shape).tocsr()
         return Csr(shape, a.indptr.astype(np.int64), a.indices.astype(np.int32, copy=False), a.data)
-    pattern, terms = sort_triplets(backend.xp, shape, rows.astype(np.int64) * shape[1] + columns)
+    pattern, terms = sort_triplets(backend, shape, rows[:, None], columns[:, None])
     return pattern._replace(data=terms.sum(backend, data))
 
 
-def sort_triplets(xp: Any, shape: tuple[int, int], keys: Array) -> tuple[Csr, Terms]:
+def sort_triplets(
+    backend: Backend, shape: tuple[int, int], rows: Array, columns: Array
+) -> tuple[Csr, Terms]:
     """Return the pattern, with no data, and each entry's triplets in their given order.
 
-    A triplet's key is `row * shape[1] + column`; one with a negative key is dropped.
+    `rows` is (blocks, p) and `columns` is (blocks, q), and each block has p by q triplets. One with
+    a negative index is dropped.
     """
-    dtype = index_type(len(keys))
-    order = xp.argsort(keys, kind="stable")
-    keys = keys[order]
-    dropped = int(xp.count_nonzero(keys < 0))
-    keys, terms = keys[dropped:], Terms(order[dropped:].astype(dtype))
-    del order
-    starts_entry = xp.ones(len(keys) + 1, bool)
-    xp.not_equal(keys[1:], keys[:-1], out=starts_entry[1:-1])
-    if not starts_entry.all():
-        starts = xp.flatnonzero(starts_entry)
-        keys, terms = keys[starts[:-1]], terms._replace(starts=starts.astype(dtype))
-    if len(keys) == 0:
-        return Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(0, np.int32), None), terms
-    indptr = xp.searchsorted(keys, xp.arange(shape[0] + 1) * shape[1])
-    return Csr(shape, indptr, (keys % shape[1]).astype(np.int32), None), terms
+    (blocks, p), q, index = rows.shape, columns.shape[1], np.result_type(rows.dtype, columns.dtype)
+    keys, dtype = backend.xp.empty(blocks * p * q, np.int64), index_type(blocks * p * q)
+    backend.run(
+        "make_keys", (index,), len(keys),
+        p, q, backend.asarray(rows, index), backend.asarray(columns, index), *shape, keys,
+    )  # fmt: skip
+    order = primitives.sort_order(backend, keys, shape[0] * shape[1] + 1)
+    keys = primitives.gather(backend, keys, order)
+    starts = primitives.run_starts(backend, keys)
+    keys = primitives.gather(backend, keys, starts[:-1])
+    indptr = primitives.count_below(backend, keys, shape[0] + 1, shape[1])
+    entries = primitives.last(backend, indptr)  # which leaves out the run of dropped triplets
+    indices, starts = backend.xp.empty(entries, np.int32), starts[: entries + 1]
+    backend.run("columns_of_keys", (), entries, keys, shape[1], indices)
+    terms = backend.copy(order[: primitives.last(backend, starts)], dtype)
+    has_sums = len(terms) > entries
+    pattern = Csr(shape, indptr, indices, None)
+    return pattern, Terms(terms, backend.copy(starts, dtype) if has_sums else None)

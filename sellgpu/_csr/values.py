@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array, DType, natural_type, real_type
+
+ROUNDS_TO_INFINITY = 2.0**128 - 2.0**103  # the least number that does, in single precision
+
+
+def as_words(array: Array) -> Array:
+    """Return the bits of plain numbers: a word for each real one, and two for each complex."""
+    return array.view(f"u{array.itemsize >> (array.dtype.kind == 'c')}")
 
 
 def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
@@ -17,27 +23,24 @@ def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
     """
     if dtype is not None:
         return backend.asarray(data, np.result_type(natural_type(data.dtype), real_type(dtype)))
-    values = backend.asarray(data, natural_type(data.dtype))
     if data.dtype.kind in "iu" and data.itemsize == 8:
-        # The largest integers round up to a float that their type cannot hold.
-        fits = values < float(np.iinfo(data.dtype).max)
-        rounded = backend.xp.where(fits, values, 0).astype(data.dtype) != data
-        if rounded.any():
+        kernel = ("find_inexact", (data.dtype.name,), data.size, data)
+        if (entry := primitives.find(backend, *kernel)) is not None:
+            integer = primitives.element(backend, data.reshape(-1), entry)
             raise ValueError(
-                f"the matrix holds the integer {data[int(rounded.argmax())]}, which float64 "
-                "cannot; convert it first, or pass dtype='float64' at construction, to round it"
+                f"the matrix holds the integer {integer}, which float64 cannot; convert it first, "
+                "or pass dtype='float64' at construction, to round it"
             )
-    return values
+    return backend.asarray(data, natural_type(data.dtype))
 
 
 def cast(backend: Backend, data: Array, dtype: DType, option: str) -> Array:
     """Return `data` as `dtype`, which the user asked for with `option`."""
     if data.dtype.kind == "c" and dtype.kind != "c":
         raise ValueError(f"{option}={dtype} would drop the imaginary parts of a complex matrix")
-    result = backend.asarray(data, dtype)
     if data.dtype.kind in "fc" and not np.can_cast(data.dtype, dtype):
-        check_overflow(backend.xp, data, result, f"{option}={dtype}")
-    return result
+        check_overflow(backend, data, f"{option}={dtype}")
+    return backend.asarray(data, dtype)
 
 
 def may_overflow(backend: Backend, data: Array, dtype: DType) -> bool:
@@ -47,13 +50,19 @@ def may_overflow(backend: Backend, data: Array, dtype: DType) -> bool:
     """
     if not data.size or np.can_cast(data.dtype, dtype) or backend.capturing():
         return False
-    parts, limits = data.view(real_type(data.dtype)), np.finfo(dtype)
-    largest = float(backend.xp.maximum(parts.max(), -parts.min()))
-    return not largest * data.size < float(limits.max) * float(limits.epsneg) / 2
+    limits = np.finfo(dtype)
+    harmless = float(limits.max) * float(limits.epsneg) / 2 / data.size
+    return _first_large(backend, data, harmless) is not None
 
 
-def check_overflow(xp: Any, data: Array, rounded: Array, limit: str) -> None:
-    """Refuse a value that rounding made infinite. `limit` names the type it was rounded to."""
-    for part in ("real", "imag") if data.dtype.kind == "c" else ("real",):
-        if (lost := xp.isinf(getattr(rounded, part)) & ~xp.isinf(getattr(data, part))).any():
-            raise ValueError(f"the value {data[int(lost.argmax())]} overflows {limit}")
+def check_overflow(backend: Backend, data: Array, limit: str) -> None:
+    """Refuse a double that single precision would make infinite. `limit` names that type."""
+    if (entry := _first_large(backend, data, ROUNDS_TO_INFINITY)) is not None:
+        raise ValueError(f"the value {primitives.element(backend, data, entry)} overflows {limit}")
+
+
+def _first_large(backend: Backend, data: Array, limit: float) -> int | None:
+    """Return the first of these doubles that has a finite part of that magnitude or more."""
+    parts = data.view(np.float64)
+    part = primitives.find(backend, "find_large", (), len(parts), parts, complex(limit))
+    return None if part is None else part * parts.itemsize // data.itemsize

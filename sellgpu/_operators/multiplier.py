@@ -99,7 +99,7 @@ class Multiplier:
             if y is not None and beta != 0:
                 addends = kernel_readable(backend, y, out.dtype)
                 if overlap_in_part(backend, addends, targets):
-                    backend.hold(addends := addends.copy())
+                    backend.hold(addends := backend.copy(addends))
             for source, addend, target in column_blocks(axis, sources, addends, targets):
                 self._run_block(source, addend, target, complex(alpha), complex(beta))
             if targets is not out:
@@ -132,7 +132,7 @@ class Multiplier:
         addend = 0 if y is None else backend.address(y)
         launch(backend.address(x), addend, backend.address(target), alpha, beta)
         if target is not out:
-            out[...] = target
+            backend.assign(out, target)
 
 
 class _AfterConfirming:

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.locks import Guard
 from .._base.types import Array
@@ -47,7 +48,7 @@ class CsrOrder:
 
     def locate(self, backend: Backend, within: Csr, add: bool) -> tuple[Terms, None]:
         count = len(within.indices)
-        return Terms(backend.xp.arange(count, dtype=index_type(count))), None
+        return Terms(primitives.arange(backend, count, index_type(count))), None
 
 
 CSR_ORDER = CsrOrder()
@@ -116,8 +117,7 @@ class Family:
             if add:
                 with np.errstate(all="ignore"):
                     sums += old.data[positions]
-            rounded = backend.asarray(sums, stored_type)
-            check_overflow(backend.xp, sums, rounded, f"the stored {stored_type}")
+            check_overflow(backend, sums, f"the stored {stored_type}")
 
     def _build(self, orientation: Orientation) -> Stored:
         backend, first = self.backend, self._members[Orientation()]
@@ -125,8 +125,8 @@ class Family:
         if orientation.transposed:
             csr = transpose(backend, csr)
         if orientation.conjugated:
-            csr = conjugate(csr)
-        if self._may_share and are_twins(backend.xp, original, csr, orientation.conjugated):
+            csr = conjugate(backend, csr)
+        if self._may_share and are_twins(backend, original, csr, orientation.conjugated):
             return first.twin()
         del original
         return Stored.convert(backend, csr, self.dtype, self.options, self._may_share)
@@ -141,12 +141,17 @@ class Family:
             self._stop_sharing()
         layout = self._members[stored_in].layout
         capacity = len(layout.values)
-        # In this matrix, each value is the number of its own slot.
-        slots = to_csr(backend, replace(layout, values=backend.xp.arange(capacity, dtype=float)))
+        # In this matrix, each value's bits are the number of its own slot.
+        numbered = replace(layout, values=primitives.arange(backend, capacity).view(np.float64))
+        slots = to_csr(backend, numbered)
+        slots = slots._replace(data=slots.data.view(np.int64))
+        del numbered
         if stored_in.relative_to(given_for).transposed:
             slots = transpose(backend, slots)
         terms, positions = source.locate(backend, slots, add)
-        numbers = (slots.data if positions is None else slots.data[positions]).astype(np.int64)
+        numbers = slots.data
+        if positions is not None:
+            numbers = primitives.gather(backend, numbers, positions)
         del slots, positions
         terms = terms.into_slots(backend, numbers, capacity)
         backend.synchronize()  # from here on any stream may use it

@@ -53,7 +53,7 @@ def lane_scatter(backend: Backend, csr: Csr) -> float:
     if backend.device is None or backend.limits.is_latency_bound(nnz):
         return 0.0
     step = nnz // SCATTER_SAMPLE | 1
-    entries, rows = xp.arange(0, nnz, step), entry_rows(backend, csr, range(0, nnz, step))
+    entries, rows = xp.arange(0, nnz, step), entry_rows(backend, csr)[::step]
     below = xp.minimum(entries + csr.indptr[rows + 1] - csr.indptr[rows], nnz - 1)
     return float((abs(csr.indices[entries] - csr.indices[below]) >= LINE_ENTRIES).mean())
 

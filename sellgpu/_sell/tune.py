@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import DType
 from .._operators.interface import ONE, ZERO
@@ -23,7 +24,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     """Searches layouts, then geometries. What the user `fixed` stays."""
     original = start.layout
     csr = to_csr(backend, original)
-    x, out = backend.xp.ones(csr.shape[1], dtype), backend.xp.empty(csr.shape[0], dtype)
+    x, out = primitives.full(backend, csr.shape[1], 1, dtype), backend.xp.empty(csr.shape[0], dtype)
 
     def seconds(candidate: Stored) -> float:
         launch = candidate.prepare(workspace := Workspace(backend, dtype))
@@ -54,7 +55,9 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     geometry = Options(blocky=best.tiling.blocky, chunks_per_block=best.tiling.chunks_per_block)
     layout = best.layout
     if layout is original:  # `set_values` on one matrix must not change the other
-        layout = replace(layout, slices=layout.slices.copy(), values=layout.values.copy())
+        layout = replace(
+            layout, slices=backend.copy(layout.slices), values=backend.copy(layout.values)
+        )
     return retiled(layout, geometry)
 
 

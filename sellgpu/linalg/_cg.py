@@ -65,7 +65,7 @@ def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
     advance = solve.step("CgAdvance")
     z = solve.preconditioned(r, q)  # q is free between iterations
     rho(r, z)
-    p = z.copy()
+    p = solve.backend.copy(z)
 
     def iteration() -> None:
         solve.A(p, q)

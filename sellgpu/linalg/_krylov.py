@@ -148,7 +148,7 @@ def _run_until_true(
         # After a miss, aim lower: the method's estimate has proved hopeful.
         target = judge.aim if status == Status.RUNNING else judge.aim / 4
         run = partial(METHODS[method], solve, rtol=0.0, atol=target)
-        start, before = None if solve.x_is_zero else solve.x.copy(), residual
+        start, before = None if solve.x_is_zero else solve.backend.copy(solve.x), residual
         with log.watching() as first:
             status = run(limit - log.iterations)["status"]
         residual = judge.residual()
@@ -178,7 +178,7 @@ def _go_back(
         solve.reset_x(start)
         run(iterations)
         if judge.accepts(residual := judge.residual(), least):
-            best, least = solve.x.copy(), residual
+            best, least = solve.backend.copy(solve.x), residual
         promises = promises[: iterations // 2]
     solve.reset_x(best)
     return least

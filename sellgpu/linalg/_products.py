@@ -73,7 +73,7 @@ def _foreign(name: str, operator: Any, system: System, sweeps: Sweeps, adjoint: 
         elif alpha != 1:
             sweeps.step("Scale", len(out), alpha)(result, out)
         else:
-            out[...] = result
+            system.backend.assign(out, result)
 
     return apply
 

@@ -46,7 +46,7 @@ class Solve:
         self.x = self.zeros(columns)
         self.x_is_zero = system.x0 is None
         if system.x0 is not None and not isinstance(system.x0, str):
-            self.x[...] = system.vector("x0", system.x0, columns)
+            self.backend.assign(self.x, system.vector("x0", system.x0, columns))
 
     @classmethod
     @contextmanager
@@ -55,7 +55,7 @@ class Solve:
             with system.ranks.all_or_none():
                 solve = cls(system, with_adjoint)
             if isinstance(system.x0, str):
-                solve.x[...] = solve.preconditioned(solve.b, solve.empty())
+                system.backend.assign(solve.x, solve.preconditioned(solve.b, solve.empty()))
             elif system.x0 is not None and not system.is_native(system.A):
                 # As in SciPy, a start of zeros costs the user's operator no product.
                 solve.x_is_zero = solve.sweeps.norm(solve.x).fraction == 0
@@ -163,7 +163,8 @@ class Solve:
 
     def reset_x(self, x: Array | None) -> None:
         """Goes back to `x`; None stands for zeros."""
-        self.x[...], self.x_is_zero = 0 if x is None else x, x is None
+        self.backend.assign(self.x, self.zeros(1) if x is None else x)
+        self.x_is_zero = x is None
 
     def solution(self) -> Array:
         """Returns x in the user's units, as the kind of array that `b` was."""
@@ -188,7 +189,7 @@ class Solve:
         self.sweeps.use_state(self.backend.address(self._state))
         r = self.empty(len(self.b)) if r is None else r
         if self.x_is_zero:
-            r[...] = self.b
+            self.backend.assign(r, self.b)
         else:
             self.A(self.x, r, -1, self.b)
             if shift := fields.get("shift"):
@@ -273,7 +274,7 @@ class Solve:
                 with self.system.sharing_errors():
                     if callback is not None:
                         x = self.solution()
-                        callback(x.copy() if x is self.x else x)  # the callback may keep it
+                        callback(self.backend.copy(x) if x is self.x else x)  # it may keep that
 
         self.watch = watch if self.system.has_callback else None
 

@@ -104,3 +104,21 @@ def test_the_sort_is_stable(opened, rng, count, bound, dtype):
     keys = rng.choice(few, count) ^ rng.integers(0, min(bound, 4), count, dtype)
     order = primitives.sort_order(opened, opened.asarray(keys), bound)
     assert_same(order, np.argsort(keys, kind="stable"))
+
+
+@pytest.mark.parametrize("keys", [[], [4], [0, 0, 1, 3, 3, 3, 9]])
+def test_sorted_keys_are_cut_into_runs_and_counted(opened, keys):
+    keys = np.array(keys, np.int32)
+    on_device, firsts = opened.asarray(keys), np.unique(keys, return_index=True)[1]
+    assert_same(primitives.run_starts(opened, on_device), np.append(firsts, len(keys)))
+    assert_same(
+        primitives.count_below(opened, on_device, 5, 3), keys.searchsorted(np.arange(5) * 3)
+    )
+
+
+def test_the_first_of_many_faults_is_found(opened):
+    indices = np.zeros(100_000, int)
+    assert primitives.first_outside(opened, opened.asarray(indices), 0, 1) is None
+    indices[700::3], indices[701::3] = 1, -1
+    assert primitives.first_outside(opened, opened.asarray(indices), 0, 1) == 700
+    assert primitives.first_outside(opened, opened.asarray(indices), 0, 2) == 701

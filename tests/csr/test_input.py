@@ -199,3 +199,21 @@ def test_empty_blocks_are_refused():
 def test_an_operator_is_not_a_matrix():
     with pytest.raises(TypeError, match="not an operator such as"):
         SELLMatrix(2 * SELLMatrix(sp.eye_array(2), backend="cpu"))
+
+
+@pytest.mark.parametrize("entry", [1, 7, 8, 9, 1023, 1024, 1025, 2999])
+def test_one_duplicate_is_found_wherever_the_entries_are_shared_out(backend, entry):
+    indices = np.arange(3000)
+    indices[entry] -= 1
+    a = sp.csr_array((np.ones(3000), indices, [0, 3000]))
+    assert SELLMatrix(a, backend=backend).nnz == 2999
+
+
+def test_the_edges_of_what_the_value_types_hold(backend):
+    exact = sp.csr_array(np.array([[2**53, -(2**53) + 1, -(2**63), (2**53 - 1) << 10]]))
+    assert_same_csr(SELLMatrix(exact, backend=backend).tocsr(), exact.astype(float))
+    edge = 2.0**128 - 2.0**103
+    A = SELLMatrix(sp.csr_array([[np.nextafter(edge, 0)]]), dtype="f4", backend=backend)
+    assert A.toarray() == np.finfo("f4").max
+    with pytest.raises(ValueError, match="overflows"):
+        SELLMatrix(sp.csr_array([[-edge]]), dtype="f4", backend=backend)

@@ -7,12 +7,13 @@ from sellgpu._csr.pattern import entry_rows
 from sellgpu._sell.convert import to_csr
 
 
-@pytest.mark.parametrize("lengths", [[], [0, 0], [1] * 50, [0, 0, 3, 0, 1, 0, 0, 40, 7, 8, 1, 0]])
-@pytest.mark.parametrize("chosen", [slice(None), slice(4, 5), slice(3, None, 5)])
-def test_entries_find_their_rows_past_empty_ones(backend, lengths, chosen):
+@pytest.mark.parametrize(
+    "lengths", [[], [0, 0], [1] * 50, [37] * 90, [0, 0, 3, 0, 1, 0, 0, 40, 7, 8, 1, 0]]
+)
+def test_entries_find_their_rows_past_empty_ones(backend, lengths):
     a = sp.csr_array(np.arange(40) < np.array(lengths)[:, None], dtype=float)
     stored = SELLMatrix(a, backend=backend)._stored
     with stored.backend.activate():
         csr = to_csr(stored.backend, stored.layout)
-        rows = stored.backend.to_host(entry_rows(stored.backend, csr, range(a.nnz)[chosen]))
-    np.testing.assert_array_equal(rows, a.tocoo().row[chosen])
+        rows = stored.backend.to_host(entry_rows(stored.backend, csr))
+    np.testing.assert_array_equal(rows, a.tocoo().row)

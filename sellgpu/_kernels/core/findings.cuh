@@ -6,6 +6,11 @@
 
 namespace sell {
 
+using int32 = i32;
+using int64 = i64;
+using uint32 = u32;
+using uint64 = u64;
+
 constexpr i64 kNothing = -1;
 
 #ifdef __CUDA_ARCH__
@@ -46,5 +51,17 @@ SELL_INLINE void keep_greatest(i64& cell, i64 number) {
   for (i64 seen = peek(cell); number > seen && !replace(cell, seen, number);) continue;
 }
 #endif
+
+// Lists of sizes, each of `length`. One kernel sets them, and the next reads where each piece
+// starts. In between, `Tally.totals` in _primitives.py scans all the lists as one.
+struct Tally {
+  i64* cells;
+  i64 length;
+
+  SELL_INLINE i64& size(int list, i64 i) const { return cells[list * length + i + 1]; }
+  SELL_INLINE i64 start(int list, i64 i) const {
+    return cells[list * length + i] - cells[list * length];
+  }
+};
 
 }  // namespace sell

@@ -1,12 +1,9 @@
 // The kernels of _primitives.py. Those that only move elements know them by their size alone.
 #pragma once
 
-#include "core/prelude.cuh"
+#include "core/findings.cuh"
 
 namespace sell {
-
-using int32 = i32;
-using int64 = i64;
 
 template <int SIZE>
 struct alignas(SIZE) Bytes {
@@ -54,6 +51,26 @@ template <class>
 __global__ void list_flagged(i64 count, const i64* starts, i64* positions) {
   for_each(count, [&](i64 i) {
     if (starts[i + 1] > starts[i]) positions[starts[i]] = i;
+  });
+}
+
+// A run starts at each end of the keys, and wherever they change.
+template <class Key>
+__global__ void flag_runs(i64 items, const Key* keys, u8* flags) {
+  for_each(items, [&](i64 i) { flags[i] = i == 0 || i == items - 1 || keys[i] != keys[i - 1]; });
+}
+
+template <class Key>
+__global__ void count_below(i64 bounds, i64 step, const Key* keys, i64 count, i64* counts) {
+  for_each(bounds, [&](i64 b) {
+    counts[b] = partition_point(0, count, [&](i64 i) { return keys[i] < b * step; });
+  });
+}
+
+template <class Index>
+__global__ void find_outside(i64 count, const Index* indices, i64 least, i64 bound, i64* first) {
+  for_each(count, [&](i64 i) {
+    if (indices[i] < least || indices[i] >= bound) keep_least(*first, i);
   });
 }
 

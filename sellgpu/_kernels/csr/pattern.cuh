@@ -1,7 +1,7 @@
 // Searches in CSR arrays with sorted rows.
 #pragma once
 
-#include "core/prelude.cuh"
+#include "core/findings.cuh"
 
 namespace sell {
 
@@ -16,31 +16,52 @@ SELL_INLINE i64 find_entry(const i64* indptr, const i32* columns, i64 row, i32 c
   return found < end && columns[found] == column ? found : -1;
 }
 
-// found[i] is the row of entry `first + i * step`, for i < count. An item is `per_item` of them.
-// They mostly lie in the same row or the next, which then needs no search.
-template <class>
-__global__ void find_rows(i64 items, i64 per_item, i64 count, i64 first, i64 step, i64 rows,
-                          const i64* indptr, i32* found) {
+// Calls visit(row, first, end) on parts of rows that cover all entries once. Each item has an equal
+// share of the entries, however uneven the rows are. `on_entries` in _csr/arrays.py counts them.
+template <class Visit>
+SELL_INLINE void for_each_row_part(i64 items, i64 rows, const i64* indptr, Visit visit) {
+  const i64 entries = indptr[rows], share = entries / greater<i64>(items, 1) + 1;
   for_each(items, [&](i64 item) {
-    i32 row = 0;
-    for (i64 i = item * per_item; i < lesser((item + 1) * per_item, count); ++i) {
-      const i64 entry = first + i * step;
-      if (indptr[row + 1] <= entry) ++row;
-      if (indptr[row + 1] <= entry) row = row_of_entry(indptr, rows, entry);
-      found[i] = row;
+    const i64 end = lesser((item + 1) * share, entries);
+    for (i64 first = item * share, row = 0; first < end; ++row) {
+      if (indptr[row + 1] <= first) row = row_of_entry(indptr, rows, first);
+      const i64 stop = lesser(indptr[row + 1], end);
+      visit(row, first, stop);
+      first = stop;
     }
   });
 }
 
+// Calls visit(row, entry) likewise.
+template <class Visit>
+SELL_INLINE void for_each_entry(i64 items, i64 rows, const i64* indptr, Visit visit) {
+  for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
+#pragma unroll 1
+    for (i64 entry = first; entry < end; ++entry) visit(row, entry);
+  });
+}
+
+template <class>
+__global__ void find_rows(i64 items, i64 rows, const i64* indptr, i32* found) {
+  for_each_entry(items, rows, indptr, [&](i64 row, i64 entry) { found[entry] = i32(row); });
+}
+
 // positions[e] is where the wanted matrix's entry e is in the other one, or -1.
 template <class>
-__global__ void find_entries(i64 entries, i64 rows, const i64* wanted_indptr,
+__global__ void find_entries(i64 items, i64 rows, const i64* wanted_indptr,
                              const i32* wanted_columns, const i64* indptr, const i32* columns,
                              i64* positions) {
-  for_each(entries, [&](i64 entry) {
-    const i64 row = row_of_entry(wanted_indptr, rows, entry);
+  for_each_entry(items, rows, wanted_indptr, [&](i64 row, i64 entry) {
     positions[entry] = find_entry(indptr, columns, row, wanted_columns[entry]);
   });
+}
+
+// The same for a diagonal, from that row and column on.
+template <class>
+__global__ void find_diagonal(i64 length, i64 row, i64 column, const i64* indptr,
+                              const i32* columns, i64* positions) {
+  for_each(length,
+           [&](i64 i) { positions[i] = find_entry(indptr, columns, row + i, i32(column + i)); });
 }
 
 }  // namespace sell

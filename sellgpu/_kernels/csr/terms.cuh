@@ -5,24 +5,63 @@
 #pragma once
 
 #include "core/arithmetic.cuh"
+#include "core/findings.cuh"
 
 namespace sell {
 
-using uint32 = u32;
-using uint64 = u64;
+template <class Index>
+constexpr Index kNegated = Index(1) << (8 * sizeof(Index) - 1);
+
+// Triplets come in dense blocks of p rows by q columns, as from finite elements; loose ones are
+// blocks of 1 by 1. Each block has p row indices and q column indices.
+struct Blocks {
+  i64 p, q;
+
+  SELL_INLINE i64 row_place(i64 triplet) const { return q == 1 ? triplet : triplet / q; }
+  SELL_INLINE i64 column_place(i64 triplet) const {
+    return p == 1 ? triplet : triplet / (p * q) * q + triplet % q;
+  }
+};
+
+// Keys sort triplets by row and then by column. Those with a negative index come last.
+template <class Index>
+__global__ void make_keys(i64 count, i64 p, i64 q, const Index* rows, const Index* columns,
+                          i64 height, i64 width, i64* keys) {
+  const Blocks blocks{p, q};
+  for_each(count, [&](i64 i) {
+    const i64 row = rows[blocks.row_place(i)], column = columns[blocks.column_place(i)];
+    keys[i] = row < 0 || column < 0 ? height * width : row * width + column;
+  });
+}
+
+template <class>
+__global__ void columns_of_keys(i64 count, const i64* keys, i64 width, i32* columns) {
+  for_each(count, [&](i64 i) { columns[i] = i32(keys[i] % width); });
+}
+
+// Negates each term whose row or column, but not both, is flipped.
+template <class Index>
+__global__ void sign_terms(i64 count, i64 p, i64 q, const u8* row_flips, const u8* column_flips,
+                           Index* terms) {
+  const Blocks blocks{p, q};
+  for_each(count, [&](i64 t) {
+    if (row_flips[blocks.row_place(terms[t])] != column_flips[blocks.column_place(terms[t])]) {
+      terms[t] |= kNegated<Index>;
+    }
+  });
+}
 
 // Entry e goes to target[slots[e]], or to target[e] with no `slots`. The types are real: a complex
 // number is two parts, and an item is one part of one entry.
 template <class Value, class T, class Index>
 __global__ void sum_terms(i64 items, i64 is_complex, i64 conjugates, i64 adds, const Index* slots,
                           const Index* starts, const Index* terms, const T* given, Value* target) {
-  constexpr Index kNegated = Index(1) << (8 * sizeof(Index) - 1);
   for_each(items, [&](i64 item) {
     const i64 entry = item >> is_complex, part = item & is_complex;
     const auto term = [&](i64 t) {
       const Index code = terms[t];
-      const T value = given[(i64(code & ~kNegated) << is_complex) + part];
-      return code & kNegated ? negated(value) : value;
+      const T value = given[(i64(code & ~kNegated<Index>) << is_complex) + part];
+      return code & kNegated<Index> ? negated(value) : value;
     };
     Value& stored = target[slots ? (i64(slots[entry]) << is_complex) + part : item];
     const i64 first = starts ? starts[entry] : entry, end = starts ? starts[entry + 1] : entry + 1;
@@ -34,7 +73,13 @@ __global__ void sum_terms(i64 items, i64 is_complex, i64 conjugates, i64 adds, c
   });
 }
 
-// Entry e of the new lists is entry order[e] of the old.
+// In these two, entry e of the new lists is entry order[e] of the old.
+template <class Index>
+__global__ void count_terms(i64 entries, const i64* order, const Index* starts, i64* counts) {
+  for_each(entries,
+           [&](i64 entry) { counts[entry] = starts[order[entry] + 1] - starts[order[entry]]; });
+}
+
 template <class Index>
 __global__ void reorder_terms(i64 entries, const i64* order, const Index* starts,
                               const Index* terms, const Index* new_starts, Index* new_terms) {

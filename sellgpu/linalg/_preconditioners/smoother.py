@@ -58,7 +58,7 @@ class Smoother(NamedTuple):
         inverse, backend = self.inverse_diagonal, linear_map_of(self.A).backend
         if conjugate and inverse.dtype.kind == "c":
             with backend.activate():
-                inverse = conjugate_values(inverse)
+                inverse = conjugate_values(backend, inverse)
                 backend.synchronize()  # from here on any stream may use it
         return Smoother(flip(self.A, conjugate), inverse, self.steps)
 
