@@ -8,6 +8,7 @@
 #include "listing.hpp"
 #include "sell/expand.cuh"
 #include "sell/fill.cuh"
+#include "sell/locality.cuh"
 #include "sell/tables.cuh"
 #include "csr/bits.cuh"
 #include "csr/checks.cuh"
@@ -38,6 +39,8 @@ inline void add_primitives(Catalog& kernels) {
   SELL_ADD_POSITIONAL(int64);
   SELL_ADD(list_flagged, void);
   SELL_ADD(unpack_places, void);
+  SELL_ADD(enter_hashes, void);
+  SELL_ADD(look_up_hashes, void);
 }
 
 inline void add_csr_kernels(Catalog& kernels) {
@@ -73,6 +76,10 @@ inline Catalog portable_kernels() {
   add_primitives(kernels);
   add_csr_kernels(kernels);
   SELL_ADD(cut_into_panels, void);
+  SELL_ADD(sample_sectors, void);
+  SELL_ADD(sample_scatter, void);
+  SELL_ADD(find_longest, void);
+  SELL_ADD(rank_in_windows, void);
   SELL_ADD(survey_groups, void);
   SELL_ADD(assign_rows, void);
   SELL_ADD(mark_runs, void);
@@ -92,6 +99,7 @@ inline Catalog portable_kernels() {
   SELL_ADD(fill_bands, T);       \
   SELL_ADD(check_bands, T);      \
   SELL_ADD(number_values, T);    \
+  SELL_ADD(find_irregular, T);   \
   SELL_ADD(write_groups, T);     \
   SELL_ADD(expand_values, T);    \
   SELL_ADD(element_matrices, T); \

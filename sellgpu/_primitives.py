@@ -122,6 +122,15 @@ def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
     return order
 
 
+def first_equal(backend: Backend, hashes: Array) -> Array:
+    """Returns where the first equal of each int64 hash is. Each NOTHING stands alone."""
+    count, size = len(hashes), 2 << len(hashes).bit_length()
+    table, firsts = findings(backend, 2 * size), backend.xp.empty(count, np.int64)
+    backend.run("enter_hashes", (), count, hashes, table, size)
+    backend.run("look_up_hashes", (), count, hashes, table, size, firsts)
+    return firsts
+
+
 def as_positions(backend: Backend, indices: Array) -> Array:
     """Returns any array of integers as a plain one of int32 or int64, on the back end."""
     return backend.asarray(indices, np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64)

@@ -22,6 +22,8 @@ __forceinline__ int __popc(unsigned bits) {
 #endif
 }
 
+__forceinline__ int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+
 __forceinline__ unsigned atomicAdd(unsigned* counter, unsigned term) {
   return __atomic_fetch_add(counter, term, __ATOMIC_RELAXED);
 }

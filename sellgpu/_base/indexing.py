@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .types import Array
@@ -13,9 +11,8 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def running_starts(xp: Any, sizes: Array) -> Array:
-    """Return where each of several pieces starts, and where the last one ends."""
-    starts = xp.zeros(len(sizes) + 1, np.int64)
-    if len(sizes):
-        xp.cumsum(sizes, dtype=np.int64, out=starts[1:])
+def running_starts(sizes: Array) -> Array:
+    """Return where each of several pieces starts, and where the last one ends, on the host."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
     return starts

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.limits import LANES
 from .._backends.protocol import Grain
@@ -59,7 +60,7 @@ def find(backend: Backend, csr: Csr) -> Bands | None:
         length,
         bool(conjugated > mirrored),
         xp.empty(len(offsets) * length, csr.data.dtype),
-        xp.ones(ceil_div(rows, LANES), np.uint8),
+        primitives.full(backend, ceil_div(rows, LANES), 1, np.uint8),
     )
     backend.run(
         "fill_bands", value, length,

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.limits import SECTOR_BYTES
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.arrays import Csr
-from .._csr.pattern import entry_rows
 from . import plan
 from .layout import Access
+from .rows import Rows
 
 WINDOWS = 32
 HOT_SAMPLE = 1 << 22
@@ -36,11 +37,11 @@ def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Lo
     width = plan.choose_panel_width(csr.shape, nnz, itemsize, limits)
     capacity = plan.hot_capacity(itemsize, limits)
     if width or capacity > 0:  # or the finding would change nothing
-        access = plan.classify_access(_miss_rate(xp, csr.indices, itemsize, limits.l1_bytes))
+        access = plan.classify_access(_miss_rate(backend, csr.indices, itemsize, limits.l1_bytes))
     if access is Access.SCATTERED and may_rearrange:
         if width:
             return Locality(Access.PANELS, none, width)
-        hot, share = _most_used(xp, csr.indices, capacity)
+        hot, share = _most_used(backend, csr.indices, capacity)
         if plan.hot_columns_pay(share, len(hot) / csr.shape[1]):
             return Locality(Access.HOT, hot)
     return Locality(access, none)
@@ -48,29 +49,38 @@ def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Lo
 
 def lane_scatter(backend: Backend, csr: Csr) -> float:
     """Samples the share of entries whose column is far from that at its place in the next row."""
-    xp, nnz = backend.xp, len(csr.indices)
+    nnz = len(csr.indices)
     # Only a GPU's strips need this.
-    if backend.device is None or backend.limits.is_latency_bound(nnz):
+    if backend.limits.is_cpu or backend.limits.is_latency_bound(nnz):
         return 0.0
     step = nnz // SCATTER_SAMPLE | 1
-    entries, rows = xp.arange(0, nnz, step), entry_rows(backend, csr)[::step]
-    below = xp.minimum(entries + csr.indptr[rows + 1] - csr.indptr[rows], nnz - 1)
-    return float((abs(csr.indices[entries] - csr.indices[below]) >= LINE_ENTRIES).mean())
+    flags = backend.xp.empty(ceil_div(nnz, step), np.uint8)
+    backend.run(
+        "sample_scatter", (), len(flags),
+        step, csr.shape[0], csr.indptr, csr.indices, LINE_ENTRIES, flags,
+    )  # fmt: skip
+    return float(backend.to_host(flags).mean())
 
 
-def _miss_rate(xp: Any, columns: Array, itemsize: int, cache_bytes: int) -> float:
+def _miss_rate(backend: Backend, columns: Array, itemsize: int, cache_bytes: int) -> float:
     """Counts distinct sectors of x per entry, in windows of one entry per sector of the cache."""
     length = min(cache_bytes // SECTOR_BYTES, len(columns))
-    starts = xp.arange(WINDOWS) * ((len(columns) - length) // (WINDOWS - 1))
-    sectors = columns[starts[:, None] + xp.arange(length)] // (SECTOR_BYTES // itemsize)
-    # Sorting and counting the changes is faster than NumPy's unique.
-    keys = xp.sort((sectors + (xp.arange(WINDOWS)[:, None] << 32)).ravel())
-    return (int(xp.count_nonzero(keys[1:] != keys[:-1])) + 1) / len(keys)
+    step = (len(columns) - length) // (WINDOWS - 1)
+    keys = backend.xp.empty(WINDOWS * length, np.int64)
+    backend.run(
+        "sample_sectors", (), len(keys), length, step, columns, SECTOR_BYTES // itemsize, keys
+    )
+    keys.sort()
+    return (len(primitives.run_starts(backend, keys)) - 1) / len(keys)
 
 
-def _most_used(xp: Any, columns: Array, count: int) -> tuple[Array, float]:
+def _most_used(backend: Backend, columns: Array, count: int) -> tuple[Array, float]:
     """Returns the `count` most used columns in a sample, and their share of its entries."""
-    sample = columns[:: ceil_div(len(columns), HOT_SAMPLE) | 1]
-    used, uses = xp.unique(sample, return_counts=True)
-    top = xp.argsort(-uses, kind="stable")[:count]
-    return xp.sort(used[top]), int(uses[top].sum()) / len(sample)
+    sample = backend.copy(columns[:: ceil_div(len(columns), HOT_SAMPLE) | 1])
+    sample.sort()
+    starts = primitives.run_starts(backend, sample)
+    uses = Rows(starts[:-1], starts[1:])  # a column's are a range of the sample
+    top = uses.take(backend, uses.longest_first(backend, len(sample), len(sample))[:count])
+    hot = primitives.gather(backend, sample, top.begin)
+    hot.sort()
+    return hot, int((backend.to_host(top.end) - backend.to_host(top.begin)).sum()) / len(sample)

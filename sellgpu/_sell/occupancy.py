@@ -46,7 +46,7 @@ def _entries(slices: dict[str, Array], row_list: Array, lengths: Array) -> Array
     listed_lengths = np.where(row_list >= 0, lengths[row_list], 0)
     entries = np.zeros(len(slices["row"]), np.int64)
     for listed, source in enumerate((lengths, listed_lengths)):
-        sums, chosen = running_starts(np, source), slices["listed"] == listed
+        sums, chosen = running_starts(source), slices["listed"] == listed
         first = slices["row"][chosen]
         entries[chosen] = sums[first + slices["height"][chosen]] - sums[first]
     return entries

@@ -16,7 +16,7 @@ def to_sliced(a: Any, height: int) -> tuple[Array, Array, Array]:
     """Returns the offsets, columns and values of a canonical SciPy CSR matrix."""
     rows, lengths = np.arange(a.shape[0]), np.diff(a.indptr)
     widths = np.maximum.reduceat(lengths, rows[::height]).astype(np.int64)
-    offsets = running_starts(np, widths * height)
+    offsets = running_starts(widths * height)
     index = np.int32 if offsets[-1] < 2**31 else np.int64
     columns, values = np.full(offsets[-1], PADDING, index), np.zeros(offsets[-1], a.dtype)
     # Entry j of a row lies j * height past the row's first slot.

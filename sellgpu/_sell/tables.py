@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import Grain
@@ -50,13 +51,14 @@ def with_tables(backend: Backend, layout: Layout, stencil_slabs: int, data: Arra
     for_each_slot("number_values", limit, counts)
     slabs, distinct = np.diff(backend.to_host(bounds)), backend.to_host(counts).astype(np.int64)
     # With no codes, padding and explicit zeros would both read the table's one value.
-    needs_codes = not ((distinct == 1).any() and xp.isfinite(data).all() and data.all())
+    irregular = ("find_irregular", (data.dtype,), len(data), data)
+    needs_codes = not (distinct == 1).any() or primitives.find(backend, *irregular) is not None
     places, end = _place_groups(stencil_slabs, slabs, distinct, limit, needs_codes, values.itemsize)
     if not plan.tables_pay(values.nbytes - end * LANES * values.itemsize, layout.nbytes):
         return layout
 
     coded = xp.zeros(end * LANES, values.dtype)
-    coded[: stencil_slabs * LANES] = values[: stencil_slabs * LANES]
+    backend.assign(coded[: stencil_slabs * LANES], values[: stencil_slabs * LANES])
     places = backend.asarray(places.view(np.uint8))
     for_each_slot("write_groups", places, coded)
     backend.run("point_at_groups", (), len(slices), slices, bounds, places)
@@ -73,7 +75,7 @@ def _place_groups(
     coded_slabs = ceil_div(table_sectors + slabs * code_bytes, itemsize)
     fits = (distinct < limit) & (slabs < LARGEST_GROUP)
     is_coded = fits & (coded_slabs <= plan.MOST_CODED_SHARE * slabs)
-    starts = first + running_starts(np, np.where(is_coded, coded_slabs, slabs))
+    starts = first + running_starts(np.where(is_coded, coded_slabs, slabs))
     places = np.empty(len(slabs), GROUP_PLACE)
     places["start"], places["table_sectors"] = starts[:-1], np.where(fits, table_sectors, 0)
     places["code_bytes"] = np.where(is_coded, code_bytes, NO_TABLE)

@@ -86,7 +86,7 @@ class DistributedMatrix(Distributed):
             a = _split.triplets("local_rows", local_rows)
             must_match["the number of columns of local_rows"] = a.shape[1]
         heights, widths = zip(*ranks.gather((a.shape[0], local_columns)), strict=True)
-        row_starts = running_starts(np, heights)
+        row_starts = running_starts(heights)
         column_starts = _split.column_starts(widths, row_starts, a.shape[1])
         columns = _part(column_starts, ranks.rank)
 
@@ -201,7 +201,7 @@ class DistributedMatrix(Distributed):
                 x.dtype.name,
                 x.shape[1:],
             )
-        starts = running_starts(np, lengths := ranks.gather(len(x)))
+        starts = running_starts(lengths := ranks.gather(len(x)))
         if not any((starts == side).all() for side in (self._row_starts, self._column_starts)):
             raise ValueError(f"the lengths of x, {lengths}, fit neither the rows nor the columns")
         parts = ranks.comm.gather(_on_host(x), root)

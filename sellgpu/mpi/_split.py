@@ -35,7 +35,7 @@ def triplets(name: str, a: Any) -> Any:
 
 
 def even_starts(total: int, ranks: int) -> Array:
-    return running_starts(np, [total // ranks + (rank < total % ranks) for rank in range(ranks)])
+    return running_starts([total // ranks + (rank < total % ranks) for rank in range(ranks)])
 
 
 def column_starts(given: Sequence[int | None], row_starts: Array, columns: int) -> Array:
@@ -47,7 +47,7 @@ def column_starts(given: Sequence[int | None], row_starts: Array, columns: int) 
         raise ValueError("local_columns must be given on every rank or on none")
     if sum(counts) != columns:
         raise ValueError(f"local_columns add up to {sum(counts)}, but there are {columns} columns")
-    return running_starts(np, counts)
+    return running_starts(counts)
 
 
 def balanced_blocks(a: Any, ranks: int) -> list[Any]:

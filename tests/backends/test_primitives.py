@@ -122,3 +122,11 @@ def test_the_first_of_many_faults_is_found(opened):
     indices[700::3], indices[701::3] = 1, -1
     assert primitives.first_outside(opened, opened.asarray(indices), 0, 1) == 700
     assert primitives.first_outside(opened, opened.asarray(indices), 0, 2) == 701
+
+
+def test_equal_hashes_find_the_first_of_them(opened, rng):
+    # These few all start in one cell of the table.
+    hashes = rng.choice([-1, *range(9), *rng.integers(0, 2**63, 300)], 2000)
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    wanted = np.where(hashes < 0, np.arange(2000), firsts[kinds])
+    assert_same(primitives.first_equal(opened, opened.asarray(hashes)), wanted)

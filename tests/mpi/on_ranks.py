@@ -180,7 +180,7 @@ def test_columns_past_32_bits_cost_no_memory():
     rows = sp.coo_array(([1.0, 2.0, 3.0], ([0, 0, 1], columns)), (2, SIZE * width))
     tracemalloc.start()
     split = _split.Split.of(_split.triplets("a", rows), range(RANK * width, (RANK + 1) * width))
-    _, wanted = _halo.Halo.plan(COMM, split.ghosts, running_starts(np, [width] * SIZE))
+    _, wanted = _halo.Halo.plan(COMM, split.ghosts, running_starts([width] * SIZE))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10**6

@@ -18,7 +18,6 @@ from support import (
 )
 
 from sellgpu import SELLMatrix
-from sellgpu._sell import convert
 from sellgpu._sell.layout import Encoding
 
 TALL = {"slice_height": 32, "sigma": 1}
@@ -80,7 +79,9 @@ def test_an_odd_row_costs_only_its_own_slice(backend, rng):
 
 
 def test_equal_hashes_do_not_merge_different_slices(backend, rng, monkeypatch):
-    monkeypatch.setattr(convert, "_first_equal", lambda xp, keys: xp.zeros(len(keys), np.int64))
+    monkeypatch.setattr(
+        "sellgpu._primitives.first_equal", lambda on, hashes: on.xp.zeros(len(hashes), np.int64)
+    )
     shifted = sp.eye_array(32, k=1) + sp.eye_array(32, k=-2)
     a = sp.csr_array(sp.block_diag([shifted, 2 * shifted, shifted.T, shifted]))
     a.eliminate_zeros()

@@ -67,6 +67,35 @@ __global__ void count_below(i64 bounds, i64 step, const Key* keys, i64 count, i6
   });
 }
 
+// A hash table with linear probing. Its size is a power of two, and it is at most half full.
+struct FirstPlace {
+  i64 key, first;
+};
+
+SELL_INLINE FirstPlace& place_of_hash(FirstPlace* table, i64 size, i64 key) {
+  for (i64 cell = key >> 20;; ++cell) {
+    FirstPlace& place = table[cell & (size - 1)];
+    i64 holder = peek(place.key);
+    if (holder == kNothing) holder = claim(place.key, key);
+    if (holder == kNothing || holder == key) return place;
+  }
+}
+
+template <class>
+__global__ void enter_hashes(i64 count, const i64* hashes, FirstPlace* table, i64 size) {
+  for_each(count, [&](i64 i) {
+    if (hashes[i] != kNothing) keep_least(place_of_hash(table, size, hashes[i]).first, i);
+  });
+}
+
+template <class>
+__global__ void look_up_hashes(i64 count, const i64* hashes, FirstPlace* table, i64 size,
+                               i64* firsts) {
+  for_each(count, [&](i64 i) {
+    firsts[i] = hashes[i] == kNothing ? i : place_of_hash(table, size, hashes[i]).first;
+  });
+}
+
 template <class Index>
 __global__ void find_outside(i64 count, const Index* indices, i64 least, i64 bound, i64* first) {
   for_each(count, [&](i64 i) {

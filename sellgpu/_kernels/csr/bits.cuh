@@ -10,8 +10,9 @@ template <class Word>
 __global__ void find_difference(i64 count, const Word* a, const Word* b, i64 conjugated,
                                 i64* found) {
   for_each(count, [&](i64 i) {
-    if (a[i] != b[i] && !(i & conjugated && Word((a[i] | b[i]) << 1) == 0))
-      keep_greatest(*found, 0);
+    const bool are_zeros = i & conjugated && Word((a[i] | b[i]) << 1) == 0;
+    // Nearly all items may get here, so they share a cached look, and store what any other would.
+    if (a[i] != b[i] && !are_zeros && *found == kNothing) *found = 0;
   });
 }
 

@@ -1,10 +1,11 @@
 // Conversion, step 1: which rows share a slice.
 //
-// Row r is entries [begin[r], end[r]) of the CSR arrays. `order` lists the rows as they are to be
-// stored, filled up with kNoRow; every `height` of them are a group. A group becomes one slice,
+// Row r is entries [begin[r], end[r]) of the CSR arrays. In the order in which they are to be
+// stored, every `height` rows are a group. A group becomes one slice,
 // except that its long rows may each be cut into 32 interleaved pieces: a slice of height 1.
 #pragma once
 
+#include "core/findings.cuh"
 #include "sell/format.cuh"
 
 namespace sell {
@@ -20,22 +21,55 @@ __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, cons
   });
 }
 
-// Decides for each group whether its long rows leave it, and counts what it then needs.
-// Costs are in slabs.
+// An item is a run of rows, so that few items look at the finding.
 template <class>
-__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i32* order,
-                              const i64* begin, const i64* end, u32* cut_rows, i64* slice_counts,
-                              i64* list_lengths, i64* costs) {
+__global__ void find_longest(i64 items, i64 rows, const i64* begin, const i64* end, i64* longest) {
+  const i64 share = ceil_div(rows, greater<i64>(items, 1));
+  for_each(items, [&](i64 item) {
+    i64 mine = 0;
+    for (i64 row = item * share; row < lesser((item + 1) * share, rows); ++row) {
+      mine = greater(mine, end[row] - begin[row]);
+    }
+    keep_greatest(*longest, mine);
+  });
+}
+
+// The keys sort each window of `sigma` rows, with its longest row first.
+template <class>
+__global__ void rank_in_windows(i64 rows, const i64* begin, const i64* end, i64 sigma, i64 longest,
+                                i64* keys) {
+  for_each(rows, [&](i64 row) {
+    keys[row] = u32(row) / u32(sigma) * (longest + 1) + longest - (end[row] - begin[row]);
+  });
+}
+
+// The rows as they are to be stored, filled up with kNoRow. With no `order`, they keep their own.
+struct RowOrder {
+  const i64* order;
+  i64 rows;
+
+  SELL_INLINE i32 operator[](i64 i) const { return i >= rows ? kNoRow : i32(order ? order[i] : i); }
+};
+
+// The lists of the groups' Tally. Costs are in slabs.
+enum GroupCount { kSlices, kListedRows, kCost, kEntries };
+
+// Decides for each group whether its long rows leave it, and counts what it then needs.
+template <class>
+__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i64* order, i64 count,
+                              const i64* begin, const i64* end, u32* cut_rows, i64* counts) {
+  const RowOrder rows{order, count};
+  const Tally tally{counts, groups};
   for_each(groups, [&](i64 group) {
-    const i32* rows = order + group * height;
-    u32 present = 0, long_rows = 0;
-    i64 longest = 0, longest_short = 0, cost_if_cut = 0;
-    bool consecutive = true;
-    for (int r = 0; r < height; ++r) {
-      consecutive &= rows[r] == i64(rows[0]) + r;
-      if (rows[r] == kNoRow) continue;
-      const i64 length = end[rows[r]] - begin[rows[r]];
-      present |= 1u << r;
+    const i64 first = group * height, first_row = rows[first];
+    const int members = int(lesser(height, count - first));
+    u32 long_rows = 0;
+    i64 entries = 0, longest = 0, longest_short = 0, cost_if_cut = 0;
+    bool consecutive = members == height;
+    for (int r = 0; r < members; ++r) {
+      const i64 row = rows[first + r], length = end[row] - begin[row];
+      consecutive &= row == first_row + r;
+      entries += length;
       longest = greater(longest, length);
       if (length > kLanes) {
         long_rows |= 1u << r;
@@ -44,42 +78,46 @@ __global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i32*
         longest_short = greater(longest_short, length);
       }
     }
+    const u32 present = kAllLanes >> (kLanes - members);
     const i64 cost_if_whole = ceil_div(longest * height, kLanes) + slice_cost;
     if (long_rows != present) cost_if_cut += ceil_div(longest_short * height, kLanes) + slice_cost;
 
     const u32 cut = cost_if_cut < cost_if_whole ? long_rows : 0;
     const bool rows_stay = cut != present;
     cut_rows[group] = cut;
-    slice_counts[group] = __popc(cut) + rows_stay;
-    list_lengths[group] = rows_stay && (cut || !consecutive) ? height : 0;
-    costs[group] = lesser(cost_if_cut, cost_if_whole);
+    tally.size(kSlices, group) = __popc(cut) + rows_stay;
+    tally.size(kListedRows, group) = rows_stay && (cut || !consecutive) ? height : 0;
+    tally.size(kCost, group) = lesser(cost_if_cut, cost_if_whole);
+    tally.size(kEntries, group) = entries;
   });
 }
 
-// Gives every slice its rows. The two `starts` are running sums of what survey_groups counted.
+// Gives every slice its rows.
 template <class>
-__global__ void assign_rows(i64 groups, i64 height, const i32* order, const u32* cut_rows,
-                            const i64* slice_starts, const i64* list_starts, Slice* slices,
-                            i32* row_list) {
+__global__ void assign_rows(i64 groups, i64 height, const i64* order, i64 count,
+                            const u32* cut_rows, i64* counts, Slice* slices, i32* row_list) {
+  const RowOrder rows{order, count};
+  const Tally tally{counts, groups};
   for_each(groups, [&](i64 group) {
-    const i32* rows = order + group * height;
-    const bool listed = list_starts[group + 1] > list_starts[group];
-    i64 next = slice_starts[group];
+    const i64 first = group * height, list_start = tally.start(kListedRows, group);
+    const bool listed = tally.start(kListedRows, group + 1) > list_start;
+    const u32 cuts = cut_rows[group];
+    i64 next = tally.start(kSlices, group);
     Slice slice{};
     slice.height = 1;
     slice.run = 1;
-    for (int r = 0; r < height; ++r) {
-      const bool cut = cut_rows[group] >> r & 1;
-      if (listed) row_list[list_starts[group] + r] = cut ? kNoRow : rows[r];
+    for (int r = 0; r < height && (listed || cuts); ++r) {
+      const bool cut = cuts >> r & 1;
+      if (listed) row_list[list_start + r] = cut ? kNoRow : rows[first + r];
       if (cut) {
-        slice.row = rows[r];
+        slice.row = rows[first + r];
         slices[next++] = slice;
       }
     }
-    if (next == slice_starts[group + 1]) return;
+    if (next == tally.start(kSlices, group + 1)) return;
     slice.height = u8(height);
     slice.listed = listed;
-    slice.row = listed ? i32(list_starts[group]) : rows[0];
+    slice.row = listed ? i32(list_start) : rows[first];
     slices[next] = slice;
   });
 }

@@ -15,6 +15,8 @@ constexpr u32 kUnpairedWidth = 8;
 // With more leaders, the bytes saved are not worth the misaligned loads.
 constexpr int kMaxLeaders = 24;
 
+SELL_INLINE int lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
+
 // Merges the 32 consecutive rows of a slice into its diagonals, from left to right.
 template <class Value>
 class DiagonalWalk {
@@ -26,45 +28,52 @@ class DiagonalWalk {
   SELL_INLINE DiagonalWalk(const Slice& slice, const RowRanges& rows, const i32* columns,
                            const Value* data)
       : first_row_(slice.row), end_(rows.end + slice.row), columns_(columns), data_(data) {
-    for (int r = 0; r < kLanes; ++r) entry_[r] = rows.begin[slice.row + r];
+    for (int r = 0; r < kLanes; ++r) move_to(r, rows.begin[slice.row + r]);
   }
 
   SELL_INLINE bool next() {
-    diagonal = {0, 0};
-    for (int r = 0; r < kLanes; ++r) {
-      if (entry_[r] == end_[r]) continue;
-      const i32 offset = columns_[entry_[r]] - (first_row_ + r);
-      if (!diagonal.lanes || offset < diagonal.offset) diagonal = {offset, 0};
-      if (offset == diagonal.offset) diagonal.lanes |= 1u << r;
-    }
+    diagonal = {kPast, 0};
+    for (int r = 0; r < kLanes; ++r) diagonal.offset = lesser(diagonal.offset, offset_[r]);
+    if (diagonal.offset == kPast) return false;
+    for (int r = 0; r < kLanes; ++r) diagonal.lanes |= u32(offset_[r] == diagonal.offset) << r;
+    value = data_[entry_[lowest_lane(diagonal.lanes)]];
     constant = true;
-    for (int r = 0, seen = 0; r < kLanes; ++r) {
-      if (!(diagonal.lanes >> r & 1)) continue;
-      const Value current = data_[entry_[r]++];
-      if (seen++ == 0) value = current;
-      constant &= same_bits(value, current);
+    for (u32 lanes = diagonal.lanes; lanes; lanes &= lanes - 1) {
+      const int r = lowest_lane(lanes);
+      constant &= same_bits(value, data_[entry_[r]]);
+      move_to(r, entry_[r] + 1);
     }
-    return diagonal.lanes != 0;
+    return true;
   }
 
  private:
+  static constexpr i32 kPast = 0x7fffffff;  // the offset of a row that has no more entries
+
+  SELL_INLINE void move_to(int r, i64 entry) {
+    entry_[r] = entry;
+    offset_[r] = entry < end_[r] ? columns_[entry] - (first_row_ + r) : kPast;
+  }
+
   i32 first_row_;
   const i64* end_;
   const i32* columns_;
   const Value* data_;
   i64 entry_[kLanes];
+  i32 offset_[kLanes];
 };
 
 // Returns the lanes whose row differs in its columns from the row before, as in Slice::leaders.
 SELL_INLINE u32 find_leaders(const Slice& slice, const RowRanges& rows, const i32* columns) {
   u32 leaders = 1;
+  auto above = rows.of(slice, 0);
   for (int r = 1; r < slice.height; ++r) {
-    const auto above = rows.of(slice, r - 1), here = rows.of(slice, r);
+    const auto here = rows.of(slice, r);
     bool same = above.length == here.length;
     for (i64 j = 0; same && j < here.length; ++j) {
       same = columns[above.first + j] == columns[here.first + j];
     }
     leaders |= u32(!same) << r;
+    above = here;
   }
   for (int lanes = slice.height; lanes < kLanes; lanes *= 2) leaders |= leaders << lanes;
   return __popc(leaders) <= kMaxLeaders ? leaders : kAllLanes;
@@ -126,9 +135,9 @@ SELL_INLINE i64 stored_bytes(const Slice& slice) {
   return value_slabs(slice) * kLanes * sizeof(Value) + index_sectors(slice) * sizeof(Sector);
 }
 
-// Switches a slice to diagonals if that is smaller, and returns a hash of them; 0 if it is not.
+// Switches a slice to diagonals if that is smaller, and returns a hash of them, or kNothing.
 template <class Value>
-SELL_INLINE u64 try_diagonals(Slice& slice, DiagonalWalk<Value> walk, bool share_values,
+SELL_INLINE i64 try_diagonals(Slice& slice, DiagonalWalk<Value>&& walk, bool share_values,
                               bool in_bands) {
   const Encoding varying = in_bands ? Encoding::kMirrored : Encoding::kDiagonals;
   Slice candidate = slice;
@@ -139,15 +148,15 @@ SELL_INLINE u64 try_diagonals(Slice& slice, DiagonalWalk<Value> walk, bool share
     // Rows that lack a stencil's diagonal multiply its value by 0.
     if (!walk.constant || !is_finite(walk.value)) candidate.encoding = varying;
     // A stencil is small however many diagonals it has, but each of them takes time.
-    if (++candidate.width > slice.width + slice.width / 2) return 0;
+    if (++candidate.width > slice.width + slice.width / 2) return kNothing;
     mix_into(pattern_hash, walk.diagonal);
     mix_into(value_hash, walk.value);
   }
-  if (stored_bytes<Value>(candidate) >= stored_bytes<Value>(slice)) return 0;
+  if (stored_bytes<Value>(candidate) >= stored_bytes<Value>(slice)) return kNothing;
   slice = candidate;
   slice.paired = slice.encoding == Encoding::kMirrored && slice.width > kUnpairedWidth;
   mix_into(pattern_hash, slice.encoding == Encoding::kStencil ? value_hash : u64(slice.encoding));
-  return pattern_hash | 1;
+  return i64(pattern_hash >> 1);
 }
 
 // Without `share_values`, it must choose no encoding whose values are kShared. `in_bands` is null,
@@ -156,7 +165,7 @@ template <class Value>
 __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_list,
                                  const i64* begin, const i64* end, const i32* columns,
                                  const Value* data, i64 compress, i64 share_values, i64 hot_count,
-                                 const u8* in_bands, u64* hashes) {
+                                 const u8* in_bands, i64* hashes) {
   const RowRanges rows{row_list, begin, end};
   for_each(slice_count, [&](i64 s) {
     Slice slice = slices[s];
@@ -172,7 +181,7 @@ __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_
     slice.width = u32(ceil_div(longest * slice.height, kLanes));
     slice.encoding = hot_count ? Encoding::kHotColumns : Encoding::kColumns;
     slice.leaders = kAllLanes;
-    hashes[s] = 0;
+    hashes[s] = kNothing;
     if (compress && slice.width > 0) {
       if (highest - lowest < kNoOffset) {
         slice.encoding = Encoding::kOffsets;
@@ -190,50 +199,66 @@ __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_
   });
 }
 
-// Counts what each slice stores. Shared values come first in memory, so `value_counts` has those of
-// all slices, and then their own. owners[s] comes in as the first slice with the hash of s; it
-// stays only if their diagonals really are equal, and s then uses that slice's copy of them.
+// Returns whether two slices of 32 consecutive rows are the same but for a shift down the diagonal.
+// With no `data`, only their patterns count.
+template <class Value>
+SELL_INLINE bool are_alike(const Slice& a, const Slice& b, const RowRanges& rows,
+                           const i32* columns, const Value* data) {
+  bool alike = true;
+  for (int r = 0; alike && r < kLanes; ++r) {
+    const auto mine = rows.of(a, r), theirs = rows.of(b, r);
+    if (mine.length != theirs.length) return false;
+    for (i64 j = 0; j < mine.length; ++j) {
+      alike &= columns[mine.first + j] - a.row == columns[theirs.first + j] - b.row;
+      if (data) alike &= same_bits(data[mine.first + j], data[theirs.first + j]);
+    }
+  }
+  return alike;
+}
+
+// The lists of the slices' Tally. Shared values come first in memory, and then slices' own.
+enum SliceCount { kSlabs, kSharedSlabs, kOwnSlabs, kSectors };
+
+// Counts what each slice stores. owners[s] comes in as the first slice with the hash of s; it stays
+// only if their diagonals really are equal, and s then uses that slice's copy of them.
 template <class Value>
 __global__ void measure_slices(i64 slice_count, const Slice* slices, const i64* begin,
                                const i64* end, const i32* columns, const Value* data, i64* owners,
-                               i64* widths, i64* value_counts, i64* index_counts) {
+                               i32* widths, i64* counts) {
   const RowRanges rows{nullptr, begin, end};
+  const Tally tally{counts, slice_count};
   for_each(slice_count, [&](i64 s) {
     const Slice slice = slices[s], owner = slices[owners[s]];
     const PerDiagonal has = stored_per_diagonal(slice);
-    bool shares = owners[s] != s && has.indices && owner.encoding == slice.encoding &&
-                  owner.width == slice.width;
-    if (shares) {
-      DiagonalWalk<Value> mine(slice, rows, columns, data), theirs(owner, rows, columns, data);
-      while (shares && mine.next() && theirs.next()) {
-        shares = same_bits(mine.diagonal, theirs.diagonal) &&
-                 (!has.values || same_bits(mine.value, theirs.value));
-      }
-    }
+    const bool shares = owners[s] != s && has.indices && owner.encoding == slice.encoding &&
+                        are_alike(slice, owner, rows, columns, has.values ? data : nullptr);
     if (!shares) owners[s] = s;
-    widths[s] = slice.width;
-    value_counts[s] = has.values && !shares ? value_slabs(slice) : 0;
-    value_counts[slice_count + s] = has.values ? 0 : value_slabs(slice);
-    index_counts[s] = shares ? 0 : index_sectors(slice);
+    widths[s] = i32(slice.width);
+    tally.size(kSlabs, s) = greater(slice.width, 1u);
+    tally.size(kSharedSlabs, s) = has.values && !shares ? value_slabs(slice) : 0;
+    tally.size(kOwnSlabs, s) = has.values ? 0 : value_slabs(slice);
+    tally.size(kSectors, s) = shares ? 0 : index_sectors(slice);
   });
 }
 
-// Gives each slice its place from running sums, and writes what is stored per diagonal.
+// Gives each slice its place, and writes what is stored per diagonal. Any bands precede all values.
 template <class Value>
 __global__ void place_slices(i64 slice_count, Slice* slices, const i64* begin, const i64* end,
-                             const i32* columns, const Value* data, const i64* owners,
-                             const i64* slab_starts, const i64* value_starts,
-                             const i64* index_starts, Sector* indices, Value* values,
-                             const i32* band_offsets, i64 band_count, i64 band_length,
-                             i64 hermitian) {
+                             const i32* columns, const Value* data, const i64* owners, i64* counts,
+                             Sector* indices, Value* values, const i32* band_offsets,
+                             i64 band_count, i64 band_length, i64 hermitian) {
   const Bands bands{band_offsets, band_count, band_length, hermitian != 0};
+  const Tally tally{counts, slice_count};
   for_each(slice_count, [&](i64 s) {
     Slice& slice = slices[s];
     const PerDiagonal has = stored_per_diagonal(slice);
-    slice.start = u32(slab_starts[s]);
     const bool in_bands = slice.encoding == Encoding::kMirrored;
-    slice.values = in_bands ? 0 : u32(value_starts[has.values ? owners[s] : slice_count + s]);
-    slice.indices = u32(index_starts[owners[s]]);
+    const i64 past_bands = has.values
+                               ? tally.start(kSharedSlabs, owners[s])
+                               : tally.start(kSharedSlabs, slice_count) + tally.start(kOwnSlabs, s);
+    slice.start = u32(tally.start(kSlabs, s));
+    slice.values = in_bands ? 0 : u32(band_count * band_length / kLanes + past_bands);
+    slice.indices = u32(tally.start(kSectors, owners[s]));
     if (!has.indices || owners[s] != s) return;
     DiagonalWalk<Value> walk(slice, RowRanges{nullptr, begin, end}, columns, data);
     for (u32 j = 0; walk.next(); ++j) {

@@ -96,6 +96,16 @@ __global__ void number_values(i64 items, const i64* bounds, i64 groups, const Va
   });
 }
 
+// Finds the first value that is not finite, or is a zero of either sign.
+template <class Value>
+__global__ void find_irregular(i64 count, const Value* values, i64* first) {
+  for_each(count, [&](i64 i) {
+    Value from_plus_zero{};
+    add(values[i], from_plus_zero);
+    if (!is_finite(values[i]) || same_bits(from_plus_zero, Value{})) keep_least(*first, i);
+  });
+}
+
 // Where a group goes, and in what form. _sell/tables.py has its twin.
 struct GroupPlace {
   i64 start;          // in slabs of values
