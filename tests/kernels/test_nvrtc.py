@@ -35,3 +35,23 @@ def test_every_kernel_compiles_for_every_type_and_keeps_subnormals():
 def test_the_oldest_gpu_gets_no_newer_instructions():
     assert "griddepcontrol" in compile_to_ptx(["product<float64,float64,8>"], 90)
     assert "griddepcontrol" not in compile_to_ptx(["product<float64,float64,8>"], 75)
+
+
+SUMS_OF_STEPS = {
+    "CgAlpha": 1, "CgResidual": 1, "CgAdvance": 0, "BicgstabDirection": 0, "BicgstabUpdate": 2,
+    "MinresUpdate": 1, "GmresProject": 8, "Smooth": 0,
+}  # fmt: skip
+
+
+def test_solvers_update_single_precision_vectors_without_doubles():
+    """A batch takes 2 instructions for each sum, and the loop of its slow path has up to 3."""
+    source = _kernels.source("sweep<" + "<".join(SUMS_OF_STEPS) + "<")
+    source += """template <class S> __global__ void batch(const S* step, Job job, Sums<S>* sums) {
+        run_step<8>(*step, job, threadIdx.x, 32, *sums, [] {});
+    }"""
+    names = [f"batch<{step}<float32>>" for step in SUMS_OF_STEPS]
+    kernels = runtime_compiler.compile_to_ptx(source, names, 75).split(".entry")[1:]
+    for step, sums in SUMS_OF_STEPS.items():
+        (ptx,) = (kernel for kernel in kernels if step in kernel.split("(")[0])
+        doubles = re.findall(r"\b(?:cvt|add|sub|mul|fma|div|setp)\S*\.f64", ptx)
+        assert 2 * sums <= len(doubles) <= 5 * sums, step

@@ -33,3 +33,25 @@ def test_each_job_has_its_own_state_and_may_decline_alone(backend, stages):
     assert_array_equal(r, np.outer([0, -2, 0, -4], np.ones(N)))
     assert_array_equal(states["iteration"], [0, 1, 0, 1])
     assert_array_equal(states["residual"], np.sqrt([0, 4 * N, 0, 16 * N]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize(
+    ("of_v", "of_alpha"), [(0, 0), (0, 100), (0, -100), (0, -140), (-140, 200), (120, -200)]
+)
+def test_single_precision_steps_keep_the_range_of_doubles(backend, rng, dtype, of_v, of_alpha):
+    """Neither alpha nor the squares need fit a float, and vectors may be subnormal."""
+    opened, n, dtype = open_named(backend, None, None), 20_000, np.dtype(dtype)
+    wide = np.result_type(dtype, FLOAT)
+    v = (rng.integers(1, 9, n) * 2.0**of_v).astype(dtype)
+    alpha = (3 + 4j if dtype.kind == "c" else 3) * 2.0**of_alpha
+    state = np.zeros(1, layout(STATE, wide))
+    state["alpha"], state["limit"] = alpha, 9
+    with opened.activate():
+        scratch, stored = Scratch(opened), opened.asarray(state.view(np.uint8))
+        r = opened.xp.zeros(n, dtype)
+        step = Sweeper(opened, scratch, dtype, n).bind("CgResidual", opened.address(stored))
+        step(opened.address(r), scratch.keep(opened.asarray(v)), opened.address(r))
+        state, r = opened.to_host(stored).view(state.dtype), opened.to_host(r)
+    assert_array_equal(r, wanted := -alpha * v.astype(wide))
+    assert state["residual"][0] == pytest.approx(np.linalg.norm(wanted), rel=1e-12, abs=0)

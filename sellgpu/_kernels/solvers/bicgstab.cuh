@@ -32,9 +32,10 @@ struct BicgstabBegin : SolverStep<BicgstabBegin<T>, State, T, 1, 1, 1> {
     return s.status == kRunning || s.status == kBreakdown;
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[0];
-    add_dot(v[0], v[0], sums[0]);
+    add_square(v[0], sums[0]);
   }
 
   SELL_INLINE void conclude(State& s, const Wide<T>* sums) {
@@ -47,11 +48,11 @@ struct BicgstabBegin : SolverStep<BicgstabBegin<T>, State, T, 1, 1, 1> {
 // Vectors: r, p, v -> p.
 template <class T, class State = BicgstabState<Wide<T>>>
 struct BicgstabDirection : SolverStep<BicgstabDirection<T>, State, T, 3, 1> {
-  Wide<T> beta, omega;
+  Factor<T> beta, omega;
 
   SELL_INLINE void load(State& s) { beta = s.beta, omega = s.omega; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
     out[0] = v[0] + beta * (v[1] - omega * v[2]);
   }
 };
@@ -77,9 +78,10 @@ struct BicgstabHalf : ResidualStep<BicgstabHalf<T>, State, T> {
 // Vectors: t, r.
 template <class T, class State = BicgstabState<Wide<T>>>
 struct BicgstabOmega : SolverStep<BicgstabOmega<T>, State, T, 2, 0, 2> {
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>*, Sum* sums) const {
     add_dot(v[0], v[1], sums[0]);
-    add_dot(v[0], v[0], sums[1]);
+    add_square(v[0], sums[1]);
   }
 
   SELL_INLINE void conclude(State& s, const Wide<T>* sums) {
@@ -90,14 +92,15 @@ struct BicgstabOmega : SolverStep<BicgstabOmega<T>, State, T, 2, 0, 2> {
 // Vectors: x, M p, M r, r, t, shadow -> x, r.
 template <class T, class State = BicgstabState<Wide<T>>>
 struct BicgstabUpdate : SolverStep<BicgstabUpdate<T>, State, T, 6, 2, 2> {
-  Wide<T> alpha, omega;
+  Factor<T> alpha, omega;
 
   SELL_INLINE void load(State& s) { alpha = s.alpha, omega = s.omega; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[0] + alpha * v[1] + omega * v[2];
     out[1] = v[3] - omega * v[4];
-    add_dot(out[1], out[1], sums[0]);
+    add_square(out[1], sums[0]);
     add_dot(v[5], out[1], sums[1]);
   }
 

@@ -52,12 +52,12 @@ struct CgResidual : ResidualStep<CgResidual<T>, State, T> {
 // x waits for this step, which reads p anyway. Vectors: x, p, z -> x, p.
 template <class T, class State = CgState<Wide<T>>>
 struct CgAdvance : SolverStep<CgAdvance<T>, State, T, 3, 2> {
-  Wide<T> alpha, beta;
+  Factor<T> alpha, beta;
 
   SELL_INLINE bool is_due(const State& s) const { return s.x_is_behind; }
   SELL_INLINE void load(State& s) { alpha = s.alpha, beta = s.beta, this->backwards = true; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
     out[0] = v[0] + alpha * v[1];
     out[1] = v[2] + beta * v[1];
   }

@@ -153,8 +153,9 @@ struct GmresState : Control {
 // Vectors: the one that `next_norm` names.
 template <class T, class State = GmresState<Wide<T>>>
 struct GmresNorm : SolverStep<GmresNorm<T>, State, T, 1, 0, 1> {
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
-    add_dot(v[0], v[0], sums[0]);
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>*, Sum* sums) const {
+    add_square(v[0], sums[0]);
   }
 
   SELL_INLINE void conclude(State& s, const Wide<T>* sums) {
@@ -177,11 +178,11 @@ struct ArnoldiStep : SolverStep<Self, GmresState<Wide<T>>, T, INPUTS, OUTPUTS, S
 // Vectors: the first basis vector -> the same.
 template <class T, class State = GmresState<Wide<T>>>
 struct GmresNormalise : ArnoldiStep<GmresNormalise<T>, T, 1, 1> {
-  double scale;
+  Factor<Real<T>> scale;
 
   SELL_INLINE void load(State& s) { scale = 1 / s.norm; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
     out[0] = scale * v[0];
   }
 };
@@ -191,8 +192,9 @@ constexpr int kGroup = 4;
 // Each job sums the projections on its own group of basis vectors, and leaves them for GmresExtend.
 // Vectors: u, w, the basis.
 template <class T, class State = GmresState<Wide<T>>>
-struct GmresProject : Step<T, 2 + kGroup, 0, 2 * kGroup> {
+struct GmresProject : OwnPrecisionStep<T, 2 + kGroup, 0, 2 * kGroup> {
   static constexpr int kMostThreads = 256;
+  static constexpr int kLeastBatch = sizeof(Real<T>) == 4 ? 4 : 1;  // it has many sums to convert
   i64 first, last, stride;
 
   SELL_INLINE bool begin(const Call& call) {
@@ -206,7 +208,8 @@ struct GmresProject : Step<T, 2 + kGroup, 0, 2 * kGroup> {
     for (int k = 0; k < kGroup; ++k) job.vectors[2 + k] = basis + lesser(first + k, last) * stride;
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>*, Sum* sums) const {
     for (int k = 0; k < 2 * kGroup; ++k) add_dot(v[2 + k / 2], v[k % 2], sums[k]);
   }
 };
@@ -235,13 +238,13 @@ struct BasisStep : SolverStep<Self, GmresState<Wide<T>>, T, N, N> {
   template <int COUNT>
   SELL_INLINE void batch(const Job& job, i64 first, i64 stride) const {
     constexpr int kTerms = COUNT == 1 || COUNT > 16 ? 4 : 2;  // whose loads overlap
-    Wide<T> sums[N][COUNT] = {};
+    Own<T> sums[N][COUNT] = {};
     const T* basis = static_cast<const T*>(job.vectors[N]) + first;
     i64 k = 0;
     for (; k + kTerms <= count; k += kTerms) add<kTerms>(basis, k, stride, sums);
     for (; k < count; ++k) add<1>(basis, k, stride, sums);
     for (int j = 0; j < COUNT; ++j) {
-      Wide<T> v[N], combinations[N];
+      Own<T> v[N], combinations[N];
       for (int m = 0; m < N; ++m) {
         convert(static_cast<const T*>(job.vectors[m])[first + j * stride], v[m]);
         combinations[m] = sums[m][j];
@@ -256,12 +259,16 @@ struct BasisStep : SolverStep<Self, GmresState<Wide<T>>, T, N, N> {
   }
 
   template <int TERMS, int COUNT>
-  SELL_INLINE void add(const T* basis, i64 k, i64 stride, Wide<T> (&sums)[N][COUNT]) const {
+  SELL_INLINE void add(const T* basis, i64 k, i64 stride, Own<T> (&sums)[N][COUNT]) const {
+    // No element of the basis exceeds 1, so a weight that underflows has products that do.
+    Own<T> weight[N][TERMS];
+    for (int m = 0; m < N; ++m) {
+      for (int term = 0; term < TERMS; ++term) convert(weights[m][k + term], weight[m][term]);
+    }
     for (int j = 0; j < COUNT; ++j) {
       for (int term = 0; term < TERMS; ++term) {
-        Wide<T> q;
-        convert(basis[(k + term) * distance + j * stride], q);
-        for (int m = 0; m < N; ++m) sums[m][j] = sums[m][j] + weights[m][k + term] * q;
+        const auto q = converted<Own<T>>(basis[(k + term) * distance + j * stride]);
+        for (int m = 0; m < N; ++m) sums[m][j] = sums[m][j] + weight[m][term] * q;
       }
     }
   }
@@ -270,8 +277,8 @@ struct BasisStep : SolverStep<Self, GmresState<Wide<T>>, T, N, N> {
 // Makes u a vector of Q, and w the next u. Vectors: u, w, the basis.
 template <class T, class State = GmresState<Wide<T>>>
 struct GmresOrthogonalise : BasisStep<GmresOrthogonalise<T>, T, 2> {
-  Wide<T> overlap;
-  double over_u_norm, over_norm;
+  Factor<T> overlap;
+  Factor<Real<T>> over_u_norm, over_norm;
 
   SELL_INLINE bool is_due(const State& s) const { return s.is_open(); }
 
@@ -285,7 +292,7 @@ struct GmresOrthogonalise : BasisStep<GmresOrthogonalise<T>, T, 2> {
     over_norm = s.norm == 0 ? 0 : 1 / s.norm;
   }
 
-  SELL_INLINE void complete(Wide<T>* v, const Wide<T>* projected) const {
+  SELL_INLINE void complete(Own<T>* v, const Own<T>* projected) const {
     v[0] = over_u_norm * (v[0] - projected[0]);
     v[1] = over_norm * (v[1] - projected[1] - overlap * v[0]);
   }
@@ -298,7 +305,7 @@ struct GmresAccumulate : BasisStep<GmresAccumulate<T>, T, 1> {
     this->count = s.columns, this->weights[0] = s.right_side(), this->distance = s.stride;
   }
 
-  SELL_INLINE void complete(Wide<T>* v, const Wide<T>* change) const { v[0] = v[0] + change[0]; }
+  SELL_INLINE void complete(Own<T>* v, const Own<T>* change) const { v[0] = v[0] + change[0]; }
 };
 
 }  // namespace sell

@@ -59,7 +59,7 @@ struct alignas(16) Control {
 
 // `load` copies what a step needs from the state, and `conclude` writes back what its sums give.
 template <class Self, class State, class T, int INPUTS, int OUTPUTS, int SUMS = 0>
-struct SolverStep : Step<T, INPUTS, OUTPUTS, SUMS> {
+struct SolverStep : OwnPrecisionStep<T, INPUTS, OUTPUTS, SUMS> {
   using W = Wide<T>;
   // This is read along with the status. In `conclude`, the whole GPU would wait for that load.
   bool in_first_iteration;
@@ -83,7 +83,8 @@ struct SolverStep : Step<T, INPUTS, OUTPUTS, SUMS> {
 // A step that only sums conj(x) y. Vectors: x, y.
 template <class Self, class State, class T>
 struct DotStep : SolverStep<Self, State, T, 2, 0, 1> {
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>*, Sum* sums) const {
     add_dot(v[0], v[1], sums[0]);
   }
 };
@@ -91,22 +92,24 @@ struct DotStep : SolverStep<Self, State, T, 2, 0, 1> {
 // Takes alpha v from r, and sums the squares of what is left. Vectors: r, v -> r.
 template <class Self, class State, class T>
 struct ResidualStep : SolverStep<Self, State, T, 2, 1, 1> {
-  Wide<T> alpha;
+  Factor<T> alpha;
 
   SELL_INLINE void load(State& s) { alpha = s.alpha; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[0] - alpha * v[1];
-    add_dot(out[0], out[0], sums[0]);
+    add_square(out[0], sums[0]);
   }
 };
 
 // Measures b and the first residual. Vectors: b, r.
 template <class T>
 struct Start : SolverStep<Start<T>, Control, T, 2, 0, 2> {
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>*, Wide<T>* sums) const {
-    add_dot(v[0], v[0], sums[0]);
-    add_dot(v[1], v[1], sums[1]);
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>*, Sum* sums) const {
+    add_square(v[0], sums[0]);
+    add_square(v[1], sums[1]);
   }
 
   SELL_INLINE void conclude(Control& s, const Wide<T>* sums) {

@@ -87,11 +87,12 @@ struct LsmrState : Control {
 // new = product / own norm - ratio * old, where the product is of the other vector.
 template <class Self, class T>
 struct LsmrBidiagonal : SolverStep<Self, LsmrState, T, 2, 1, 1> {
-  double scale, ratio;
+  Factor<Real<T>> scale, ratio;
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = scale * v[0] - ratio * v[1];
-    add_dot(out[0], out[0], sums[0]);
+    add_square(out[0], sums[0]);
   }
 };
 
@@ -128,18 +129,19 @@ struct LsmrRight : LsmrBidiagonal<LsmrRight<T>, T> {
 // Vectors: h bar, x, h, v -> h bar, x, h. The first call, with all factors 0, only sets h.
 template <class T>
 struct LsmrUpdate : SolverStep<LsmrUpdate<T>, LsmrState, T, 4, 3, 1> {
-  double h_bar_factor, x_factor, h_factor, over_alpha;
+  Factor<Real<T>> h_bar_factor, x_factor, h_factor, over_alpha;
 
   SELL_INLINE void load(LsmrState& s) {
     h_bar_factor = s.h_bar_factor, x_factor = s.x_factor, h_factor = s.h_factor;
     over_alpha = s.alpha == 0 ? 0 : 1 / s.alpha;
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[2] - h_bar_factor * v[0];
     out[1] = v[1] + x_factor * out[0];
     out[2] = over_alpha * v[3] - h_factor * v[2];
-    add_dot(out[1], out[1], sums[0]);
+    add_square(out[1], sums[0]);
   }
 
   SELL_INLINE void conclude(LsmrState& s, const Wide<T>* sums) {

@@ -97,11 +97,11 @@ struct MinresBeta : DotStep<MinresBeta<T>, MinresState, T> {
 // Vectors: M r -> v.
 template <class T>
 struct MinresFirst : SolverStep<MinresFirst<T>, MinresState, T, 1, 1> {
-  double scale;
+  Factor<Real<T>> scale;
 
   SELL_INLINE void load(MinresState& s) { scale = 1 / s.beta; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
     out[0] = scale * v[0];
   }
 };
@@ -109,14 +109,15 @@ struct MinresFirst : SolverStep<MinresFirst<T>, MinresState, T, 1, 1> {
 // The new Lanczos vector takes the place of the one before last. Vectors: A v, v, older -> older.
 template <class T>
 struct MinresAlpha : SolverStep<MinresAlpha<T>, MinresState, T, 3, 1, 1> {
-  double shift, ratio;
+  Factor<Real<T>> shift, ratio;
 
   SELL_INLINE void load(MinresState& s) {
     shift = s.shift;
     ratio = s.last_beta == 0 ? 0 : s.beta / s.last_beta;
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[0] - shift * v[1] - ratio * v[2];
     add_dot(v[1], out[0], sums[0]);
   }
@@ -127,13 +128,14 @@ struct MinresAlpha : SolverStep<MinresAlpha<T>, MinresState, T, 3, 1, 1> {
 // Vectors: new, last -> new. Without a preconditioner, its sum gives beta.
 template <class T>
 struct MinresLanczos : SolverStep<MinresLanczos<T>, MinresState, T, 2, 1, 1> {
-  double ratio;
+  Factor<Real<T>> ratio;
 
   SELL_INLINE void load(MinresState& s) { ratio = s.alpha / s.beta; }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = v[0] - ratio * v[1];
-    add_dot(out[0], out[0], sums[0]);
+    add_square(out[0], sums[0]);
   }
 
   SELL_INLINE void conclude(MinresState& s, const Wide<T>* sums) {
@@ -144,7 +146,7 @@ struct MinresLanczos : SolverStep<MinresLanczos<T>, MinresState, T, 2, 1, 1> {
 // Vectors: v, older direction, last direction, x, M new -> older direction, x, v.
 template <class T>
 struct MinresUpdate : SolverStep<MinresUpdate<T>, MinresState, T, 5, 3, 1> {
-  double far, delta, over_gamma, step, over_beta;
+  Factor<Real<T>> far, delta, over_gamma, step, over_beta;
 
   SELL_INLINE void load(MinresState& s) {
     far = s.far, delta = s.delta, step = s.step;
@@ -152,11 +154,12 @@ struct MinresUpdate : SolverStep<MinresUpdate<T>, MinresState, T, 5, 3, 1> {
     over_beta = s.beta == 0 ? 0 : 1 / s.beta;
   }
 
-  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>* sums) const {
+  template <class Sum>
+  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
     out[0] = over_gamma * (v[0] - far * v[1] - delta * v[2]);
     out[1] = v[3] + step * out[0];
     out[2] = over_beta * v[4];
-    add_dot(out[1], out[1], sums[0]);
+    add_square(out[1], sums[0]);
   }
 
   SELL_INLINE void conclude(MinresState& s, const Wide<T>* sums) {

@@ -1,75 +1,10 @@
 // A step is what one pass over some vectors does: sweep.cuh runs it on a GPU, csrc/cpu/sweep.hpp on
-// a CPU. Whatever type is stored, a step computes in double precision, so sums lose little and
-// single-precision subnormals survive.
+// a CPU. Whatever type is stored, its sums are kept in double precision.
 #pragma once
 
-#include "core/arithmetic.cuh"
+#include "steps/numbers.cuh"
 
 namespace sell {
-
-template <class T>
-struct Types {
-  using Real = T;
-  using Wide = double;
-};
-
-template <class R>
-struct Types<Complex<R>> {
-  using Real = R;
-  using Wide = complex128;
-};
-
-template <class T>
-using Real = typename Types<T>::Real;
-template <class T>
-using Wide = typename Types<T>::Wide;
-
-template <class From, class To>
-SELL_INLINE void convert(Complex<From> from, Complex<To>& to) {
-  convert(from.re, to.re);
-  convert(from.im, to.im);
-}
-
-SELL_INLINE void convert(complex128 from, complex128& to) { to = from; }
-
-SELL_INLINE complex128 operator+(complex128 a, complex128 b) { return {a.re + b.re, a.im + b.im}; }
-SELL_INLINE complex128 operator-(complex128 a, complex128 b) { return {a.re - b.re, a.im - b.im}; }
-SELL_INLINE complex128 operator*(double a, complex128 b) { return {a * b.re, a * b.im}; }
-SELL_INLINE complex128 operator*(complex128 a, complex128 b) {
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-}
-
-// Smith's method, which squares nothing and so does not overflow early.
-SELL_INLINE complex128 operator/(complex128 a, complex128 b) {
-  if (b.im == 0) return {a.re / b.re, a.im / b.re};
-  if (fabs(b.re) < fabs(b.im)) a = {a.im, -a.re}, b = {b.im, -b.re};
-  const double ratio = b.im / b.re, divisor = b.re + b.im * ratio;
-  return {(a.re + a.im * ratio) / divisor, (a.im - a.re * ratio) / divisor};
-}
-
-SELL_INLINE double conjugate(double a) { return a; }
-SELL_INLINE complex128 conjugate(complex128 a) { return {a.re, -a.im}; }
-SELL_INLINE double real_part(double a) { return a; }
-SELL_INLINE double real_part(complex128 a) { return a.re; }
-SELL_INLINE double magnitude(double a) { return fabs(a); }
-SELL_INLINE double magnitude(complex128 a) { return hypot(a.re, a.im); }
-SELL_INLINE double squared(double a) { return a * a; }
-SELL_INLINE double squared(complex128 a) { return a.re * a.re + a.im * a.im; }
-SELL_INLINE bool is_zero(double a) { return a == 0; }
-SELL_INLINE bool is_zero(complex128 a) { return a.re == 0 && a.im == 0; }
-
-// sum += conj(a) * b.
-template <class W>
-SELL_INLINE void add_dot(W a, W b, W& sum) {
-  sum = sum + conjugate(a) * b;
-}
-
-template <class W>
-SELL_INLINE W scalar(complex128 value) {
-  W result;
-  from_scalar(value, result);
-  return result;
-}
 
 constexpr int kMostVectors = 8;
 
@@ -99,8 +34,11 @@ struct Step {
   using In = T;
   using Out = T;
   using Sum = SUM;
+  template <class Stored>
+  using Number = Wide<Stored>;  // what `operator()` takes and gives
   static constexpr int kInputs = INPUTS, kOutputs = OUTPUTS, kSums = SUMS;
   static constexpr int kMostThreads = 1024;  // in a block; fewer may each use more registers
+  static constexpr int kLeastBatch = 1;      // the elements that a GPU's thread takes at once
   // If set, the step has `batch<COUNT>(job, first, stride)` in place of `operator()`, and does its
   // own loads and stores.
   static constexpr bool kTakesBatches = false;
@@ -118,6 +56,14 @@ struct Step {
   SELL_INLINE void choose_vectors(Job&) {}
   // If there are sums, one thread calls this after all others are done: it may change the state.
   SELL_INLINE void finish(const Call&, const Sum*) {}
+};
+
+// A step that computes in its vectors' own precision. Its `operator()` is a template on the type of
+// the sums, to which it adds only with `add_dot` and `add_square`.
+template <class T, int INPUTS, int OUTPUTS, int SUMS = 0>
+struct OwnPrecisionStep : Step<T, INPUTS, OUTPUTS, SUMS> {
+  template <class Stored>
+  using Number = Own<Stored>;
 };
 
 template <class S>
@@ -145,6 +91,13 @@ SELL_INLINE void finish_job(S& step, const Call& call, Sums<S>& sums, Stage stag
   step.finish(call, sums.of);
 }
 
+// Whether a float sum of a few products is as good as with no limit on exponents. Overflow leaves
+// it infinite or NaN, and underflow takes at most 2^-150 from each term.
+template <class V>
+SELL_INLINE bool kept_its_range(V sum) {
+  return exponent(sum) >= -100 && exponent(sum) <= 127;
+}
+
 // Runs a step on COUNT elements, `stride` apart. All are read before any is written.
 template <int COUNT, class S, class Fence>
 SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, Sums<S>& sums,
@@ -152,9 +105,9 @@ SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, 
   if constexpr (S::kTakesBatches) {
     step.template batch<COUNT>(job, first, stride);
   } else {
+    using In = typename S::template Number<typename S::In>;
     typename S::In stored[COUNT][S::kInputs + 1];
-    Wide<typename S::In> in[S::kInputs + 1];
-    Wide<typename S::Out> out[COUNT][S::kOutputs + 1] = {};
+    typename S::template Number<typename S::Out> out[COUNT][S::kOutputs + 1] = {};
 #pragma unroll
     for (int j = 0; j < COUNT; ++j) {
       for (int k = 0; k < S::kInputs; ++k) {
@@ -162,10 +115,30 @@ SELL_INLINE void run_step(const S& step, const Job& job, i64 first, i64 stride, 
       }
     }
     after_loads();
+    const auto compute = [&](auto* into) {
 #pragma unroll
-    for (int j = 0; j < COUNT; ++j) {
-      for (int k = 0; k < S::kInputs; ++k) convert(stored[j][k], in[k]);
-      step(first + j * stride, in, out[j], sums.of);
+      for (int j = 0; j < COUNT; ++j) {
+        In in[S::kInputs + 1];
+        for (int k = 0; k < S::kInputs; ++k) convert(stored[j][k], in[k]);
+        step(first + j * stride, in, out[j], into);
+      }
+    };
+    if constexpr (COUNT > 1 && S::kSums > 0 && sizeof(In) < sizeof(Wide<typename S::In>)) {
+      // The batch is summed in single precision, so that only its sums need converting.
+      In of_batch[S::kSums] = {};
+      compute(of_batch);
+      bool in_range = true;
+      for (const In& sum : of_batch) in_range &= kept_its_range(sum);
+      if (!in_range) {
+#pragma unroll 1
+        for (int j = 0; j < COUNT; ++j) run_step<1>(step, job, first + j * stride, 0, sums, [] {});
+        return;
+      }
+      for (int k = 0; k < S::kSums; ++k) {
+        sums.of[k] = sums.of[k] + converted<typename S::Sum>(of_batch[k]);
+      }
+    } else {
+      compute(sums.of);
     }
 #pragma unroll
     for (int j = 0; j < COUNT; ++j) {

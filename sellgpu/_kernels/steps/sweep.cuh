@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(S::kMostThreads)
 
   // About 64 bytes in flight per thread keep memory busy.
   constexpr int kFits = 64 / sizeof(typename S::In) / (S::kInputs ? S::kInputs : 2);
-  constexpr int kBatch = kFits < 1 ? 1 : kFits > 16 ? 16 : kFits;
+  constexpr int kBatch = kFits < S::kLeastBatch ? S::kLeastBatch : kFits > 16 ? 16 : kFits;
   const i64 span = i64(blockDim.x) * kBatch;
   // Short vectors are spread over all threads instead.
   const i64 whole = n < span * blocks / 2 ? 0 : n - n % span;
