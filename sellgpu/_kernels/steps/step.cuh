@@ -2,7 +2,7 @@
 // a CPU. Whatever type is stored, its sums are kept in double precision.
 #pragma once
 
-#include "steps/numbers.cuh"
+#include "core/numbers.cuh"
 
 namespace sell {
 
