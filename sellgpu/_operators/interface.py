@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .._backends import Backend
-from .._base.types import DType
+from .._base.types import Array, DType
 from .ranks import Collective
 from .workspace import Vectors, Workspace, Workspaces, as_block
 
@@ -16,6 +16,13 @@ from .workspace import Vectors, Workspace, Workspaces, as_block
 Launch: TypeAlias = Callable[[Vectors, Vectors, Vectors, complex, complex], None]
 
 ONE, ZERO = 1 + 0j, 0j
+
+
+class ProductWithDot(NamedTuple):
+    """A launch that also leaves `parts`, whose sum is the dot product of a vector with A @ x."""
+
+    launch: Launch
+    parts: Array  # in double precision
 
 
 class LinearMap(ABC):
@@ -33,6 +40,10 @@ class LinearMap(ABC):
 
         This must not wait for the device, since the caller may be capturing a graph.
         """
+
+    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        """As `prepare`, for one vector, if it pays to fuse a dot product with `vector` into it."""
+        return None
 
     @property
     def scratch_nbytes(self) -> int:

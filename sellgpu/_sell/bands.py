@@ -49,7 +49,7 @@ def find(backend: Backend, csr: Csr) -> Bands | None:
     mirrored, conjugated = sample["is_mirrored"].mean(), sample["is_conjugated"].mean()
     if max(mirrored, conjugated) < plan.LEAST_SYMMETRY:
         return None
-    offsets = plan.choose_bands(rows, nnz, sample["offset"], sample["value_hash"], backend.limits)
+    offsets = plan.choose_bands(rows, nnz, sample["offset"], sample["value_hash"])
     # An odd number of slabs keeps the bands from falling into the same sets of a cache.
     length = (ceil_div(rows, LANES) | 1) * LANES
     if offsets is None or len(offsets) * length >= MOST_VALUES:

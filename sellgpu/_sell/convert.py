@@ -41,7 +41,8 @@ def to_sell(
     mirror = bands.find(backend, csr) if seeks_repeats and keeps_rows else None
     slicer = Slicer(backend, csr, rows, height, longest)
     work = partial(slicer.relative_work, compress=compress)
-    sigma = 1 if mirror else options.sigma or plan.choose_sigma(nnz, longest, backend.limits, work)
+    sigma = 1 if mirror else options.sigma
+    sigma = sigma or plan.choose_sigma(nnz, longest, access, dtype.itemsize, backend.limits, work)
     in_bands = backend.address(mirror.hold_rows) if mirror else 0
     allowed = Allowed(compress, share_values, len(hot_columns), in_bands)
     slices, row_list, hashes = slicer.slice(sigma, allowed)
@@ -64,7 +65,6 @@ def to_sell(
         shape=csr.shape,
         nnz=nnz,
         slice_height=height,
-        sigma=sigma,
         panels=panels,
         profile=Profile(
             count,
@@ -75,7 +75,7 @@ def to_sell(
             x_bytes=csr.shape[1] * dtype.itemsize,
             band_bytes=mirror.values.nbytes if mirror else 0,
             hot_columns=len(hot_columns),
-            sorted=sigma > 1,
+            sigma=sigma,
             lane_scatter=locality.lane_scatter(backend, csr),
         ),
         slices=slices,

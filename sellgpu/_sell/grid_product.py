@@ -7,7 +7,7 @@ import numpy as np
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import instantiation
-from .._operators.interface import ONE, ZERO, Launch
+from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from . import plan
 from .layout import Layout
@@ -47,6 +47,17 @@ class GridTiled(Tiled):
         return self._strips.prepare(workspace)
 
     def prepare_vector(self, workspace: Workspace) -> Launch:
+        return self._prepare_vector(workspace, 0, 0)
+
+    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        backend, layout = self._backend, self.layout
+        if layout.panels > 1 or not plan.fused_dot_pays(layout.shape[0], backend.limits):
+            return None
+        # Slices that are summed as a part of a run leave their 0.
+        parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))
+        return ProductWithDot(self._prepare_vector(workspace, vector, workspace.keep(parts)), parts)
+
+    def _prepare_vector(self, workspace: Workspace, dot_with: int, dot_parts: int) -> Launch:
         backend, layout, tiling, dtype = self._backend, self.layout, self.tiling, workspace.dtype
         profile = layout.profile
         use = plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
@@ -58,11 +69,11 @@ class GridTiled(Tiled):
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
             *(*self._matrix, backend.address(self.chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
-            *(use.queues, use.shared_hot, use.buffered_rows),
+            *(profile.slices, tiling.turn, use.queues, use.shared_hot, use.buffered_rows),
             workspace.counters(use.queues and (use.queues + 1) * SECTOR_BYTES // 4),
             workspace.counters(carriers),
             workspace.empty(2 * LANES * carriers, dtype),
-            hot_x,
+            *(hot_x, dot_with, dot_parts),
         )
         if profile.hot_columns:
             return self._after_gathering(product, workspace, hot_x)

@@ -70,8 +70,12 @@ class Profile:
     x_bytes: int = 0
     band_bytes: int = 0
     hot_columns: int = 0
-    sorted: bool = False
+    sigma: int = 1
     lane_scatter: float = 0.0  # the share of entries that read far from the lane before them
+
+    @property
+    def sorted(self) -> bool:
+        return self.sigma > 1
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,6 @@ class Layout:
     shape: tuple[int, int]
     nnz: int
     slice_height: int
-    sigma: int
     panels: int
     profile: Profile
     slices: Array
@@ -97,6 +100,10 @@ class Layout:
     def arrays(self) -> tuple[Array, Array, Array, Array]:
         """These are the first arguments of every kernel that reads the matrix."""
         return self.slices, self.row_list, self.indices, self.values
+
+    @property
+    def sigma(self) -> int:
+        return self.profile.sigma
 
     @property
     def shares_values(self) -> bool:

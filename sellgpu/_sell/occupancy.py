@@ -29,6 +29,10 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
     starts, widths = slices["start"], slices["width"]
     by_slice = Occupancy(widths * LANES, _entries(slices, row_list, lengths))
 
+    if tiling.turn:
+        blocks = np.arange(len(widths)) // tiling.turn % tiling.blocks
+        return by_slice, Occupancy(*(np.bincount(blocks, n, tiling.blocks) for n in by_slice))
+
     # A block sums the slices that start in its tile; only the widest are shared among blocks.
     tile = tiling.blocky * tiling.tile_chunks
     shared = widths > tiling.block_width

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +16,20 @@ from .._backends.limits import LANES, PACKET_BYTES, DeviceLimits
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.arrays import MAX_DIMENSION
-from .layout import Access, Profile, Sharing
+from .layout import SLICE_BYTES, Access, Profile, Sharing
 
 BLOCKYS = (2, 4, 8, 16)
 SLICE_HEIGHTS = (4, 8, 16, 32)
 # Sorting scatters the stores to y and parts rows that read the same x. This is what that costs.
 SIGMA_PENALTIES = {1: 1.0, 256: 1.03, 1024: 1.04, 4096: 1.08}
+UNBUFFERED_PENALTY = 1.05  # of a window that is larger than the row buffer
 SIGMAS = tuple(SIGMA_PENALTIES)
 
 # With these, one entry costs as much as another.
 UNIFORM_ACCESS = (Access.SCATTERED, Access.PANELS, Access.HOT)
 BATCH = 8  # slabs that a warp loads at once
+SLICES_PER_ROUND = 16  # for each warp of a block; they are staged in shared memory
+LEAST_SHARED_BYTES = 64 << 10  # of a multiprocessor, on any supported card
 CARRY_SLABS = 4 * BATCH  # what a warp sums in the time that finishing from carries takes
 
 
@@ -46,7 +49,12 @@ def choose_slice_height(rows: int, longest_row: int, limits: DeviceLimits) -> in
 
 
 def choose_sigma(
-    nnz: int, longest_row: int, limits: DeviceLimits, relative_work: Callable[[int], float]
+    nnz: int,
+    longest_row: int,
+    access: Access,
+    itemsize: int,
+    limits: DeviceLimits,
+    relative_work: Callable[[int], float],
 ) -> int:
     """Returns the sorting window that best trades padding against locality.
 
@@ -60,6 +68,8 @@ def choose_sigma(
     best, least = 1, math.inf
     for sigma in SIGMAS[:-1] if limits.is_latency_bound(nnz) else SIGMAS:
         penalty = SIGMA_PENALTIES[sigma]
+        if access is Access.SCATTERED and 0 < _buffered_rows(BLOCKYS[-1], itemsize, limits) < sigma:
+            penalty *= UNBUFFERED_PENALTY
         if penalty >= least:
             break
         if (cost := relative_work(sigma) * penalty) < least:
@@ -92,8 +102,8 @@ def choose_panel_width(
 
 def hot_capacity(itemsize: int, limits: DeviceLimits) -> int:
     """Counts the entries of x that each of the largest blocks can keep in shared memory."""
-    block_bytes = limits.most_shared_bytes // max(limits.resident_blocks(BLOCKYS[-1]), 1)
-    return block_bytes // itemsize - 1  # one place holds the 0 that padding reads
+    # One place holds the 0 that padding reads.
+    return shared_budget(BLOCKYS[-1], itemsize, limits) // itemsize - 1
 
 
 def hot_columns_pay(share_of_entries: float, share_of_columns: float) -> bool:
@@ -111,9 +121,7 @@ def may_share_values(value_bytes: int, limits: DeviceLimits) -> bool:
     return value_bytes > max(limits.l2_bytes // 2, 8 * limits.l1_bytes)
 
 
-def choose_bands(
-    rows: int, nnz: int, offsets: Array, value_hashes: Array, limits: DeviceLimits
-) -> Array | None:
+def choose_bands(rows: int, nnz: int, offsets: Array, value_hashes: Array) -> Array | None:
     """Returns the upper diagonals to store whole, from a sample of a symmetric matrix."""
     upper, hits = np.unique(abs(offsets), return_counts=True)
     # A diagonal with few entries costs less if its slices keep their own values.
@@ -122,19 +130,8 @@ def choose_bands(
     entries = nnz * hits[is_band].sum() / len(offsets)
     if not bands_pay(len(bands) * rows, entries):
         return None
-    if (2 * len(bands) - 1) * rows > most_band_slots(limits) * entries:
-        return None
     # Stencils or tables save more.
     return None if 8 * len(np.unique(value_hashes)) < len(value_hashes) else bands
-
-
-def most_band_slots(limits: DeviceLimits) -> float:
-    """Returns the slots per entry up to which diagonals are worth mirroring.
-
-    Diagonals with gaps come from several unknowns to a node. Their rows are better stored with
-    shared columns on a GPU, where a product with a block of vectors is then 1.5 times as fast.
-    """
-    return math.inf if limits.is_cpu else 1.12
 
 
 def bands_pay(stored_values: int, entries: float) -> bool:
@@ -171,6 +168,7 @@ class Tiling:
     chunks: int
     warp_width: int  # the widest slice that a single warp sums
     block_width: int  # the widest slice that a single block sums
+    turn: int = 0  # the consecutive slices that a block takes at a time, if tiles are cyclic
 
     @property
     def blocks(self) -> int:
@@ -192,9 +190,12 @@ def choose_tiling(
     blocky = blocky or _choose_blocky(profile, limits)
     warps = limits.multiprocessors * limits.resident_warps(blocky)
     share = max(1, ceil_div(profile.slabs, warps))  # a warp's slabs if all ran at once
-    chunks_per_block = chunks_per_block or ceil_div(share, _choose_waves(profile, warps, limits))
+    turn = _choose_turn(profile, warps // blocky, limits) if profile.widest <= share // 2 else 0
+    waves = 1 if turn else _choose_waves(profile, warps, limits)
+    chunks_per_block = chunks_per_block or ceil_div(share, waves)
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
-    return _tile(profile, blocky, chunks_per_block, blocky, warp_width)
+    tiling = _tile(profile, blocky, chunks_per_block, blocky, warp_width)
+    return replace(tiling, turn=turn) if chunks_per_block >= share else tiling
 
 
 def _tile(
@@ -223,6 +224,23 @@ def _choose_blocky(profile: Profile, limits: DeviceLimits) -> int:
         return reached, limits.resident_warps(blocky), -abs(blocky - preferred)
 
     return max(BLOCKYS, key=merit)
+
+
+def _choose_turn(profile: Profile, blocks: int, limits: DeviceLimits) -> int:
+    """Returns the turn of cyclic tiles, or 0 unless the order of the sweep matters to L2.
+
+    They are balanced by their slices and not their slabs, so each block needs several turns.
+    """
+    has_bands = profile.sharing is Sharing.BANDS
+    if limits.is_cpu or profile.access is not Access.LOCAL:
+        return 0
+    if not (has_bands or _x_outgrows_l2(profile, limits)):
+        return 0
+    # Short turns bring the two uses of a band's value close together. With less than a whole
+    # window, though, some blocks would always get its long rows.
+    window = 1 << (ceil_div(profile.sigma, LANES) - 1).bit_length()
+    turns = (16, 8, 4) if has_bands else (max(window, 32),)
+    return next((turn for turn in turns if profile.slices >= 4 * blocks * turn), 0)
 
 
 def _choose_waves(profile: Profile, warps: int, limits: DeviceLimits) -> int:
@@ -268,11 +286,32 @@ class CacheUse:
         return self.shared_hot * itemsize + self.buffered_rows * (itemsize + 4)
 
 
+def static_shared_bytes(blocky: int, itemsize: int) -> int:
+    """Counts the staged slices, the warps' sums, a few counters, and CUDA's own kilobyte."""
+    return blocky * (SLICES_PER_ROUND * SLICE_BYTES + LANES * itemsize) + 64 + 1024
+
+
+def shared_budget(blocky: int, itemsize: int, limits: DeviceLimits) -> int:
+    """Returns the dynamic shared memory that a block can have without crowding another out."""
+    blocks = max(limits.resident_blocks(blocky), 1)
+    left = max(limits.l1_bytes, LEAST_SHARED_BYTES) // blocks - static_shared_bytes(
+        blocky, itemsize
+    )
+    return min(limits.most_shared_bytes // blocks, left)
+
+
+def _buffered_rows(blocky: int, itemsize: int, limits: DeviceLimits) -> int:
+    """Returns the row buffer's size: a power of two, from 1 to 8 slices for each warp, or 0."""
+    fitting = shared_budget(blocky, itemsize, limits) // (itemsize + 4)
+    sizes = (slices * LANES * blocky for slices in (8, 4, 2, 1))
+    return next((size for size in sizes if size <= fitting), 0)
+
+
 def choose_cache_use(
     profile: Profile, tiling: Tiling, itemsize: int, limits: DeviceLimits
 ) -> CacheUse:
     """Chooses the use of L1 and shared memory, for vectors whose entries have `itemsize` bytes."""
-    budget = limits.most_shared_bytes // limits.resident_blocks(tiling.blocky)
+    budget = shared_budget(tiling.blocky, itemsize, limits)
     tile_slots = tiling.tile_chunks * tiling.blocky * LANES
     # Queues start all over the matrix at once, so they need all of x in L2.
     is_regional = profile.access is Access.REGIONAL and not _x_outgrows_l2(profile, limits)
@@ -281,11 +320,16 @@ def choose_cache_use(
     if profile.access is Access.HOT:
         use = CacheUse(shared_hot=profile.hot_columns + 1)
     elif profile.access is Access.SCATTERED and profile.sorted:
-        use = CacheUse(buffered_rows=256 * tiling.blocky)
+        use = CacheUse(buffered_rows=_buffered_rows(tiling.blocky, itemsize, limits))
     else:
         return CacheUse()
     pays = tile_slots > 4 * (use.shared_hot + use.buffered_rows)
     return use if pays and use.shared_bytes(itemsize) <= budget else CacheUse()
+
+
+def fused_dot_pays(rows: int, limits: DeviceLimits) -> bool:
+    """Tells whether a pass over two vectors takes longer than the launch that adds up the parts."""
+    return rows > 4 * limits.warps * LANES
 
 
 # Blocks of vectors; see strip.cuh.

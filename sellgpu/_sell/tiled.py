@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends import Backend
 from .._base.types import Array
-from .._operators.interface import Launch
+from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from .layout import Layout
 from .plan import Tiling
@@ -31,6 +31,10 @@ class Tiled(ABC):
     @abstractmethod
     def prepare_vector(self, workspace: Workspace) -> Launch:
         """Prepares the product with one vector."""
+
+    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        """Does the same as `LinearMap.prepare_with_dot`."""
+        return None
 
     @abstractmethod
     def prepare_block(self, workspace: Workspace) -> Launch:

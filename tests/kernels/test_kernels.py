@@ -20,7 +20,9 @@ from support import (
 )
 
 from sellgpu import SELLMatrix
-from sellgpu._sell import plan
+from sellgpu._operators.interface import ONE, ZERO
+from sellgpu._operators.workspace import Workspace
+from sellgpu._sell import occupancy, plan
 from sellgpu._sell.layout import Encoding
 from sellgpu._sell.plan import CacheUse
 
@@ -53,13 +55,14 @@ def test_types(backend, rng, matrix_type, vector_type):
 
 
 @pytest.mark.parametrize("width", range(1, 19))
-def test_every_remainder_of_a_batch(backend, rng, width):
+@pytest.mark.parametrize("blocky", [4, 16])  # only the largest unrolls the last batch
+def test_every_remainder_of_a_batch(backend, rng, width, blocky):
     band = sp.diags_array([2.0] * width, offsets=range(width), shape=(32, 70_000))
     far = with_lengths(rng, [width] * 32, 70_000)
     near = sp.hstack([with_lengths(rng, [width] * 32, 100), sp.csr_array((32, 69_900))])
     moved = with_values(rng, sp.diags_array([1.0] * width, offsets=range(width), shape=far.shape))
     a = sp.csr_array(sp.vstack([band, moved, far, near]))
-    check_product(rng, SELLMatrix(a, backend=backend, blocky=4, slice_height=32, sigma=1), a)
+    check_product(rng, SELLMatrix(a, backend=backend, blocky=blocky, slice_height=32, sigma=1), a)
 
 
 @pytest.mark.parametrize("rows", [1, 32])
@@ -81,6 +84,43 @@ def test_more_slices_in_a_tile_than_shared_memory_stages(backend, rng):
     a = with_lengths(rng, [1] * 200 + [14_000] + [2] * 300 + [6000], 15_000)
     A = SELLMatrix(a, backend=backend, blocky=2, chunks_per_block=200, slice_height=4, sigma=1)
     check_product(rng, A, a)
+
+
+@pytest.mark.parametrize("rows", [32 * 256, 32 * 293 + 5, 32 * 351])
+@pytest.mark.parametrize("kind", ["stencil", "bands", "sorted"])
+def test_cyclic_tiles(small_cache, rng, kind, rows):
+    a = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-40, 0, 40], shape=(rows, rows), format="csr")
+    if kind != "stencil":
+        a = with_values(rng, a)
+        a = a + a.T if kind == "bands" else sp.diags_array(1.0 * (rng.random(rows) < 0.7)) @ a
+    A = SELLMatrix(a, backend=small_cache, blocky=2, sigma=256 if kind == "sorted" else 1)
+    assert A._stored.tiling.turn
+    assert A.stats.blocks == 2
+    check_product(rng, A, a)
+    check_multadd(rng, A, a)
+    assert occupancy.measure(A._stored)[1].entries.sum() == a.nnz
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", ["every width", "runs"])
+def test_a_fused_dot_product(small_cache, rng, kind, dtype):
+    chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(1600, 1600), dtype=dtype)
+    a = mixture(rng, dtype) if kind == "every width" else chain
+    a = sp.vstack([a, a], "csr")
+    options = {"blocky": 2, "chunks_per_block": 3, "compress": kind == "runs"}
+    A = SELLMatrix(a, backend=small_cache, **options)
+    widths, runs = (slices(A)[name] for name in ("width", "run"))
+    assert runs.max() == 4 if kind == "runs" else widths.max() > A._stored.tiling.block_width
+    # The terms of the dot product are out of single precision's range.
+    w, x = (numbers(rng, n, dtype) * np.float32(2.0**70) for n in a.shape)
+    workspace = Workspace(A._backend, A.dtype)
+    w_at, x_at = (workspace.keep(A._backend.asarray(v)) for v in (w, x))
+    out_at = workspace.keep(out := A._backend.xp.empty(len(w), dtype))
+    launch, parts = A._stored.tiled.prepare_with_dot(workspace, w_at)
+    launch(x_at, 0, out_at, ONE, ZERO)
+    assert_product(out, a, native(small_cache, x))
+    terms = w.conj().astype(parts.dtype) * host(out)
+    assert abs(host(parts).sum() - terms.sum()) < 1e-14 * abs(terms).sum()
 
 
 def check_multadd(rng, A, a):

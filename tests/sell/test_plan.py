@@ -8,9 +8,13 @@ from sellgpu._sell.layout import Access, Profile, Sharing
 
 H100 = DeviceLimits(132, 2048, 32, 65536, 228 << 10, 50 << 20)
 T4 = DeviceLimits(40, 1024, 16, 65536, 64 << 10, 4 << 20)
+A100 = DeviceLimits(108, 2048, 32, 65536, 164 << 10, 40 << 20)
+L4 = DeviceLimits(58, 1536, 24, 65536, 100 << 10, 48 << 20)
+RTX_4090 = DeviceLimits(128, 1536, 24, 65536, 100 << 10, 72 << 20)
+CARDS = [H100, T4, A100, L4, RTX_4090]
 FEW_BLOCKS = DeviceLimits(10, 1024, 2, 65536, 64 << 10, 4 << 20)
 ODD_THREADS = DeviceLimits(10, 768, 16, 65536, 64 << 10, 4 << 20)
-DEVICES = [H100, T4, FEW_BLOCKS, ODD_THREADS]
+DEVICES = [*CARDS, FEW_BLOCKS, ODD_THREADS]
 
 
 def even(count, width):
@@ -47,17 +51,54 @@ def test_slices_are_lowered_only_for_few_long_rows():
     assert plan.choose_slice_height(5000, 80, H100) == 4
 
 
+def sigma_for(work, limits=H100, access=Access.LOCAL):
+    return plan.choose_sigma(10**8, 30, access, 8, limits, work)
+
+
 def test_sigma_is_no_larger_than_pays():
-    assert plan.choose_sigma(10**8, 30, H100, lambda sigma: 1.02) == 1
-    assert plan.choose_sigma(10**8, 30, H100, lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
+    assert sigma_for(lambda sigma: 1.02) == 1
+    assert sigma_for(lambda sigma: 2.0 if sigma < 1024 else 1.0) == 1024
 
 
-@pytest.mark.parametrize(("limits", "one_wave"), [(H100, True), (T4, False)])
-def test_an_x_that_outgrows_l2_is_swept_in_waves(limits, one_wave):
-    profile = replace(even(10**5, 7), x_bytes=16 << 20)
+@pytest.mark.parametrize("limits", CARDS)
+def test_scattered_rows_are_sorted_within_the_row_buffer_if_that_costs_little(limits):
+    work = {1: 2.0, 256: 1.3, 1024: 1.06, 4096: 1.0}.get
+    assert sigma_for(work, limits) == 4096
+    assert sigma_for(work, limits, Access.SCATTERED) == (4096 if limits is H100 else 1024)
+
+
+@pytest.mark.parametrize("limits", CARDS)
+@pytest.mark.parametrize("itemsize", [4, 8, 16])
+@pytest.mark.parametrize("access", [Access.SCATTERED, Access.HOT])
+def test_every_card_uses_shared_memory_and_still_runs_all_its_blocks(limits, itemsize, access):
+    hot = plan.hot_capacity(itemsize, limits) if access is Access.HOT else 0
+    profile = replace(even(10**5, 16), access=access, sigma=1024, hot_columns=hot)
     tiling = plan.choose_tiling(profile, limits)
-    resident = limits.multiprocessors * limits.resident_blocks(tiling.blocky)
-    assert (tiling.blocks <= resident) == one_wave
+    use = plan.choose_cache_use(profile, tiling, itemsize, limits)
+    assert (use.shared_hot if hot else use.buffered_rows) >= 512
+    needed = use.shared_bytes(itemsize) + plan.static_shared_bytes(tiling.blocky, itemsize)
+    assert needed * limits.resident_blocks(tiling.blocky) <= limits.l1_bytes
+
+
+def is_one_wave(tiling, limits):
+    return tiling.blocks <= limits.multiprocessors * limits.resident_blocks(tiling.blocky)
+
+
+@pytest.mark.parametrize("limits", CARDS)
+def test_an_x_that_outgrows_l2_is_swept_from_top_to_bottom(limits):
+    profile = replace(even(10**6, 7), x_bytes=limits.l2_bytes // 4)
+    tiling = plan.choose_tiling(profile, limits)
+    assert is_one_wave(tiling, limits)
+    assert not tiling.turn
+    profile = replace(profile, x_bytes=limits.l2_bytes, sigma=4096)
+    tiling = plan.choose_tiling(profile, limits)
+    assert is_one_wave(tiling, limits)
+    assert tiling.turn == 4096 // 32
+    assert plan.choose_tiling(profile, limits, tiling.blocky, tiling.chunks_per_block) == tiling
+    assert not plan.choose_tiling(profile, limits, chunks_per_block=3).turn
+    tiling = plan.choose_tiling(replace(profile, widest=10**5), limits)
+    assert not is_one_wave(tiling, limits)
+    assert not tiling.turn
 
 
 def test_queues_need_x_in_l2():
@@ -74,7 +115,8 @@ def test_a_wave_of_bands_stays_in_l2_unless_warps_would_idle(limits):
         profile = replace(
             even(slices, width), sharing=Sharing.BANDS, band_bytes=slices * width * 140
         )
-        tiling = plan.choose_tiling(profile, limits)
+        assert plan.choose_tiling(profile, limits).turn == 16
+        tiling = plan.choose_tiling(replace(profile, widest=10**5), limits)
         in_flight = limits.warps * tiling.chunks_per_block * 140
         assert in_flight < limits.l2_bytes or tiling.chunks_per_block <= width
         assert tiling.chunks_per_block > 0.7 * width

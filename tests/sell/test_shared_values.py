@@ -186,12 +186,9 @@ def test_a_hermitian_matrix_with_real_entries_among_the_others(backend, rng):
     assert_same_csr(A.tocsr(), a)
 
 
-def test_blocks_become_bands(backend, rng, monkeypatch):
+def test_blocks_become_bands(backend, rng):
     line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(24, 24))
     a = symmetric(rng, sp.kron(sp.kron(line, line, "csr"), np.ones((3, 3)), "csr"))
-    by_default = sharing(SELLMatrix(a, backend=backend, slice_height=32))
-    assert by_default is (Sharing.BANDS if backend == "cpu" else Sharing.NONE)
-    monkeypatch.setattr(plan, "most_band_slots", lambda limits: 1.5)
     A = SELLMatrix(a, backend=backend, blocky=2, chunks_per_block=1, slice_height=32)
     assert set(slices(A)["encoding"]) == {Encoding.MIRRORED}
     assert A.stats.bytes_per_nonzero < 5.8

@@ -14,6 +14,10 @@ SELL_INLINE u32 warp_index() { return uniform(threadIdx.y); }
 
 SELL_INLINE u32 thread_index() { return threadIdx.y * kLanes + threadIdx.x; }
 
+// For one thread of a warp. Around a plain increment, the compiler adds code to serve all 32 at
+// once.
+SELL_INLINE u32 take_ticket(u32* counter) { return atomicInc(counter, 0x7fffffff); }
+
 // This is also a barrier for the block.
 SELL_INLINE bool any_in_block(bool condition) { return uniform(__syncthreads_or(condition)); }
 

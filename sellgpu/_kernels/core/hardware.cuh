@@ -34,6 +34,9 @@ namespace sell {
 SELL_DEFINE_LOAD(load_once, "ld.global.L1::no_allocate")
 SELL_DEFINE_LOAD(load_cached, "ld.global")
 
+// Starts to bring a sector into L2.
+SELL_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" : : "l"(p)); }
+
 // This is for results that would push their operands out of L2.
 SELL_INLINE void store_once(uint4* p, uint4 value) { __stcs(p, value); }
 

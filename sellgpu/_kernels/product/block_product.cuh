@@ -52,6 +52,7 @@ template <class Value, class T, int GROUP, int PACKETS>
 struct StripProduct {
   using Sum = Strip<T, GROUP, PACKETS>;
   static constexpr u32 kSlabsAtOnce = 1;
+  static constexpr bool kSumsRuns = false;
   struct Row {
     T of[Sum::kPerThread];
   };
@@ -125,7 +126,7 @@ struct StripProduct {
 
   SELL_INLINE u32 lanes_with_sums(const Slice&) const { return kLanes; }
 
-  SELL_INLINE void store(i32 lane_row, const Sum& sum) const {
+  SELL_INLINE void store(u32, i32 lane_row, const Sum& sum) const {
     const bool in_packets = GROUP > 1 && vectors >= Sum::kPerThread && output.out.is_in_packets();
 #pragma unroll
     for (int turn = 0; turn < GROUP; ++turn) {
@@ -145,11 +146,9 @@ struct StripProduct {
     }
   }
 
-  SELL_INLINE bool needs_own_sum(const Slice&) const { return true; }
-
-  SELL_INLINE void multiply(const Slice& slice) const {
+  SELL_INLINE void multiply(const Slice& slice, u32 number) const {
     const i32 row = lane_row(slice, row_list);
-    store(row, sum_over_lanes(sum(slice, 0, slice.width), slice.height));
+    store(number, row, sum_over_lanes(sum(slice, 0, slice.width), slice.height));
   }
 
   SELL_INLINE u32 slices_per_round(u32 most) const { return most; }
@@ -181,9 +180,12 @@ __global__ void __launch_bounds__(kStripWarps* kLanes, GROUP* PACKETS > 2 ? 2 : 
     const DenseOutput<T> output{
         addend, {out + first * out_column, out_row, out_column}, alpha, beta};
     const Product product{row_list, indices, values, hot_columns, source, output, vectors};
-    const Tile<Product, kStripWarps> tile{
-        index, u32(tile_slabs), u32(warp_width), u32(block_width), product, carry_sums, arrivals};
-    tile.sum_slices(slices, tile_slice_map[index], tile_slice_map[index + 1] + 1);
+    const auto list = SliceList::consecutive(tile_slice_map[index], tile_slice_map[index + 1]);
+    const Tile<Product, kStripWarps> tile{index,           u32(tile_slabs),  list,
+                                          u32(warp_width), u32(block_width), product,
+                                          carry_sums,      arrivals};
+    if (strip >= blocks_per_tile) __syncthreads();  // the last strip's slices are still staged
+    tile.sum_slices(slices);
   }
 }
 

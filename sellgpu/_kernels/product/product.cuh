@@ -1,9 +1,10 @@
 // The tiled product with one vector: out = alpha * A x + beta * y.
 //
 // A block of 32 x BLOCKY threads takes a tile of `chunks_per_block` chunks, which is
-// `chunks_per_block * BLOCKY` slabs of the layout.
+// `chunks_per_block * BLOCKY` slabs of the layout, or a cyclic tile of about that size.
 #pragma once
 
+#include "product/fused_dot.cuh"
 #include "product/row_buffer.cuh"
 #include "product/slice_sum.cuh"
 #include "product/tile.cuh"
@@ -25,10 +26,14 @@ template <class Value, class T, int BLOCKY>
 struct VectorProduct {
   using Sum = T;
   static constexpr u32 kSlabsAtOnce = kBatch<T>;
+  static constexpr bool kSumsRuns = true;
+  // Only the blocks and the types that large matrices get are worth the time to compile this.
+  static constexpr bool kUnrollsLastBatch = BLOCKY == 16 && kIsComplex<Value> == kIsComplex<T>;
 
   const i32* row_list;
   Operands<Value, T> operands;
   RowBuffer<T, BLOCKY> results;
+  FusedDot<T> dot;
 
   SELL_INLINE T sum(const Slice& slice, u32 first, u32 count) const {
     return with_reader(operands, slice,
@@ -37,26 +42,42 @@ struct VectorProduct {
 
   SELL_INLINE u32 lanes_with_sums(const Slice& slice) const { return slice.height; }
 
-  SELL_INLINE void store(i32 row, T sum) const {
+  SELL_INLINE void add_to_dot(u32 number, i32 row, T sum) const {
+    if (!dot.with) return;
+    Wide<T> part{};
+    dot.add_row(row, sum, part);
+    dot.put(number, part);
+  }
+
+  SELL_INLINE void store(u32 number, i32 row, T sum) const {
     if (row != kNoRow) results.output.store(row, sum);
+    add_to_dot(number, row, sum);
   }
 
   // The first slice of a run stands for the others.
-  SELL_INLINE bool needs_own_sum(const Slice& slice) const { return slice.run; }
+  SELL_INLINE void multiply_run(const Slice& slice, u32 number) const {
+    const RunReader<Value, T> reader(operands, slice, threadIdx.x);
+    const Run<T> sums = sum_slice<Run<T>, true>(reader, slice.width);
+    const i32 row = slice.row + threadIdx.x;
+    for (int i = 0; i < kRun; ++i) results.output.store(i64(row) + i * kLanes, sums.of[i]);
+    if (!dot.with) return;
+    Wide<T> part{};
+    for (int i = 0; i < kRun; ++i) dot.add_row(row + i * kLanes, sums.of[i], part);
+    dot.put(number, part);
+  }
 
-  SELL_INLINE void multiply(const Slice& slice) const {
-    if (slice.run == kRun) {
-      const Run<T> sums =
-          sum_slice<Run<T>>(RunReader<Value, T>(operands, slice, threadIdx.x), slice.width);
-      for (int i = 0; i < kRun; ++i) {
-        results.output.store(i64(slice.row + threadIdx.x) + i * kLanes, sums.of[i]);
-      }
-    } else {
-      const i32 row = lane_row(slice, row_list);
-      const auto sum_lane = [&](auto reader) { return sum_slice<T>(reader, slice.width); };
-      const T total = sum_over_lanes(with_reader(operands, slice, sum_lane), slice.height);
-      if (row != kNoRow) results.store(row, total);
-    }
+  SELL_INLINE void multiply(const Slice& slice, u32 number) const {
+    if (slice.run == kRun) return multiply_run(slice, number);
+    const i32 row = lane_row(slice, row_list);
+    // Else the end of the sum would wait for memory once more.
+    const T* read_last = results.output.y ? results.output.y : dot.with;
+    if (read_last && !slice.listed) prefetch(read_last + slice.row + (threadIdx.x & (slice.height - 1)));
+    const T total = with_reader(operands, slice, [&](auto reader) {
+      return sum_slice<T, kUnrollsLastBatch>(reader, slice.width);
+    });
+    const T sum = sum_over_lanes(total, slice.height);
+    if (row != kNoRow) results.store(row, sum);
+    add_to_dot(number, row, sum);
   }
 
   SELL_INLINE u32 slices_per_round(u32 most) const {
@@ -67,14 +88,16 @@ struct VectorProduct {
 };
 
 // Dynamic shared memory holds either `shared_hot` entries of hot_x or `buffered_rows` results.
-// With no queues, block b takes tile b. Values that can move are found through `values_address`.
+// With no queues, block b takes tile b. Tiles are cyclic if `turn` is not 0. Values that can move
+// are found through `values_address`.
 template <class Value, class T, int BLOCKY>
 __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * kLanes))
     product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
             const Value* const* values_address, const i32* chunk_slice_map, i64 chunks,
-            i64 chunks_per_block, i64 warp_width, i64 block_width, i64 queue_count, i64 shared_hot,
-            i64 buffered_rows, u32* queue_counters, u32* arrivals, T* carry_sums, const T* hot_x,
-            const T* x, const T* y, T* out, complex128 alpha, complex128 beta) {
+            i64 chunks_per_block, i64 warp_width, i64 block_width, i64 slice_count, i64 turn,
+            i64 queue_count, i64 shared_hot, i64 buffered_rows, u32* queue_counters, u32* arrivals,
+            T* carry_sums, const T* hot_x, const T* dot_with, Wide<T>* dot_parts, const T* x,
+            const T* y, T* out, complex128 alpha, complex128 beta) {
   const TileQueues queues{queue_counters, u32(queue_count)};
   u32 index = blockIdx.x;
   if (__builtin_expect(queue_count || shared_hot, 0)) {
@@ -92,12 +115,16 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * k
   const Tile<VectorProduct<Value, T, BLOCKY>, BLOCKY> tile{
       index,
       u32(chunks_per_block) * BLOCKY,
+      turn ? SliceList::cyclic(u32(slice_count), u32(turn)) : SliceList::consecutive(first, last),
       u32(warp_width),
       u32(block_width),
-      {row_list, {indices, values, x, hot_x}, {{y, out, alpha, beta}, u32(buffered_rows)}},
+      {row_list,
+       {indices, values, x, hot_x},
+       {{y, out, alpha, beta}, u32(buffered_rows)},
+       {dot_with, dot_parts}},
       carry_sums,
       arrivals};
-  tile.sum_slices(slices, first, last + 1);
+  tile.sum_slices(slices);
   if (queues.count) queues.leave();
 }
 

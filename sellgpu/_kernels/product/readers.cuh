@@ -136,7 +136,7 @@ struct ValueReader<ValuePerSlab, Value, T> {
 
   SELL_INLINE void advance_values(i64 slabs) { values += slabs; }
   // Many slices share these values, so this load should stay cached.
-  SELL_INLINE Value value_key(int k) const { return values[k]; }
+  SELL_INLINE Value value_key(int k) const { return load_cached(values + k); }
   SELL_INLINE Value value(Value key) const { return key; }
 };
 

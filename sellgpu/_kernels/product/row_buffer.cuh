@@ -15,7 +15,7 @@ struct RowBuffer {
   SELL_INLINE T* sums() const { return static_cast<T*>(dynamic_shared_memory()); }
   SELL_INLINE i32* rows() const { return reinterpret_cast<i32*>(sums() + size); }
 
-  // A barrier must separate `clear`, `store` and `flush`.
+  // A barrier must separate `clear` and `store`.
   SELL_INLINE void clear() const {
 #pragma unroll 1
     for (u32 i = thread_index(); i < size; i += kLanes * BLOCKY) rows()[i] = kNoRow;
@@ -30,7 +30,9 @@ struct RowBuffer {
     }
   }
 
+  // The whole block calls this.
   SELL_INLINE void flush() const {
+    if (size) __syncthreads();
 #pragma unroll 1
     for (u32 i = thread_index(); i < size; i += kLanes * BLOCKY) {
       if (rows()[i] != kNoRow) output.store(rows()[i], sums()[i]);

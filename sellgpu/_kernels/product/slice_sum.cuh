@@ -30,28 +30,31 @@ struct RunReader : Reader<Diagonals, ValuePerSlab, Value, T> {
   }
 };
 
-// Loads the next COUNT slabs, waiting for memory just twice, and adds those with a bit in `wanted`.
+// Adds the next COUNT slabs, and waits for memory just twice. It loads only the first `present`,
+// and adds only those with a bit in `wanted`.
 template <int COUNT, class AnyReader, class T>
-SELL_INLINE void add_slabs(const AnyReader& reader, T& sum, u32 wanted = ~0u) {
-  decltype(reader.index(0)) index[COUNT];
-  decltype(reader.value_key(0)) key[COUNT];
-  decltype(reader.value(key[0])) value[COUNT];
-  T x[COUNT];
+SELL_INLINE void add_slabs(const AnyReader& reader, T& sum, i32 present = COUNT, u32 wanted = ~0u) {
+  decltype(reader.index(0)) index[COUNT] = {};
+  decltype(reader.value_key(0)) key[COUNT] = {};
+  decltype(reader.value(key[0])) value[COUNT] = {};
+  T x[COUNT] = {};
+  const auto for_each_slab = [&](auto body) {
 #pragma unroll
-  for (int k = 0; k < COUNT; ++k) index[k] = reader.index(k);
-#pragma unroll
-  for (int k = 0; k < COUNT; ++k) key[k] = reader.value_key(k);
+    for (int k = 0; k < COUNT; ++k) {
+      if (k == 0 || k < present) body(k);
+    }
+  };
+  for_each_slab([&](int k) { index[k] = reader.index(k); });
+  for_each_slab([&](int k) { key[k] = reader.value_key(k); });
   issue_loads();
-#pragma unroll
-  for (int k = 0; k < COUNT; ++k) {
+  for_each_slab([&](int k) {
     x[k] = reader.gather(index[k]);
     value[k] = reader.value(key[k]);
-  }
+  });
   issue_loads();
-#pragma unroll
-  for (int k = 0; k < COUNT; ++k) {
+  for_each_slab([&](int k) {
     if (wanted >> k & 1) multiply_add(value[k], x[k], sum);
-  }
+  });
 }
 
 // Calls add_slabs for a count that is known only at run time, and lies in [LOW, HIGH].
@@ -74,23 +77,30 @@ constexpr int kBatch = sizeof(T) <= 8    ? 8
                        : sizeof(T) <= 32 ? 3
                                          : 1;
 
-// Returns this lane's sum over the reader's slice. Most slices are narrow, so each size of the last
-// batch has code of its own.
-template <class T, class AnyReader>
+// Returns this lane's sum over the reader's slice. Most slices are narrow, so it saves up to a
+// tenth of the time if each size of the last batch is UNROLLED into code of its own.
+template <class T, bool UNROLLED, class AnyReader>
 SELL_INLINE T sum_slice(AnyReader reader, u32 width) {
   T sum{};
+  if constexpr (UNROLLED) {
 #pragma unroll 1
-  for (; width >= kBatch<T>; width -= kBatch<T>) {
-    add_slabs<kBatch<T>>(reader, sum);
-    reader.advance(kBatch<T>);
+    for (; width >= kBatch<T>; width -= kBatch<T>) {
+      add_slabs<kBatch<T>>(reader, sum);
+      reader.advance(kBatch<T>);
+    }
+    add_last_slabs<0, kBatch<T> - 1>(reader, width, sum);
+  } else {
+#pragma unroll 1
+    for (i32 left = width; left > 0; left -= kBatch<T>) {
+      add_slabs<kBatch<T>>(reader, sum, left);
+      reader.advance(kBatch<T>);
+    }
   }
-  add_last_slabs<0, kBatch<T> - 1>(reader, width, sum);
   return sum;
 }
 
-// Does the same for slabs [first, end) of a slice that is wider than a batch, in a fifth of the
-// code: the last batch steps back so as to stay inside the slice, and leaves out what is not its
-// own.
+// Does the same for slabs [first, end) of a slice that is wider than a batch. The last batch steps
+// back so as to stay inside the slice, and leaves out what is not its own.
 template <class T, class AnyReader>
 SELL_INLINE T sum_share(AnyReader reader, u32 first, u32 end) {
   T sum{};
@@ -99,7 +109,7 @@ SELL_INLINE T sum_share(AnyReader reader, u32 first, u32 end) {
   for (i32 left = end - first; left > 0; left -= kBatch<T>) {
     const i32 back = lesser<i32>(greater(kBatch<T> - left, 0), end - left);
     reader.advance(-back);
-    add_slabs<kBatch<T>>(reader, sum, ((1u << lesser(left, kBatch<T>)) - 1) << back);
+    add_slabs<kBatch<T>>(reader, sum, kBatch<T>, ((1u << lesser(left, kBatch<T>)) - 1) << back);
     reader.advance(kBatch<T>);
   }
   return sum;

@@ -1,5 +1,4 @@
-// How a block works through its tile: a range of slabs of the layout. A slice's width decides who
-// sums it:
+// How a block works through its tile. A slice's width decides who sums it:
 //
 //   narrow, up to warp_width  one warp of the block in whose tile it starts
 //   wide, up to block_width   all warps of that block
@@ -9,6 +8,7 @@
 #pragma once
 
 #include "product/cooperation.cuh"
+#include "product/slice_list.cuh"
 
 namespace sell {
 
@@ -16,6 +16,12 @@ namespace sell {
 SELL_INLINE Slice load_slice(const Slice* slice) {
   const uint4* halves = reinterpret_cast<const uint4*>(slice);
   const uint4 both[] = {halves[0], halves[1]};
+  return bit_cast<Slice>(both);
+}
+
+SELL_INLINE Slice load_slice_once(const Slice* slice) {
+  const uint4* halves = reinterpret_cast<const uint4*>(slice);
+  const uint4 both[] = {load_once(halves), load_once(halves + 1)};
   return bit_cast<Slice>(both);
 }
 
@@ -29,27 +35,34 @@ template <class Product, int BLOCKY>
 struct Tile {
   using Sum = typename Product::Sum;
 
-  u32 index, slabs;  // it holds slabs [index * slabs, (index + 1) * slabs)
+  u32 index, slabs;  // unless it is cyclic, it holds slabs [index * slabs, (index + 1) * slabs)
+  SliceList list;
   u32 warp_width, block_width;
   Product product;
   Sum* carry_sums;
   u32* arrivals;
 
-  SELL_INLINE bool owns(const Slice& slice) const { return slice.start - index * slabs < slabs; }
+  SELL_INLINE bool owns(const Slice& slice) const {
+    return list.is_cyclic() || slice.start - index * slabs < slabs;
+  }
 
-  // Warps take slices from a queue, since widths differ. Returns whether this warp met a wide one.
-  SELL_INLINE bool sum_narrow_slices(const Slice* slices, u32 count, u32* queue) const {
-    u32 met_wide = 0;
-    for (u32 s = warp_index(); s < count; s = uniform(s)) {
-      const Slice slice = load_slice(slices + s);
-      if (threadIdx.x == 0) s = atomicInc(queue, ~0u);
-      if (slice.width > warp_width) {
-        met_wide = 1;
-      } else if (product.needs_own_sum(slice) && owns(slice)) {
-        product.multiply(slice);
-      }
+  // Copies a slice for the block, with a `run` of 0 unless a single warp is to sum it. Deciding
+  // that here takes one thread, and later a whole warp. Returns whether the slice is wide.
+  SELL_INLINE bool stage(const Slice* from, Slice& staged) const {
+    Slice slice = load_slice_once(from);
+    const bool is_wide = slice.width > warp_width;
+    slice.run = is_wide || !owns(slice) ? 0 : Product::kSumsRuns ? slice.run : 1;
+    staged = slice;
+    return is_wide;
+  }
+
+  // Warps take slices from a queue, since widths differ. `done` slices came in earlier rounds.
+  SELL_INLINE void sum_narrow_slices(const Slice* staged, u32 done, u32 count, u32* queue) const {
+    for (u32 s = warp_index(), next = 0; s < count; s = uniform(next)) {
+      const Slice slice = load_slice(staged + s);
+      if (threadIdx.x == 0) next = take_ticket(queue);
+      if (slice.run) product.multiply(slice, list.at(done + s));
     }
-    return met_wide;
   }
 
   // block_width is at least a tile's, so only a tile's first and last slice can span blocks.
@@ -61,7 +74,7 @@ struct Tile {
     return {carry_sums, arrivals, slice, slabs, product.lanes_with_sums(slice)};
   }
 
-  SELL_INLINE void sum_wide_slice(const Slice& slice) const {
+  SELL_INLINE void sum_wide_slice(const Slice& slice, u32 number) const {
     u32 from = 0, to = slice.width;
     if (spans_blocks(slice)) {
       from = greater(index * slabs, slice.start) - slice.start;
@@ -80,44 +93,54 @@ struct Tile {
     if (spans_blocks(slice)) {
       carries(slice).put(index, sum);
     } else {
-      product.store(row, sum);
+      product.store(number, row, sum);
     }
   }
 
-  SELL_INLINE void finish_from_carries(const Slice& slice) const {
+  SELL_INLINE void finish_from_carries(const Slice& slice, u32 number) const {
     if (!spans_blocks(slice)) return;
     const i32 row = lane_row(slice, product.row_list);
-    if (carries(slice).arrive_last()) product.store(row, carries(slice).total());
+    if (carries(slice).arrive_last()) product.store(number, row, carries(slice).total());
   }
 
   // Every warp scans the same widths, 32 at a time, so the whole block meets at each wide slice.
-  SELL_INLINE void sum_wide_slices(const Slice* slices, u32 count) const {
+  SELL_INLINE void sum_wide_slices(const Slice* staged, u32 done, u32 count) const {
     for (u32 first = 0; first < count; first += kLanes) {
-      const u32 s = first + threadIdx.x;
-      u32 wide = __ballot_sync(kAllLanes, s < count && slices[s].width > warp_width);
-      for (; wide; wide &= wide - 1) sum_wide_slice(load_slice(slices + first + __ffs(wide) - 1));
+      const u32 mine = first + threadIdx.x;
+      u32 wide = __ballot_sync(kAllLanes, mine < count && staged[mine].width > warp_width);
+      for (; wide; wide &= wide - 1) {
+        const u32 s = first + __ffs(wide) - 1;
+        sum_wide_slice(load_slice(staged + s), list.at(done + s));
+      }
     }
-    const u32 warp = warp_index();
-    const Slice outer = load_slice(slices + (warp == 0 ? 0 : count - 1));
+    const u32 warp = warp_index(), outer = warp == 0 ? 0 : count - 1;
+    const Slice slice = load_slice(staged + outer);
     __syncthreads();
-    if (warp < lesser(count, 2u)) finish_from_carries(outer);
+    if (warp < lesser(count, 2u)) finish_from_carries(slice, list.at(done + outer));
   }
 
   // Slices pass through shared memory, so that a warp need not wait for one before it can load.
-  SELL_INLINE void sum_slices(const Slice* slices, u32 first, u32 end) const {
-    constexpr u32 kStaged = BLOCKY * kLanes / 2;  // each thread loads half a slice
+  SELL_INLINE void sum_slices(const Slice* slices) const {
+    constexpr u32 kStaged = BLOCKY * kLanes / 2;  // the other threads prefetch the next round's
     __shared__ Slice staged[kStaged];
     __shared__ u32 queue;
     const u32 most = product.slices_per_round(kStaged);
-    for (; first < end; first += most) {
-      const u32 count = lesser(end - first, most), thread = thread_index();
-      const uint4* halves = reinterpret_cast<const uint4*>(slices + first);
-      if (thread < 2 * count) reinterpret_cast<uint4*>(staged)[thread] = load_once(halves + thread);
+    for (u32 done = 0; done < list.count; done += most) {
+      if (done) __syncthreads();
+      const u32 count = lesser(list.count - done, most), thread = thread_index();
+      const Slice* mine = slices + list.at(lesser(done + thread, list.count - 1));
+      bool is_wide = false;
+      if (thread < count) {
+        is_wide = stage(mine, staged[thread]);
+      } else if (done + thread < list.count) {
+        prefetch(mine);
+      }
       if (thread == 0) queue = BLOCKY;
       product.begin_round();
       wait_for_stream();
-      __syncthreads();
-      if (any_in_block(sum_narrow_slices(staged, count, &queue))) sum_wide_slices(staged, count);
+      const bool has_wide = any_in_block(is_wide);
+      sum_narrow_slices(staged, done, count, &queue);
+      if (has_wide) sum_wide_slices(staged, done, count);
       product.end_round();
     }
   }
