@@ -9,10 +9,12 @@
 #include "sell/expand.cuh"
 #include "sell/fill.cuh"
 #include "sell/locality.cuh"
+#include "sell/ordering.cuh"
 #include "sell/tables.cuh"
 #include "csr/bits.cuh"
 #include "csr/checks.cuh"
 #include "csr/pattern.cuh"
+#include "csr/permutation.cuh"
 #include "csr/terms.cuh"
 #include "product/side_passes.cuh"
 
@@ -70,11 +72,26 @@ inline void add_csr_kernels(Catalog& kernels) {
   SELL_ADD_UNSIGNED(uint64);
 }
 
+inline void add_ordering(Catalog& kernels) {
+  SELL_ADD(sample_balls, void);
+  SELL_ADD(grow_cells, void);
+  SELL_ADD(flag_seeds, void);
+  SELL_ADD(number_cells, void);
+  SELL_ADD(link_cells, void);
+  SELL_ADD(key_nodes, void);
+  SELL_ADD(measure_permuted, void);
+  SELL_ADD(key_long_rows, void);
+  SELL_ADD(permute_entries, 4);
+  SELL_ADD(permute_entries, 8);
+  SELL_ADD(permute_entries, 16);
+}
+
 // The kernels written with for_each, which every back end has.
 inline Catalog portable_kernels() {
   Catalog kernels;
   add_primitives(kernels);
   add_csr_kernels(kernels);
+  add_ordering(kernels);
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(sample_sectors, void);
   SELL_ADD(sample_scatter, void);
@@ -89,22 +106,23 @@ inline Catalog portable_kernels() {
   SELL_ADD(expand_slices, void);
   SELL_ADD(redirect, void);
   SELL_ADD(map_chunks, void);
-#define SELL_ADD_TYPED(T)        \
-  SELL_ADD(choose_encodings, T); \
-  SELL_ADD(measure_slices, T);   \
-  SELL_ADD(place_slices, T);     \
-  SELL_ADD(entries_to_sell, T);  \
-  SELL_ADD(entries_to_csr, T);   \
-  SELL_ADD(sample_symmetry, T);  \
-  SELL_ADD(fill_bands, T);       \
-  SELL_ADD(check_bands, T);      \
-  SELL_ADD(number_values, T);    \
-  SELL_ADD(find_irregular, T);   \
-  SELL_ADD(write_groups, T);     \
-  SELL_ADD(expand_values, T);    \
-  SELL_ADD(element_matrices, T); \
-  SELL_ADD(combine, T);          \
-  SELL_ADD(gather_hot, T);       \
+#define SELL_ADD_TYPED(T)            \
+  SELL_ADD(choose_encodings, T);     \
+  SELL_ADD(measure_slices, T);       \
+  SELL_ADD(place_slices, T);         \
+  SELL_ADD(entries_to_sell, T);      \
+  SELL_ADD(entries_to_csr, T);       \
+  SELL_ADD(sample_symmetry, T);      \
+  SELL_ADD(fill_bands, T);           \
+  SELL_ADD(check_bands, T);          \
+  SELL_ADD(number_values, T);        \
+  SELL_ADD(find_irregular, T);       \
+  SELL_ADD(write_groups, T);         \
+  SELL_ADD(expand_values, T);        \
+  SELL_ADD(element_matrices, T);     \
+  SELL_ADD(multiply_by_diagonal, T); \
+  SELL_ADD(combine, T);              \
+  SELL_ADD(gather_hot, T);           \
   SELL_ADD(sum_panels, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
   return kernels;

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 from sellgpu import _backends
+from sellgpu._sell import ordering, plan
 from sellgpu._sell.layout import unpack_slices
 
 GPU_BACKENDS = ("cuda", "cupy")
@@ -75,6 +76,25 @@ def with_lengths(rng, lengths, columns, dtype="float64"):
 def poisson(side):
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
     return sp.csr_array(sp.kronsum(line, line))
+
+
+def box_grid(side, dimensions):
+    """A positive definite matrix that links each node to all those around it."""
+    a = line = sp.diags_array([0.4, 1.0, 0.4], offsets=[-1, 0, 1], shape=(side, side))
+    for _ in range(dimensions - 1):
+        a = sp.kron(a, line, "csr")
+    return a
+
+
+def shuffled(rng, a):
+    order = rng.permutation(a.shape[0])
+    return sp.csr_array(a)[order][:, order].sorted_indices()
+
+
+def reorder_at_any_size(monkeypatch):
+    """The rules stay, for a cache that a few thousand unknowns outgrow."""
+    monkeypatch.setattr(plan, "may_reorder", lambda rows, nnz, itemsize, limits: nnz > rows > 1000)
+    monkeypatch.setattr(ordering, "WINDOW_BYTES", 4096)
 
 
 def blocked(rng, nodes, size=3, dtype="float64"):

@@ -97,6 +97,7 @@ def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:
     )
     report.line("launch", f"{stats.chunks:,} chunks in {stats.blocks:,} blocks")
     report.line("padding", f"{stats.padding_fraction:.1%} of the slots")
+    _describe_order(A, report)
     _describe_values(A, report)
     csr = (a.data.nbytes + a.indices.nbytes + a.indptr.nbytes) / a.nnz if a.nnz else 0.0
     report.line(
@@ -105,6 +106,16 @@ def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:
         csr_bytes_per_nonzero=csr,
         nbytes=A.nbytes,
     )
+
+
+def _describe_order(A: SELLMatrix, report: Report) -> None:
+    text, order = "rows and columns keep their numbers", stored_of(A).order
+    if order:
+        text = (
+            "this is a badly numbered mesh: it is renumbered inside, so that x is read from the "
+            f"cache, which takes {order.nbytes / A.nnz:.1f} bytes per entry"
+        )
+    report.line("order", text, reordered=order is not None)
 
 
 def _describe_values(A: SELLMatrix, report: Report) -> None:

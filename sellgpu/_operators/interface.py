@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .._backends import Backend
+from .._backends.protocol import Grain
 from .._base.types import Array, DType
+from .._csr.permutation import Order
 from .ranks import Collective
 from .workspace import Vectors, Workspace, Workspaces, as_block
 
@@ -29,6 +31,7 @@ class LinearMap(ABC):
     """An operator as the layers above the back ends see it: on addresses, with no checks."""
 
     collective: Collective | None = None
+    order: Order | None = None  # the one that it takes vectors into and out of in each product
 
     def __init__(self, backend: Backend, dtype: DType, shape: tuple[int, int]) -> None:
         self.backend, self.dtype, self.shape = backend, dtype, shape
@@ -45,19 +48,27 @@ class LinearMap(ABC):
         """As `prepare`, for one vector, if it pays to fuse a dot product with `vector` into it."""
         return None
 
+    def in_order(self, order: Order) -> LinearMap | None:
+        """Itself for single vectors that are kept in that order, or None if it would move them."""
+        return None
+
     @property
     def scratch_nbytes(self) -> int:
         return sum(workspace.nbytes for workspace in self.cached_workspaces)
 
 
-def prepare_identity(workspace: Workspace, length: int, rows: int = 0) -> Launch:
-    """The identity, for x of `length` rows.
+def prepare_identity(
+    workspace: Workspace, length: int, sources: int = 0, targets: int = 0
+) -> Launch:
+    """The identity on `length` rows.
 
-    If `rows` is the address of an int32 array, row i of x goes with `rows[i]` of y and `out`.
+    Row `sources[i]` of x goes with row `targets[i]` of y and `out`. Either is the address of an
+    int32 array, or 0 for the rows in their order.
     """
     combine = workspace.backend.bind_arrays(
-        "combine", (workspace.dtype,), length * workspace.count, workspace.count, rows
-    )
+        "combine", (workspace.dtype,), length * workspace.count,
+        workspace.count, sources, targets, grain=Grain(per_block=256),
+    )  # fmt: skip
     return lambda x, y, out, alpha, beta: combine(
         *as_block(x), *as_block(y), *as_block(out), alpha, beta
     )

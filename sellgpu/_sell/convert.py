@@ -15,6 +15,7 @@ from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
+from .._csr.permutation import permute
 from . import bands, locality, plan, tables
 from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing
 from .options import Options
@@ -128,7 +129,9 @@ def row_lengths(backend: Backend, layout: Layout) -> Array:
 
 
 def to_csr(backend: Backend, layout: Layout) -> Csr:
-    """Returns the stored matrix in CSR form, with values of the storage type."""
+    """Returns the user's matrix in CSR form, with values of the storage type."""
+    if layout.order:
+        return permute(backend, to_csr(backend, replace(layout, order=None)), layout.order.rows)
     xp, rows, panels = backend.xp, layout.shape[0], layout.panels
     starts = xp.zeros(rows * panels + 1, np.int64)  # of each row's parts, row after row
     lengths = row_lengths(backend, layout).reshape(panels, rows)

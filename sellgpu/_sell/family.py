@@ -102,6 +102,7 @@ class Family:
                 terms, target = maps[given_for, stored_in], member.layout.values
                 kernels.append(terms.bind_sum(backend, values, target, conjugated, add))
                 backend.hold((terms, target))
+                member.expire_copies()
             # This loop runs in C, so Ctrl-C cannot come between two orientations.
             deque(map(operator.call, kernels), maxlen=0)
 

@@ -8,6 +8,7 @@ from enum import Enum, IntEnum, auto
 import numpy as np
 
 from .._base.types import Array
+from .._csr.permutation import Order
 
 STRETCH = 64  # slabs in one work item of fill.cuh
 RUN_SEARCH = 256  # slices in one work item of mark_runs
@@ -83,6 +84,7 @@ class Layout:
     """A matrix in SELL form, in a back end's memory.
 
     With several `panels`, stored row `p * shape[0] + r` is the part of row `r` in column panel `p`.
+    With an `order`, all else describes the matrix with its rows and columns in that order.
     """
 
     shape: tuple[int, int]
@@ -95,6 +97,7 @@ class Layout:
     indices: Array
     values: Array
     hot_columns: Array
+    order: Order | None = None
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array]:
@@ -111,7 +114,8 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self.arrays, self.hot_columns))
+        parts = (*self.arrays, self.hot_columns, self.order)
+        return sum(part.nbytes for part in parts if part is not None)
 
 
 def unpack_slices(slices: Array) -> dict[str, Array]:

@@ -37,7 +37,7 @@ def choose(backend: Backend, csr: Csr, itemsize: int, may_rearrange: bool) -> Lo
     width = plan.choose_panel_width(csr.shape, nnz, itemsize, limits)
     capacity = plan.hot_capacity(itemsize, limits)
     if width or capacity > 0:  # or the finding would change nothing
-        access = plan.classify_access(_miss_rate(backend, csr.indices, itemsize, limits.l1_bytes))
+        access = plan.classify_access(miss_rate(backend, csr.indices, itemsize, limits.l1_bytes))
     if access is Access.SCATTERED and may_rearrange:
         if width:
             return Locality(Access.PANELS, none, width)
@@ -62,7 +62,7 @@ def lane_scatter(backend: Backend, csr: Csr) -> float:
     return float(backend.to_host(flags).mean())
 
 
-def _miss_rate(backend: Backend, columns: Array, itemsize: int, cache_bytes: int) -> float:
+def miss_rate(backend: Backend, columns: Array, itemsize: int, cache_bytes: int) -> float:
     """Counts distinct sectors of x per entry, in windows of one entry per sector of the cache."""
     length = min(cache_bytes // SECTOR_BYTES, len(columns))
     step = (len(columns) - length) // (WINDOWS - 1)

@@ -110,6 +110,35 @@ def hot_columns_pay(share_of_entries: float, share_of_columns: float) -> bool:
     return share_of_entries > max(0.2, 2 * share_of_columns)
 
 
+# A new order for a badly numbered mesh; see ordering.py.
+
+
+def may_reorder(rows: int, nnz: int, itemsize: int, limits: DeviceLimits) -> bool:
+    """Tells whether any order could pay for a square matrix of this size."""
+    if limits.is_cpu and rows * itemsize < 4 * limits.l1_bytes:
+        return False  # a core's own cache holds so much of x that a new order gains too little
+    return may_miss_cache(rows, nnz, itemsize, limits) and reordering_pays(1, 0, nnz / rows, limits)
+
+
+def reordering_pays(before: float, after: float, row_length: float, limits: DeviceLimits) -> bool:
+    """Compares two miss rates of x. A new order also costs two gathers in each product.
+
+    Times are counted in misses. Those up to `hidden` for each entry overlap with reading it.
+    """
+    hidden, gathers = 0.4, 2.3
+    return before > max(after, hidden) + gathers / row_length
+
+
+def is_mesh_like(ball_growth: float) -> bool:
+    """A search in a mesh mostly meets nodes again, and one in a random graph meets new ones."""
+    return ball_growth < 0.45
+
+
+def dense_length(rows: int, nnz: int) -> int:
+    """Returns the length beyond which a row, such as a constraint's, is no part of a mesh."""
+    return max(64, 8 * nnz // rows)
+
+
 # Values that stand for several entries.
 
 LEAST_SYMMETRY = 0.9  # the share of a sample's entries that must have a mirror image

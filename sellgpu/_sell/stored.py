@@ -6,14 +6,17 @@ import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
+from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.cpu import CpuBackend
 from .._backends.grid import GridBackend
 from .._backends.scopes import Scope
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
+from .._csr.pattern import are_twins
+from .._csr.permutation import Order
 from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap
 from .._operators.workspace import Workspace, Workspaces
@@ -21,8 +24,10 @@ from . import plan
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
+from .in_order import InOrder, in_users_order
 from .layout import Layout
 from .options import Options, storage_type
+from .ordering import reordered
 from .tiled import Tiled
 
 
@@ -44,7 +49,8 @@ class Stored(LinearMap):
     def __init__(self, backend: Backend, dtype: DType, tiled: Tiled, options: Options) -> None:
         super().__init__(backend, dtype, tiled.layout.shape)
         self.tiled, self._options = tiled, options
-        self._users = Workspaces()
+        self.order = tiled.layout.order  # which it keeps when it moves
+        self._users, self._copiers = Workspaces(), Workspaces()
         self._graphs: weakref.WeakSet[Scope] = weakref.WeakSet()
         self._was_captured = self._has_stale_launches = False
         self._redirect_graphs: Callable[[], None] = _nothing
@@ -55,10 +61,22 @@ class Stored(LinearMap):
     ) -> Stored:
         stored_type = storage_type(dtype, options.storage_dtype)
         csr = csr._replace(data=cast(backend, csr.data, stored_type, "storage_dtype"))
-        layout = to_sell(backend, csr, dtype, options, share_values)
+        order = None
+        if options.compress is not False:
+            csr, order = reordered(backend, csr, dtype.itemsize)
+        layout = replace(to_sell(backend, csr, dtype, options, share_values), order=order)
         return cls(backend, dtype, tile(backend, layout, options), options)
 
     def prepare(self, workspace: Workspace) -> Launch:
+        product = self._prepare_as_stored(workspace)
+        return in_users_order(product, self.order, workspace) if self.order else product
+
+    def in_order(self, order: Order) -> LinearMap | None:
+        if order is self.order:
+            return InOrder(self, self._prepare_as_stored)
+        return InOrder(self, partial(self._prepare_diagonal, order)) if self._is_diagonal else None
+
+    def _prepare_as_stored(self, workspace: Workspace) -> Launch:
         self._users.add(workspace)  # first, so that a move in another thread cannot be missed
         tiled = workspace.hold(self.tiled)
         if self.backend.capturing():
@@ -67,6 +85,30 @@ class Stored(LinearMap):
         if self.shape[0] == 0:
             return lambda *vectors_and_factors: None
         return (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
+
+    @cached_property
+    def _is_diagonal(self) -> bool:
+        backend, rows = self.backend, self.shape[0]
+        if self.shape != (rows, self.layout.nnz):
+            return False
+        csr, numbers = to_csr(backend, self.layout), partial(primitives.arange, backend)
+        diagonal = csr._replace(indptr=numbers(rows + 1), indices=numbers(rows, "i4"))
+        return are_twins(backend, csr, diagonal, conjugated=False)
+
+    def _prepare_diagonal(self, order: Order, workspace: Workspace) -> Launch:
+        """Multiplies by a copy of its values in that order."""
+        backend, dtype = self.backend, workspace.dtype
+        self._copiers.add(workspace)
+        values = primitives.gather(backend, to_csr(backend, self.layout).data, order.rows)
+        diagonal = workspace.keep(backend.asarray(values, dtype))
+        return backend.bind_arrays(
+            "multiply_by_diagonal", (dtype,), len(values), diagonal, grain=primitives.LIGHT
+        )
+
+    def expire_copies(self) -> None:
+        """Makes the launches that have a copy of its values take a new one."""
+        for workspace in self._copiers:
+            workspace.expire()
 
     def twin(self) -> Stored:
         """Returns another matrix on the same arrays, until either of the two calls `unshare`."""
@@ -94,8 +136,9 @@ class Stored(LinearMap):
                     RuntimeWarning,
                     stacklevel=7,
                 )
-            csr = to_csr(backend, old.layout)
+            csr = to_csr(backend, replace(old.layout, order=None))
             layout = to_sell(backend, csr, self.dtype, options, share_values=False)
+            layout = replace(layout, order=self.order)
         self._has_stale_launches = True
         self.tiled = tile(backend, layout, options)
 

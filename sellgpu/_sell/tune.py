@@ -11,7 +11,7 @@ from .._base.types import DType
 from .._operators.interface import ONE, ZERO
 from .._operators.workspace import Workspace
 from . import plan
-from .convert import to_csr
+from .convert import to_csr, to_sell
 from .layout import Layout
 from .options import Options
 from .stored import Stored, tile
@@ -22,7 +22,7 @@ MARGIN = 0.99
 
 def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> Stored:
     """Searches layouts, then geometries. What the user `fixed` stays."""
-    original = start.layout
+    original = replace(start.layout, order=None)  # every candidate would find the same one
     csr = to_csr(backend, original)
     x, out = primitives.full(backend, csr.shape[1], 1, dtype), backend.xp.empty(csr.shape[0], dtype)
 
@@ -36,14 +36,16 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
             backend, dtype, tile(backend, layout, geometry), replace(fixed, **geometry.given())
         )
 
+    def converted(options: Options) -> Stored:
+        return retiled(to_sell(backend, csr, dtype, options), options)
+
     def candidates() -> Iterator[Stored]:
         for sigma in plan.SIGMAS if fixed.sigma is None else ():
             if sigma != original.sigma:
-                yield Stored.convert(backend, csr, dtype, replace(fixed, sigma=sigma))
+                yield converted(replace(fixed, sigma=sigma))
         for height in plan.SLICE_HEIGHTS if fixed.slice_height is None else ():
             if height != original.slice_height:
-                options = replace(fixed, sigma=best.layout.sigma, slice_height=height)
-                yield Stored.convert(backend, csr, dtype, options)
+                yield converted(replace(fixed, sigma=best.layout.sigma, slice_height=height))
         for options in _geometries(best.tiling.chunks_per_block, fixed):
             yield retiled(best.layout, options)
 
@@ -58,7 +60,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
         layout = replace(
             layout, slices=backend.copy(layout.slices), values=backend.copy(layout.values)
         )
-    return retiled(layout, geometry)
+    return retiled(replace(layout, order=start.order), geometry)
 
 
 def _geometries(chunks_per_block: int, fixed: Options) -> Iterator[Options]:

@@ -11,7 +11,8 @@ from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import device_of, is_cupy
 from .._base.types import Array
-from .._operators.interface import ONE, ZERO
+from .._csr.permutation import Order
+from .._operators.interface import ONE, ZERO, LinearMap
 from .._operators.products import linear_map_of
 from .._operators.workspace import Workspace
 from ._sweeps import Sweeps
@@ -21,11 +22,26 @@ from ._system import System
 Apply: TypeAlias = Callable[..., None]
 
 
-def product_with(name: str, system: System, sweeps: Sweeps, adjoint: bool = False) -> Apply:
-    """The product with `system.A` or `system.M`, on the current stream."""
+def common_order(system: System, with_adjoint: bool) -> Order | None:
+    """The order that A is stored in, if all the solve's operators can take vectors in it."""
+    A, M = system.A, system.M
+    if not system.is_native(A) or (order := linear_map_of(A).order) is None:
+        return None
+    others = [*([] if M is None else [M]), *([A.H] if with_adjoint else [])]
+    follow = all(
+        system.is_native(other) and linear_map_of(other).in_order(order) for other in others
+    )
+    return order if follow else None
+
+
+def product_with(
+    name: str, system: System, sweeps: Sweeps, order: Order | None, adjoint: bool = False
+) -> Apply:
+    """The product with `system.A` or `system.M`, on the current stream and in that order."""
     operator = getattr(system, name)
     if system.is_native(operator):
-        apply = _native(operator.H if adjoint else operator, system)
+        linear_map = linear_map_of(operator.H if adjoint else operator)
+        apply = _native((order and linear_map.in_order(order)) or linear_map, system)
     else:
         apply = _foreign(name, operator, system, sweeps, adjoint)
     if name == "A" or not system.M_may_fail_alone:
@@ -38,15 +54,14 @@ def product_with(name: str, system: System, sweeps: Sweeps, adjoint: bool = Fals
     return on_all_ranks
 
 
-def _native(operator: Any, system: System) -> Apply:
+def _native(linear_map: LinearMap, system: System) -> Apply:
     backend, address = system.backend, system.backend.address
     # A solve has scratch of its own, which goes when it ends.
-    linear_map = linear_map_of(operator)
     launch = linear_map.prepare(workspace := Workspace(backend, system.dtype))
 
     def apply(x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
         nonlocal launch, workspace
-        if workspace.has_expired:  # `set_values` in a callback has moved a matrix
+        if workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
             launch = linear_map.prepare(workspace := Workspace(backend, system.dtype))
         addend, beta = (0, ZERO) if y is None else (address(y), ONE)
         launch(address(x), addend, address(out), complex(alpha), beta)

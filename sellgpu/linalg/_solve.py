@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
-from ._products import product_with
+from ._products import common_order, product_with
 from ._state import HISTORY, State, Status, Struct, info, layout, status_of
 from ._sweeps import Step, Sweeps, shifted
 from ._system import System, stopping_rule
@@ -28,6 +29,7 @@ class Solve:
     """One call of a solver. Use it within `Solve.of`.
 
     `A`, `M`, `b` and `x` are those of the system in `units`, and so is every norm in a state.
+    They are in the order that `A` is stored in, if `M` can follow.
     """
 
     def __init__(self, system: System, with_adjoint: bool) -> None:
@@ -39,14 +41,15 @@ class Solve:
         self._history: Array | None = None
         self._recording = False
         rows, columns = system.shape
-        self.A = product_with("A", system, self.sweeps)
-        self.M = None if system.M is None else product_with("M", system, self.sweeps)
-        self.adjoint = product_with("A", system, self.sweeps, True) if with_adjoint else None
-        self.b = system.vector("b", system.given_b, rows)
+        self._order = order = common_order(system, with_adjoint)
+        self.A = product_with("A", system, self.sweeps, order)
+        self.M = None if system.M is None else product_with("M", system, self.sweeps, order)
+        self.adjoint = product_with("A", system, self.sweeps, order, True) if with_adjoint else None
+        self.b = self._in_order(system.vector("b", system.given_b, rows))
         self.x = self.zeros(columns)
         self.x_is_zero = system.x0 is None
         if system.x0 is not None and not isinstance(system.x0, str):
-            self.backend.assign(self.x, system.vector("x0", system.x0, columns))
+            self.backend.assign(self.x, self._in_order(system.vector("x0", system.x0, columns)))
 
     @classmethod
     @contextmanager
@@ -71,6 +74,9 @@ class Solve:
 
     def zeros(self, length: int | None = None) -> Array:
         return self.backend.xp.zeros(len(self.x) if length is None else length, self.system.dtype)
+
+    def _in_order(self, given: Array) -> Array:
+        return primitives.gather(self.backend, given, self._order.rows) if self._order else given
 
     def preconditioned(self, r: Array, z: Array) -> Array:
         """Returns `z` filled with `M @ r`, or `r` itself if there is no M."""
@@ -167,8 +173,11 @@ class Solve:
         self.x_is_zero = x is None
 
     def solution(self) -> Array:
-        """Returns x in the user's units, as the kind of array that `b` was."""
-        return self.system.moved(self._unscaled_x(), device_of(self.system.given_b))
+        """Returns x in the user's units and order, as the kind of array that `b` was."""
+        x = self._unscaled_x()
+        if self._order:
+            x = primitives.gather(self.backend, x, self._order.places)
+        return self.system.moved(x, device_of(self.system.given_b))
 
     # The state.
 

@@ -74,7 +74,9 @@ class RowsMap(LinearMap):
             for mirror in (relay.sent, relay.received)
         )
         sums = workspace.vectors(len(border))
-        add_to_border = prepare_identity(workspace, len(border), self.backend.address(border))
+        add_to_border = prepare_identity(
+            workspace, len(border), targets=self.backend.address(border)
+        )
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             pick(x, 0, to_send, ONE, ZERO)

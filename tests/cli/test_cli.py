@@ -15,7 +15,17 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from support import DTYPES, mixture, numbers, poisson, power_law, with_lengths
+from support import (
+    DTYPES,
+    box_grid,
+    mixture,
+    numbers,
+    poisson,
+    power_law,
+    reorder_at_any_size,
+    shuffled,
+    with_lengths,
+)
 
 import sellgpu
 from sellgpu import SELLMatrix
@@ -97,6 +107,13 @@ def test_inspect_says_how_values_are_shared(run, rng):
         facts = run("inspect a.npz --backend cpu")
         assert facts["shared_values"] == found
         assert facts["saved_bytes_per_nonzero"] == pytest.approx(saved, abs=0.02)
+
+
+def test_inspect_says_whether_a_mesh_is_renumbered(run, rng, monkeypatch):
+    reorder_at_any_size(monkeypatch)
+    for reordered, a in [(False, box_grid(14, 3)), (True, shuffled(rng, box_grid(14, 3)))]:
+        sp.save_npz("a.npz", a, compressed=False)
+        assert run("inspect a.npz --backend cpu")["reordered"] is reordered
 
 
 def test_inspect_says_what_decides_the_solver(run, capsys):

@@ -16,13 +16,17 @@ from support import (
     GPU_BACKENDS,
     REAL_FILES,
     assert_product,
+    box_grid,
     host,
     load_real,
     native,
     numbers,
     poisson,
     power_law,
+    reorder_at_any_size,
+    shuffled,
     with_lengths,
+    with_values,
 )
 from test_linalg import METHODS, SQUARE, counted, system
 
@@ -159,6 +163,14 @@ def test_any_sparse_rows(backend, rng, form):
     else:
         mine = SELLMatrix(mine) if form == "sell" else mine.asformat(form)
     check_products(rng, DistributedMatrix(mine), a, [()])
+
+
+def test_badly_numbered_meshes(rng, monkeypatch):
+    reorder_at_any_size(monkeypatch)
+    a = with_values(rng, sp.block_diag([shuffled(rng, box_grid(14, 3)) for _ in range(SIZE)]))
+    A = spread(a := a + sp.eye_array(a.shape[0], k=100), "even")
+    assert A._share.own._stored.order
+    check_products(rng, A, a)
 
 
 def test_options_reach_every_entry(backend, rng):

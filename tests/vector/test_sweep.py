@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sellgpu._backends import Scratch, open_named
+from sellgpu._steps.policies import BlockReduce
 from sellgpu._steps.sweep import JOB, Stage, Sweeper
 from sellgpu.linalg._cg import STATE
 from sellgpu.linalg._state import Status, layout
@@ -50,7 +51,8 @@ def test_single_precision_steps_keep_the_range_of_doubles(backend, rng, dtype, o
     with opened.activate():
         scratch, stored = Scratch(opened), opened.asarray(state.view(np.uint8))
         r = opened.xp.zeros(n, dtype)
-        step = Sweeper(opened, scratch, dtype, n).bind("CgResidual", opened.address(stored))
+        sweeper = Sweeper(opened, scratch, dtype, n, BlockReduce(grid=2))  # so threads take batches
+        step = sweeper.bind("CgResidual", opened.address(stored))
         step(opened.address(r), scratch.keep(opened.asarray(v)), opened.address(r))
         state, r = opened.to_host(stored).view(state.dtype), opened.to_host(r)
     assert_array_equal(r, wanted := -alpha * v.astype(wide))

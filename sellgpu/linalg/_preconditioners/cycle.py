@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import _primitives as primitives
+from ..._csr.permutation import Order
 from ..._matrix import SELLMatrix
 from ..._operators.algebra import Algebra, Lazy, converter_of, flip
 from ..._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
@@ -68,6 +70,18 @@ class CycleMap(LinearMap):
             identity(result, y, out, alpha, beta)
 
         return launch
+
+    def in_order(self, order: Order) -> LinearMap | None:
+        if self.coarse is not None:  # a hierarchy's transfers are stored in the user's order
+            return None
+        smoother = self.levels[0].smoother
+        if (A := linear_map_of(smoother.A).in_order(order)) is None:
+            return None
+        inverse = primitives.gather(self.backend, smoother.inverse_diagonal, order.rows)
+        ordered = smoother._replace(
+            A=Algebra(A, converter_of(smoother.A)), inverse_diagonal=inverse
+        )
+        return CycleMap([Level(ordered)], None)
 
     def _prepare_from(self, depth: int, workspace: Workspace) -> Callable[[Vectors, Vectors], None]:
         """The cycle from that level down, as a function of b and x."""

@@ -1,0 +1,56 @@
+"""Renumbers the rows and the columns of a square CSR matrix alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _primitives as primitives
+from .._backends import Backend
+from .._base.types import Array
+from .arrays import Csr, on_entries
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A permutation in both directions, as int32, so that either is a gather."""
+
+    rows: Array  # the old number of each new row
+    places: Array  # the new number of each old row
+
+    @classmethod
+    def of(cls, backend: Backend, rows: Array) -> Order:
+        rows, numbers = backend.asarray(rows, np.int32), primitives.arange(backend, len(rows), "i4")
+        places = backend.xp.empty(len(rows), np.int32)
+        return cls(rows, primitives.scatter(backend, places, rows, numbers))
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.places.nbytes
+
+
+def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
+    """Returns the matrix in which row and column `i` have become `places[i]`.
+
+    Values are only moved, so they may be of any type.
+    """
+    xp, rows, nnz = backend.xp, csr.shape[0], len(csr.indices)
+    indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
+    backend.run("measure_permuted", (), rows, csr.indptr, places, indptr[1:], long_indptr[1:])
+    backend.accumulate(indptr)
+    backend.accumulate(long_indptr)
+    columns = primitives.gather(backend, places, csr.indices)
+
+    keys = xp.empty(primitives.last(backend, long_indptr), np.int64)
+    long_rows = Csr(csr.shape, long_indptr, keys, None)
+    on_entries(backend, "key_long_rows", (), long_rows, csr.indptr, columns, keys)
+    long_order = primitives.sort_order(backend, keys, rows * rows)
+    del keys, long_rows
+
+    result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))
+    on_entries(
+        backend, "permute_entries", (csr.data.itemsize,), csr,
+        columns, csr.data, places, long_indptr, long_order, *result[1:],
+    )  # fmt: skip
+    return result
