@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .._csr.permutation import Order
-from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
+from .._operators.interface import ONE, ZERO, Launch, LinearMap, ProductWithDot, prepare_identity
 from .._operators.workspace import Vectors, Workspace
 
 
@@ -30,11 +30,19 @@ def in_users_order(product: Launch, order: Order, workspace: Workspace) -> Launc
 
 
 class InOrder(LinearMap):
-    """An operator as `LinearMap.in_order` gives it, from the function that prepares its product."""
+    """An operator as `LinearMap.in_order` gives it, made of the functions that prepare it."""
 
-    def __init__(self, like: LinearMap, prepare: Callable[[Workspace], Launch]) -> None:
+    def __init__(
+        self,
+        like: LinearMap,
+        prepare: Callable[[Workspace], Launch],
+        with_dot: Callable[[Workspace, int], ProductWithDot | None] | None = None,
+    ) -> None:
         super().__init__(like.backend, like.dtype, like.shape)
-        self._prepare = prepare
+        self._prepare, self._with_dot = prepare, with_dot
 
     def prepare(self, workspace: Workspace) -> Launch:
         return self._prepare(workspace)
+
+    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        return self._with_dot(workspace, vector) if self._with_dot else None

@@ -18,7 +18,7 @@ from .._csr.arrays import Csr
 from .._csr.pattern import are_twins
 from .._csr.permutation import Order
 from .._csr.values import cast
-from .._operators.interface import Launch, LinearMap
+from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import plan
 from .convert import expanded, to_csr, to_sell
@@ -71,17 +71,28 @@ class Stored(LinearMap):
         product = self._prepare_as_stored(workspace)
         return in_users_order(product, self.order, workspace) if self.order else product
 
+    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        return None if self.order else self._with_dot_as_stored(workspace, vector)
+
     def in_order(self, order: Order) -> LinearMap | None:
         if order is self.order:
-            return InOrder(self, self._prepare_as_stored)
+            return InOrder(self, self._prepare_as_stored, self._with_dot_as_stored)
         return InOrder(self, partial(self._prepare_diagonal, order)) if self._is_diagonal else None
 
-    def _prepare_as_stored(self, workspace: Workspace) -> Launch:
+    def _lend(self, workspace: Workspace) -> Tiled:
+        """Returns its arrays for a launch, which it will tell when it moves."""
         self._users.add(workspace)  # first, so that a move in another thread cannot be missed
         tiled = workspace.hold(self.tiled)
         if self.backend.capturing():
             self._was_captured = True
             self._graphs.add(self.backend.scope())
+        return tiled
+
+    def _with_dot_as_stored(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+        return self._lend(workspace).prepare_with_dot(workspace, vector)
+
+    def _prepare_as_stored(self, workspace: Workspace) -> Launch:
+        tiled = self._lend(workspace)
         if self.shape[0] == 0:
             return lambda *vectors_and_factors: None
         return (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
