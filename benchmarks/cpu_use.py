@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import loading
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
@@ -64,7 +65,7 @@ def row(name: str, *values: float) -> None:
 def files(folder: Path) -> None:
     table("A @ x, microseconds", "scipy", "sellgpu", "speed-up", "conversion")
     ratios = []
-    for name, a in suite.load(suite.files(folder), folder=folder):
+    for name, a in loading.load(loading.files(folder), folder=folder):
         A = convert(a)
         x = operand(a, A)
         theirs, ours, converting = seconds(
@@ -96,7 +97,7 @@ def cg(folder: Path) -> None:
 
 def conversion(folder: Path) -> None:
     table("milliseconds", "scipy a @ x", "conversion", "in products")
-    for name, a in suite.load(suite.SUITE, SCALE, folder=folder):
+    for name, a in loading.load(suite.SUITE, SCALE, folder=folder):
         x = np.ones(a.shape[1])
         product, converting = seconds(partial(a.__matmul__, x), partial(convert, a))
         row(name, product * 1e3, converting * 1e3, converting / product)
@@ -104,7 +105,7 @@ def conversion(folder: Path) -> None:
 
 def blocks(folder: Path) -> None:
     table("8 vectors, milliseconds", "scipy", "sellgpu", "speed-up", "1 vector")
-    for name, a in suite.load(["poisson2d", "hex27", "unstructured", "powerlaw"], SCALE):
+    for name, a in loading.load(["poisson2d", "hex27", "unstructured", "powerlaw"], SCALE):
         A = convert(a)
         for order in "CF":
             x = operand(a, A, 8, order=order)
@@ -126,7 +127,7 @@ def memory_bandwidth() -> float:
 
 def scaling(folder: Path) -> None:
     """The traffic counted is the stored matrix, x and y, once each."""
-    matrices = suite.load(suite.SUITE, SCALE, folder=folder)
+    matrices = loading.load(suite.SUITE, SCALE, folder=folder)
     bandwidth = memory_bandwidth()
     print(f"\nmemory bandwidth {bandwidth / 1e9:.1f} GB/s")
     table("milliseconds", "1 thread", f"{CORES} threads", "speed-up", "% bandwidth")

@@ -15,12 +15,20 @@ namespace py = pybind11;
 class Arguments {
  public:
   void append(const py::args& given) {
+    append(given, [](py::handle index) { return index.cast<long long>(); });
+  }
+
+  // `as_integer` takes what is neither an int nor a complex.
+  template <class AsInteger>
+  void append(const py::args& given, AsInteger as_integer) {
     if (count_ + given.size() > kMostParameters) throw py::type_error("too many arguments");
     for (const py::handle argument : given) {
-      if (PyComplex_Check(argument.ptr())) {
+      if (PyLong_Check(argument.ptr())) {
+        store('i', argument.cast<long long>());
+      } else if (PyComplex_Check(argument.ptr())) {
         store('c', PyComplex_AsCComplex(argument.ptr()));
       } else {
-        store('i', argument.cast<long long>());
+        store('i', as_integer(argument));
       }
     }
   }

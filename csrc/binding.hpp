@@ -7,6 +7,14 @@
 
 namespace sell {
 
+// A GPU's driver cannot check this, so the tests on a host do it for all.
+inline void check_signature(const Kernel& kernel, const Arguments& arguments) {
+  if (arguments.signature() != kernel.signature) {
+    throw py::type_error("the kernel takes " + kernel.signature + ", not " +
+                         std::string(arguments.signature()));
+  }
+}
+
 // Defines `module.kernels`, the names, and `module.bind(name, *geometry, *arguments)`, which
 // returns a function that takes the remaining arguments and calls `launch`.
 template <class... Geometry>
@@ -18,11 +26,7 @@ void bind_kernels(py::module_& module, void (*launch)(const Kernel&, void**, Geo
       "bind", [launch](const std::string& name, Geometry... geometry, const py::args& first) {
         const Kernel* kernel = &catalog().at(name);
         return with_first_arguments(first, [launch, kernel, geometry...](Arguments& arguments) {
-          // A GPU's driver cannot check this, so the tests on a host do it for all.
-          if (arguments.signature() != kernel->signature) {
-            throw py::type_error("the kernel takes " + kernel->signature + ", not " +
-                                 std::string(arguments.signature()));
-          }
+          check_signature(*kernel, arguments);
           launch(*kernel, arguments.pointers(), geometry...);
         });
       });

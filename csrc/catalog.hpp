@@ -31,16 +31,18 @@ inline void add_primitives(Catalog& kernels) {
   SELL_ADD_MOVES(4);
   SELL_ADD_MOVES(8);
   SELL_ADD_MOVES(16);
-#define SELL_ADD_POSITIONAL(Index) \
-  SELL_ADD(count_up, Index);       \
-  SELL_ADD(flag_runs, Index);      \
-  SELL_ADD(count_below, Index);    \
-  SELL_ADD(find_outside, Index);   \
-  SELL_ADD(pack_digits, Index)
+#define SELL_ADD_POSITIONAL(Index)      \
+  SELL_ADD(count_up, Index);            \
+  SELL_ADD(flag_runs, Index);           \
+  SELL_ADD(count_below, Index);         \
+  SELL_ADD(find_outside, Index);        \
+  SELL_ADD(pack_digits, Index, uint32); \
+  SELL_ADD(pack_digits, Index, uint64)
   SELL_ADD_POSITIONAL(int32);
   SELL_ADD_POSITIONAL(int64);
   SELL_ADD(list_flagged, void);
-  SELL_ADD(unpack_places, void);
+  SELL_ADD(unpack_places, uint32);
+  SELL_ADD(unpack_places, uint64);
   SELL_ADD(enter_hashes, void);
   SELL_ADD(look_up_hashes, void);
 }
@@ -53,9 +55,8 @@ inline void add_csr_kernels(Catalog& kernels) {
   SELL_ADD(find_inexact, uint64);
   SELL_ADD(find_large, void);
   SELL_ADD(columns_of_keys, void);
-#define SELL_ADD_READING(Index)    \
-  SELL_ADD(check_pointers, Index); \
-  SELL_ADD(check_indices, Index);  \
+#define SELL_ADD_READING(Index)   \
+  SELL_ADD(check_pattern, Index); \
   SELL_ADD(make_keys, Index)
   SELL_ADD_READING(int32);
   SELL_ADD_READING(int64);

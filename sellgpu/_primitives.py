@@ -20,16 +20,23 @@ from numpy.typing import DTypeLike
 
 from ._backends import Backend
 from ._backends.protocol import Grain
-from ._base.types import Array
+from ._base.types import Array, DType
 
 NOTHING = -1  # a position that is nowhere, or a finding that was not made
 LIGHT = Grain(per_cpu_thread=1 << 16, per_block=256)  # for items that are a load and a store
 
 
+def _bits(value: complex, dtype: DTypeLike) -> complex:
+    """Returns the kernel argument that starts with the bytes of any number."""
+    return complex(*struct.unpack("dd", np.array(value, dtype).tobytes().ljust(16, b"\0")))
+
+
+_NOTHING_BITS = _bits(NOTHING, np.int64)
+
+
 def full(backend: Backend, count: int, value: complex, dtype: DTypeLike) -> Array:
     result = backend.xp.empty(count, dtype)
-    bits = complex(*struct.unpack("dd", np.array(value, dtype).tobytes().ljust(16, b"\0")))
-    backend.run("fill", (result.itemsize,), count, bits, result, grain=LIGHT)
+    backend.run("fill", (result.itemsize,), count, _bits(value, dtype), result, grain=LIGHT)
     return result
 
 
@@ -110,15 +117,17 @@ def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
     digit by digit from the lowest, as in a radix sort.
     """
     count, order = len(keys), 0
-    place_bits = count.bit_length()
-    for shift in range(0, max(bound - 1, 1).bit_length(), 64 - place_bits):
-        words = backend.xp.empty(count, np.uint64)
+    place_bits, key_bits = count.bit_length(), max(bound - 1, 1).bit_length()
+    word = np.dtype(np.uint32 if place_bits + key_bits <= 32 else np.uint64)
+    for shift in range(0, key_bits, 64 - place_bits):
+        words, before = backend.xp.empty(count, word), order
         backend.run(
-            "pack_digits", (keys.dtype,), count, keys, order, shift, place_bits, words, grain=LIGHT
-        )
+            "pack_digits", (keys.dtype, word), count,
+            keys, before, shift, place_bits, words, grain=LIGHT,
+        )  # fmt: skip
         words.sort()
-        backend.run("unpack_places", (), count, order, place_bits, words, grain=LIGHT)
-        order = words.view(np.int64)
+        order = backend.xp.empty(count, np.int64)
+        backend.run("unpack_places", (word,), count, words, before, place_bits, order, grain=LIGHT)
     return order
 
 
@@ -131,14 +140,16 @@ def first_equal(backend: Backend, hashes: Array) -> Array:
     return firsts
 
 
-def as_positions(backend: Backend, indices: Array) -> Array:
-    """Returns any array of integers as a plain one of int32 or int64, on the back end."""
-    return backend.asarray(indices, np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64)
+def position_type(*arrays: Array) -> DType:
+    """Returns int32 if that holds any integers of these arrays' types, and otherwise int64."""
+    return np.dtype(np.int32 if all(np.can_cast(a.dtype, np.int32) for a in arrays) else np.int64)
 
 
 def findings(backend: Backend, count: int) -> Array:
     """Returns cells for what kernels find (`core/findings.cuh`), which all hold NOTHING."""
-    return full(backend, count, NOTHING, np.int64)
+    cells = backend.xp.empty(count, np.int64)
+    backend.run("fill", (8,), count, _NOTHING_BITS, cells, grain=LIGHT)
+    return cells
 
 
 def find(

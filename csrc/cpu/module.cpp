@@ -56,6 +56,18 @@ std::uintptr_t address(const py::array& array) {
   return reinterpret_cast<std::uintptr_t>(array.data());
 }
 
+// Launches once, with arrays for addresses. A small conversion would spend more time in `bind`.
+void run(const std::string& name, int threads, const py::args& given) {
+  const Kernel& kernel = catalog().at(name);
+  Arguments arguments;
+  arguments.append(given, [](py::handle array) {
+    if (!py::isinstance<py::array>(array)) throw py::type_error("expected an int or an array");
+    return address(py::reinterpret_borrow<py::array>(array));
+  });
+  check_signature(kernel, arguments);
+  launch(kernel, arguments.pointers(), threads);
+}
+
 }  // namespace
 }  // namespace sell
 
@@ -63,6 +75,7 @@ PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
   module.attr("instruction_sets") = sell::cpu::instruction_sets();
   module.def("scan_entries", &sell::matrix_market::scan_entries);
+  module.def("run", &sell::run);
   module.def("copy", &sell::copy);
   module.def("fault_in", &sell::fault_in);
   module.def("shortcut", &sell::make_shortcut);

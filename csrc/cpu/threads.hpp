@@ -22,7 +22,8 @@ void for_ranges(long long items, const Body& body) {
 template <class Body>
 void for_each(long long items, Body body) {
   for_ranges(items, [&](long long first, long long end) {
-    for (long long i = first; i < end; ++i) body(i);
+    const Body local = body;  // which no store can alias, if it captures by value
+    for (long long i = first; i < end; ++i) local(i);
   });
 }
 

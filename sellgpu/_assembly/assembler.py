@@ -130,7 +130,7 @@ class Assembler:
 
     def _read(self, name: str, given: Array, axis: int) -> Array:
         backend, size = self._backend, self.shape[axis]
-        indices = primitives.as_positions(backend, given)
+        indices = backend.asarray(given, primitives.position_type(given))
         least = 0 if given.dtype.kind == "u" else -(2**63)  # The largest turn negative in the cast.
         if (position := primitives.first_outside(backend, indices, least, size)) is not None:
             entry = tuple(map(int, np.unravel_index(position, given.shape)))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from typing import Any
 
 from .. import _cpu
 from .limits import DeviceLimits
-from .protocol import FINE, Backend, BoundKernel, Grain, Unavailable
+from .protocol import FINE, Backend, BoundKernel, Grain, Unavailable, instantiation
 
 ELEMENTS_PER_THREAD = 1 << 16  # of a sweep
 
@@ -50,6 +52,12 @@ class CpuBackend(Backend):
         self, name: str, items: int, *arguments: complex, grain: Grain = FINE
     ) -> BoundKernel:
         return self.bind(name, items, grain.per_cpu_thread, items, *arguments)
+
+    def run(
+        self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
+    ) -> None:
+        threads = min(self.threads, items // grain.per_cpu_thread + 1)
+        _cpu.run(instantiation(kernel, types), threads, items, *arguments)
 
     def bind_sweep(
         self, name: str, elements: int, blocks: int, block: int, *arguments: complex

@@ -82,7 +82,7 @@ class Backend(ABC):
         self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
     ) -> BoundKernel:
         """As `bind_for_each`, with arrays for addresses. The caller keeps them alive."""
-        flat = (a if isinstance(a, int | complex) else self.address(a) for a in arguments)
+        flat = [a if isinstance(a, (int, complex)) else self.address(a) for a in arguments]
         return self.bind_for_each(instantiation(kernel, types), items, *flat, grain=grain)
 
     def run(

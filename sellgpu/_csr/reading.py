@@ -11,7 +11,7 @@ from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.arrays import is_cupy
 from .._base.types import Array, DType
-from .arrays import Csr, on_entries
+from .arrays import Csr
 from .checks import check_indices, check_triplets
 from .pattern import entry_rows
 from .transposes import transpose
@@ -48,7 +48,9 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 
 def _read_triplets(backend: Backend, a: Any, shape: tuple[int, int]) -> list[Array]:
-    sides = [primitives.as_positions(backend, side) for side in (a.row, a.col)]
+    sides = [
+        backend.asarray(side, primitives.position_type(a.row, a.col)) for side in (a.row, a.col)
+    ]
     for side, size in zip(sides, shape, strict=True):
         if len(side) != len(a.data) or primitives.first_outside(backend, side, 0, size) is not None:
             check_triplets(a.row, a.col, len(a.data), shape)  # It names the fault.
@@ -59,20 +61,19 @@ def _read_pattern(backend: Backend, a: Any, shape: tuple[int, int]) -> tuple[Csr
     """Return the checked indices, with no data, and whether each line's are strictly ascending."""
     if len(a.indptr) != shape[0] + 1:
         _refuse(a)
-    indptr, indices = (primitives.as_positions(backend, part) for part in (a.indptr, a.indices))
+    index = primitives.position_type(a.indptr, a.indices)
+    indptr, indices = backend.asarray(a.indptr, index), backend.asarray(a.indices, index)
     xp, stored = backend.xp, min(len(indices), len(a.data))
-    narrow = indices if indices.itemsize == 4 else xp.empty(stored, np.int32)
-    csr = Csr(shape, xp.empty(len(indptr), np.int64), narrow, None)
-    found = primitives.findings(backend, 4)
+    wide, found = xp.empty(len(indptr), np.int64), primitives.findings(backend, 4)
+    narrow = indices if index == np.int32 else xp.empty(stored, np.int32)
     backend.run(
-        "check_pointers", (indptr.dtype,), len(indptr),
-        indptr, stored, csr.indptr, found, grain=primitives.LIGHT,
+        "check_pattern", (index,), max(len(indptr), stored // 4),
+        *shape, stored, indptr, indices, wide, narrow, found, grain=primitives.LIGHT,
     )  # fmt: skip
-    on_entries(backend, "check_indices", (indices.dtype,), csr, indices, shape[1], narrow, found)
-    broken_pointer, nnz, broken_index, unsorted_row = backend.to_host(found).tolist()
-    if max(broken_pointer, broken_index) != primitives.NOTHING:
+    fault, nnz, descents, descents_at_starts = backend.to_host(found).tolist()
+    if fault != primitives.NOTHING:
         _refuse(a)
-    return Csr(shape, csr.indptr, narrow[:nnz], None), unsorted_row == primitives.NOTHING
+    return Csr(shape, wide, narrow[:nnz], None), descents == descents_at_starts
 
 
 def _refuse(a: Any) -> NoReturn:

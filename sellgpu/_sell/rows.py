@@ -8,8 +8,6 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
-from .._backends.limits import LANES
-from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.arrays import Csr
@@ -38,8 +36,8 @@ class Rows(NamedTuple):
 
     def longest(self, backend: Backend) -> int:
         count = len(self.end)
-        kernel = ("find_longest", (), ceil_div(count, LANES), count, *self)
-        return primitives.find(backend, *kernel, grain=Grain(4096)) or 0
+        kernel = ("find_longest", (), ceil_div(count, 8), count, *self)
+        return primitives.find(backend, *kernel) or 0
 
     def longest_first(self, backend: Backend, sigma: int, longest: int) -> Array:
         """Returns the order that sorts each window of `sigma` rows, of which none is longer."""

@@ -29,6 +29,10 @@ SELL_INLINE void keep_least(i64& cell, i64 number) {
 SELL_INLINE void keep_greatest(i64& cell, i64 number) {
   if (number > peek(cell)) atomicMax(&cell, number);
 }
+
+SELL_INLINE void add_to(i64& cell, i64 term) {
+  atomicAdd(reinterpret_cast<u64*>(&cell), u64(term));
+}
 #else
 SELL_INLINE i64 peek(const i64& cell) { return __atomic_load_n(&cell, __ATOMIC_RELAXED); }
 
@@ -50,7 +54,27 @@ SELL_INLINE void keep_least(i64& cell, i64 number) {
 SELL_INLINE void keep_greatest(i64& cell, i64 number) {
   for (i64 seen = peek(cell); number > seen && !replace(cell, seen, number);) continue;
 }
+
+SELL_INLINE void add_to(i64& cell, i64 term) { __atomic_fetch_add(&cell, term, __ATOMIC_RELAXED); }
 #endif
+
+// Does as `for_each`, with body(i, mine). Each thread's number starts at 0, and goes to
+// finish(mine) if it has changed. So there is an atomic for each thread, and not for each item.
+template <class Body, class Finish>
+SELL_INLINE void fold_each(i64 items, Body body, Finish finish) {
+#ifdef SELL_HOST
+  for_ranges(items, [&](i64 first, i64 end) {
+    i64 mine = 0;
+    const Body local = body;  // which no store can alias
+    for (i64 i = first; i < end; ++i) local(i, mine);
+    if (mine) finish(mine);
+  });
+#else
+  i64 mine = 0;
+  for_each(items, [&](i64 i) { body(i, mine); });
+  if (mine) finish(mine);
+#endif
+}
 
 // Lists of sizes, each of `length`. One kernel sets them, and the next reads where each piece
 // starts. In between, `Tally.totals` in _primitives.py scans all the lists as one.

@@ -20,18 +20,18 @@ template <int SIZE>
 __global__ void fill(i64 count, complex128 bits, Bytes<SIZE>* target) {
   Bytes<SIZE> element;
   memcpy(&element, &bits, SIZE);
-  for_each(count, [&](i64 i) { target[i] = element; });
+  for_each(count, [=](i64 i) { target[i] = element; });
 }
 
 template <class Index>
 __global__ void count_up(i64 count, Index* target) {
-  for_each(count, [&](i64 i) { target[i] = Index(i); });
+  for_each(count, [=](i64 i) { target[i] = Index(i); });
 }
 
 template <int SIZE, class Index>
 __global__ void gather(i64 count, const Index* positions, const Bytes<SIZE>* source,
                        Bytes<SIZE>* target) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     Bytes<SIZE> element{};
     if (positions[i] >= 0) element = source[positions[i]];
     target[i] = element;
@@ -41,7 +41,7 @@ __global__ void gather(i64 count, const Index* positions, const Bytes<SIZE>* sou
 template <int SIZE, class Index>
 __global__ void scatter(i64 count, const Index* positions, const Bytes<SIZE>* source,
                         Bytes<SIZE>* target) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     if (positions[i] >= 0) target[positions[i]] = source[i];
   });
 }
@@ -49,7 +49,7 @@ __global__ void scatter(i64 count, const Index* positions, const Bytes<SIZE>* so
 // `starts` are the running starts of flags.
 template <class>
 __global__ void list_flagged(i64 count, const i64* starts, i64* positions) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     if (starts[i + 1] > starts[i]) positions[starts[i]] = i;
   });
 }
@@ -57,13 +57,13 @@ __global__ void list_flagged(i64 count, const i64* starts, i64* positions) {
 // A run starts at each end of the keys, and wherever they change.
 template <class Key>
 __global__ void flag_runs(i64 items, const Key* keys, u8* flags) {
-  for_each(items, [&](i64 i) { flags[i] = i == 0 || i == items - 1 || keys[i] != keys[i - 1]; });
+  for_each(items, [=](i64 i) { flags[i] = i == 0 || i == items - 1 || keys[i] != keys[i - 1]; });
 }
 
 template <class Key>
 __global__ void count_below(i64 bounds, i64 step, const Key* keys, i64 count, i64* counts) {
   for_each(bounds, [&](i64 b) {
-    counts[b] = partition_point(0, count, [&](i64 i) { return keys[i] < b * step; });
+    counts[b] = partition_point(0, count, [=](i64 i) { return keys[i] < b * step; });
   });
 }
 
@@ -83,7 +83,7 @@ SELL_INLINE FirstPlace& place_of_hash(FirstPlace* table, i64 size, i64 key) {
 
 template <class>
 __global__ void enter_hashes(i64 count, const i64* hashes, FirstPlace* table, i64 size) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     if (hashes[i] != kNothing) keep_least(place_of_hash(table, size, hashes[i]).first, i);
   });
 }
@@ -91,33 +91,34 @@ __global__ void enter_hashes(i64 count, const i64* hashes, FirstPlace* table, i6
 template <class>
 __global__ void look_up_hashes(i64 count, const i64* hashes, FirstPlace* table, i64 size,
                                i64* firsts) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     firsts[i] = hashes[i] == kNothing ? i : place_of_hash(table, size, hashes[i]).first;
   });
 }
 
 template <class Index>
 __global__ void find_outside(i64 count, const Index* indices, i64 least, i64 bound, i64* first) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     if (indices[i] < least || indices[i] >= bound) keep_least(*first, i);
   });
 }
 
 // A round of `sort_order` sorts words. Each has a digit of a key, which is its bits from `shift` on
 // as far as they fit, above its place in the order so far. That order is null in the first round.
-template <class Key>
+template <class Key, class Word>
 __global__ void pack_digits(i64 count, const Key* keys, const i64* order, i64 shift, i64 place_bits,
-                            u64* words) {
-  for_each(count,
-           [&](i64 i) { words[i] = u64(keys[order ? order[i] : i]) >> shift << place_bits | i; });
+                            Word* words) {
+  for_each(count, [=](i64 i) {
+    words[i] = Word(u64(keys[order ? order[i] : i]) >> shift << place_bits | i);
+  });
 }
 
-// Turns the sorted words into the new order.
-template <class>
-__global__ void unpack_places(i64 count, const i64* order, i64 place_bits, u64* words) {
-  for_each(count, [&](i64 i) {
-    const u64 place = words[i] & ((1ull << place_bits) - 1);
-    words[i] = order ? order[place] : place;
+template <class Word>
+__global__ void unpack_places(i64 count, const Word* words, const i64* order, i64 place_bits,
+                              i64* new_order) {
+  for_each(count, [=](i64 i) {
+    const i64 place = words[i] & ((1ull << place_bits) - 1);
+    new_order[i] = order ? order[place] : place;
   });
 }
 

@@ -9,7 +9,7 @@ namespace sell {
 template <class Word>
 __global__ void find_difference(i64 count, const Word* a, const Word* b, i64 conjugated,
                                 i64* found) {
-  for_each(count, [&](i64 i) {
+  for_each(count, [=](i64 i) {
     const bool are_zeros = i & conjugated && Word((a[i] | b[i]) << 1) == 0;
     // Nearly all items may get here, so they share a cached look, and store what any other would.
     if (a[i] != b[i] && !are_zeros && *found == kNothing) *found = 0;
@@ -19,7 +19,7 @@ __global__ void find_difference(i64 count, const Word* a, const Word* b, i64 con
 // Conjugates complex numbers, each of which is two words.
 template <class Word>
 __global__ void negate_odd_words(i64 count, const Word* from, Word* to) {
-  for_each(count, [&](i64 i) { to[i] = from[i] ^ Word(i) << (8 * sizeof(Word) - 1); });
+  for_each(count, [=](i64 i) { to[i] = from[i] ^ Word(i) << (8 * sizeof(Word) - 1); });
 }
 
 }  // namespace sell

@@ -1,45 +1,37 @@
 // Checks of what users give. They only find that something is wrong; the host then says what.
 #pragma once
 
-#include "csr/pattern.cuh"
+#include "core/findings.cuh"
 
 namespace sell {
 
-// _csr/reading.py unpacks these.
+// _csr/reading.py unpacks these. An entry descends if its index is not above the one before. So
+// the rows are sorted, with no duplicates, if all descents are at the starts of rows.
 struct PatternFindings {
-  i64 broken_pointer, entries, broken_index, unsorted_row;
+  i64 fault, entries, descents, descents_at_starts;
 };
 
-// Copies the row pointers to `wide`.
+// Copies the pointers to `wide`, and 64-bit indices to `narrow`. The items only size the grid.
 template <class Index>
-__global__ void check_pointers(i64 count, const Index* indptr, i64 stored, i64* wide,
-                               PatternFindings* found) {
-  for_each(count, [&](i64 i) {
-    const i64 start = wide[i] = indptr[i];
-    if (i ? start < indptr[i - 1] || start > stored : start != 0)
-      keep_least(found->broken_pointer, i);
-    if (i == count - 1) found->entries = start;
-  });
-}
-
-// Follows `check_pointers`. It copies indices of 64 bits to `narrow`.
-template <class Index>
-__global__ void check_indices(i64 items, i64 rows, const i64* indptr, const Index* indices,
-                              i64 columns, i32* narrow, PatternFindings* found) {
-  if (found->broken_pointer != kNothing) return;
-  for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
-    Index before = first > indptr[row] ? indices[first - 1] : -1;
-    bool ascends = true, is_inside = true;
-    for (i64 entry = first; entry < end; ++entry) {
-      const Index index = indices[entry];
-      ascends &= before < index;
-      is_inside &= u64(index) < u64(columns);
-      if (sizeof(Index) > sizeof(i32)) narrow[entry] = i32(index);
-      before = index;
-    }
-    if (!is_inside) keep_least(found->broken_index, row);
-    if (!ascends) keep_least(found->unsorted_row, row);
-  });
+__global__ void check_pattern(i64, i64 rows, i64 columns, i64 stored, const Index* indptr,
+                              const Index* indices, i64* wide, i32* narrow,
+                              PatternFindings* found) {
+  const i64 entries = lesser<i64>(indptr[rows], stored);
+  const auto check_row = [=](i64 row, i64& descents) {
+    const i64 start = wide[row] = indptr[row], end = row < rows ? indptr[row + 1] : stored;
+    if (start > end || (row == 0 && start != 0)) keep_least(found->fault, 0);
+    if (row == rows) found->entries = start;
+    if (0 < start && start < entries)
+      descents += (start < end) & (indices[start] <= indices[start - 1]);
+  };
+  const auto check_entry = [=](i64 entry, i64& descents) {
+    const Index index = indices[entry];
+    if (u64(index) >= u64(columns)) keep_least(found->fault, 0);
+    if (sizeof(Index) > sizeof(i32)) narrow[entry] = i32(index);
+    descents += entry > 0 && index <= indices[entry - 1];
+  };
+  fold_each(rows + 1, check_row, [=](i64 count) { add_to(found->descents_at_starts, count); });
+  fold_each(entries, check_entry, [=](i64 count) { add_to(found->descents, count); });
 }
 
 // Finds the first integer that a double cannot hold: its set bits span more than 53 places.

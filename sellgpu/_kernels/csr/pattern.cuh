@@ -16,6 +16,8 @@ SELL_INLINE i64 find_entry(const i64* indptr, const i32* columns, i64 row, i32 c
   return found < end && columns[found] == column ? found : -1;
 }
 
+constexpr i64 kNearRows = 8;
+
 // Calls visit(row, first, end) on parts of rows that cover all entries once. Each item has an equal
 // share of the entries, however uneven the rows are. `on_entries` in _csr/arrays.py counts them.
 template <class Visit>
@@ -24,7 +26,11 @@ SELL_INLINE void for_each_row_part(i64 items, i64 rows, const i64* indptr, Visit
   for_each(items, [&](i64 item) {
     const i64 end = lesser((item + 1) * share, entries);
     for (i64 first = item * share, row = 0; first < end; ++row) {
-      if (indptr[row + 1] <= first) row = row_of_entry(indptr, rows, first);
+      // Empty rows are stepped over, unless they are many.
+      if (row + kNearRows < rows && indptr[row + kNearRows] <= first) {
+        row = row_of_entry(indptr, rows, first);
+      }
+      while (indptr[row + 1] <= first) ++row;
       const i64 stop = lesser(indptr[row + 1], end);
       visit(row, first, stop);
       first = stop;

@@ -21,24 +21,19 @@ __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, cons
   });
 }
 
-// An item is a run of rows, so that few items look at the finding.
+// The items only size the grid.
 template <class>
-__global__ void find_longest(i64 items, i64 rows, const i64* begin, const i64* end, i64* longest) {
-  const i64 share = ceil_div(rows, greater<i64>(items, 1));
-  for_each(items, [&](i64 item) {
-    i64 mine = 0;
-    for (i64 row = item * share; row < lesser((item + 1) * share, rows); ++row) {
-      mine = greater(mine, end[row] - begin[row]);
-    }
-    keep_greatest(*longest, mine);
-  });
+__global__ void find_longest(i64, i64 rows, const i64* begin, const i64* end, i64* longest) {
+  fold_each(
+      rows, [=](i64 row, i64& mine) { mine = greater(mine, end[row] - begin[row]); },
+      [=](i64 mine) { keep_greatest(*longest, mine); });
 }
 
 // The keys sort each window of `sigma` rows, with its longest row first.
 template <class>
 __global__ void rank_in_windows(i64 rows, const i64* begin, const i64* end, i64 sigma, i64 longest,
                                 i64* keys) {
-  for_each(rows, [&](i64 row) {
+  for_each(rows, [=](i64 row) {
     keys[row] = u32(row) / u32(sigma) * (longest + 1) + longest - (end[row] - begin[row]);
   });
 }
@@ -60,7 +55,7 @@ __global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i64*
                               const i64* begin, const i64* end, u32* cut_rows, i64* counts) {
   const RowOrder rows{order, count};
   const Tally tally{counts, groups};
-  for_each(groups, [&](i64 group) {
+  for_each(groups, [=](i64 group) {
     const i64 first = group * height, first_row = rows[first];
     const int members = int(lesser(height, count - first));
     u32 long_rows = 0;
@@ -98,7 +93,7 @@ __global__ void assign_rows(i64 groups, i64 height, const i64* order, i64 count,
                             const u32* cut_rows, i64* counts, Slice* slices, i32* row_list) {
   const RowOrder rows{order, count};
   const Tally tally{counts, groups};
-  for_each(groups, [&](i64 group) {
+  for_each(groups, [=](i64 group) {
     const i64 first = group * height, list_start = tally.start(kListedRows, group);
     const bool listed = tally.start(kListedRows, group + 1) > list_start;
     const u32 cuts = cut_rows[group];

@@ -135,6 +135,22 @@ SELL_INLINE i64 stored_bytes(const Slice& slice) {
   return value_slabs(slice) * kLanes * sizeof(Value) + index_sectors(slice) * sizeof(Sector);
 }
 
+// A stencil is small however many diagonals it has, but each of them takes time.
+SELL_INLINE u32 most_diagonals(const Slice& slice) { return slice.width + slice.width / 2; }
+
+// Spares most slices of an unstructured matrix the walk. Diagonals that differ modulo 64 are
+// distinct, so counting those needs no merge.
+SELL_INLINE bool has_too_many_diagonals(const Slice& slice, const RowRanges& rows,
+                                        const i32* columns) {
+  u64 seen = 0;
+  for (int r = 0; r < kLanes && most_diagonals(slice) < 64; ++r) {
+    const auto row = rows.of(slice, r);
+    for (i64 j = 0; j < row.length; ++j) seen |= 1ull << ((columns[row.first + j] - r) & 63);
+    if (u32(__popc(u32(seen)) + __popc(u32(seen >> 32))) > most_diagonals(slice)) return true;
+  }
+  return false;
+}
+
 // Switches a slice to diagonals if that is smaller, and returns a hash of them, or kNothing.
 template <class Value>
 SELL_INLINE i64 try_diagonals(Slice& slice, DiagonalWalk<Value>&& walk, bool share_values,
@@ -147,8 +163,7 @@ SELL_INLINE i64 try_diagonals(Slice& slice, DiagonalWalk<Value>&& walk, bool sha
   while (walk.next()) {
     // Rows that lack a stencil's diagonal multiply its value by 0.
     if (!walk.constant || !is_finite(walk.value)) candidate.encoding = varying;
-    // A stencil is small however many diagonals it has, but each of them takes time.
-    if (++candidate.width > slice.width + slice.width / 2) return kNothing;
+    if (++candidate.width > most_diagonals(slice)) return kNothing;
     mix_into(pattern_hash, walk.diagonal);
     mix_into(value_hash, walk.value);
   }
@@ -189,7 +204,8 @@ __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_
       }
       if (slice.width <= kMaxSearchedWidth) {
         slice.leaders = find_leaders(slice, rows, columns);
-        if (slice.height == kLanes && !slice.listed) {
+        if (slice.height == kLanes && !slice.listed &&
+            !has_too_many_diagonals(slice, rows, columns)) {
           hashes[s] = try_diagonals(slice, DiagonalWalk<Value>(slice, rows, columns, data),
                                     share_values, in_bands && in_bands[slice.row / kLanes]);
         }

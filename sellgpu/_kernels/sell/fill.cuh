@@ -8,6 +8,11 @@ namespace sell {
 
 // A work item is one lane of this many slabs of the layout, so items are equal whatever the rows.
 constexpr i64 kStretch = 64;
+#ifdef SELL_HOST
+constexpr int kLanesAtOnce = kLanes;  // A core finds and decodes a slice once for all its lanes.
+#else
+constexpr int kLanesAtOnce = 1;
+#endif
 constexpr i64 kPadding = -1;
 
 struct Slot {
@@ -32,7 +37,8 @@ struct HotList {
 template <class Index, class Visit>
 SELL_INLINE void walk_lane(IndexPerSlot<Index>, Slot slot, i64 end, const Sector*,
                            RowRanges::Range row, Visit visit) {
-  const i64 parts = kLanes / slot.slice.height, part = slot.lane / slot.slice.height;
+  const int height_bits = __ffs(slot.slice.height) - 1;
+  const i64 parts = kLanes >> height_bits, part = slot.lane >> height_bits;
   for (; slot.slab < end; ++slot.slab) {
     const i64 j = slot.slab * parts + part;
     visit(slot, j < row.length ? row.first + j : kPadding);
@@ -52,23 +58,27 @@ SELL_INLINE void walk_lane(Diagonals, Slot slot, i64 end, const Sector* indices,
   }
 }
 
-// Calls visit(index_kind, value_kind, slot, entry) on an item's slots.
+// Calls visit(index_kind, value_kind, slot, entry) on the slots of all items.
 template <class Visit>
-SELL_INLINE void for_each_slot(i64 item, const Slice* slices, i64 slice_count,
-                               const Sector* indices, const RowRanges& rows, Visit visit) {
-  const int lane = int(item % kLanes);
-  const i64 from = item / kLanes * kStretch, to = from + kStretch;
-  for (i64 s = slice_holding(slices, slice_count, from); s < slice_count; ++s) {
-    const Slice slice = slices[s];
-    if (slice.start >= to) return;
-    const Slot first{slice, greater<i64>(from - slice.start, 0), lane};
-    const i64 end = lesser<i64>(to - slice.start, slice.width);
-    const auto row = rows.of(slice, lane % slice.height);
-    with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
-      walk_lane(index_kind, first, end, indices, row,
-                [&](Slot slot, i64 entry) { visit(index_kind, value_kind, slot, entry); });
-    });
-  }
+SELL_INLINE void for_each_slot(i64 items, const Slice* slices, i64 slice_count,
+                               const Sector* indices, const RowRanges rows, Visit visit) {
+  for_each(items / kLanesAtOnce, [&](i64 task) {
+    const int first_lane = int(task * kLanesAtOnce % kLanes);
+    const i64 from = task * kLanesAtOnce / kLanes * kStretch, to = from + kStretch;
+    for (i64 s = slice_holding(slices, slice_count, from); s < slice_count; ++s) {
+      const Slice slice = slices[s];
+      if (slice.start >= to) return;
+      const i64 first = greater<i64>(from - slice.start, 0);
+      const i64 end = lesser<i64>(to - slice.start, slice.width);
+      with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
+        for (int lane = first_lane; lane < first_lane + kLanesAtOnce; ++lane) {
+          walk_lane(index_kind, Slot{slice, first, lane}, end, indices,
+                    rows.of(slice, lane & (slice.height - 1)),
+                    [&](Slot slot, i64 entry) { visit(index_kind, value_kind, slot, entry); });
+        }
+      });
+    }
+  });
 }
 
 // Each `store_column` is called for leaders only. Padding has the column kNoColumn.
@@ -109,15 +119,13 @@ __global__ void entries_to_sell(i64 items, const Slice* slices, i64 slice_count,
                                 const i32* row_list, Sector* indices, Value* values,
                                 const i32* hot_columns, i64 hot_count, const i64* begin,
                                 const i64* end, const i32* columns, const Value* data) {
-  const auto store = [&](auto index_kind, auto value_kind, Slot slot, i64 entry) {
+  const auto store = [=](auto index_kind, auto value_kind, Slot slot, i64 entry) {
     store_value(value_kind, slot, values, entry == kPadding ? Value{} : data[entry]);
     if (!(slot.slice.leaders >> slot.lane & 1)) return;
     const i32 column = entry == kPadding ? kNoColumn : columns[entry];
     store_column(index_kind, slot, indices, HotList{hot_columns, hot_count}, column);
   };
-  for_each(items, [&](i64 item) {
-    for_each_slot(item, slices, slice_count, indices, RowRanges{row_list, begin, end}, store);
-  });
+  for_each_slot(items, slices, slice_count, indices, RowRanges{row_list, begin, end}, store);
 }
 
 // Each `column_at` returns the column in a slot, or kNoColumn.
@@ -205,14 +213,12 @@ template <class Value>
 __global__ void entries_to_csr(i64 items, const Slice* slices, i64 slice_count, const i32* row_list,
                                const Sector* indices, const Value* values, const i32* hot_columns,
                                const i64* begin, const i64* end, i32* columns, Value* data) {
-  const auto load = [&](auto index_kind, auto value_kind, Slot slot, i64 entry) {
+  const auto load = [=](auto index_kind, auto value_kind, Slot slot, i64 entry) {
     if (entry == kPadding) return;
     columns[entry] = column_at(index_kind, slot, indices, hot_columns);
     data[entry] = value_at(value_kind, slot, indices, values);
   };
-  for_each(items, [&](i64 item) {
-    for_each_slot(item, slices, slice_count, indices, RowRanges{row_list, begin, end}, load);
-  });
+  for_each_slot(items, slices, slice_count, indices, RowRanges{row_list, begin, end}, load);
 }
 
 }  // namespace sell
