@@ -63,7 +63,7 @@ def row(name: str, *values: float) -> None:
 
 
 def files(folder: Path) -> None:
-    table("A @ x, microseconds", "scipy", "sellgpu", "speed-up", "conversion")
+    table("A @ x, microseconds", "scipy", "sellgpu", "speed-up", "conversion", "in products")
     ratios = []
     for name, a in loading.load(loading.files(folder), folder=folder):
         A = convert(a)
@@ -72,7 +72,7 @@ def files(folder: Path) -> None:
             partial(a.__matmul__, x), partial(A.__matmul__, x), partial(convert, a)
         )
         ratios.append(theirs / ours)
-        row(name, theirs * 1e6, ours * 1e6, ratios[-1], converting * 1e6)
+        row(name, theirs * 1e6, ours * 1e6, ratios[-1], converting * 1e6, converting / theirs)
     print(f"geometric mean {geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
 
 

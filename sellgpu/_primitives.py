@@ -23,7 +23,9 @@ from ._backends.protocol import Grain
 from ._base.types import Array, DType
 
 NOTHING = -1  # a position that is nowhere, or a finding that was not made
+SMALL_DOWNLOAD = 1 << 16  # bytes that come sooner than a kernel could pick from them
 LIGHT = Grain(per_cpu_thread=1 << 16, per_block=256)  # for items that are a load and a store
+FOLDING = LIGHT._replace(one_wave=True)  # for `fold_each`, whose threads each end in an atomic
 
 
 def _bits(value: complex, dtype: DTypeLike) -> complex:
@@ -189,5 +191,8 @@ class Tally:
         if not self._length:
             return [0] * self._lists
         self._backend.accumulate(self.cells)
-        ends = self._backend.to_host(self.cells[:: self._length]).tolist()
-        return [end - start for start, end in itertools.pairwise(ends)]
+        if self.cells.nbytes < SMALL_DOWNLOAD:
+            ends = self._backend.to_host(self.cells)[:: self._length]
+        else:
+            ends = self._backend.to_host(self.cells[:: self._length])
+        return [end - start for start, end in itertools.pairwise(ends.tolist())]

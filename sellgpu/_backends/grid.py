@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.indexing import ceil_div
 from .._base.types import Array
+from .limits import LANES
 from .protocol import FINE, Backend, BoundKernel, Grain
 
 
@@ -33,6 +34,8 @@ class GridBackend(Backend):
         if items == 0:
             return lambda *rest: None
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
+        if grain.one_wave:
+            most = ceil_div(self.limits.warps * LANES, grain.per_block)
         blocks = min(ceil_div(items, grain.per_block), most)
         return self.bind(name, Geometry(blocks, grain.per_block), items, *arguments)
 

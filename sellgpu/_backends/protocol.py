@@ -29,11 +29,16 @@ class Unavailable(RuntimeError):
     """A back end cannot run here. The message gives the cause and the cure."""
 
 
+class Unsuited(Unavailable):
+    """The CUDA module was built, but not for this GPU or driver."""
+
+
 class Grain(NamedTuple):
     """How the items of a kernel written with `for_each` are shared out."""
 
     per_cpu_thread: int = 8192  # fewer are done before another thread has woken
     per_block: int = 64
+    one_wave: bool = False  # whether a GPU starts only the threads that it can run at once
 
 
 FINE = Grain()

@@ -68,7 +68,7 @@ def _read_pattern(backend: Backend, a: Any, shape: tuple[int, int]) -> tuple[Csr
     narrow = indices if index == np.int32 else xp.empty(stored, np.int32)
     backend.run(
         "check_pattern", (index,), max(len(indptr), stored // 4),
-        *shape, stored, indptr, indices, wide, narrow, found, grain=primitives.LIGHT,
+        *shape, stored, indptr, indices, wide, narrow, found, grain=primitives.FOLDING,
     )  # fmt: skip
     fault, nnz, descents, descents_at_starts = backend.to_host(found).tolist()
     if fault != primitives.NOTHING:

@@ -35,9 +35,8 @@ class Rows(NamedTuple):
         return Rows(*(primitives.gather(backend, side, chosen) for side in self))
 
     def longest(self, backend: Backend) -> int:
-        count = len(self.end)
-        kernel = ("find_longest", (), ceil_div(count, 8), count, *self)
-        return primitives.find(backend, *kernel) or 0
+        kernel = ("find_longest", (), len(self.end), *self)
+        return primitives.find(backend, *kernel, grain=primitives.FOLDING) or 0
 
     def longest_first(self, backend: Backend, sigma: int, longest: int) -> Array:
         """Returns the order that sorts each window of `sigma` rows, of which none is longer."""

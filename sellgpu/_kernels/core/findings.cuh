@@ -59,7 +59,7 @@ SELL_INLINE void add_to(i64& cell, i64 term) { __atomic_fetch_add(&cell, term, _
 #endif
 
 // Does as `for_each`, with body(i, mine). Each thread's number starts at 0, and goes to
-// finish(mine) if it has changed. So there is an atomic for each thread, and not for each item.
+// finish(mine) if it has changed. Launch it with the grain FOLDING, which has few threads.
 template <class Body, class Finish>
 SELL_INLINE void fold_each(i64 items, Body body, Finish finish) {
 #ifdef SELL_HOST

@@ -24,14 +24,18 @@ __global__ void check_pattern(i64, i64 rows, i64 columns, i64 stored, const Inde
     if (0 < start && start < entries)
       descents += (start < end) & (indices[start] <= indices[start - 1]);
   };
-  const auto check_entry = [=](i64 entry, i64& descents) {
-    const Index index = indices[entry];
-    if (u64(index) >= u64(columns)) keep_least(found->fault, 0);
-    if (sizeof(Index) > sizeof(i32)) narrow[entry] = i32(index);
-    descents += entry > 0 && index <= indices[entry - 1];
+  // These two have no branch, so that a CPU does them in vector instructions.
+  const auto check_range = [=](i64 entry, i64& is_outside) {
+    is_outside |= (indices[entry] < 0) | (indices[entry] >= Index(columns));
+    if (sizeof(Index) > sizeof(i32)) narrow[entry] = i32(indices[entry]);
+  };
+  const auto check_order = [=](i64 entry, i64& descents) {
+    descents += indices[entry + 1] <= indices[entry];
   };
   fold_each(rows + 1, check_row, [=](i64 count) { add_to(found->descents_at_starts, count); });
-  fold_each(entries, check_entry, [=](i64 count) { add_to(found->descents, count); });
+  fold_each(entries, check_range, [=](i64) { keep_least(found->fault, 0); });
+  fold_each(greater<i64>(entries, 1) - 1, check_order,
+            [=](i64 count) { add_to(found->descents, count); });
 }
 
 // Finds the first integer that a double cannot hold: its set bits span more than 53 places.

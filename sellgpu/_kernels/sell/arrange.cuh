@@ -21,9 +21,8 @@ __global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, cons
   });
 }
 
-// The items only size the grid.
 template <class>
-__global__ void find_longest(i64, i64 rows, const i64* begin, const i64* end, i64* longest) {
+__global__ void find_longest(i64 rows, const i64* begin, const i64* end, i64* longest) {
   fold_each(
       rows, [=](i64 row, i64& mine) { mine = greater(mine, end[row] - begin[row]); },
       [=](i64 mine) { keep_greatest(*longest, mine); });

@@ -22,12 +22,17 @@ template <class Value>
 class DiagonalWalk {
  public:
   Diagonal diagonal;
-  Value value{};  // the diagonal's first value
-  bool constant;  // whether all its values are that one
+  Value value{};          // the diagonal's first value
+  bool constant = false;  // whether all its values are that one
+  bool reads_values;      // if not, those two mean nothing
 
   SELL_INLINE DiagonalWalk(const Slice& slice, const RowRanges& rows, const i32* columns,
-                           const Value* data)
-      : first_row_(slice.row), end_(rows.end + slice.row), columns_(columns), data_(data) {
+                           const Value* data, bool with_values)
+      : reads_values(with_values),
+        first_row_(slice.row),
+        end_(rows.end + slice.row),
+        columns_(columns),
+        data_(data) {
     for (int r = 0; r < kLanes; ++r) move_to(r, rows.begin[slice.row + r]);
   }
 
@@ -35,12 +40,16 @@ class DiagonalWalk {
     diagonal = {kPast, 0};
     for (int r = 0; r < kLanes; ++r) diagonal.offset = lesser(diagonal.offset, offset_[r]);
     if (diagonal.offset == kPast) return false;
-    for (int r = 0; r < kLanes; ++r) diagonal.lanes |= u32(offset_[r] == diagonal.offset) << r;
-    value = data_[entry_[lowest_lane(diagonal.lanes)]];
+    for (int first = 0; first < kLanes; first += 8) {  // eight at once, whose shifts are constants
+      u32 lanes = 0;
+      for (int r = 0; r < 8; ++r) lanes |= u32(offset_[first + r] == diagonal.offset) << r;
+      diagonal.lanes |= lanes << first;
+    }
+    if (reads_values) value = data_[entry_[lowest_lane(diagonal.lanes)]];
     constant = true;
     for (u32 lanes = diagonal.lanes; lanes; lanes &= lanes - 1) {
       const int r = lowest_lane(lanes);
-      constant &= same_bits(value, data_[entry_[r]]);
+      if (reads_values) constant &= same_bits(value, data_[entry_[r]]);
       move_to(r, entry_[r] + 1);
     }
     return true;
@@ -58,7 +67,7 @@ class DiagonalWalk {
   const i64* end_;
   const i32* columns_;
   const Value* data_;
-  i64 entry_[kLanes];
+  i64 entry_[kLanes];  // each row's next, and its diagonal
   i32 offset_[kLanes];
 };
 
@@ -146,6 +155,7 @@ SELL_INLINE bool has_too_many_diagonals(const Slice& slice, const RowRanges& row
   for (int r = 0; r < kLanes && most_diagonals(slice) < 64; ++r) {
     const auto row = rows.of(slice, r);
     for (i64 j = 0; j < row.length; ++j) seen |= 1ull << ((columns[row.first + j] - r) & 63);
+    if (r % 8 != 7) continue;
     if (u32(__popc(u32(seen)) + __popc(u32(seen >> 32))) > most_diagonals(slice)) return true;
   }
   return false;
@@ -153,8 +163,11 @@ SELL_INLINE bool has_too_many_diagonals(const Slice& slice, const RowRanges& row
 
 // Switches a slice to diagonals if that is smaller, and returns a hash of them, or kNothing.
 template <class Value>
-SELL_INLINE i64 try_diagonals(Slice& slice, DiagonalWalk<Value>&& walk, bool share_values,
-                              bool in_bands) {
+SELL_INLINE i64 try_diagonals(Slice& slice, const RowRanges& rows, const i32* columns,
+                              const Value* data, bool share_values, bool in_bands) {
+  if (has_too_many_diagonals(slice, rows, columns)) return kNothing;
+  DiagonalWalk<Value> walk(slice, rows, columns, data, share_values);
+  const i64 to_beat = stored_bytes<Value>(slice);
   const Encoding varying = in_bands ? Encoding::kMirrored : Encoding::kDiagonals;
   Slice candidate = slice;
   candidate.encoding = share_values ? Encoding::kStencil : varying;
@@ -162,12 +175,16 @@ SELL_INLINE i64 try_diagonals(Slice& slice, DiagonalWalk<Value>&& walk, bool sha
   u64 pattern_hash = 1, value_hash = 1;
   while (walk.next()) {
     // Rows that lack a stencil's diagonal multiply its value by 0.
-    if (!walk.constant || !is_finite(walk.value)) candidate.encoding = varying;
+    if (walk.reads_values && !(walk.constant && is_finite(walk.value))) {
+      candidate.encoding = varying;
+      walk.reads_values = false;
+    }
     if (++candidate.width > most_diagonals(slice)) return kNothing;
+    if (!walk.reads_values && stored_bytes<Value>(candidate) >= to_beat) return kNothing;
     mix_into(pattern_hash, walk.diagonal);
     mix_into(value_hash, walk.value);
   }
-  if (stored_bytes<Value>(candidate) >= stored_bytes<Value>(slice)) return kNothing;
+  if (stored_bytes<Value>(candidate) >= to_beat) return kNothing;
   slice = candidate;
   slice.paired = slice.encoding == Encoding::kMirrored && slice.width > kUnpairedWidth;
   mix_into(pattern_hash, slice.encoding == Encoding::kStencil ? value_hash : u64(slice.encoding));
@@ -204,10 +221,9 @@ __global__ void choose_encodings(i64 slice_count, Slice* slices, const i32* row_
       }
       if (slice.width <= kMaxSearchedWidth) {
         slice.leaders = find_leaders(slice, rows, columns);
-        if (slice.height == kLanes && !slice.listed &&
-            !has_too_many_diagonals(slice, rows, columns)) {
-          hashes[s] = try_diagonals(slice, DiagonalWalk<Value>(slice, rows, columns, data),
-                                    share_values, in_bands && in_bands[slice.row / kLanes]);
+        if (slice.height == kLanes && !slice.listed) {
+          hashes[s] = try_diagonals(slice, rows, columns, data, share_values,
+                                    in_bands && in_bands[slice.row / kLanes]);
         }
       }
     }
@@ -276,7 +292,7 @@ __global__ void place_slices(i64 slice_count, Slice* slices, const i64* begin, c
     slice.values = in_bands ? 0 : u32(band_count * band_length / kLanes + past_bands);
     slice.indices = u32(tally.start(kSectors, owners[s]));
     if (!has.indices || owners[s] != s) return;
-    DiagonalWalk<Value> walk(slice, RowRanges{nullptr, begin, end}, columns, data);
+    DiagonalWalk<Value> walk(slice, RowRanges{nullptr, begin, end}, columns, data, has.values);
     for (u32 j = 0; walk.next(); ++j) {
       const u32 k = slice.slab_of_diagonal(j);
       slice.indices_in<Diagonal>(indices)[k] = walk.diagonal;
