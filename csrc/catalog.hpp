@@ -16,6 +16,7 @@
 #include "csr/pattern.cuh"
 #include "csr/permutation.cuh"
 #include "csr/terms.cuh"
+#include "precondition/diagonal.cuh"
 #include "product/side_passes.cuh"
 
 namespace sell {
@@ -122,6 +123,10 @@ inline Catalog portable_kernels() {
   SELL_ADD(expand_values, T);        \
   SELL_ADD(element_matrices, T);     \
   SELL_ADD(multiply_by_diagonal, T); \
+  SELL_ADD(add_row_magnitudes, T);   \
+  SELL_ADD(invert_diagonal, T);      \
+  SELL_ADD(bound_spectrum, T);       \
+  SELL_ADD(start_power_method, T);   \
   SELL_ADD(combine, T);              \
   SELL_ADD(gather_hot, T);           \
   SELL_ADD(sum_panels, T);

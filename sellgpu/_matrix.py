@@ -374,9 +374,12 @@ def _rounding_type(given: DType, dtype: DType) -> DType | None:
 
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     check_matrix(a)
-    placement = Options(backend=like.backend, device=like.device, threads=like.threads)
-    (result := _blank())._build(a, None, placement, backend)
+    (result := _blank())._build(a, None, _placement(like), backend)
     return result
+
+
+def _placement(options: Options) -> Options:
+    return Options(backend=options.backend, device=options.device, threads=options.threads)
 
 
 def _blank() -> SELLMatrix:
@@ -388,6 +391,16 @@ def _blank() -> SELLMatrix:
 
 def from_csr(csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
     return _blank()._store(csr, options, backend)
+
+
+def beside(A: SELLMatrix, csr: Csr) -> SELLMatrix:
+    """Convert `csr` where `A` is, with none of A's other options."""
+    return from_csr(csr, _placement(A._family.options), A._backend)
+
+
+def csr_of(A: SELLMatrix) -> Csr:
+    """Return a copy in the memory of its back end, which must be active."""
+    return A._to_csr()
 
 
 def stored_of(A: SELLMatrix) -> Stored:

@@ -15,6 +15,7 @@ FOLDERS_BELOW = {
     "product": ["core", "csr", "sell"],
     "steps": ["core"],
     "solvers": ["core", "steps"],
+    "precondition": ["core", "csr", "sell"],
     "assembly": ["core"],
 }
 

@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ... import _primitives as primitives
+from ..._backends import Backend
 from ..._base.types import Array
+from ..._csr import pattern
+from ..._csr.arrays import Csr
 from ..._matrix import SELLMatrix
 from .._share import Distributed, Share, name_on_all_ranks, share_of
 
@@ -20,15 +24,27 @@ def square_share(A: Any) -> Share:
     return share
 
 
-def invert_diagonal(diagonal: Array, first_row: int, ignored: Array | None = None) -> Array:
-    with np.errstate(all="ignore"):
-        inverse = 1 / diagonal
-    if ignored is not None:
-        inverse[ignored] = 0
-    if (bad := ~np.isfinite(inverse) | ~np.isfinite(diagonal)).any():
-        row = int(bad.argmax())
+def invert_diagonal(
+    backend: Backend, csr: Csr, first_row: int, row_sums: Array | None = None
+) -> Array:
+    """With `row_sums`, a row of zeros gets 0: nothing touches some coarse unknowns."""
+    diagonal = pattern.diagonal(backend, csr)
+    inverse = backend.xp.empty(len(diagonal), diagonal.dtype)
+    arrays = (diagonal, 0 if row_sums is None else row_sums, inverse)
+    row = primitives.find(backend, "invert_diagonal", (diagonal.dtype,), len(diagonal), *arrays)
+    if row is not None:
         raise ValueError(
-            f"the diagonal of A holds {diagonal[row]} in row {first_row + row}, "
-            "which has no inverse"
+            f"the diagonal of A holds {primitives.element(backend, diagonal, row)} in row "
+            f"{first_row + row}, which has no inverse"
         )
     return inverse
+
+
+def row_magnitudes(backend: Backend, csr: Csr, share: Share) -> Array:
+    """Sums the magnitudes in each whole row. `csr` is `share.own`, and all ranks must call it."""
+    rows, of_ghosts = csr.shape[0], share.ghost_row_sums()
+    sums = backend.xp.zeros(rows, np.float64)
+    if np.ndim(of_ghosts):
+        backend.assign(sums, backend.asarray(of_ghosts))
+    backend.run("add_row_magnitudes", (csr.data.dtype,), rows, csr.indptr, csr.data, sums)
+    return sums

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
-import scipy.sparse
+import numpy as np
 
-from ..._matrix import SELLMatrix
-from ..._operators.algebra import converter_of
+from ... import _primitives as primitives
+from ..._csr.arrays import Csr
+from ..._matrix import SELLMatrix, beside, csr_of, stored_of
 from .diagonal import invert_diagonal, square_share
 
 
@@ -28,7 +29,8 @@ def jacobi(A: Any) -> SELLMatrix:
         The inverse of the diagonal, on the back end of `A`; under MPI, this rank's part of it.
     """
     share = square_share(A)
-    with share.ranks.all_or_none():
-        inverse = invert_diagonal(share.own.diagonal(), share.first_row)
-        convert = converter_of(share.own)
-        return cast(SELLMatrix, convert(scipy.sparse.diags_array(inverse, format="csr")))
+    backend, rows = stored_of(share.own).backend, share.own.shape[0]
+    with share.ranks.all_or_none(), backend.activate():
+        inverse = invert_diagonal(backend, csr_of(share.own), share.first_row)
+        pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
+        return beside(share.own, Csr((rows, rows), *pattern, inverse))

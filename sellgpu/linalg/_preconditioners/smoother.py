@@ -7,13 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 from ..._base.types import Array
 from ..._csr.transposes import conjugate_values
+from ..._matrix import csr_of
 from ..._operators.algebra import Algebra, flip
 from ..._operators.interface import ONE, Launch
 from ..._operators.products import linear_map_of
 from ..._operators.workspace import Vectors, Workspace, address_of
 from ..._steps.sweep import Sweeper
 from .._share import Share
-from .diagonal import invert_diagonal
+from .diagonal import invert_diagonal, row_magnitudes
 from .spectrum import largest_eigenvalue
 
 SPREAD = 30  # Chebyshev's polynomial damps eigenvalues down to the largest over this
@@ -45,14 +46,15 @@ class Smoother(NamedTuple):
 
     @classmethod
     def of(cls, share: Share, polynomial: Polynomial, degree: int) -> Smoother:
-        a, backend = share.own.tocsr(), linear_map_of(share.operator).backend
-        row_sums = abs(a).sum(axis=1) + share.ghost_row_sums()
-        with share.ranks.all_or_none():
-            # Coarse levels can have unknowns that nothing touches.
-            inverse = invert_diagonal(a.diagonal(), share.first_row, ignored=row_sums == 0)
-        steps = polynomial(largest_eigenvalue(share, inverse, row_sums), degree)
-        with backend.activate():  # an upload waits, so any stream may then use it
-            return cls(share.operator, backend.asarray(inverse), steps)
+        with (backend := linear_map_of(share.operator).backend).activate():
+            csr = csr_of(share.own)
+            row_sums = row_magnitudes(backend, csr, share)
+            with share.ranks.all_or_none():
+                inverse = invert_diagonal(backend, csr, share.first_row, row_sums)
+            del csr
+            # This waits for the device, so any stream may then use the inverse.
+            largest = largest_eigenvalue(share, inverse, row_sums)
+        return cls(share.operator, inverse, polynomial(largest, degree))
 
     def flipped(self, conjugate: bool) -> Smoother:
         inverse, backend = self.inverse_diagonal, linear_map_of(self.A).backend
@@ -66,8 +68,10 @@ class Smoother(NamedTuple):
         """`product` is that with `A`, and `r` is room to work in."""
         backend, dtype, count = workspace.backend, workspace.dtype, workspace.count
         # The steps treat a block as one long vector, so each row's factor is repeated.
-        factors = backend.asarray(self.inverse_diagonal, dtype)
-        inverse = workspace.keep(factors if count == 1 else backend.xp.repeat(factors, count))
+        factors = self.inverse_diagonal
+        if count > 1:
+            factors = backend.xp.broadcast_to(factors[:, None], (len(factors), count))
+        inverse = workspace.keep(backend.asarray(factors, dtype))
         length = self.A.shape[0] * count
         d = workspace.keep(backend.zeros(length, dtype))
         sweeper = Sweeper(backend, workspace, dtype, length, sums=0)

@@ -1,0 +1,60 @@
+// The set-up of the preconditioners that scale by the diagonal.
+#pragma once
+
+#include "core/findings.cuh"
+#include "core/numbers.cuh"
+#include "sell/value_bits.cuh"
+
+namespace sell {
+
+template <class T>
+SELL_INLINE Wide<T> widened(T value) {
+  Wide<T> wide;
+  convert(value, wide);
+  return wide;
+}
+
+template <class T>
+__global__ void add_row_magnitudes(i64 rows, const i64* indptr, const T* data, double* sums) {
+  for_each(rows, [=](i64 row) {
+    double sum = 0;
+    for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
+      sum += magnitude(widened(data[entry]));
+    }
+    sums[row] += sum;
+  });
+}
+
+// Finds the first row that has no inverse. If there are `row_sums`, one whose sum is 0 gets 0.
+template <class T>
+__global__ void invert_diagonal(i64 rows, const T* diagonal, const double* row_sums, T* inverse,
+                                i64* first_bad) {
+  for_each(rows, [=](i64 row) {
+    const bool is_ignored = row_sums && row_sums[row] == 0;
+    convert(is_ignored ? Wide<T>{} : scalar<Wide<T>>({1, 0}) / widened(diagonal[row]),
+            inverse[row]);
+    if (!is_finite(inverse[row]) || !is_finite(diagonal[row])) keep_least(*first_bad, row);
+  });
+}
+
+// Finds Gershgorin's bound on the scaled matrix, as bits: positive doubles sort as those do.
+template <class T>
+__global__ void bound_spectrum(i64 rows, const T* inverse, const double* row_sums, i64* bound) {
+  const auto visit = [=](i64 row, i64& mine) {
+    mine = greater(mine, bit_cast<i64>(fabs(row_sums[row] * magnitude(widened(inverse[row])))));
+  };
+  fold_each(rows, visit, [=](i64 mine) { keep_greatest(*bound, mine); });
+}
+
+// Gives the power method a symmetric scaling, and a start of noise between -1 and 1.
+template <class T>
+__global__ void start_power_method(i64 rows, i64 first_row, const T* inverse, T* scale, T* x) {
+  for_each(rows, [=](i64 row) {
+    u64 noise = 1;
+    for (int round = 0; round < 2; ++round) mix_into(noise, first_row + row);
+    from_scalar({i64(noise) * 0x1p-63, 0}, x[row]);
+    from_scalar({sqrt(magnitude(widened(inverse[row]))), 0}, scale[row]);
+  });
+}
+
+}  // namespace sell
