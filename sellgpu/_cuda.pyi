@@ -1,3 +1,4 @@
 toolkit_version: int
+architectures: list[int]
 
 def load(name: str, /) -> int: ...

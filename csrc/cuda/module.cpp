@@ -6,6 +6,10 @@
 #include "driver/api.hpp"
 #include "kernel.hpp"
 
+namespace sell {
+std::vector<int> architectures();  // kernels.cu
+}
+
 namespace sell::driver {
 
 static_assert(kPtxVersion == CU_FUNC_ATTRIBUTE_PTX_VERSION);
@@ -43,4 +47,7 @@ static Handle load(const std::string& name) {
 PYBIND11_MODULE(_cuda, module) {
   module.def("load", &sell::driver::load);
   module.attr("toolkit_version") = CUDART_VERSION;
+  pybind11::list tenths;
+  for (const int hundredths : sell::architectures()) tenths.append(hundredths / 10);
+  module.attr("architectures") = tenths;
 }

@@ -12,7 +12,7 @@ from functools import cache
 
 from .._base.checks import bad_value, listed
 from .cpu import CpuBackend
-from .protocol import Backend, Unavailable
+from .protocol import Backend, Unavailable, Unsuited
 from .scratch import Scratch
 from .threads import register_with_threadpoolctl, thread_count
 
@@ -101,13 +101,30 @@ def open_preferred(name: str | None, device: int | None, threads: int | None) ->
 
 
 def _first_that_works(device: int | None, threads: int) -> Backend:
+    unsuited = None
     for name in ("cuda", "cupy"):
         try:
-            return FACTORIES[name](device, threads)
+            backend = FACTORIES[name](device, threads)
+        except Unsuited as error:
+            unsuited = str(error)
         except Unavailable as error:
             reason = str(error)
+        else:
+            if unsuited:
+                _warn_of_unsuited_module(unsuited)
+            return backend
     _warn_if_gpu_is_unused(reason)
     return CpuBackend(threads)
+
+
+@cache
+def _warn_of_unsuited_module(reason: str) -> None:
+    warnings.warn(
+        "sellgpu uses the cupy back end, which is as fast once it has compiled its kernels. "
+        f"The cuda back end cannot run: {reason}",
+        RuntimeWarning,
+        stacklevel=5,
+    )
 
 
 @cache

@@ -5,7 +5,10 @@ from __future__ import annotations
 import cupy
 
 from .. import _kernels
+from .._kernels.modules import compiled_with
 from .gpu import GpuBackend
+from .notice import Notice
+from .protocol import Unavailable
 
 OPTIONS: tuple[str, ...] = ("--std=c++17",)
 
@@ -13,20 +16,34 @@ OPTIONS: tuple[str, ...] = ("--std=c++17",)
 class CupyBackend(GpuBackend):
     name = "cupy"
 
+    def __init__(self, device: int | None, threads: int) -> None:
+        super().__init__(device, threads)
+        try:
+            with self.activate():
+                self.load("assign<void>")
+        except Exception as error:  # CuPy's errors for missing libraries have no common type
+            raise Unavailable(
+                f"CuPy cannot compile a kernel ({error}); install sellgpu's extra cuda12 or "
+                "cuda13, which brings the CUDA libraries"
+            ) from error
+
     def load(self, name: str) -> int:
-        return _compile(name, self.device).kernel.ptr
+        if (name, self.device) not in _compiled:
+            _compile(compiled_with(name), self.device)
+        return _compiled[name, self.device].kernel.ptr
 
 
 _compiled: dict[tuple[str, int], cupy.RawKernel] = {}
+_compiling = Notice("sellgpu: compiling kernels for this GPU; CuPy keeps them for the next run")
 
 
-def _compile(name: str, device: int) -> cupy.RawKernel:
+def _compile(names: list[str], device: int) -> None:
     """A handle is valid only while its kernel lives, so threads that race get the same one."""
-    if (name, device) not in _compiled:
-        source = _kernels.source(name)
-        module = cupy.RawModule(code=source, options=OPTIONS, name_expressions=[name])
-        _compiled.setdefault((name, device), module.get_function(name))
-    return _compiled[name, device]
+    with _compiling.if_slow():
+        source = _kernels.source(*names)
+        module = cupy.RawModule(code=source, options=OPTIONS, name_expressions=names)
+        for name in names:
+            _compiled.setdefault((name, device), module.get_function(name))
 
 
 open_backend = CupyBackend

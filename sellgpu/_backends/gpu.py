@@ -37,7 +37,7 @@ class GpuBackend(GridBackend):
             raise ValueError(f"device must be one of {list(range(count))}, not {device}")
         self.device = runtime.getDevice() if device is None else device
         self.threads = threads
-        self._card, self.limits = _inspect(self.device)
+        self._card, self._capability, self.limits = _inspect(self.device)
         self._context, self._scopes = _open(self.device)
         self.gpu = (self.device, runtime.getDevice, get_current_stream, self._context.stream_key)
 
@@ -199,25 +199,22 @@ def _count_devices() -> int:
 
 
 @cache
-def _inspect(device: int) -> tuple[str, DeviceLimits]:
+def _inspect(device: int) -> tuple[str, int, DeviceLimits]:
+    """Returns a GPU's name, its compute capability in tenths, and its limits."""
     properties = runtime.getDeviceProperties(device)
     card = properties["name"].decode()
-    if 10 * properties["major"] + properties["minor"] < OLDEST_CAPABILITY:
+    if (capability := 10 * properties["major"] + properties["minor"]) < OLDEST_CAPABILITY:
         raise Unavailable(f"the {card} is older than compute capability 7.5; use backend='cpu'")
-    try:
-        with cupy.cuda.Device(device):
-            cupy.arange(2).get()
-    except Exception as error:  # CuPy's errors for missing libraries have no common type
-        raise Unavailable(
-            f"CuPy cannot run a kernel ({error}); install sellgpu's extra cuda12 or cuda13, "
-            "which brings the CUDA libraries"
-        ) from error
-    return card, DeviceLimits(
-        multiprocessors=properties["multiProcessorCount"],
-        threads_per_multiprocessor=properties["maxThreadsPerMultiProcessor"],
-        blocks_per_multiprocessor=properties["maxBlocksPerMultiProcessor"],
-        registers_per_multiprocessor=properties["regsPerMultiprocessor"],
-        # Shared memory is carved out of L1, whose size CUDA does not report.
-        l1_bytes=properties["sharedMemPerMultiprocessor"],
-        l2_bytes=properties["l2CacheSize"],
+    return (
+        card,
+        capability,
+        DeviceLimits(
+            multiprocessors=properties["multiProcessorCount"],
+            threads_per_multiprocessor=properties["maxThreadsPerMultiProcessor"],
+            blocks_per_multiprocessor=properties["maxBlocksPerMultiProcessor"],
+            registers_per_multiprocessor=properties["regsPerMultiprocessor"],
+            # Shared memory is carved out of L1, whose size CUDA does not report.
+            l1_bytes=properties["sharedMemPerMultiprocessor"],
+            l2_bytes=properties["l2CacheSize"],
+        ),
     )

@@ -6,28 +6,32 @@ import re
 from functools import cache
 from pathlib import Path
 
+_FOLDER = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
-@cache
-def source(instantiation: str) -> str:
-    """The files that define the names in it, as one text: CuPy's cache does not see includes."""
-    folder = Path(__file__).parent
-    texts = {
-        path.relative_to(folder).as_posix(): path.read_text("utf-8")
-        for path in sorted(folder.rglob("*.cuh"))
-    }
-
-    def home(name: str) -> str:
-        definition = rf"(__global__ void[^;{{]*\b{name}\(|(struct |^SELL_[A-Z]+\(){name}\b)"
-        for file, text in texts.items():
-            if re.search(definition, text, re.MULTILINE):
-                return file
-        raise LookupError(f"no file in {folder} defines {name}")
+def source(*instantiations: str) -> str:
+    """The files that define the names in them, as one text: CuPy's cache does not see includes."""
+    unread = dict(_texts())
 
     def expand(file: str) -> str:
-        text = texts.pop(file, "").replace("#pragma once", "")
+        text = unread.pop(file, "").replace("#pragma once", "")
         return _INCLUDE.sub(lambda match: expand(match[1]), text)
 
-    homes = [home(name) for name in instantiation.split("<")[:-1]]
-    return "".join(map(expand, homes)) + "using namespace sell;\n"
+    names = (name for instantiation in instantiations for name in instantiation.split("<")[:-1])
+    return "".join(expand(_home(name)) for name in names) + "using namespace sell;\n"
+
+
+@cache
+def _texts() -> dict[str, str]:
+    paths = sorted(_FOLDER.rglob("*.cuh"))
+    return {path.relative_to(_FOLDER).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+@cache
+def _home(name: str) -> str:
+    definition = rf"(__global__ void[^;{{]*\b{name}\(|(struct |^SELL_[A-Z]+\(){name}\b)"
+    for file, text in _texts().items():
+        if name in text and re.search(definition, text, re.MULTILINE):
+            return file
+    raise LookupError(f"no file in {_FOLDER} defines {name}")

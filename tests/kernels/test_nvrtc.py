@@ -6,6 +6,7 @@ import runtime_compiler
 import simt
 
 from sellgpu import _kernels
+from sellgpu._kernels.modules import MODULES, members
 
 
 def compile_to_ptx(names, architecture):
@@ -30,6 +31,12 @@ def test_every_kernel_compiles_for_every_type_and_keeps_subnormals():
         ptx = compile_to_ptx(names, 90)
         assert ptx.count(".entry") == len(names)
         assert not re.search(r"\.ftz\S*\.f32", ptx)
+
+
+def test_the_files_of_a_module_compile_together():
+    for module in MODULES:
+        source = _kernels.source(*members(module, "float64"))
+        runtime_compiler.compile_to_ptx(source, [], 90)
 
 
 def test_the_oldest_gpu_gets_no_newer_instructions():

@@ -1,0 +1,44 @@
+"""Which kernels the `cupy` back end compiles together, since a call that needs one needs most.
+
+Any other kernel is a module of its own. No module depends on the calls before it, so CuPy's cache
+on disk finds each one again.
+"""
+
+from __future__ import annotations
+
+import re
+
+_VALUE_TYPE = re.compile(r"(float|complex)\d+")
+
+# T stands for a value type, and a name with no arguments has the argument `void`.
+MODULES = {
+    "reading and slicing": """
+        assign fill<8> check_pattern<int32> find_longest survey_groups assign_rows enter_hashes
+        look_up_hashes map_chunks mark_runs sample_scatter""",
+    "encoding": """
+        sample_symmetry<T> choose_encodings<T> measure_slices<T> place_slices<T>
+        entries_to_sell<T>""",
+    "sorting": """
+        pack_digits<int32,uint32> pack_digits<int32,uint64> pack_digits<int64,uint32>
+        pack_digits<int64,uint64> unpack_places<uint32> unpack_places<uint64> gather<4,int64>
+        gather<8,int64> count_below<int32> flag_runs<int64> list_flagged rank_in_windows
+        sample_sectors""",
+    "transposing": "measure_rows find_rows find_difference<uint32> find_difference<uint64>",
+    "bands": "fill_bands<T> check_bands<T>",
+    "tables": "number_values<T> find_irregular<T> write_groups<T>",
+    "groups of tables": "bound_groups point_at_groups",
+    "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_power_method<T>",
+    "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
+}
+
+
+def members(module: str, value_type: str) -> list[str]:
+    names = MODULES[module].replace("<T>", f"<{value_type}>").split()
+    return [name if "<" in name else f"{name}<void>" for name in names]
+
+
+def compiled_with(name: str) -> list[str]:
+    """Returns the instantiations in the module that has this one."""
+    value_type = found[0] if (found := _VALUE_TYPE.search(name)) else "T"
+    candidates = (members(module, value_type) for module in MODULES)
+    return next((names for names in candidates if name in names), [name])

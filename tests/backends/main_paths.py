@@ -1,0 +1,149 @@
+"""What users mostly do, on small matrices. None of it may make CuPy compile a kernel.
+
+As a script, it runs on a GPU back end and prints what was compiled.
+"""
+
+import json
+import sys
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from support import assert_product, assert_same_csr, host, mixture, numbers, poisson, with_values
+
+import sellgpu
+from sellgpu import _backends, linalg, vector
+from sellgpu._backends.limits import DeviceLimits
+from sellgpu._sell.layout import Access, Sharing
+
+# So small that these matrices get every pass of the conversion.
+TINY = DeviceLimits(1, 64, 1, 1 << 16, l1_bytes=1024, l2_bytes=1 << 12)
+
+
+def reading(convert, put, rng):
+    a = with_values(rng, poisson(5), "complex128")
+    twice = sp.csr_array((np.repeat(a.data / 2, 2), np.repeat(a.indices, 2), 2 * a.indptr))
+    wide = a.copy()
+    wide.indices, wide.indptr = a.indices.astype(np.int64), a.indptr.astype(np.int64)
+    for given in (a, a.tocsc(), a.tocoo(), twice, twice.tocoo()):
+        assert_same_csr(convert(put(given)).tocsr(), a)
+    assert_same_csr(convert(wide, dtype="complex64").tocsr(), a.astype("complex64"))
+    assert_same_csr(convert(poisson(5).astype(np.int64)).tocsr(), poisson(5))
+    np.testing.assert_array_equal(convert(convert(a)).diagonal(1), a.diagonal(1))
+
+
+def layouts(convert, put, rng):
+    rows, columns = np.repeat(np.arange(1000), 4), rng.integers(0, 9000, 4000)
+    hot = np.where(np.arange(4000) % 2, columns % 20 * 400, columns)
+    varying, ones = with_values(rng, poisson(24)), np.ones(4000)
+    found = set()
+    for a in (
+        mixture(rng),
+        sp.csr_array(varying + varying.T),
+        sp.csr_array((ones, (rows, columns))),
+        with_values(rng, sp.coo_array((ones, (rows, hot)))),
+        with_values(rng, sp.coo_array((ones, (rows // 100, columns % 2700)))),
+    ):
+        A, x = convert(put(a)), numbers(rng, a.shape[1])
+        assert_product(A @ put(x), a, x)
+        assert_same_csr(A.tocsr(), a)
+        found |= {A._stored.layout.profile.access, A._stored.layout.profile.sharing}
+    assert found >= {Access.HOT, Access.PANELS, Sharing.BANDS, Sharing.TABLES}, found
+
+
+def products(convert, put, rng):
+    a = with_values(rng, poisson(5), "complex128")
+    A, x, X = convert(a), numbers(rng, 25, "float32"), numbers(rng, (25, 3))
+    for operator, matrix in ((A, a), (A.T, a.T), (A.H, a.conj().T), (A + A, 2 * a)):
+        assert_product(operator @ put(x), matrix, x)
+    assert_product(A @ put(X), a, X)
+    assert_product(A @ put(X)[:, 1], a, X[:, 1])
+    assert float(host(vector.vdot(put(x), put(x), backend=A.backend))) > 0
+
+
+def new_values(convert, put, rng):
+    a = poisson(8)
+    A = convert(a, storage_dtype="float32")
+    transpose = A.T
+    A.set_values(put(2 * a.data))
+    A.set_values(put(sp.triu(a, format="csr")))
+    np.testing.assert_array_equal(transpose.toarray(), np.tril(a.toarray()))
+
+
+def assembly(convert, put, rng):
+    backend, dofs = convert(poisson(2)).backend, np.array([[0, 1], [1, 2], [2, -1]])
+    signs = put(np.array([[1, -1], [1, 1], [1, 1]]))
+    assembler = sellgpu.Assembler.from_elements(put(dofs), (3, 3), signs=signs, backend=backend)
+    values = sellgpu.element_matrices([[[-1.0, 1.0]]], put(np.ones((3, 1))), backend=backend)
+    assembler.refill(A := assembler.matrix(values), values, add=True)
+    assert A.toarray().tolist() == [[2, 2, 0], [2, 4, -2], [0, -2, 4]]
+
+
+def solvers(convert, put, rng):
+    a = poisson(2)
+    A, b = convert(a), numbers(rng, 4)
+    solves = [
+        partial(linalg.cg, x0=put(b), M=linalg.jacobi(A), callback=lambda x: None),
+        partial(linalg.bicgstab, M=(chebyshev := linalg.chebyshev(A, 2))),
+        *(linalg.minres, linalg.gmres, linalg.lsmr),
+        lambda A, b: [linalg.krylov(A, b).x],
+    ]
+    for solve in solves:
+        np.testing.assert_allclose(a @ host(solve(A, put(b))[0]), b, atol=1e-4)
+    assert (chebyshev @ put(np.ones((4, 2)))).shape == (4, 2)
+
+
+PATHS = (reading, layouts, products, new_values, assembly, solvers)
+
+
+def run(path, backend, put=lambda array: array):
+    """`put` moves an array or a sparse matrix to where the user has it."""
+    factory = _backends.FACTORIES[backend]
+
+    def shrunk(device, threads):
+        opened = factory(device, threads)
+        opened.limits = TINY
+        return opened
+
+    _backends.FACTORIES[backend] = shrunk
+    try:
+        path(partial(sellgpu.SELLMatrix, backend=backend), put, np.random.default_rng(0))
+    finally:
+        _backends.FACTORIES[backend] = factory
+
+
+def to_gpu(given):
+    """`cupyx`'s own constructors compile, so this fills an empty matrix."""
+    import cupy
+    import cupyx.scipy.sparse
+
+    if not sp.issparse(given):
+        return cupy.asarray(given)
+    kind = getattr(cupyx.scipy.sparse, f"{given.format}_matrix")
+    result = kind.__new__(kind)
+    result._shape = given.shape
+    for name in ("data", "row", "col") if given.format == "coo" else ("data", "indices", "indptr"):
+        setattr(result, name, cupy.asarray(getattr(given, name)))
+    return result
+
+
+if __name__ == "__main__":
+    import traceback
+
+    from cupy.cuda import compiler
+
+    # Every kernel passes here once in a process, whether or not CuPy's cache on disk has it.
+    compiled, original = [], compiler._compile_with_cache_cuda
+
+    def counting(*arguments, **options):
+        compiled.append("".join(traceback.format_stack(limit=7)[:-1]))
+        return original(*arguments, **options)
+
+    compiler._compile_with_cache_cuda = counting
+    for path in PATHS:
+        run(path, sys.argv[1])
+        run(path, sys.argv[1], to_gpu)
+    ours = compiled.copy()
+    to_gpu(np.ones(2)) + 1
+    assert len(compiled) > len(ours), "compilations are not being counted"
+    print(json.dumps(ours))
