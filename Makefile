@@ -16,12 +16,11 @@ ifeq ($(DRIVER),)
   export SELLGPU_CUDA ?= off
 else
   EXTRAS ?= test,cuda$(if $(filter 11 12,$(DRIVER)),12,13)
-  export CUDAARCHS ?= native
 endif
 
 COMPILED := $(shell find csrc sellgpu/_kernels -type f -not -name '*.py*')
 
-.PHONY: demo test sanitize lint reference fuzz clean
+.PHONY: demo test wheel sanitize lint reference fuzz clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/sellgpu demo
@@ -29,6 +28,16 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(VENV)/bin/pytest -n auto --maxprocesses 8 -m 'not huge' $(TESTS)
 	$(if $(DRIVER),$(VENV)/bin/pytest -m huge)
+
+# What would be published, in build/dist: the sources, and a manylinux wheel that is built from them.
+wheel:
+	rm -rf build/dist build/unchecked
+	$(PYTHON) -m venv build/tools
+	build/tools/bin/pip install --quiet build auditwheel patchelf
+	SELLGPU_CUDA=on CUDAARCHS="$${CUDAARCHS:-all}" build/tools/bin/pyproject-build --outdir build/unchecked
+	PATH="$(CURDIR)/build/tools/bin:$$PATH" auditwheel repair --wheel-dir build/dist build/unchecked/*.whl
+	mv build/unchecked/*.tar.gz build/dist
+	du -h build/dist/*
 
 SANITIZED := kernels/test_kernels sell/test_blocks sell/test_set_values sell/test_shared_values assembly/test_assembly \
   vector/test_vector

@@ -1,6 +1,8 @@
 """Builds the extension modules with CMake. Everything else is in pyproject.toml."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,6 +11,25 @@ from pathlib import Path
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+
+# The lines of our own messages, and those with which Make or Ninja start on a file.
+PROGRESS = re.compile(
+    r"-- sellgpu: (.*)|(\[.*?\]) Building \w+ object CMakeFiles/(\S+)\.dir/(\S+)\.o"
+)
+
+
+def cmake(*arguments: object) -> None:
+    """Runs it. pip hides the output of a build, so progress also goes straight to the terminal."""
+    command = ["cmake", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as process:
+        for line in process.stdout:
+            print(line, end="", flush=True)
+            if (progress := PROGRESS.match(line)) and not sys.stdout.isatty():
+                # The line may hold pip's spinner. A job with no terminal has only pip's own output.
+                with contextlib.suppress(OSError), Path("/dev/tty").open("w") as terminal:
+                    print("\r\033[K  sellgpu:", *filter(None, progress.groups()), file=terminal)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
 
 
 class CMakeBuild(build_ext):
@@ -28,9 +49,9 @@ class CMakeBuild(build_ext):
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
         with tempfile.TemporaryDirectory() as build:
             definitions = [f"-D{name}={value}" for name, value in settings.items()]
-            subprocess.run(["cmake", "-S", source, "-B", build, *definitions], check=True)
-            subprocess.run(["cmake", "--build", build, "--parallel", jobs], check=True)
-            subprocess.run(["cmake", "--install", build, "--strip"], check=True)
+            cmake("-S", source, "-B", build, *definitions)
+            cmake("--build", build, "--parallel", jobs)
+            cmake("--install", build, "--strip")
 
 
 setup(ext_modules=[Extension("sellgpu._cpu", sources=[])], cmdclass={"build_ext": CMakeBuild})
