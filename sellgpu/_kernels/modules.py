@@ -24,6 +24,8 @@ MODULES = {
         gather<8,int64> count_below<int32> flag_runs<int64> list_flagged rank_in_windows
         sample_sectors""",
     "transposing": "measure_rows find_rows find_difference<uint32> find_difference<uint64>",
+    "ordering": """
+        grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows""",
     "bands": "fill_bands<T> check_bands<T>",
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
     "groups of tables": "bound_groups point_at_groups",

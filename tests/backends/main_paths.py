@@ -9,7 +9,17 @@ from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
-from support import assert_product, assert_same_csr, host, mixture, numbers, poisson, with_values
+from support import (
+    assert_product,
+    assert_same_csr,
+    box_grid,
+    host,
+    mixture,
+    numbers,
+    poisson,
+    shuffled,
+    with_values,
+)
 
 import sellgpu
 from sellgpu import _backends, linalg, vector
@@ -49,6 +59,14 @@ def layouts(convert, put, rng):
         assert_same_csr(A.tocsr(), a)
         found |= {A._stored.layout.profile.access, A._stored.layout.profile.sharing}
     assert found >= {Access.HOT, Access.PANELS, Sharing.BANDS, Sharing.TABLES}, found
+
+
+def new_order(convert, put, rng):
+    a = shuffled(rng, box_grid(56, 2))
+    A, x = convert(put(a)), numbers(rng, a.shape[1])
+    assert A._stored.order
+    assert_product(A @ put(x), a, x)
+    assert linalg.cg(A, put(x), maxiter=1, M=linalg.jacobi(A))[1] == 1
 
 
 def products(convert, put, rng):
@@ -93,7 +111,7 @@ def solvers(convert, put, rng):
     assert (chebyshev @ put(np.ones((4, 2)))).shape == (4, 2)
 
 
-PATHS = (reading, layouts, products, new_values, assembly, solvers)
+PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers)
 
 
 def run(path, backend, put=lambda array: array):
