@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from simt import SimtBackend
-from support import GPU_BACKENDS, mixture, require, with_values
+from support import GPU_BACKENDS, mixture, require, shrink, with_values
 
 from sellgpu import SELLMatrix, _backends
 from sellgpu._backends.limits import DeviceLimits
@@ -54,14 +54,8 @@ gpu_backend = _backend_fixture(*GPU_BACKENDS)
 @pytest.fixture
 def small_cache(tiled_backend, monkeypatch):
     """A device so small that a test's matrix needs column panels or hot columns."""
-    factory = _backends.FACTORIES[tiled_backend]
-
-    def shrunk(device, threads):
-        opened = factory(device, threads)
-        opened.limits = DeviceLimits(1, 128, 4, 1 << 16, l1_bytes=4096, l2_bytes=1 << 16)
-        return opened
-
-    monkeypatch.setitem(_backends.FACTORIES, tiled_backend, shrunk)
+    limits = DeviceLimits(1, 128, 4, 1 << 16, l1_bytes=4096, l2_bytes=1 << 16)
+    shrink(monkeypatch, tiled_backend, limits)
     return tiled_backend
 
 

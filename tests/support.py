@@ -33,6 +33,18 @@ def require(backend):
         pytest.skip(str(reason))
 
 
+def shrink(monkeypatch, backend, limits):
+    """Makes the back end of that name plan for a device with these limits."""
+    factory = _backends.FACTORIES[backend]
+
+    def shrunk(device, threads):
+        opened = factory(device, threads)
+        opened.limits = limits
+        return opened
+
+    monkeypatch.setitem(_backends.FACTORIES, backend, shrunk)
+
+
 def host(array):
     return array.get() if hasattr(array, "get") else np.asarray(array)
 

@@ -11,6 +11,11 @@ void add_products(Catalog& kernels) {
 #define SELL_ADD_PRODUCT(Value, T) \
   kernels["product<" #Value "," #T + end] = erase_type(product<Value, T, BLOCKY>);
   SELL_FOR_EACH_PRODUCT(SELL_ADD_PRODUCT)
+  if constexpr (BLOCKY == 16) {
+    SELL_ADD(product, float32, float32, 16, true);
+    SELL_ADD(product, float32, float64, 16, true);
+    SELL_ADD(product, float64, float64, 16, true);
+  }
 }
 
 template void add_products<SELL_BLOCKY>(Catalog&);

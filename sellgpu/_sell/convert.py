@@ -74,6 +74,7 @@ def to_sell(
             access=access,
             sharing=sharing,
             x_bytes=csr.shape[1] * dtype.itemsize,
+            is_real=dtype.kind == "f",
             band_bytes=mirror.values.nbytes if mirror else 0,
             hot_columns=len(hot_columns),
             sigma=sigma,

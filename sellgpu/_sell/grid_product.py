@@ -58,14 +58,16 @@ class GridTiled(Tiled):
         return ProductWithDot(self._prepare_vector(workspace, vector, workspace.keep(parts)), parts)
 
     def _prepare_vector(self, workspace: Workspace, dot_with: int, dot_parts: int) -> Launch:
-        backend, layout, tiling, dtype = self._backend, self.layout, self.tiling, workspace.dtype
+        backend, layout, dtype = self._backend, self.layout, workspace.dtype
+        tiling = plan.for_complex_vectors(self.tiling) if dtype.kind == "c" else self.tiling
         profile = layout.profile
         use = plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
         early = backend.limits.is_latency_bound(profile.slabs * LANES)
         carriers = tiling.blocks if profile.widest > tiling.block_width else 0
         hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else 0
+        light = ["true"] if tiling.light else []
         product = backend.bind(
-            instantiation("product", (layout.values.dtype, dtype, tiling.blocky)),
+            instantiation("product", (layout.values.dtype, dtype, tiling.blocky, *light)),
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
             *(*self._matrix, backend.address(self.chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),

@@ -69,6 +69,7 @@ class Profile:
     access: Access = Access.LOCAL
     sharing: Sharing = Sharing.NONE
     x_bytes: int = 0
+    is_real: bool = True
     band_bytes: int = 0
     hot_columns: int = 0
     sigma: int = 1

@@ -28,6 +28,7 @@ SIGMAS = tuple(SIGMA_PENALTIES)
 # With these, one entry costs as much as another.
 UNIFORM_ACCESS = (Access.SCATTERED, Access.PANELS, Access.HOT)
 BATCH = 8  # slabs that a warp loads at once
+LIGHT_WARPS = 48  # that a multiprocessor runs of the light kernel
 SLICES_PER_ROUND = 16  # for each warp of a block; they are staged in shared memory
 LEAST_SHARED_BYTES = 64 << 10  # of a multiprocessor, on any supported card
 CARRY_SLABS = 4 * BATCH  # what a warp sums in the time that finishing from carries takes
@@ -178,7 +179,7 @@ def table_limit(access: Access, itemsize: int, limits: DeviceLimits, threads: in
         return 256 if threads >= 8 and itemsize >= 8 else 2
     if itemsize < 8:
         return {Access.LOCAL: 256, Access.PANELS: 0}.get(access, 2)
-    return 3000 if access is Access.LOCAL else 256
+    return 4000 if access in (Access.LOCAL, Access.REGIONAL) else 256
 
 
 def tables_pay(saved_bytes: int, layout_bytes: int) -> bool:
@@ -198,6 +199,7 @@ class Tiling:
     warp_width: int  # the widest slice that a single warp sums
     block_width: int  # the widest slice that a single block sums
     turn: int = 0  # the consecutive slices that a block takes at a time, if tiles are cyclic
+    light: bool = False  # whether the kernel with fewer registers runs it; see slice_sum.cuh
 
     @property
     def blocks(self) -> int:
@@ -217,14 +219,32 @@ def choose_tiling(
 ) -> Tiling:
     """Fills in the geometry that the user left open."""
     blocky = blocky or _choose_blocky(profile, limits)
-    warps = limits.multiprocessors * limits.resident_warps(blocky)
+    light = _suits_light_kernel(profile, blocky, limits)
+    warps = limits.multiprocessors * (LIGHT_WARPS if light else limits.resident_warps(blocky))
     share = max(1, ceil_div(profile.slabs, warps))  # a warp's slabs if all ran at once
     turn = _choose_turn(profile, warps // blocky, limits) if profile.widest <= share // 2 else 0
     waves = 1 if turn else _choose_waves(profile, warps, limits)
     chunks_per_block = chunks_per_block or ceil_div(share, waves)
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
     tiling = _tile(profile, blocky, chunks_per_block, blocky, warp_width)
-    return replace(tiling, turn=turn) if chunks_per_block >= share else tiling
+    return replace(tiling, turn=turn if chunks_per_block >= share else 0, light=light)
+
+
+def for_complex_vectors(tiling: Tiling) -> Tiling:
+    """They do not fit the light kernel's registers, so they take fewer and larger tiles."""
+    if not tiling.light:
+        return tiling
+    return replace(tiling, chunks_per_block=ceil_div(3 * tiling.tile_chunks, 2), light=False)
+
+
+def _suits_light_kernel(profile: Profile, blocky: int, limits: DeviceLimits) -> bool:
+    """Tells whether slices are so narrow that more warps with smaller batches load more."""
+    has_room = limits.threads_per_multiprocessor >= LIGHT_WARPS * LANES and blocky == BLOCKYS[-1]
+    is_narrow = profile.widest <= BATCH and profile.slabs < 6 * profile.slices
+    is_large = not limits.is_latency_bound(profile.slabs * LANES)
+    return (
+        has_room and is_narrow and is_large and profile.access is Access.LOCAL and profile.is_real
+    )
 
 
 def _tile(
@@ -256,20 +276,20 @@ def _choose_blocky(profile: Profile, limits: DeviceLimits) -> int:
 
 
 def _choose_turn(profile: Profile, blocks: int, limits: DeviceLimits) -> int:
-    """Returns the turn of cyclic tiles, or 0 unless the order of the sweep matters to L2.
+    """Returns the turn of cyclic tiles, or 0 for consecutive ones.
 
-    They are balanced by their slices and not their slabs, so each block needs several turns.
+    They are balanced by their slices and not their slabs, so each block needs several turns: a few
+    if the order of the sweep matters to L2, and more if it only evens out the matrix's regions.
     """
-    has_bands = profile.sharing is Sharing.BANDS
     if limits.is_cpu or profile.access is not Access.LOCAL:
         return 0
-    if not (has_bands or _x_outgrows_l2(profile, limits)):
-        return 0
+    has_bands = profile.sharing is Sharing.BANDS
+    least_turns = 4 if has_bands or _x_outgrows_l2(profile, limits) else 8
     # Short turns bring the two uses of a band's value close together. With less than a whole
     # window, though, some blocks would always get its long rows.
     window = 1 << (ceil_div(profile.sigma, LANES) - 1).bit_length()
     turns = (16, 8, 4) if has_bands else (max(window, 32),)
-    return next((turn for turn in turns if profile.slices >= 4 * blocks * turn), 0)
+    return next((turn for turn in turns if profile.slices >= least_turns * blocks * turn), 0)
 
 
 def _choose_waves(profile: Profile, warps: int, limits: DeviceLimits) -> int:

@@ -57,23 +57,27 @@ def cg(
 
 
 def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
-    """An iteration is a product and 10 passes over a vector; M adds a product and 2 more."""
+    """An iteration is a product and 8 passes over a vector, or 10 if its dot product is not fused.
+
+    M adds a product with a dot product of its own.
+    """
     r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
     x, q = solve.x, solve.empty()
-    rho, alpha = solve.reduction("CgRho"), solve.reduction("CgAlpha")
     residual = solve.reduction("CgResidual", deferred=solve.M is not None)
     advance = solve.step("CgAdvance")
-    z = solve.preconditioned(r, q)  # q is free between iterations
-    rho(r, z)
+    if solve.M:
+        precondition, z = solve.with_dot(solve.M, r, "CgRho"), q  # q is free between iterations
+        precondition(r, z)
+    else:
+        solve.reduction("CgRho")(r, z := r)
     p = solve.backend.copy(z)
+    multiply = solve.with_dot(solve.A, p, "CgAlpha")
 
     def iteration() -> None:
-        solve.A(p, q)
-        alpha(p, q)
+        multiply(p, q)
         residual(r, q, r)
         if solve.M:
-            solve.M(r, z)
-            rho(r, z)
+            precondition(r, z)
         advance(x, p, z, x, p)
 
     return solve.iterate(iteration)

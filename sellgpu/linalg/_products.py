@@ -15,7 +15,7 @@ from .._csr.permutation import Order
 from .._operators.interface import ONE, ZERO, LinearMap
 from .._operators.products import linear_map_of
 from .._operators.workspace import Workspace
-from ._sweeps import Sweeps
+from ._sweeps import Step, Sweeps
 from ._system import System
 
 # Takes x, out, alpha and y, and queues out = alpha * operator @ x + y. The last two are optional.
@@ -41,7 +41,7 @@ def product_with(
     operator = getattr(system, name)
     if system.is_native(operator):
         linear_map = linear_map_of(operator.H if adjoint else operator)
-        apply = _native((order and linear_map.in_order(order)) or linear_map, system)
+        apply: Apply = NativeProduct((order and linear_map.in_order(order)) or linear_map, system)
     else:
         apply = _foreign(name, operator, system, sweeps, adjoint)
     if name == "A" or not system.M_may_fail_alone:
@@ -54,19 +54,38 @@ def product_with(
     return on_all_ranks
 
 
-def _native(linear_map: LinearMap, system: System) -> Apply:
-    backend, address = system.backend, system.backend.address
-    # A solve has scratch of its own, which goes when it ends.
-    launch = linear_map.prepare(workspace := Workspace(backend, system.dtype))
+class NativeProduct:
+    """An `Apply` for one of our operators. It has scratch of its own, which goes with the solve."""
 
-    def apply(x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
-        nonlocal launch, workspace
-        if workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
-            launch = linear_map.prepare(workspace := Workspace(backend, system.dtype))
+    def __init__(self, linear_map: LinearMap, system: System) -> None:
+        self._map, self._backend, self._dtype = linear_map, system.backend, system.dtype
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._workspace = Workspace(self._backend, self._dtype)
+        self._launch = self._map.prepare(self._workspace)
+
+    def __call__(self, x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
+        if self._workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
+            self._prepare()
+        address = self._backend.address
         addend, beta = (0, ZERO) if y is None else (address(y), ONE)
-        launch(address(x), addend, address(out), complex(alpha), beta)
+        self._launch(address(x), addend, address(out), complex(alpha), beta)
 
-    return apply
+    def fused(self, vector: Array, step: str, sweeps: Sweeps, apart: Step) -> Step:
+        """Returns what `apart` does, in one pass if the operator can take the dot product too."""
+        address, workspace = self._backend.address, Workspace(self._backend, self._dtype)
+        if (fused := self._map.prepare_with_dot(workspace, address(vector))) is None:
+            return apart
+        conclude = sweeps.from_parts(step, fused.parts)
+
+        def together(x: Array, out: Array) -> None:
+            if workspace.has_expired:
+                return apart(x, out)
+            fused.launch(address(x), 0, address(out), ONE, ZERO)
+            conclude()
+
+        return together
 
 
 def _foreign(name: str, operator: Any, system: System, sweeps: Sweeps, adjoint: bool) -> Apply:

@@ -13,7 +13,7 @@ from .. import _primitives as primitives
 from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
-from ._products import common_order, product_with
+from ._products import Apply, NativeProduct, common_order, product_with
 from ._state import HISTORY, State, Status, Struct, info, layout, status_of
 from ._sweeps import Step, Sweeps, shifted
 from ._system import System, stopping_rule
@@ -92,6 +92,18 @@ class Solve:
     def reduction(self, name: str, deferred: bool = False) -> Step:
         """Binds a step that sums, for vectors like x. `Sweeps.reduction` explains `deferred`."""
         return self.sweeps.reduction(name, len(self.x), deferred)
+
+    def with_dot(self, product: Apply, vector: Array, name: str) -> Step:
+        """Binds `product(x, out)` and then the `DotStep` of that name, on `vector` and `out`."""
+        dot = self.reduction(name)
+
+        def apart(x: Array, out: Array) -> None:
+            product(x, out)
+            dot(vector, out)
+
+        if isinstance(product, NativeProduct) and self.ranks.size == 1:
+            return product.fused(vector, name, self.sweeps, apart)
+        return apart
 
     # Units.
 

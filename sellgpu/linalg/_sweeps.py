@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .. import _primitives as primitives
 from .._backends import Backend, Scratch
 from .._backends.mirror import Mirror
 from .._base.types import Array, DType
@@ -104,6 +106,13 @@ class Sweeps:
                 self.add_up()
 
         return step
+
+    def from_parts(self, name: str, parts: Array) -> Step:
+        """Binds a `DotStep` whose terms a product has summed into `parts`, on a single rank."""
+        # A solver's state is the same in either precision.
+        sweeper = Sweeper(self._backend, self._scratch, parts.dtype, len(parts))
+        ones = primitives.full(self._backend, len(parts), 1, parts.dtype)
+        return partial(self.bind(sweeper, name), ones, parts)
 
     def add_up(self, count: int = 2 * MOST_SUMS) -> None:
         """Makes totals of the first sums that steps have left, and lets those steps conclude."""

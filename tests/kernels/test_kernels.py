@@ -14,12 +14,14 @@ from support import (
     mixture,
     native,
     numbers,
+    shrink,
     slices,
     with_lengths,
     with_values,
 )
 
 from sellgpu import SELLMatrix
+from sellgpu._backends.limits import DeviceLimits
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
 from sellgpu._sell import occupancy, plan
@@ -99,6 +101,19 @@ def test_cyclic_tiles(small_cache, rng, kind, rows):
     check_product(rng, A, a)
     check_multadd(rng, A, a)
     assert occupancy.measure(A._stored)[1].entries.sum() == a.nnz
+
+
+@pytest.mark.parametrize(("dtype", "stored"), [("f4", "f4"), ("f8", "f4"), ("f8", "f8")])
+def test_the_light_kernel(tiled_backend, rng, monkeypatch, dtype, stored):
+    shrink(monkeypatch, tiled_backend, DeviceLimits(1, 2048, 32, 1 << 16, 1 << 20, 1 << 26))
+    chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(12_000, 12_000))
+    a = sp.vstack([chain, with_lengths(rng, np.repeat(range(9), 64), 12_000)], "csr")
+    a = a.astype(stored).astype(dtype)
+    A = SELLMatrix(a, backend=tiled_backend, storage_dtype=stored, sigma=1)
+    assert A._stored.tiling.light
+    check_multadd(rng, A, a)
+    x = native(tiled_backend, numbers(rng, 12_000, np.result_type(dtype, 1j)))
+    assert_product(A @ x, a, x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

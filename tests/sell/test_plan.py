@@ -89,7 +89,7 @@ def test_an_x_that_outgrows_l2_is_swept_from_top_to_bottom(limits):
     profile = replace(even(10**6, 7), x_bytes=limits.l2_bytes // 4)
     tiling = plan.choose_tiling(profile, limits)
     assert is_one_wave(tiling, limits)
-    assert not tiling.turn
+    assert not plan.choose_tiling(even(6 * 32 * tiling.blocks, 7), limits).turn
     profile = replace(profile, x_bytes=limits.l2_bytes, sigma=4096)
     tiling = plan.choose_tiling(profile, limits)
     assert is_one_wave(tiling, limits)
@@ -99,6 +99,17 @@ def test_an_x_that_outgrows_l2_is_swept_from_top_to_bottom(limits):
     tiling = plan.choose_tiling(replace(profile, widest=10**5), limits)
     assert not is_one_wave(tiling, limits)
     assert not tiling.turn
+
+
+@pytest.mark.parametrize("limits", CARDS)
+def test_narrow_slices_get_more_warps_where_a_card_has_room(limits):
+    narrow = even(10**6, 3)
+    tiling = plan.choose_tiling(narrow, limits)
+    assert tiling.light == (limits is not T4)
+    assert tiling.blocks == limits.multiprocessors * (2 if limits is T4 else 3)
+    assert is_one_wave(plan.for_complex_vectors(tiling), limits)
+    for change in [{"widest": 9}, {"is_real": False}, {"access": Access.SCATTERED}]:
+        assert not plan.choose_tiling(replace(narrow, **change), limits).light
 
 
 def test_queues_need_x_in_l2():

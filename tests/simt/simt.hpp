@@ -188,6 +188,7 @@ inline constexpr auto spaced_element = [](const auto* p, long long i, int bytes)
 inline constexpr auto ordered_increment = atomicInc;
 inline void store_once(uint4* p, uint4 value) { *p = value; }
 inline void prefetch(const void*) {}
+inline unsigned opaque(unsigned value) { return value; }
 inline void issue_loads() {}
 inline void wait_for_stream() {}
 inline unsigned multiprocessor() { return blockIdx.x / 3 * blockIdx.x; }  // unevenly used

@@ -54,6 +54,12 @@ SELL_INLINE const T* spaced_element(const T* p, i32 i, i32 bytes) {
   return p;
 }
 
+// Hides how a value was made. The compiler would otherwise make it again wherever it is used.
+SELL_INLINE u32 opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // No load moves across this. The compiler otherwise saves registers by issuing loads late.
 SELL_INLINE void issue_loads() { __syncwarp(); }
 

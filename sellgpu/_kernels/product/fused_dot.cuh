@@ -20,7 +20,8 @@ struct FusedDot {
 
   // The whole warp calls this.
   SELL_INLINE void put(u32 slice_number, Wide<T> part) const {
-    part = sum_over_lanes(part, 1);
+#pragma unroll
+    for (int mask = 1; mask < kLanes; mask *= 2) part = part + from_lane_xor(part, mask);
     if (threadIdx.x == 0) parts[slice_number] = part;
   }
 };

@@ -11,8 +11,6 @@
 
 namespace sell {
 
-constexpr int kResidentThreads = 1024;  // so 64 registers each, as _backends/limits.py assumes
-
 // The copy can be read after the next barrier.
 template <int BLOCKY, class T>
 SELL_INLINE const T* copy_to_shared(const T* from, u32 count) {
@@ -22,11 +20,11 @@ SELL_INLINE const T* copy_to_shared(const T* from, u32 count) {
   return to;
 }
 
-template <class Value, class T, int BLOCKY>
+template <class Value, class T, int BLOCKY, bool LIGHT>
 struct VectorProduct {
   using Sum = T;
-  static constexpr u32 kSlabsAtOnce = kBatch<T>;
-  static constexpr bool kSumsRuns = true;
+  static constexpr u32 kSlabsAtOnce = kBatch<T, LIGHT>;
+  static constexpr bool kSumsRuns = true, kSumsWideSlices = !LIGHT;
   // Only the blocks and the types that large matrices get are worth the time to compile this.
   static constexpr bool kUnrollsLastBatch = BLOCKY == 16 && kIsComplex<Value> == kIsComplex<T>;
 
@@ -36,8 +34,9 @@ struct VectorProduct {
   FusedDot<T> dot;
 
   SELL_INLINE T sum(const Slice& slice, u32 first, u32 count) const {
-    return with_reader(operands, slice,
-                       [&](auto reader) { return sum_share<T>(reader, first, first + count); });
+    return with_reader(operands, slice, [&](auto reader) {
+      return sum_share<T, kSlabsAtOnce>(reader, first, first + count);
+    });
   }
 
   SELL_INLINE u32 lanes_with_sums(const Slice& slice) const { return slice.height; }
@@ -57,7 +56,7 @@ struct VectorProduct {
   // The first slice of a run stands for the others.
   SELL_INLINE void multiply_run(const Slice& slice, u32 number) const {
     const RunReader<Value, T> reader(operands, slice, threadIdx.x);
-    const Run<T> sums = sum_slice<Run<T>, true>(reader, slice.width);
+    const Run<T> sums = sum_slice<Run<T>, kBatch<Run<T>, LIGHT>, true>(reader, slice.width);
     const i32 row = slice.row + threadIdx.x;
     for (int i = 0; i < kRun; ++i) results.output.store(i64(row) + i * kLanes, sums.of[i]);
     if (!dot.with) return;
@@ -69,11 +68,8 @@ struct VectorProduct {
   SELL_INLINE void multiply(const Slice& slice, u32 number) const {
     if (slice.run == kRun) return multiply_run(slice, number);
     const i32 row = lane_row(slice, row_list);
-    // Else the end of the sum would wait for memory once more.
-    const T* read_last = results.output.y ? results.output.y : dot.with;
-    if (read_last && !slice.listed) prefetch(read_last + slice.row + (threadIdx.x & (slice.height - 1)));
     const T total = with_reader(operands, slice, [&](auto reader) {
-      return sum_slice<T, kUnrollsLastBatch>(reader, slice.width);
+      return sum_slice<T, kSlabsAtOnce, kUnrollsLastBatch>(reader, slice.width);
     });
     const T sum = sum_over_lanes(total, slice.height);
     if (row != kNoRow) results.store(row, sum);
@@ -89,9 +85,9 @@ struct VectorProduct {
 
 // Dynamic shared memory holds either `shared_hot` entries of hot_x or `buffered_rows` results.
 // With no queues, block b takes tile b. Tiles are cyclic if `turn` is not 0. Values that can move
-// are found through `values_address`.
-template <class Value, class T, int BLOCKY>
-__global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * kLanes))
+// are found through `values_address`. A LIGHT kernel takes no wide slices and buffers no rows.
+template <class Value, class T, int BLOCKY, bool LIGHT = false>
+__global__ void __launch_bounds__(BLOCKY* kLanes, kResidentWarps<LIGHT> / BLOCKY)
     product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
             const Value* const* values_address, const i32* chunk_slice_map, i64 chunks,
             i64 chunks_per_block, i64 warp_width, i64 block_width, i64 slice_count, i64 turn,
@@ -112,7 +108,7 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * k
   const u32 last = load_cached(chunk_slice_map + next_chunk);
   if (values_address) values = load_cached(values_address);
   issue_loads();
-  const Tile<VectorProduct<Value, T, BLOCKY>, BLOCKY> tile{
+  const Tile<VectorProduct<Value, T, BLOCKY, LIGHT>, BLOCKY> tile{
       index,
       u32(chunks_per_block) * BLOCKY,
       turn ? SliceList::cyclic(u32(slice_count), u32(turn)) : SliceList::consecutive(first, last),
@@ -120,7 +116,7 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentThreads / (BLOCKY * k
       u32(block_width),
       {row_list,
        {indices, values, x, hot_x},
-       {{y, out, alpha, beta}, u32(buffered_rows)},
+       {{y, out, alpha, beta}, LIGHT ? 0 : u32(buffered_rows)},
        {dot_with, dot_parts}},
       carry_sums,
       arrivals};

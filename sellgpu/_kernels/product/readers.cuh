@@ -142,22 +142,19 @@ struct ValueReader<ValuePerSlab, Value, T> {
 
 template <class Value, class T>
 struct ValueReader<ValueInBand, Value, T> {
-  const BandPlace* places;
+  const u32* places;  // each BandPlace as a word, or the compiler would move it byte by byte
   const Value* values;
 
   SELL_INLINE ValueReader(const Operands<Value, T>& operands, const Slice& slice, int lane)
-      : places(slice.band_places_in(operands.indices)),
+      : places(reinterpret_cast<const u32*>(slice.band_places_in(operands.indices))),
         values(operands.values + slice.row + lane) {}
 
   SELL_INLINE void advance_values(i64 slabs) { places += slabs; }
-  SELL_INLINE BandPlace value_key(int k) const { return places[k]; }
+  SELL_INLINE u32 value_key(int k) const { return places[k]; }
   // Another row reads the same value, so this load should stay cached.
-  SELL_INLINE Value value(BandPlace key) const {
-    if constexpr (kIsComplex<Value>) {
-      return conjugate_if(key.conjugated, load_cached(element(values, key.place)));
-    } else {
-      return load_cached(element(values, bit_cast<i32>(key)));  // its top bit is clear
-    }
+  SELL_INLINE Value value(u32 key) const {
+    const u32 place = kIsComplex<Value> ? key & 0x7fffffff : key;
+    return conjugate_if(key >> 31, load_cached(element(values, place)));
   }
 };
 
@@ -166,18 +163,18 @@ template <class Value, class T>
 struct ValueReader<ValueInTable, Value, T> {
   const Value* table;
   const u32* words;
-  u32 slab_bytes, selector;
+  u32 slab_words, selector;
 
   SELL_INLINE ValueReader(const Operands<Value, T>& operands, const Slice& slice, u32 lane)
       : table(slice.values_in(operands.values)),
         words(reinterpret_cast<const u32*>(slice.codes_in(operands.values)) +
               lane * slice.code_bytes / 4),
-        slab_bytes(slice.code_bytes * kLanes),
+        slab_words(opaque(slice.code_bytes * kLanes / 4)),
         selector(slice.code_bytes == 2 ? 0x4410 + 0x22 * (lane % 2) : 0x4440 + lane % 4) {}
 
-  SELL_INLINE void advance_values(i64 slabs) { words = spaced_element(words, slabs, slab_bytes); }
+  SELL_INLINE void advance_values(i64 slabs) { words += slabs * slab_words; }
   SELL_INLINE u32 value_key(int k) const {
-    return slab_bytes ? load_once(spaced_element(words, k, slab_bytes)) : 0;
+    return slab_words ? load_once(words + i64(k) * slab_words) : 0;
   }
   SELL_INLINE Value value(u32 word) const {
     return load_cached(element(table, __byte_perm(word, 0, selector)));

@@ -70,30 +70,40 @@ SELL_INLINE void add_last_slabs(const AnyReader& reader, u32 count, T& sum) {
   }
 }
 
-// A batch is as many slabs as 64 registers hold.
-template <class T>
-constexpr int kBatch = sizeof(T) <= 8    ? 8
-                       : sizeof(T) <= 16 ? 4
-                       : sizeof(T) <= 32 ? 3
+// A multiprocessor runs this many warps, as _backends/limits.py assumes. Slices of a few slabs keep
+// too few loads in flight, so they get a LIGHT kernel, whose threads have 40 registers and not 64.
+#if __CUDA_ARCH__ == 750
+template <bool LIGHT>
+constexpr int kResidentWarps = 32;
+#else
+template <bool LIGHT>
+constexpr int kResidentWarps = LIGHT ? 48 : 32;
+#endif
+
+// A batch is as many slabs as the registers hold.
+template <class T, bool LIGHT>
+constexpr int kBatch = sizeof(T) <= 8    ? (LIGHT ? 4 : 8)
+                       : sizeof(T) <= 16 ? (LIGHT ? 3 : 4)
+                       : sizeof(T) <= 32 ? (LIGHT ? 2 : 3)
                                          : 1;
 
 // Returns this lane's sum over the reader's slice. Most slices are narrow, so it saves up to a
 // tenth of the time if each size of the last batch is UNROLLED into code of its own.
-template <class T, bool UNROLLED, class AnyReader>
+template <class T, int BATCH, bool UNROLLED, class AnyReader>
 SELL_INLINE T sum_slice(AnyReader reader, u32 width) {
   T sum{};
   if constexpr (UNROLLED) {
 #pragma unroll 1
-    for (; width >= kBatch<T>; width -= kBatch<T>) {
-      add_slabs<kBatch<T>>(reader, sum);
-      reader.advance(kBatch<T>);
+    for (; width >= BATCH; width -= BATCH) {
+      add_slabs<BATCH>(reader, sum);
+      reader.advance(BATCH);
     }
-    add_last_slabs<0, kBatch<T> - 1>(reader, width, sum);
+    add_last_slabs<0, BATCH - 1>(reader, width, sum);
   } else {
 #pragma unroll 1
-    for (i32 left = width; left > 0; left -= kBatch<T>) {
-      add_slabs<kBatch<T>>(reader, sum, left);
-      reader.advance(kBatch<T>);
+    for (i32 left = width; left > 0; left -= BATCH) {
+      add_slabs<BATCH>(reader, sum, left);
+      reader.advance(BATCH);
     }
   }
   return sum;
@@ -101,16 +111,16 @@ SELL_INLINE T sum_slice(AnyReader reader, u32 width) {
 
 // Does the same for slabs [first, end) of a slice that is wider than a batch. The last batch steps
 // back so as to stay inside the slice, and leaves out what is not its own.
-template <class T, class AnyReader>
+template <class T, int BATCH, class AnyReader>
 SELL_INLINE T sum_share(AnyReader reader, u32 first, u32 end) {
   T sum{};
   reader.advance(first);
 #pragma unroll 1
-  for (i32 left = end - first; left > 0; left -= kBatch<T>) {
-    const i32 back = lesser<i32>(greater(kBatch<T> - left, 0), end - left);
+  for (i32 left = end - first; left > 0; left -= BATCH) {
+    const i32 back = lesser<i32>(greater(BATCH - left, 0), end - left);
     reader.advance(-back);
-    add_slabs<kBatch<T>>(reader, sum, kBatch<T>, ((1u << lesser(left, kBatch<T>)) - 1) << back);
-    reader.advance(kBatch<T>);
+    add_slabs<BATCH>(reader, sum, BATCH, ((1u << lesser(left, BATCH)) - 1) << back);
+    reader.advance(BATCH);
   }
   return sum;
 }

@@ -46,22 +46,24 @@ struct Tile {
     return list.is_cyclic() || slice.start - index * slabs < slabs;
   }
 
-  // Copies a slice for the block, with a `run` of 0 unless a single warp is to sum it. Deciding
-  // that here takes one thread, and later a whole warp. Returns whether the slice is wide.
-  SELL_INLINE bool stage(const Slice* from, Slice& staged) const {
-    Slice slice = load_slice_once(from);
+  // Copies a slice for the block, and returns whether it is wide. What is decided here takes one
+  // thread, and would later take a whole warp: `run` becomes 0 unless a single warp is to sum the
+  // slice, and then its `start` gives way to its number.
+  SELL_INLINE bool stage(const Slice* slices, u32 number, Slice& staged) const {
+    Slice slice = load_slice_once(slices + number);
     const bool is_wide = slice.width > warp_width;
     slice.run = is_wide || !owns(slice) ? 0 : Product::kSumsRuns ? slice.run : 1;
+    if (!is_wide) slice.start = number;
     staged = slice;
     return is_wide;
   }
 
-  // Warps take slices from a queue, since widths differ. `done` slices came in earlier rounds.
-  SELL_INLINE void sum_narrow_slices(const Slice* staged, u32 done, u32 count, u32* queue) const {
+  // Warps take slices from a queue, since widths differ.
+  SELL_INLINE void sum_narrow_slices(const Slice* staged, u32 count, u32* queue) const {
     for (u32 s = warp_index(), next = 0; s < count; s = uniform(next)) {
       const Slice slice = load_slice(staged + s);
       if (threadIdx.x == 0) next = take_ticket(queue);
-      if (slice.run) product.multiply(slice, list.at(done + s));
+      if (slice.run) product.multiply(slice, slice.start);
     }
   }
 
@@ -124,23 +126,23 @@ struct Tile {
     constexpr u32 kStaged = BLOCKY * kLanes / 2;  // the other threads prefetch the next round's
     __shared__ Slice staged[kStaged];
     __shared__ u32 queue;
-    const u32 most = product.slices_per_round(kStaged);
+    const u32 most = opaque(product.slices_per_round(kStaged));
     for (u32 done = 0; done < list.count; done += most) {
       if (done) __syncthreads();
       const u32 count = lesser(list.count - done, most), thread = thread_index();
-      const Slice* mine = slices + list.at(lesser(done + thread, list.count - 1));
+      const u32 mine = list.at(done + thread);
       bool is_wide = false;
       if (thread < count) {
-        is_wide = stage(mine, staged[thread]);
+        is_wide = stage(slices, mine, staged[thread]);
       } else if (done + thread < list.count) {
-        prefetch(mine);
+        prefetch(slices + mine);
       }
       if (thread == 0) queue = BLOCKY;
       product.begin_round();
       wait_for_stream();
       const bool has_wide = any_in_block(is_wide);
-      sum_narrow_slices(staged, done, count, &queue);
-      if (has_wide) sum_wide_slices(staged, done, count);
+      sum_narrow_slices(staged, count, &queue);
+      if (Product::kSumsWideSlices && has_wide) sum_wide_slices(staged, done, count);
       product.end_round();
     }
   }
