@@ -47,7 +47,8 @@ void multiply(Task<Value, T> task, bool has_wide_slices) {
 
 // With column panels, the stored rows are parts of the matrix's rows, which a second pass adds up.
 template <class Simd, class Value, class T>
-void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 rows, i64 panels) {
+void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 panels) {
+  const i64 rows = task.a.rows;
   const std::unique_ptr<T[]> parts(new T[panels * rows * task.count]);
   Task<Value, T> first_pass = task;
   first_pass.output = {{}, {parts.get(), task.count, 1}, {1, 0}, {}};
@@ -64,10 +65,11 @@ void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 rows,
 template <class Simd, class Value, class T>
 void block_product(const Slice* slices, const i32* row_list, const Sector* indices,
                    const Value* values, const i32* chunk_slice_map, i64 chunks, i64 blocky,
-                   i64 widest, i64 rows, i64 panels, i64 count, const T* x, i64 x_row, i64 x_column,
-                   const T* y, i64 y_row, i64 y_column, T* out, i64 out_row, i64 out_column,
-                   complex128 alpha, complex128 beta) {
-  const Matrix<Value> a{slices, row_list, indices, values, chunk_slice_map, chunks, blocky};
+                   i64 widest, i64 index_sectors, i64 rows, i64 columns, i64 panels, i64 count,
+                   const T* x, i64 x_row, i64 x_column, const T* y, i64 y_row, i64 y_column, T* out,
+                   i64 out_row, i64 out_column, complex128 alpha, complex128 beta) {
+  const Matrix<Value> a{slices, row_list, indices,       values, chunk_slice_map,
+                        chunks, blocky,   index_sectors, rows,   columns};
   // One pass over the matrix serves this many vectors. Those that lie apart each need room in
   // cache.
   const i64 per_pass = x_column == 1 && panels == 1 ? 32 : 8;
@@ -82,7 +84,7 @@ void block_product(const Slice* slices, const i32* row_list, const Sector* indic
                               output,
                               nullptr};
     if (panels > 1) {
-      multiply_panels<Simd>(task, widest > kTileSlabs, rows, panels);
+      multiply_panels<Simd>(task, widest > kTileSlabs, panels);
     } else {
       multiply<Simd>(task, widest > kTileSlabs);
     }
@@ -91,10 +93,12 @@ void block_product(const Slice* slices, const i32* row_list, const Sector* indic
 
 template <class Simd, class Value, class T>
 void product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
-             const i32* chunk_slice_map, i64 chunks, i64 blocky, i64 widest, i64 rows, i64 panels,
-             const T* x, const T* y, T* out, complex128 alpha, complex128 beta) {
+             const i32* chunk_slice_map, i64 chunks, i64 blocky, i64 widest, i64 index_sectors,
+             i64 rows, i64 columns, i64 panels, const T* x, const T* y, T* out, complex128 alpha,
+             complex128 beta) {
   block_product<Simd>(slices, row_list, indices, values, chunk_slice_map, chunks, blocky, widest,
-                      rows, panels, 1, x, 1, 0, y, 1, 0, out, 1, 0, alpha, beta);
+                      index_sectors, rows, columns, panels, 1, x, 1, 0, y, 1, 0, out, 1, 0, alpha,
+                      beta);
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 // Several vectors' sums over some slabs of a slice, with the vectors side by side in a register.
 #pragma once
 
-#include "lane_sums.hpp"
+#include <cstdlib>
+
+#include "slab_entries.hpp"
+#include "slab_values.hpp"
 
 namespace sell::cpu {
 namespace {
@@ -17,9 +20,9 @@ struct RowSums {
   R* lanes;     // takes the sums
 
   // column_at(k, lane) is a slot's row of x, counted from `origin`; negative for padding.
-  template <class Values, class Value, class Column>
-  SELL_INLINE void sum_slots(Values& values, const Piece<Value>& piece, const T* origin,
-                             Column column_at) const {
+  template <class Kind, class Value, class Column>
+  SELL_INLINE void sum_slots(const Piece<Value>& piece, const T* origin, Column column_at) const {
+    SlabValues<Kind, Value> values(piece);
     for (int first = 0; first < kLanes; first += kGroup) {
       R sums[kGroup] = {};
       for (i64 k = 0; k < piece.width; ++k) {
@@ -36,45 +39,45 @@ struct RowSums {
     }
   }
 
-  template <class Values, class Value>
-  SELL_INLINE void sum(Diagonals, Values& values, const Piece<Value>& piece) const {
+  template <class Kind, class Value>
+  SELL_LOOP void sum(Diagonals, Kind, const Piece<Value>& piece) const {
     const Diagonal* diagonals = piece.template indices<Diagonal>(1);
     const i64 row = piece.slice.row;
-    sum_slots(values, piece, x, [&](i64 k, int lane) {
+    sum_slots<Kind>(piece, x, [&](i64 k, int lane) {
       return diagonals[k].lanes >> lane & 1 ? row + diagonals[k].offset + lane : kNoColumn;
     });
   }
 
-  template <class Index, class Values, class Value>
-  SELL_INLINE void sum_indexed(Values& values, const Piece<Value>& piece, i64 base) const {
+  template <class Index, class Kind, class Value>
+  SELL_LOOP void sum_indexed(const Piece<Value>& piece, i64 base) const {
     const int leaders = piece.slice.index_stride();
     const Index* indices = piece.template indices<Index>(leaders);
     int places[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) places[lane] = piece.slice.index_place(lane);
-    sum_slots(values, piece, x + base * stride, [&](i64 k, int lane) {
+    sum_slots<Kind>(piece, x + base * stride, [&](i64 k, int lane) {
       const Index index = indices[k * leaders + places[lane]];
       return index == kAbsent<Index> ? kNoColumn : index;
     });
   }
 
-  template <class Values, class Value>
-  SELL_INLINE void sum(Columns, Values& values, const Piece<Value>& piece) const {
-    sum_indexed<i32>(values, piece, 0);
+  template <class Kind, class Value>
+  SELL_INLINE void sum(Columns, Kind, const Piece<Value>& piece) const {
+    sum_indexed<i32, Kind>(piece, 0);
   }
 
-  template <class Values, class Value>
-  SELL_INLINE void sum(Offsets, Values& values, const Piece<Value>& piece) const {
-    sum_indexed<u16>(values, piece, piece.slice.base);
+  template <class Kind, class Value>
+  SELL_INLINE void sum(Offsets, Kind, const Piece<Value>& piece) const {
+    sum_indexed<u16, Kind>(piece, piece.slice.base);
   }
 
-  template <class Values, class Value>
-  SELL_INLINE void sum(HotColumns, Values&, const Piece<Value>&) const {
+  template <class Kind, class Value>
+  SELL_INLINE void sum(HotColumns, Kind, const Piece<Value>&) const {
     std::abort();  // the plan gives a CPU no hot columns
   }
 
   template <class Value>
   SELL_INLINE void sum(const Piece<Value>& piece) const {
-    with_slab_values(piece, [&](auto kind, auto& values) { sum(kind, values, piece); });
+    with_kinds(piece, [&](auto indices, auto values) { sum(indices, values, piece); });
   }
 };
 

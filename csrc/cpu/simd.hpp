@@ -24,6 +24,10 @@ constexpr int kRegisterBytes = 32;
 constexpr int kRegisterBytes = 16;
 #endif
 
+// A function that holds a hot loop. Compiled apart, with all that it calls, it has the registers to
+// itself.
+#define SELL_LOOP __attribute__((flatten, noinline))
+
 template <class T>
 struct Parts {
   using Real = T;
@@ -64,6 +68,18 @@ SELL_INLINE bool any(V found) {
 #endif
 }
 
+// Whether `test` holds for any of a slab's indices or codes. It is given vectors of them.
+template <class Index, class Test>
+SELL_INLINE bool any_in_slab(const Index* slab, Test test) {
+  constexpr int kCount = kRegisterBytes / sizeof(Index);
+  using Indices = Vector<Index, kCount>;
+  auto found = test(load_vector<Indices>(slab));
+  for (int lane = kCount; lane < kLanes; lane += kCount) {
+    found |= test(load_vector<Indices>(slab + lane));
+  }
+  return any(found);
+}
+
 template <class V, class Element, int... I>
 SELL_INLINE V tabulate(Element element, std::integer_sequence<int, I...>) {
   return V{element(I)...};
@@ -75,43 +91,66 @@ SELL_INLINE V tabulate(Element element) {
   return tabulate<V>(element, std::make_integer_sequence<int, sizeof(V) / sizeof(V{}[0])>{});
 }
 
+// Hides from the compiler where a value came from.
+template <class Scalar>
+SELL_INLINE Scalar opaque(Scalar value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// Returns indices[i]. Short ones are cut out of a word that they share, which saves loads.
+template <class Index>
+SELL_INLINE Index index_at(const Index* indices, int i) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  constexpr int kPerWord = sizeof(u32) / sizeof(Index);
+  if constexpr (kPerWord == 1) return indices[i];
+  const u32 word = opaque(load_vector<u32>(indices + i / kPerWord * kPerWord));
+  return Index(word >> i % kPerWord * 8 * sizeof(Index));
+}
+
+// The real numbers that COUNT of T consist of.
+template <class T, int COUNT>
+using PartsOf = Vector<typename Parts<T>::Real, COUNT * Parts<T>::kCount>;
+
+// Element i is *address(i).
+template <class T, int COUNT, class Address>
+SELL_INLINE PartsOf<T, COUNT> gather(Address address) {
+  if constexpr (sizeof(T) <= 8) {
+    using Element = std::conditional_t<sizeof(T) == 4, float, double>;
+    const auto element = [&](int i) { return load_vector<Element>(address(i)); };
+    return (PartsOf<T, COUNT>)tabulate<Vector<Element, COUNT>>(element);
+  } else {
+#if defined(__AVX2__)
+    const auto two = [&](int i) {
+      return _mm256_loadu2_m128d(&address(i + 1)->re, &address(i)->re);
+    };
+#endif
+#if defined(__AVX512F__)
+    return _mm512_mask_broadcast_f64x4(_mm512_castpd256_pd512(two(0)), 0xf0, two(2));
+#elif defined(__AVX2__)
+    return two(0);
+#else
+    return load_vector<PartsOf<T, 1>>(address(0));
+#endif
+  }
+}
+
 // Complex numbers stay interleaved, as in memory.
 template <class T>
 struct Register {
   using Real = typename Parts<T>::Real;
-  static constexpr int kSize = kRegisterBytes / sizeof(T), kParts = Parts<T>::kCount;
-  static constexpr int kReals = kSize * kParts;
-  using Reals = Vector<Real, kReals>;
-  using Integer = std::conditional_t<sizeof(Real) == 4, i32, i64>;
-  using Integers = Vector<Integer, kReals>;
+  static constexpr int kSize = kRegisterBytes / sizeof(T);
+  using Reals = PartsOf<T, kSize>;
+  using Order = Vector<i32, kRegisterBytes / 4>;  // AVX2 permutes only 32-bit words
 
   Reals reals;
 
   static SELL_INLINE Register load(const T* from) { return {load_vector<Reals>(from)}; }
   SELL_INLINE void store(T* to) const { memcpy(to, &reals, sizeof(reals)); }
 
-  // Element i is *address(i).
   template <class Address>
   static SELL_INLINE Register gather(Address address) {
-    if constexpr (sizeof(T) == 4) {
-      return {tabulate<Reals>([&](int i) { return *address(i); })};
-    } else if constexpr (sizeof(T) == 8) {
-      const auto element = [&](int i) { return load_vector<double>(address(i)); };
-      return {(Reals)tabulate<Vector<double, kSize>>(element)};
-    } else {
-#if defined(__AVX2__)
-      const auto two = [&](int i) {
-        return _mm256_loadu2_m128d(&address(i + 1)->re, &address(i)->re);
-      };
-#endif
-#if defined(__AVX512F__)
-      return {_mm512_mask_broadcast_f64x4(_mm512_castpd256_pd512(two(0)), 0xf0, two(2))};
-#elif defined(__AVX2__)
-      return {two(0)};
-#else
-      return load(address(0));
-#endif
-    }
+    return {cpu::gather<T, kSize>(address)};
   }
 
   // The elements whose bit is set, and 0 for the others, whose memory is not touched.
@@ -144,16 +183,19 @@ struct Register {
 
   // What `load_permuted` takes to make element i a copy of element source(i).
   template <class Source>
-  static SELL_INLINE Integers order(Source source) {
-    return tabulate<Integers>(
-        [&](int i) { return Integer(source(i / kParts) * kParts + i % kParts); });
+  static SELL_INLINE Order order(Source source) {
+    constexpr int kWords = sizeof(T) / 4;
+    return tabulate<Order>([&](int i) { return source(i / kWords) * kWords + i % kWords; });
   }
 
-  static SELL_INLINE Register load_permuted(const T* from, Integers order) {
+  static SELL_INLINE Register load_permuted(const T* from, const Order& order) {
 #if defined(__AVX2__) && !defined(__clang__)
-    return {__builtin_shuffle(load(from).reals, order)};
+    return {(Reals)__builtin_shuffle(load_vector<Order>(from), order)};
 #else
-    return {tabulate<Reals>([&](int i) { return reinterpret_cast<const Real*>(from)[order[i]]; })};
+    return gather([&](int i) {
+      return reinterpret_cast<const T*>(reinterpret_cast<const i32*>(from) +
+                                        order[i * sizeof(T) / 4]);
+    });
 #endif
   }
 
@@ -176,6 +218,31 @@ struct Register {
 #endif
 };
 
+// look_up_small returns table[codes[i]] for codes below kSmallTable, by one permutation.
+#if defined(__AVX512F__)
+constexpr u16 kSmallTable = 16;
+
+SELL_INLINE Register<double> look_up_small(const double* table, const u16* codes) {
+  const __m512i order = _mm512_maskz_cvtepu16_epi64(0xff, load_vector<__m128i>(codes));
+  return {_mm512_permutex2var_pd(_mm512_loadu_pd(table), order, _mm512_loadu_pd(table + 8))};
+}
+#elif defined(__AVX2__)
+constexpr u16 kSmallTable = 4;
+
+SELL_INLINE Register<double> look_up_small(const double* table, const u16* codes) {
+  // Code c becomes the words 2 c and 2 c + 1.
+  const __m256i wide = _mm256_cvtepu16_epi64(_mm_loadu_si64(codes));
+  const __m256i order = wide << 1 | wide << 33 | 1ll << 32;
+  return {(__m256d)_mm256_permutevar8x32_epi32(load_vector<__m256i>(table), order)};
+}
+#else
+constexpr u16 kSmallTable = 1;
+
+SELL_INLINE Register<double> look_up_small(const double* table, const u16*) {
+  return Register<double>::gather([&](int) { return table; });
+}
+#endif
+
 using sell::add;
 using sell::multiply_add;
 
@@ -196,15 +263,14 @@ SELL_INLINE void multiply_add(Value a, Register<T> x, Register<T>& sum) {
   }
 }
 
-// sum[i] += a[i] * x[i].
+// sum[i] += a[i] * x[i], where the elements of `a` are Values.
 template <class Value, class T>
-SELL_INLINE void multiply_add_each(const Value* a, Register<T> x, Register<T>& sum) {
+SELL_INLINE void multiply_add_each(PartsOf<Value, Register<T>::kSize> a, Register<T> x,
+                                   Register<T>& sum) {
   using R = Register<T>;
   using Reals = typename R::Reals;
-  constexpr int kStored = R::kSize * Parts<Value>::kCount;
   const auto wide =
-      __builtin_convertvector(load_vector<Vector<typename Parts<Value>::Real, kStored>>(a),
-                              Vector<typename R::Real, kStored>);
+      __builtin_convertvector(a, Vector<typename R::Real, R::kSize * Parts<Value>::kCount>);
   if constexpr (kIsComplex<Value>) {
     sum.reals += tabulate<Reals>([&](int i) { return wide[i & ~1]; }) * x.reals;
     sum.reals += tabulate<Reals>([&](int i) { return wide[i | 1]; }) * x.times_i();

@@ -13,14 +13,14 @@ namespace {
 // Calls visit(piece) on each piece that starts in tiles [first_tile, end_tile).
 template <class Value, class Visit>
 SELL_INLINE void for_each_piece(const Matrix<Value>& a, i64 first_tile, i64 end_tile, Visit visit) {
-  TableDecoder<Value> tables;
   const i64 from = first_tile * kTileSlabs, to = end_tile * kTileSlabs;
   for (const Slice *slice = a.first_slice(first_tile), *last = a.first_slice(end_tile);
        slice <= last; ++slice) {
+    prefetch_ahead<1, 1024>(slice);
     const i64 start = slice->start, width = slice->width;
     i64 k = start < from ? ceil_div(from - start, kTileSlabs) * kTileSlabs : 0;
     for (; (k < width || k == 0) && start + k < to; k += kTileSlabs) {
-      visit(tables.decoded({*slice, a.indices, a.values, k, lesser<i64>(width - k, kTileSlabs)}));
+      visit(Piece<Value>{a, *slice, k, lesser<i64>(width - k, kTileSlabs)});
     }
   }
 }
@@ -33,15 +33,15 @@ SELL_INLINE void fold_lanes(Sum* lanes, int height) {
   if constexpr (HALF > 1) fold_lanes<HALF / 2>(lanes, height);
 }
 
-// Does what DenseOutput::result does, for a whole register. load(address) reads a register of y.
+// Does what DenseOutput::result does, for a whole register. load_y() is called only if there is a
+// y.
 template <class T, class Load>
-SELL_INLINE Register<T> scaled(const DenseOutput<T>& output, i64 row, i64 vector, Register<T> sum,
-                               Load load) {
+SELL_INLINE Register<T> scaled(const DenseOutput<T>& output, Register<T> sum, Load load_y) {
   Register<T> result{};
   T alpha, beta;
   from_scalar(output.alpha, alpha);
   from_scalar(output.beta, beta);
-  if (output.y.data) multiply_add(beta, load(output.y.at(row, vector)), result);
+  if (output.y.data) multiply_add(beta, load_y(), result);
   multiply_add(alpha, sum, result);
   return result;
 }
@@ -64,25 +64,36 @@ SELL_INLINE void store_rows(const Task<Value, T>& task, const Piece<Value>& piec
 
 // Multiplies by one vector, whose entries must be contiguous.
 template <class Value, class T>
-__attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end,
-                                                     i64 vector) {
-  const T* x = task.x.at(0, vector);
+SELL_LOOP void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end, i64 vector) {
+  using R = Register<T>;
   const DenseOutput<T>& output = task.output;
   const bool contiguous =
       output.out.row_stride == 1 && (!output.y.data || output.y.row_stride == 1);
+  const T* x = task.x.at(0, vector);
+  const T* y = output.y.data ? output.y.at(0, vector) : nullptr;
+  T* out = output.out.at(0, vector);
+  Front<T> front{x, out, lesser(task.a.rows, task.a.columns)};
   for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
     const Slice& slice = piece.slice;
-    LaneSums<T> sums;
-    sums.add(piece, x);
-    if (contiguous && slice.height == kLanes && !slice.listed && slice.width <= kTileSlabs) {
-      const i64 row = slice.row;
-      sums.each([&](Register<T> sum, int lane) {
-        scaled(output, row + lane, vector, sum, Register<T>::load)
-            .store(output.out.at(row + lane, vector));
+    auto sums = LaneSums<T>::of(piece, x);
+    T lanes[kLanes];
+    const bool is_whole = contiguous && slice.height == kLanes && slice.width <= kTileSlabs;
+    if (const i64 row = slice.row; is_whole && !slice.listed) {
+      front.follow(row);
+      sums.each([&](R sum, int lane) {
+        scaled(output, sum, [&] { return R::load(y + row + lane); }).store(out + row + lane);
       });
+    } else if (const i32* rows = task.a.row_list + row; is_whole && !has_padding(rows)) {
+      front.follow(rows[0]);
+      prefetch_ahead<kLanes * sizeof(i32), 1024>(rows);
+      sums.each([&](R sum, int lane) {
+        const auto load_y = [&] { return R::gather([&](int i) { return y + rows[lane + i]; }); };
+        scaled(output, sum, load_y).store(lanes + lane);
+      });
+#pragma GCC unroll 32
+      for (int r = 0; r < kLanes; ++r) out[rows[r]] = lanes[r];
     } else {
-      T lanes[kLanes];
-      sums.each([&](Register<T> sum, int lane) { sum.store(lanes + lane); });
+      sums.each([&](R sum, int lane) { sum.store(lanes + lane); });
       fold_lanes(lanes, slice.height);
       store_rows(task, piece, vector, [&](int r) { return lanes[r]; });
     }
@@ -91,7 +102,7 @@ __attribute__((flatten, noinline)) void sum_by_lanes(const Task<Value, T> task, 
 
 // Multiplies by a block of vectors, whose rows must be contiguous.
 template <class Value, class T>
-__attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
+SELL_LOOP void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
   using R = Register<T>;
   const DenseOutput<T>& output = task.output;
   const bool contiguous =
@@ -101,7 +112,6 @@ __attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i
     for (i64 vector = 0; vector < task.count; vector += R::kSize) {
       const int count = int(lesser<i64>(R::kSize, task.count - vector));
       const u32 present = (1u << count) - 1;
-      const auto load = [&](const T* row) { return R::load_where(present, row); };
       R lanes[kLanes];
       RowSums<T>{task.x.at(0, vector), task.x.row_stride, present, lanes}.sum(piece);
       fold_lanes(lanes, slice.height);
@@ -109,8 +119,8 @@ __attribute__((flatten, noinline)) void sum_by_rows(const Task<Value, T> task, i
         for (int r = 0; r < slice.height; ++r) {
           const i32 row = slice.row_at(task.a.row_list, r);
           if (row == kNoRow) continue;
-          scaled(output, row, vector, lanes[r], load)
-              .store_where(present, output.out.at(row, vector));
+          const auto load_y = [&] { return R::load_where(present, output.y.at(row, vector)); };
+          scaled(output, lanes[r], load_y).store_where(present, output.out.at(row, vector));
         }
       } else {
         for (int i = 0; i < count; ++i) {

@@ -20,13 +20,26 @@ struct Matrix {
   const Sector* indices;
   const Value* values;
   const i32* chunk_slice_map;
-  i64 chunks, chunk_slabs;
+  i64 chunks, chunk_slabs, index_sectors, rows, columns;
 
   SELL_INLINE i64 tiles() const { return ceil_div(chunks * chunk_slabs, kTileSlabs); }
 
   // Returns the slice that holds a tile's first slab or, past the end, the last slice.
   SELL_INLINE const Slice* first_slice(i64 tile) const {
     return slices + chunk_slice_map[lesser(tile * kTileSlabs / chunk_slabs, chunks)];
+  }
+};
+
+// A piece is slabs [first, first + width) of a slice.
+template <class Value>
+struct Piece {
+  const Matrix<Value>& a;
+  const Slice& slice;
+  i64 first, width;
+
+  template <class Index>
+  SELL_INLINE const Index* indices(int stride) const {
+    return slice.indices_in<Index>(a.indices) + first * stride;
   }
 };
 

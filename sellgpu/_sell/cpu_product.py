@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._backends.cpu import CpuBackend
-from .._backends.limits import PACKET_BYTES
+from .._backends.limits import PACKET_BYTES, SECTOR_BYTES
 from .._backends.protocol import BoundKernel, instantiation
 from .._base.types import DType
 from .._operators.interface import Launch
@@ -27,7 +27,8 @@ class CpuTiled(Tiled):
         self._bytes = layout.nbytes + layout.profile.slabs * SLAB_BYTES
         self._matrix = (
             *map(backend.address, (*layout.arrays, self.chunk_slice_map)),
-            *(tiling.chunks, tiling.blocky, layout.profile.widest, layout.shape[0], layout.panels),
+            *(tiling.chunks, tiling.blocky, layout.profile.widest),
+            *(layout.indices.nbytes // SECTOR_BYTES, *layout.shape, layout.panels),
         )
 
     def prepare_vector(self, workspace: Workspace) -> Launch:

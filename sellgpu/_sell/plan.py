@@ -95,6 +95,8 @@ def choose_panel_width(
 ) -> int | None:
     """Returns a width whose part of x stays in L1, or None if the rows are too short for it."""
     narrowest = 1 << (limits.l1_bytes // (3 * itemsize)).bit_length() - 1
+    if limits.is_cpu and shape[0] * ceil_div(shape[1], narrowest // 2) <= nnz // LANES:
+        narrowest //= 2  # many cores have half as much L2, and share it between two threads
     for width in (narrowest, 2 * narrowest):
         if shape[0] * ceil_div(shape[1], width) <= min(nnz // BATCH, MAX_DIMENSION):
             return width
@@ -169,14 +171,14 @@ def bands_pay(stored_values: int, entries: float) -> bool:
     return stored_values < 0.7 * entries
 
 
-def table_limit(access: Access, itemsize: int, limits: DeviceLimits, threads: int) -> int:
+def table_limit(access: Access, itemsize: int, limits: DeviceLimits, value_bytes: int) -> int:
     """Returns the number of distinct values from which a group gets no table.
 
     A lookup competes with the reads of x for L1, and costs more the larger the table. It saves
     less for single-precision values. A limit of 2 leaves only tables that need no codes.
     """
-    if limits.is_cpu:  # a core looks a value up no faster than it reads one, if memory keeps up
-        return 256 if threads >= 8 and itemsize >= 8 else 2
+    if limits.is_cpu:  # a core looks a value up faster than memory, but not L3, delivers one
+        return 4096 if itemsize >= 8 and value_bytes > 32 << 20 else 2
     if itemsize < 8:
         return {Access.LOCAL: 256, Access.PANELS: 0}.get(access, 2)
     return 4000 if access in (Access.LOCAL, Access.REGIONAL) else 256

@@ -45,9 +45,7 @@ def with_tables(backend: Backend, layout: Layout, stencil_slabs: int, data: Arra
             bounds, groups, values, cells, numbers, *arguments, grain=Grain(512),
         )  # fmt: skip
 
-    limit = plan.table_limit(
-        layout.profile.access, values.itemsize, backend.limits, backend.threads
-    )
+    limit = plan.table_limit(layout.profile.access, values.itemsize, backend.limits, values.nbytes)
     for_each_slot("number_values", limit, counts)
     slabs, distinct = np.diff(backend.to_host(bounds)), backend.to_host(counts).astype(np.int64)
     # With no codes, padding and explicit zeros would both read the table's one value.

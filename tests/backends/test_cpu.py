@@ -9,6 +9,7 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,9 @@ from support import (
 
 import sellgpu
 from sellgpu import SELLMatrix, _cpu
+from sellgpu._sell import plan
+from sellgpu._sell.cpu_product import CpuTiled
+from sellgpu._sell.layout import Encoding, Sharing
 
 TILE = 256  # kTileSlabs
 PAIRS = [(stored, t) for stored in DTYPES for t in DTYPES if np.can_cast(stored, t)]
@@ -99,6 +103,47 @@ def test_every_encoding_height_and_type(simd, rng, stored, dtype):
         poisoned = np.full((a.shape[0], 3), np.nan, dtype)
         assert_product(A.matvec(x[:, 0], out=poisoned[:, 0].copy()), a, x[:, 0])
         assert_product(A.matmat(x, out=poisoned), a, x)
+
+
+@pytest.mark.parametrize(("stored", "dtype"), PAIRS)
+def test_tables_give_the_bits_of_the_values_themselves(simd, rng, monkeypatch, stored, dtype):
+    a = with_wide_slices(rng, stored)
+    x = numbers(rng, (a.shape[1], 3), dtype)
+    monkeypatch.setattr(plan, "table_limit", lambda *arguments: 4096)
+    # Codes below 4 or 16 are looked up in a register.
+    for distinct, code_bytes in [(1, 0), (3, 1), (4, 1), (15, 1), (16, 1), (300, 2)]:
+        if (stored, code_bytes) == ("float32", 2):  # which saves too little
+            continue
+        a.data = rng.choice(numbers(rng, distinct, stored), a.nnz)
+        results = set()
+        for shares in (False, True):
+            monkeypatch.setattr(plan, "may_share_values", lambda *arguments, answer=shares: answer)
+            A = SELLMatrix(a, backend="cpu", slice_height=32, sigma=1)
+            results.add((A @ x[:, 0]).tobytes() + (A @ x).tobytes())
+        assert len(results) == 1
+        found = slices(A)
+        is_wide_and_coded = (found["width"] > TILE) & (found["encoding"] >= Encoding.CODED_COLUMNS)
+        assert code_bytes in found["code_bytes"][is_wide_and_coded]
+
+
+def test_only_values_that_outgrow_the_last_cache_get_codes(rng):
+    for rows, sharing in [(150_000, Sharing.NONE), (450_000, Sharing.TABLES)]:
+        columns = (rng.integers(0, 100, (rows, 10)) + 100 * np.arange(10)).ravel()
+        a = sp.csr_array((rng.choice(rng.random(99), 10 * rows), columns, 10 * np.arange(rows + 1)))
+        A, x = SELLMatrix(a, backend="cpu"), numbers(rng, 1000)
+        assert A._stored.layout.profile.sharing is sharing
+        assert_product(A @ x, a, x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sorted_rows_are_scaled_and_added_in_place(simd, rng, dtype):
+    a = with_lengths(rng, rng.integers(0, 9, 300), 500, dtype)
+    A = SELLMatrix(a, backend="cpu", slice_height=32, sigma=256)
+    assert slices(A)["listed"].all()
+    x, y = numbers(rng, 500, dtype), numbers(rng, 300, dtype)
+    wanted = 2 * (a @ x) - 3 * y
+    A.multadd(x, y, alpha=2, beta=-3, out=y)
+    np.testing.assert_allclose(y, wanted, 0, 100 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -176,6 +221,16 @@ def test_nothing_outside_the_vectors_is_touched(simd, rng, dtype, side):
             x = beside_a_wall(numbers(rng, (a.shape[1], count), dtype), side)
             out = beside_a_wall(np.zeros_like(x), side)
             assert_product(A.multadd(x, out, out=out), a, x)
+
+
+@pytest.mark.parametrize("lengths", [[9] * 96, [9] * 95 + [3], [2000]])
+def test_looking_ahead_stops_at_the_end_of_the_indices(simd, rng, lengths):
+    a = with_lengths(rng, lengths, 500_000)
+    A, x = SELLMatrix(a, backend="cpu", slice_height=32, compress=False), numbers(rng, 500_000)
+    stored = A._stored
+    layout = replace(stored.layout, indices=beside_a_wall(stored.layout.indices, "end"))
+    stored.tiled = CpuTiled(stored.backend, layout, stored.tiling)
+    assert_product(A @ x, a, x)
 
 
 def test_the_bits_do_not_depend_on_the_threads(simd, rng):

@@ -166,17 +166,6 @@ def test_bands(backend, rng, dtype, conjugate):
     assert (A @ x).tobytes() == (SELLMatrix(a, **A.options | {"compress": False}) @ x).tobytes()
 
 
-def test_a_cpu_has_the_same_bits_with_and_without_tables(rng, monkeypatch):
-    monkeypatch.undo()
-    n = 150_000
-    columns = np.sort(rng.integers(0, 100, (n, 10)) + 100 * np.arange(10)).ravel()
-    a = sp.csr_array((rng.choice(rng.random(99), 10 * n), columns, 10 * np.arange(n + 1)))
-    few, many = (SELLMatrix(a, backend="cpu", threads=threads) for threads in (1, 8))
-    assert (sharing(few), sharing(many)) == (Sharing.NONE, Sharing.TABLES)
-    for x in (numbers(rng, 1000), numbers(rng, (1000, 3))):
-        assert (few @ x).tobytes() == (many @ x).tobytes()
-
-
 def test_a_hermitian_matrix_with_real_entries_among_the_others(backend, rng):
     upper = with_values(rng, sp.triu(poisson(32)), "c16")
     upper.data[::2].imag = 0
