@@ -10,7 +10,7 @@ namespace sell {
 // A GPU's driver cannot check this, so the tests on a host do it for all.
 inline void check_signature(const Kernel& kernel, const Arguments& arguments) {
   if (arguments.signature() != kernel.signature) {
-    throw py::type_error("the kernel takes " + kernel.signature + ", not " +
+    throw py::type_error(std::string("the kernel takes ") + kernel.signature + ", not " +
                          std::string(arguments.signature()));
   }
 }

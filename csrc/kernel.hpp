@@ -11,7 +11,7 @@ namespace sell {
 
 struct Kernel {
   const void* function;
-  std::string signature;  // a letter per parameter: 'i' for a pointer or an i64, 'c' for complex128
+  const char* signature;  // a letter per parameter: 'i' for a pointer or an i64, 'c' for complex128
   void (*call_on_host)(const void* function, void** arguments);
 };
 
@@ -38,8 +38,8 @@ Kernel erase_type(void (*function)(Parameters...)) {
   static_assert(sizeof...(Parameters) <= kMostParameters);
   static_assert(((sizeof(Parameters) == (std::is_class_v<Parameters> ? 16 : 8)) && ...),
                 "every Python int is passed as 8 bytes, and every complex as 16");
-  return {reinterpret_cast<const void*>(function),
-          {(std::is_class_v<Parameters> ? 'c' : 'i')...},
+  static constexpr char kSignature[] = {(std::is_class_v<Parameters> ? 'c' : 'i')..., 0};
+  return {reinterpret_cast<const void*>(function), kSignature,
           [](const void* erased, void** arguments) {
             call(reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(erased)), arguments,
                  std::index_sequence_for<Parameters...>{});

@@ -6,7 +6,7 @@
 
 // Adds `kernel<arguments...>` to a Catalog named `kernels`.
 #define SELL_ADD(kernel, ...) \
-  kernels[without_spaces(#kernel "<" #__VA_ARGS__ ">")] = erase_type(kernel<__VA_ARGS__>)
+  enlist(kernels, #kernel "<" #__VA_ARGS__ ">", erase_type(kernel<__VA_ARGS__>))
 
 #define SELL_FOR_EACH_TYPE(DO) DO(float32) DO(float64) DO(complex64) DO(complex128)
 
@@ -24,12 +24,13 @@
 
 namespace sell {
 
-inline std::string without_spaces(const std::string& text) {
-  std::string result;
-  for (const char c : text) {
-    if (c != ' ') result += c;
+// Hundreds of inlined copies of this would take longer to compile than many a kernel.
+[[gnu::noinline]] inline void enlist(Catalog& kernels, const char* spelling, Kernel kernel) {
+  std::string name;
+  for (; *spelling; ++spelling) {
+    if (*spelling != ' ') name += *spelling;
   }
-  return result;
+  kernels[name] = kernel;
 }
 
 }  // namespace sell
