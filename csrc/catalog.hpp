@@ -2,6 +2,7 @@
 #pragma once
 
 #include "assembly/elements.cuh"
+#include "sell/column_values.cuh"
 #include "sell/encode.cuh"
 #include "core/combine.cuh"
 #include "core/primitives.cuh"
@@ -88,12 +89,25 @@ inline void add_ordering(Catalog& kernels) {
   SELL_ADD(permute_entries, 16);
 }
 
+inline void add_column_values(Catalog& kernels) {
+#define SELL_ADD_COLUMN_VALUES(Value)               \
+  SELL_ADD(take_column_values, Value);              \
+  SELL_ADD(check_column_values, Value);             \
+  SELL_ADD(scale_by_column_values, Value, float64); \
+  SELL_ADD(scale_by_column_values, Value, complex128)
+  SELL_ADD_COLUMN_VALUES(float32);
+  SELL_ADD_COLUMN_VALUES(float64);
+  SELL_ADD(scale_by_column_values, float32, float32);
+  SELL_ADD(scale_by_column_values, float32, complex64);
+}
+
 // The kernels written with for_each, which every back end has.
 inline Catalog portable_kernels() {
   Catalog kernels;
   add_primitives(kernels);
   add_csr_kernels(kernels);
   add_ordering(kernels);
+  add_column_values(kernels);
   SELL_ADD(cut_into_panels, void);
   SELL_ADD(sample_sectors, void);
   SELL_ADD(sample_scatter, void);
@@ -106,7 +120,6 @@ inline Catalog portable_kernels() {
   SELL_ADD(bound_groups, void);
   SELL_ADD(point_at_groups, void);
   SELL_ADD(expand_slices, void);
-  SELL_ADD(redirect, void);
   SELL_ADD(map_chunks, void);
 #define SELL_ADD_TYPED(T)            \
   SELL_ADD(choose_encodings, T);     \
@@ -121,6 +134,7 @@ inline Catalog portable_kernels() {
   SELL_ADD(find_irregular, T);       \
   SELL_ADD(write_groups, T);         \
   SELL_ADD(expand_values, T);        \
+  SELL_ADD(redirect, T);             \
   SELL_ADD(element_matrices, T);     \
   SELL_ADD(multiply_by_diagonal, T); \
   SELL_ADD(add_row_magnitudes, T);   \

@@ -26,6 +26,7 @@ SHARING = {
     Sharing.STENCILS: "constant diagonals are stored once, as stencils",
     Sharing.BANDS: "a value and its mirror image are stored once, in bands",
     Sharing.TABLES: "values that repeat are stored once, in tables",
+    Sharing.COLUMNS: "each column has a single value, which is stored once",
 }
 
 
@@ -122,8 +123,7 @@ def _describe_values(A: SELLMatrix, report: Report) -> None:
     layout, saved, text = stored_of(A).layout, 0.0, "one is stored for each slot"
     sharing = layout.profile.sharing
     if layout.shares_values:
-        saved = (
-            layout.profile.total_width * LANES * layout.values.itemsize - layout.values.nbytes
-        ) / A.nnz
+        stored = sum(a.nbytes for a in (layout.values, layout.column_values) if a is not None)
+        saved = (layout.profile.total_width * LANES * layout.values.itemsize - stored) / A.nnz
         text = f"{SHARING[sharing]}, which saves {saved:.1f} bytes per entry"
     report.line("values", text, shared_values=sharing.name.lower(), saved_bytes_per_nonzero=saved)

@@ -28,6 +28,7 @@ MODULES = {
         grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows""",
     "bands": "fill_bands<T> check_bands<T>",
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
+    "column values": "take_column_values<T> check_column_values<T>",
     "groups of tables": "bound_groups point_at_groups",
     "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_power_method<T>",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",

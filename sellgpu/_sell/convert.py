@@ -16,7 +16,7 @@ from .._base.indexing import ceil_div
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
 from .._csr.permutation import permute
-from . import bands, locality, plan, tables
+from . import bands, column_values, locality, plan, tables
 from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing
 from .options import Options
 from .rows import Rows
@@ -97,9 +97,12 @@ def to_sell(
     if not backend.limits.is_latency_bound(slabs * LANES):
         backend.run("mark_runs", (), ceil_div(count, RUN_SEARCH), slices, count)
     _move_entries(backend, "entries_to_sell", layout, len(hot_columns), *entries)
-    if seeks_repeats and not mirror:
-        return tables.with_tables(backend, layout, shared_slabs, csr.data)
-    return layout
+    if mirror or not seeks_repeats:
+        return layout
+    may_scale = plan.column_values_pay(layout.profile, csr.shape[1], nnz)
+    if may_scale and (values := column_values.find(backend, csr)) is not None:
+        return column_values.with_column_values(backend, layout, shared_slabs, values)
+    return tables.with_tables(backend, layout, shared_slabs, csr.data)
 
 
 def expanded(backend: Backend, layout: Layout) -> Layout:
@@ -110,11 +113,13 @@ def expanded(backend: Backend, layout: Layout) -> Layout:
         profile=replace(layout.profile, sharing=Sharing.NONE),
         slices=backend.xp.empty(slices.shape, slices.dtype),
         values=backend.xp.empty(layout.profile.slabs * LANES, layout.values.dtype),
+        column_values=None,
     )
     backend.run("expand_slices", (), count, slices, result.slices)
     backend.run(
         "expand_values", (layout.values.dtype,), len(result.values),
-        slices, count, layout.indices, layout.values, layout.hot_columns, result.values,
+        slices, count, layout.indices, layout.values, layout.hot_columns,
+        0 if layout.column_values is None else layout.column_values, result.values,
     )  # fmt: skip
     return result
 
@@ -141,6 +146,9 @@ def to_csr(backend: Backend, layout: Layout) -> Csr:
     parts = (backend.asarray(side.reshape(rows, panels).T) for side in (starts[:-1], starts[1:]))
     indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)
     _move_entries(backend, "entries_to_csr", layout, *parts, indices, data)
+    if layout.column_values is not None:
+        del data
+        data = primitives.gather(backend, layout.column_values, indices)
     return Csr(layout.shape, backend.asarray(starts[::panels]), indices, data)
 
 

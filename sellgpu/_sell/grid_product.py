@@ -33,9 +33,11 @@ class GridTiled(Tiled):
         That must be `convert.expanded` of its own layout, which must not be read afterwards.
         """
         self._expanded = expanded  # which must live as long as those launches
+        slices, scales = self.layout.slices, self.layout.column_values
+        columns = (0, 0) if scales is None else (len(scales), scales)
         self._backend.run(
-            "redirect", (), len(expanded.slices),
-            self.layout.slices, self._values_address, expanded.slices, expanded.values,
+            "redirect", (expanded.values.dtype,), max(len(slices), columns[0]),
+            len(slices), slices, self._values_address, *columns, expanded.slices, expanded.values,
         )  # fmt: skip
         self._backend.synchronize()
 

@@ -55,6 +55,7 @@ class Sharing(Enum):
     STENCILS = auto()
     BANDS = auto()  # it may have stencils too
     TABLES = auto()  # likewise
+    COLUMNS = auto()  # the slices hold ones, and each column has one value
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Layout:
 
     With several `panels`, stored row `p * shape[0] + r` is the part of row `r` in column panel `p`.
     With an `order`, all else describes the matrix with its rows and columns in that order.
+    With `column_values`, each entry is its slot's value times that of its column.
     """
 
     shape: tuple[int, int]
@@ -99,6 +101,7 @@ class Layout:
     values: Array
     hot_columns: Array
     order: Order | None = None
+    column_values: Array | None = None
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array]:
@@ -115,7 +118,7 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
-        parts = (*self.arrays, self.hot_columns, self.order)
+        parts = (*self.arrays, self.hot_columns, self.order, self.column_values)
         return sum(part.nbytes for part in parts if part is not None)
 
 

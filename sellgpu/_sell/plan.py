@@ -184,6 +184,15 @@ def table_limit(access: Access, itemsize: int, limits: DeviceLimits, value_bytes
     return 4000 if access in (Access.LOCAL, Access.REGIONAL) else 256
 
 
+def column_values_pay(profile: Profile, columns: int, nnz: int) -> bool:
+    """Tells whether a pass over x costs less than the values, and L1 has no room for tables.
+
+    A complex 1 would turn an infinite x into NaN.
+    """
+    is_crowded = profile.access in (Access.REGIONAL, Access.SCATTERED, Access.HOT)
+    return profile.is_real and is_crowded and nnz > 6 * columns
+
+
 def tables_pay(saved_bytes: int, layout_bytes: int) -> bool:
     return saved_bytes > 0.2 * layout_bytes
 

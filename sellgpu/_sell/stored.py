@@ -21,6 +21,7 @@ from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import plan
+from .column_values import after_scaling
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
@@ -89,13 +90,19 @@ class Stored(LinearMap):
         return tiled
 
     def _with_dot_as_stored(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
-        return self._lend(workspace).prepare_with_dot(workspace, vector)
+        tiled = self._lend(workspace)
+        fused, values = tiled.prepare_with_dot(workspace, vector), tiled.layout.column_values
+        if fused is None or values is None:
+            return fused
+        return fused._replace(launch=after_scaling(fused.launch, values, workspace))
 
     def _prepare_as_stored(self, workspace: Workspace) -> Launch:
         tiled = self._lend(workspace)
         if self.shape[0] == 0:
             return lambda *vectors_and_factors: None
-        return (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
+        product = (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
+        values = tiled.layout.column_values
+        return product if values is None else after_scaling(product, values, workspace)
 
     @cached_property
     def _is_diagonal(self) -> bool:

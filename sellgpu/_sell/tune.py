@@ -57,9 +57,9 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     geometry = Options(blocky=best.tiling.blocky, chunks_per_block=best.tiling.chunks_per_block)
     layout = best.layout
     if layout is original:  # `set_values` on one matrix must not change the other
-        layout = replace(
-            layout, slices=backend.copy(layout.slices), values=backend.copy(layout.values)
-        )
+        changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
+        copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
+        layout = replace(layout, **copies)
     return retiled(replace(layout, order=start.order), geometry)
 
 

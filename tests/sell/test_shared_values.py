@@ -1,4 +1,4 @@
-"""Tables and bands: where they are used, that they lose nothing, and that new values end them."""
+"""Shared values: where they are used, that they lose nothing, and that new values end them."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ from support import (
 from sellgpu import Assembler, SELLMatrix
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
-from sellgpu._sell import plan
+from sellgpu._sell import column_values, plan
 from sellgpu._sell.layout import Encoding, Sharing
 
 TALL = {"slice_height": 32, "sigma": 1}
@@ -221,13 +221,55 @@ def test_what_bands_would_not_help_keeps_its_layout(backend, rng):
     assert sharing(plain) is Sharing.NONE
 
 
-@pytest.fixture(params=[Sharing.STENCILS, Sharing.BANDS, Sharing.TABLES], ids=lambda s: s.name)
+@pytest.fixture
+def by_columns(monkeypatch):
+    monkeypatch.setattr(plan, "column_values_pay", lambda profile, *sizes: profile.is_real)
+
+
+def with_column_values(a, values):
+    a = sp.csr_array(a)
+    return sp.csr_array((values[a.indices], a.indices, a.indptr), a.shape)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_values_that_belong_to_their_columns(backend, rng, by_columns, dtype):
+    pattern = mixture(rng)
+    values = numbers(rng, pattern.shape[1], dtype)
+    values[pattern.indices[[0, 50, -1]]] = 0.0, -0.0, 1e-30
+    a = with_column_values(pattern, values)
+    A = SELLMatrix(a, backend=backend, blocky=4, **TALL)
+    assert sharing(A) is Sharing.COLUMNS
+    assert A._stored.layout.values.size < a.nnz / 10
+    check_everything(rng, A, a)
+    check_everything(rng, A.T, sp.csr_array(a.T))
+    x = numbers(rng, a.shape[1], "complex128")
+    assert_product(A @ x, a, x)
+    x = numbers(rng, a.shape[1], dtype)
+    x[np.bincount(a.indices, minlength=len(x)) == 0] = np.nan
+    x[a.indices[[0, 7]]] = np.inf
+    assert_product(A @ x, a, x)
+
+
+def test_columns_whose_values_differ_or_are_all_equal(backend, rng, by_columns, monkeypatch):
+    monkeypatch.setattr(column_values, "SAMPLE", 100)
+    a = with_column_values(with_lengths(rng, [40] * 100, 200), numbers(rng, 200))
+    a.data[-1] *= -1
+    for other in (a, abs(a.sign())):
+        A = SELLMatrix(other, backend=backend)
+        assert sharing(A) is not Sharing.COLUMNS
+        check_product(rng, A, other)
+
+
+@pytest.fixture(params=list(Sharing)[1:], ids=lambda s: s.name)
 def shared(request, rng):
     """A way of sharing, and a matrix that gets it."""
+    if request.param is Sharing.COLUMNS:
+        request.getfixturevalue("by_columns")
     return request.param, {
         Sharing.STENCILS: lambda: poisson(32),
         Sharing.BANDS: lambda: symmetric(rng, poisson(30)),
         Sharing.TABLES: lambda: drawn_from(rng, mixture(rng)[:, :2000], [1.0, 2.0, 0.0]),
+        Sharing.COLUMNS: lambda: with_column_values(mixture(rng)[:, :2000], rng.random(2000)),
     }[request.param]()
 
 

@@ -19,26 +19,29 @@ __global__ void expand_slices(i64 slice_count, const Slice* slices, Slice* expan
 template <class Value>
 __global__ void expand_values(i64 slots, const Slice* slices, i64 slice_count,
                               const Sector* indices, const Value* values, const i32* hot_columns,
-                              Value* expanded) {
+                              const Value* column_values, Value* expanded) {
   for_each(slots, [&](i64 i) {
     const Slice slice = slices[slice_holding(slices, slice_count, i / kLanes)];
     const Slot slot{slice, i / kLanes - slice.start, int(i % kLanes)};
     expanded[i] = with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
-      const bool is_entry =
-          slot.slab < slice.width && column_at(index_kind, slot, indices, hot_columns) != kNoColumn;
-      return is_entry ? value_at(value_kind, slot, indices, values) : Value{};
+      if (slot.slab >= slice.width) return Value{};
+      const i32 column = column_at(index_kind, slot, indices, hot_columns);
+      if (column == kNoColumn) return Value{};
+      return column_values ? column_values[column] : value_at(value_kind, slot, indices, values);
     });
   });
 }
 
-// Sends the launches that are bound to a layout to its expanded values. It is one kernel, so that
-// Ctrl-C cannot come between its two changes.
-template <class>
-__global__ void redirect(i64 slice_count, Slice* slices, const void** values_address,
-                         const Slice* expanded_slices, const void* expanded_values) {
-  for_each(slice_count, [&](i64 s) {
-    slices[s] = expanded_slices[s];
-    if (s == 0) *values_address = expanded_values;
+// Sends the launches that are bound to a layout to its expanded values, and makes them scale x by
+// ones. It is one kernel, so that Ctrl-C cannot come between its changes.
+template <class Value>
+__global__ void redirect(i64 items, i64 slice_count, Slice* slices, const Value** values_address,
+                         i64 columns, Value* column_values, const Slice* expanded_slices,
+                         const Value* expanded_values) {
+  for_each(items, [&](i64 i) {
+    if (i < slice_count) slices[i] = expanded_slices[i];
+    if (i < columns) from_scalar({1, 0}, column_values[i]);
+    if (i == 0) *values_address = expanded_values;
   });
 }
 
