@@ -21,7 +21,7 @@ ONE, ZERO = 1 + 0j, 0j
 
 
 class ProductWithDot(NamedTuple):
-    """A launch that also leaves `parts`, whose sum is the dot product of a vector with A @ x."""
+    """A launch that also leaves `parts`, whose sum is the dot product of x with A @ x."""
 
     launch: Launch
     parts: Array  # in double precision
@@ -44,8 +44,8 @@ class LinearMap(ABC):
         This must not wait for the device, since the caller may be capturing a graph.
         """
 
-    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
-        """As `prepare`, for one vector, if it pays to fuse a dot product with `vector` into it."""
+    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
+        """As `prepare`, for one vector and a square operator, if fusing the dot product pays."""
         return None
 
     def in_order(self, order: Order) -> LinearMap | None:

@@ -39,8 +39,10 @@ def with_column_values(
     return replace(layout, profile=profile, column_values=values)
 
 
-def after_scaling(product: Launch, values: Array, workspace: Workspace) -> Launch:
-    """Scales x by the columns' values, and gives it to the `product` with the pattern."""
+def after_scaling(product: Launch, layout: Layout, workspace: Workspace) -> Launch:
+    """Scales x by the columns' values, if `layout` has any, for the `product` with its slices."""
+    if (values := layout.column_values) is None:
+        return product
     count, scaled = workspace.count, workspace.vectors(len(values))
     scale = workspace.backend.bind_arrays(
         "scale_by_column_values", (values.dtype, workspace.dtype), len(values) * count,

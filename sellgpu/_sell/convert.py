@@ -15,7 +15,7 @@ from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
-from .._csr.permutation import permute
+from .._csr.permutation import Order, permute
 from . import bands, column_values, locality, plan, tables
 from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing
 from .options import Options
@@ -24,10 +24,16 @@ from .slicing import Allowed, Slicer
 
 
 def to_sell(
-    backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool = True
+    backend: Backend,
+    csr: Csr,
+    dtype: DType,
+    options: Options,
+    order: Order | None,
+    share_values: bool = True,
 ) -> Layout:
     """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`.
 
+    `order` is the one that its rows and columns have been put in.
     Without `share_values` it uses only encodings that give every entry a value of its own.
     """
     xp, nnz, compress = backend.xp, len(csr.data), options.compress is not False
@@ -38,9 +44,12 @@ def to_sell(
     height = options.slice_height or plan.choose_slice_height(count, longest, backend.limits)
     share_values = share_values and compress
     seeks_repeats = share_values and plan.may_share_values(csr.data.nbytes, backend.limits)
-    keeps_rows = height == LANES and panels == 1 and options.sigma in (None, 1)
+    lists_all = (
+        order is not None and not backend.limits.is_cpu
+    )  # see `GridTiled.prepare_scattering`
+    keeps_rows = height == LANES and panels == 1 and not lists_all and options.sigma in (None, 1)
     mirror = bands.find(backend, csr) if seeks_repeats and keeps_rows else None
-    slicer = Slicer(backend, csr, rows, height, longest)
+    slicer = Slicer(backend, csr, rows, height, longest, lists_all)
     work = partial(slicer.relative_work, compress=compress)
     sigma = 1 if mirror else options.sigma
     sigma = sigma or plan.choose_sigma(nnz, longest, access, dtype.itemsize, backend.limits, work)
@@ -74,7 +83,7 @@ def to_sell(
             access=access,
             sharing=sharing,
             x_bytes=csr.shape[1] * dtype.itemsize,
-            is_real=dtype.kind == "f",
+            dtype=dtype,
             band_bytes=mirror.values.nbytes if mirror else 0,
             hot_columns=len(hot_columns),
             sigma=sigma,
@@ -85,6 +94,7 @@ def to_sell(
         indices=xp.empty(sectors * SECTOR_BYTES, np.uint8),
         values=xp.empty(band_values + (shared_slabs + own_slabs) * LANES, csr.data.dtype),
         hot_columns=hot_columns,
+        order=order,
     )
     assert share_values or not layout.shares_values  # or new values would overwrite each other
     backend.run(

@@ -7,6 +7,7 @@ import numpy as np
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import instantiation
+from .._base.types import Array
 from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from . import plan
@@ -26,6 +27,13 @@ class GridTiled(Tiled):
             indirection = backend.address(self._values_address)
         self._matrix = (*map(backend.address, layout.arrays), indirection)
         self._strips = Strips(backend, layout, self._matrix)
+        self._users_rows = None
+        if layout.order and layout.panels == 1:
+            self._users_rows = backend.xp.empty(len(layout.row_list), np.int32)
+            backend.run(
+                "renumber_rows", (), len(layout.row_list),
+                layout.row_list, layout.order.rows, self._users_rows,
+            )  # fmt: skip
 
     def redirect(self, expanded: Layout) -> None:
         """Makes all its launches, also those in graphs, read the values of `expanded`.
@@ -43,41 +51,51 @@ class GridTiled(Tiled):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self._strips.nbytes
+        parts = (self._strips, self._users_rows)
+        return super().nbytes + sum(part.nbytes for part in parts if part is not None)
 
     def prepare_block(self, workspace: Workspace) -> Launch:
         return self._strips.prepare(workspace)
 
     def prepare_vector(self, workspace: Workspace) -> Launch:
-        return self._prepare_vector(workspace, 0, 0)
+        return self._prepare_vector(workspace, self.layout.row_list)
 
-    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+    def prepare_scattering(self, workspace: Workspace) -> Launch | None:
+        """All slices list their rows, and scattered stores hide behind the matrix's loads."""
+        if self._users_rows is None or workspace.count > 1:
+            return None
+        return self._prepare_vector(workspace, self._users_rows)
+
+    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         backend, layout = self._backend, self.layout
-        if layout.panels > 1 or not plan.fused_dot_pays(layout.shape[0], backend.limits):
+        sees_whole_rows_and_x = layout.panels == 1 and layout.column_values is None
+        if not (sees_whole_rows_and_x and plan.fused_dot_pays(layout.shape[0], backend.limits)):
             return None
         # Slices that are summed as a part of a run leave their 0.
         parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))
-        return ProductWithDot(self._prepare_vector(workspace, vector, workspace.keep(parts)), parts)
+        launch = self._prepare_vector(workspace, layout.row_list, workspace.keep(parts))
+        return ProductWithDot(launch, parts)
 
-    def _prepare_vector(self, workspace: Workspace, dot_with: int, dot_parts: int) -> Launch:
+    def _prepare_vector(self, workspace: Workspace, row_list: Array, dot_parts: int = 0) -> Launch:
         backend, layout, dtype = self._backend, self.layout, workspace.dtype
-        tiling = plan.for_complex_vectors(self.tiling) if dtype.kind == "c" else self.tiling
+        tiling = plan.tiling_for(dtype, self.tiling, layout.profile, backend.limits)
         profile = layout.profile
         use = plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
         early = backend.limits.is_latency_bound(profile.slabs * LANES)
         carriers = tiling.blocks if profile.widest > tiling.block_width else 0
         hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else 0
+        slices, _, *rest = self._matrix
         light = ["true"] if tiling.light else []
         product = backend.bind(
             instantiation("product", (layout.values.dtype, dtype, tiling.blocky, *light)),
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
-            *(*self._matrix, backend.address(self.chunk_slice_map)),
+            *(slices, backend.address(row_list), *rest, backend.address(self.chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
             *(profile.slices, tiling.turn, use.queues, use.shared_hot, use.buffered_rows),
             workspace.counters(use.queues and (use.queues + 1) * SECTOR_BYTES // 4),
             workspace.counters(carriers),
             workspace.empty(2 * LANES * carriers, dtype),
-            *(hot_x, dot_with, dot_parts),
+            *(hot_x, dot_parts),
         )
         if profile.hot_columns:
             return self._after_gathering(product, workspace, hot_x)

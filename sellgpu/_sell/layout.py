@@ -7,7 +7,7 @@ from enum import Enum, IntEnum, auto
 
 import numpy as np
 
-from .._base.types import Array
+from .._base.types import VALUE_TYPES, Array, DType
 from .._csr.permutation import Order
 
 STRETCH = 64  # slabs in one work item of fill.cuh
@@ -70,7 +70,7 @@ class Profile:
     access: Access = Access.LOCAL
     sharing: Sharing = Sharing.NONE
     x_bytes: int = 0
-    is_real: bool = True
+    dtype: DType = VALUE_TYPES[1]  # of the vectors that it is planned for
     band_bytes: int = 0
     hot_columns: int = 0
     sigma: int = 1

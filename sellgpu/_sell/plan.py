@@ -14,7 +14,7 @@ import numpy as np
 
 from .._backends.limits import LANES, PACKET_BYTES, DeviceLimits
 from .._base.indexing import ceil_div
-from .._base.types import Array
+from .._base.types import Array, DType
 from .._csr.arrays import MAX_DIMENSION
 from .layout import SLICE_BYTES, Access, Profile, Sharing
 
@@ -190,7 +190,7 @@ def column_values_pay(profile: Profile, columns: int, nnz: int) -> bool:
     A complex 1 would turn an infinite x into NaN.
     """
     is_crowded = profile.access in (Access.REGIONAL, Access.SCATTERED, Access.HOT)
-    return profile.is_real and is_crowded and nnz > 6 * columns
+    return profile.dtype.kind == "f" and is_crowded and nnz > 6 * columns
 
 
 def tables_pay(saved_bytes: int, layout_bytes: int) -> bool:
@@ -241,20 +241,27 @@ def choose_tiling(
     return replace(tiling, turn=turn if chunks_per_block >= share else 0, light=light)
 
 
-def for_complex_vectors(tiling: Tiling) -> Tiling:
-    """They do not fit the light kernel's registers, so they take fewer and larger tiles."""
-    if not tiling.light:
+def tiling_for(dtype: DType, tiling: Tiling, profile: Profile, limits: DeviceLimits) -> Tiling:
+    """Returns the tiling for vectors of any type. Wider ones may not suit the light kernel."""
+    if not tiling.light or dtype == profile.dtype:
         return tiling
-    return replace(tiling, chunks_per_block=ceil_div(3 * tiling.tile_chunks, 2), light=False)
+    return choose_tiling(replace(profile, dtype=dtype), limits, tiling.blocky)
 
 
 def _suits_light_kernel(profile: Profile, blocky: int, limits: DeviceLimits) -> bool:
     """Tells whether slices are so narrow that more warps with smaller batches load more."""
     has_room = limits.threads_per_multiprocessor >= LIGHT_WARPS * LANES and blocky == BLOCKYS[-1]
-    is_narrow = profile.widest <= BATCH and profile.slabs < 6 * profile.slices
+    if profile.dtype == np.float32:
+        is_narrow = profile.slabs < 8 * profile.slices
+    else:  # whose batches are smaller still
+        is_narrow = profile.slabs < 6 * profile.slices and profile.widest <= BATCH
     is_large = not limits.is_latency_bound(profile.slabs * LANES)
     return (
-        has_room and is_narrow and is_large and profile.access is Access.LOCAL and profile.is_real
+        has_room
+        and is_narrow
+        and is_large
+        and profile.access is Access.LOCAL
+        and profile.dtype.kind == "f"
     )
 
 

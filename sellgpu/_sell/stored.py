@@ -25,7 +25,7 @@ from .column_values import after_scaling
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
-from .in_order import InOrder, in_users_order
+from .in_order import InOrder, after_gathering, before_gathering
 from .layout import Layout
 from .options import Options, storage_type
 from .ordering import reordered
@@ -65,15 +65,21 @@ class Stored(LinearMap):
         order = None
         if options.compress is not False:
             csr, order = reordered(backend, csr, dtype.itemsize)
-        layout = replace(to_sell(backend, csr, dtype, options, share_values), order=order)
+        layout = to_sell(backend, csr, dtype, options, order, share_values)
         return cls(backend, dtype, tile(backend, layout, options), options)
 
     def prepare(self, workspace: Workspace) -> Launch:
-        product = self._prepare_as_stored(workspace)
-        return in_users_order(product, self.order, workspace) if self.order else product
+        if not self.order:
+            return self._prepare_as_stored(workspace)
+        tiled = self._lend(workspace)
+        if product := tiled.prepare_scattering(workspace):
+            product = after_scaling(product, tiled.layout, workspace)
+        else:
+            product = before_gathering(self._prepare_as_stored(workspace), self.order, workspace)
+        return after_gathering(product, self.order, workspace)
 
-    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
-        return None if self.order else self._with_dot_as_stored(workspace, vector)
+    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
+        return None if self.order else self._with_dot_as_stored(workspace)
 
     def in_order(self, order: Order) -> LinearMap | None:
         if order is self.order:
@@ -89,20 +95,15 @@ class Stored(LinearMap):
             self._graphs.add(self.backend.scope())
         return tiled
 
-    def _with_dot_as_stored(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
-        tiled = self._lend(workspace)
-        fused, values = tiled.prepare_with_dot(workspace, vector), tiled.layout.column_values
-        if fused is None or values is None:
-            return fused
-        return fused._replace(launch=after_scaling(fused.launch, values, workspace))
+    def _with_dot_as_stored(self, workspace: Workspace) -> ProductWithDot | None:
+        return self._lend(workspace).prepare_with_dot(workspace)
 
     def _prepare_as_stored(self, workspace: Workspace) -> Launch:
         tiled = self._lend(workspace)
         if self.shape[0] == 0:
             return lambda *vectors_and_factors: None
         product = (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
-        values = tiled.layout.column_values
-        return product if values is None else after_scaling(product, values, workspace)
+        return after_scaling(product, tiled.layout, workspace)
 
     @cached_property
     def _is_diagonal(self) -> bool:
@@ -155,8 +156,7 @@ class Stored(LinearMap):
                     stacklevel=7,
                 )
             csr = to_csr(backend, replace(old.layout, order=None))
-            layout = to_sell(backend, csr, self.dtype, options, share_values=False)
-            layout = replace(layout, order=self.order)
+            layout = to_sell(backend, csr, self.dtype, options, self.order, share_values=False)
         self._has_stale_launches = True
         self.tiled = tile(backend, layout, options)
 

@@ -32,8 +32,12 @@ class Tiled(ABC):
     def prepare_vector(self, workspace: Workspace) -> Launch:
         """Prepares the product with one vector."""
 
-    def prepare_with_dot(self, workspace: Workspace, vector: int) -> ProductWithDot | None:
+    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         """Does the same as `LinearMap.prepare_with_dot`."""
+        return None
+
+    def prepare_scattering(self, workspace: Workspace) -> Launch | None:
+        """Prepares a product that has y and its result in the user's order, if there is one."""
         return None
 
     @abstractmethod

@@ -22,8 +22,8 @@ MARGIN = 0.99
 
 def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> Stored:
     """Searches layouts, then geometries. What the user `fixed` stays."""
-    original = replace(start.layout, order=None)  # every candidate would find the same one
-    csr = to_csr(backend, original)
+    original = start.layout
+    csr = to_csr(backend, replace(original, order=None))  # every candidate would find the same one
     x, out = primitives.full(backend, csr.shape[1], 1, dtype), backend.xp.empty(csr.shape[0], dtype)
 
     def seconds(candidate: Stored) -> float:
@@ -37,7 +37,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
         )
 
     def converted(options: Options) -> Stored:
-        return retiled(to_sell(backend, csr, dtype, options), options)
+        return retiled(to_sell(backend, csr, dtype, options, start.order), options)
 
     def candidates() -> Iterator[Stored]:
         for sigma in plan.SIGMAS if fixed.sigma is None else ():
@@ -60,7 +60,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
         changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
         copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
         layout = replace(layout, **copies)
-    return retiled(replace(layout, order=start.order), geometry)
+    return retiled(layout, geometry)
 
 
 def _geometries(chunks_per_block: int, fixed: Options) -> Iterator[Options]:

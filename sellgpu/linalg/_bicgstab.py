@@ -62,20 +62,20 @@ def bicgstab(
 
 
 def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
-    """An iteration is 2 products and up to 18 passes over a vector; M adds 2 products and one."""
+    """An iteration is 2 products and 18 passes over a vector; M adds 2 products and a pass."""
     r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
     x, shadow, p, v, t = solve.x, solve.empty(), solve.zeros(), solve.zeros(), solve.empty()
     Mp, Mr = (solve.empty(), solve.empty()) if solve.M else (p, r)
     direction = solve.step("BicgstabDirection")
     half = solve.reduction("BicgstabHalf", deferred=True)
-    begin, omega, update = (
-        solve.reduction("Bicgstab" + name) for name in ("Begin", "Omega", "Update")
+    begin, alpha, omega, update = (
+        solve.reduction("Bicgstab" + name) for name in ("Begin", "Alpha", "Omega", "Update")
     )
-    multiply = solve.with_dot(solve.A, shadow, "BicgstabAlpha")
 
     def iteration() -> None:
         direction(r, p, v, p)
-        multiply(solve.preconditioned(p, Mp), v)
+        solve.A(solve.preconditioned(p, Mp), v)
+        alpha(shadow, v)
         half(r, v, r)
         solve.A(solve.preconditioned(r, Mr), t)
         omega(t, r)

@@ -66,12 +66,12 @@ def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
     residual = solve.reduction("CgResidual", deferred=solve.M is not None)
     advance = solve.step("CgAdvance")
     if solve.M:
-        precondition, z = solve.with_dot(solve.M, r, "CgRho"), q  # q is free between iterations
+        precondition, z = solve.with_dot(solve.M, "CgRho"), q  # q is free between iterations
         precondition(r, z)
     else:
         solve.reduction("CgRho")(r, z := r)
     p = solve.backend.copy(z)
-    multiply = solve.with_dot(solve.A, p, "CgAlpha")
+    multiply = solve.with_dot(solve.A, "CgAlpha")
 
     def iteration() -> None:
         multiply(p, q)

@@ -72,10 +72,10 @@ class NativeProduct:
         addend, beta = (0, ZERO) if y is None else (address(y), ONE)
         self._launch(address(x), addend, address(out), complex(alpha), beta)
 
-    def fused(self, vector: Array, step: str, sweeps: Sweeps, apart: Step) -> Step:
+    def fused(self, step: str, sweeps: Sweeps, apart: Step) -> Step:
         """Returns what `apart` does, in one pass if the operator can take the dot product too."""
         address, workspace = self._backend.address, Workspace(self._backend, self._dtype)
-        if (fused := self._map.prepare_with_dot(workspace, address(vector))) is None:
+        if (fused := self._map.prepare_with_dot(workspace)) is None:
             return apart
         conclude = sweeps.from_parts(step, fused.parts)
 

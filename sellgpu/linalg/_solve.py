@@ -93,16 +93,16 @@ class Solve:
         """Binds a step that sums, for vectors like x. `Sweeps.reduction` explains `deferred`."""
         return self.sweeps.reduction(name, len(self.x), deferred)
 
-    def with_dot(self, product: Apply, vector: Array, name: str) -> Step:
-        """Binds `product(x, out)` and then the `DotStep` of that name, on `vector` and `out`."""
+    def with_dot(self, product: Apply, name: str) -> Step:
+        """Binds `product(x, out)` and then the `DotStep` of that name, on `x` and `out`."""
         dot = self.reduction(name)
 
         def apart(x: Array, out: Array) -> None:
             product(x, out)
-            dot(vector, out)
+            dot(x, out)
 
         if isinstance(product, NativeProduct) and self.ranks.size == 1:
-            return product.fused(vector, name, self.sweeps, apart)
+            return product.fused(name, self.sweeps, apart)
         return apart
 
     # Units.

@@ -107,7 +107,8 @@ def test_cyclic_tiles(small_cache, rng, kind, rows):
 def test_the_light_kernel(tiled_backend, rng, monkeypatch, dtype, stored):
     shrink(monkeypatch, tiled_backend, DeviceLimits(1, 2048, 32, 1 << 16, 1 << 20, 1 << 26))
     chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(12_000, 12_000))
-    a = sp.vstack([chain, with_lengths(rng, np.repeat(range(9), 64), 12_000)], "csr")
+    lengths = [*np.repeat(range(9), 64), *([40] * 32 + [12_000] if dtype == "f4" else [])]
+    a = sp.vstack([chain, with_lengths(rng, lengths, 12_000)], "csr")
     a = a.astype(stored).astype(dtype)
     A = SELLMatrix(a, backend=tiled_backend, storage_dtype=stored, sigma=1)
     assert A._stored.tiling.light
@@ -120,21 +121,19 @@ def test_the_light_kernel(tiled_backend, rng, monkeypatch, dtype, stored):
 @pytest.mark.parametrize("kind", ["every width", "runs"])
 def test_a_fused_dot_product(small_cache, rng, kind, dtype):
     chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(1600, 1600), dtype=dtype)
-    a = mixture(rng, dtype) if kind == "every width" else chain
-    a = sp.vstack([a, a], "csr")
+    a = mixture(rng, dtype) if kind == "every width" else chain.tocsr()
+    a.resize((max(a.shape),) * 2)
     options = {"blocky": 2, "chunks_per_block": 3, "compress": kind == "runs"}
     A = SELLMatrix(a, backend=small_cache, **options)
     widths, runs = (slices(A)[name] for name in ("width", "run"))
     assert runs.max() == 4 if kind == "runs" else widths.max() > A._stored.tiling.block_width
     # The terms of the dot product are out of single precision's range.
-    w, x = (numbers(rng, n, dtype) * np.float32(2.0**70) for n in a.shape)
-    workspace = Workspace(A._backend, A.dtype)
-    w_at, x_at = (workspace.keep(A._backend.asarray(v)) for v in (w, x))
-    out_at = workspace.keep(out := A._backend.xp.empty(len(w), dtype))
-    launch, parts = A._stored.tiled.prepare_with_dot(workspace, w_at)
-    launch(x_at, 0, out_at, ONE, ZERO)
-    assert_product(out, a, native(small_cache, x))
-    terms = w.conj().astype(parts.dtype) * host(out)
+    x = native(small_cache, numbers(rng, a.shape[1], dtype) * np.float32(2.0**70))
+    workspace, out = Workspace(A._backend, A.dtype), A._backend.xp.empty(len(x), dtype)
+    launch, parts = A._stored.prepare_with_dot(workspace)
+    launch(workspace.keep(x), 0, workspace.keep(out), ONE, ZERO)
+    assert_product(out, a, x)
+    terms = host(x).conj().astype(parts.dtype) * host(out)
     assert abs(host(parts).sum() - terms.sum()) < 1e-14 * abs(terms).sum()
 
 

@@ -1,4 +1,4 @@
-"""Solvers whose dot products are fused into the products before them."""
+"""`cg`, whose dot products are fused into the products before them."""
 
 import numpy as np
 import pytest
@@ -23,16 +23,12 @@ def fused_steps(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize(
-    ("name", "steps"), [("cg", ["CgRho", "CgAlpha"]), ("bicgstab", ["BicgstabAlpha"])]
-)
-def test_the_iterates_are_scipys(small_cache, rng, fused_steps, name, steps, dtype):
+def test_the_iterates_are_scipys(small_cache, rng, fused_steps, dtype):
     a = (poisson(24) + sp.diags_array(rng.random(576))).astype(dtype)
     A, b = SELLMatrix(a, backend=small_cache), numbers(rng, 576, dtype)
-    x, _ = getattr(linalg, name)(A, b, M=linalg.jacobi(A), maxiter=3)
-    solver = getattr(scipy.sparse.linalg, name)
-    wanted, _ = solver(a, b, M=sp.diags_array(1 / a.diagonal()), maxiter=3)
-    assert fused_steps == steps
+    x, _ = linalg.cg(A, b, M=linalg.jacobi(A), maxiter=3)
+    wanted, _ = scipy.sparse.linalg.cg(a, b, M=sp.diags_array(1 / a.diagonal()), maxiter=3)
+    assert fused_steps == ["CgRho", "CgAlpha"]
     np.testing.assert_allclose(x, wanted, atol=200 * np.finfo(dtype).eps)
 
 

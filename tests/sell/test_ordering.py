@@ -231,9 +231,9 @@ PRECONDITIONERS = {
 @pytest.fixture
 def gathers(monkeypatch):
     """Lists the products that are prepared to take their vectors into the order and back."""
-    found, original = [], stored.in_users_order
+    found, original = [], stored.after_gathering
     monkeypatch.setattr(
-        stored, "in_users_order", lambda *given: found.append(1) or original(*given)
+        stored, "after_gathering", lambda *given: found.append(1) or original(*given)
     )
     return found
 

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from sellgpu._backends.limits import DeviceLimits
@@ -107,8 +108,8 @@ def test_narrow_slices_get_more_warps_where_a_card_has_room(limits):
     tiling = plan.choose_tiling(narrow, limits)
     assert tiling.light == (limits is not T4)
     assert tiling.blocks == limits.multiprocessors * (2 if limits is T4 else 3)
-    assert is_one_wave(plan.for_complex_vectors(tiling), limits)
-    for change in [{"widest": 9}, {"is_real": False}, {"access": Access.SCATTERED}]:
+    assert is_one_wave(plan.tiling_for(np.dtype(complex), tiling, narrow, limits), limits)
+    for change in [{"widest": 9}, {"dtype": np.dtype(complex)}, {"access": Access.SCATTERED}]:
         assert not plan.choose_tiling(replace(narrow, **change), limits).light
 
 

@@ -223,7 +223,7 @@ def test_what_bands_would_not_help_keeps_its_layout(backend, rng):
 
 @pytest.fixture
 def by_columns(monkeypatch):
-    monkeypatch.setattr(plan, "column_values_pay", lambda profile, *sizes: profile.is_real)
+    monkeypatch.setattr(plan, "column_values_pay", lambda *arguments: True)
 
 
 def with_column_values(a, values):

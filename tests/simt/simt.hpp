@@ -181,6 +181,10 @@ namespace sell {
 
 inline constexpr auto load_cached = [](const auto* p) { return *p; };
 inline constexpr auto load_once = load_cached;
+template <class T>
+T load_or_zero(const T* p, bool present) {
+  return present ? *p : T{};
+}
 inline constexpr auto element = [](const auto* p, int i) { return p + i; };
 inline constexpr auto spaced_element = [](const auto* p, long long i, int bytes) {
   return decltype(p)(reinterpret_cast<const char*>(p) + i * bytes);

@@ -22,10 +22,15 @@ namespace sell {
       u32 v;                                                                        \
       asm volatile(op ".b32 %0, [%1];" : "=r"(v) : "l"(p));                         \
       return bit_cast<T>(v);                                                        \
-    } else {                                                                        \
+    } else if constexpr (sizeof(T) == 2) {                                          \
       u32 v;                                                                        \
       asm volatile(op ".u16 %0, [%1];" : "=r"(v) : "l"(p));                         \
       __builtin_assume(v <= 0xffff);                                                \
+      return v;                                                                     \
+    } else {                                                                        \
+      u32 v;                                                                        \
+      asm volatile(op ".u8 %0, [%1];" : "=r"(v) : "l"(p));                          \
+      __builtin_assume(v <= 0xff);                                                  \
       return v;                                                                     \
     }                                                                               \
   }
@@ -33,6 +38,28 @@ namespace sell {
 // load_once is for the matrix, which is read once per product and must not push x out of L1 or L2.
 SELL_DEFINE_LOAD(load_once, "ld.global.L1::no_allocate")
 SELL_DEFINE_LOAD(load_cached, "ld.global")
+
+// Reads nothing unless `present`. The compiler would branch around the load.
+template <class T>
+SELL_INLINE T load_or_zero(const T* p, bool present) {
+#define SELL_IF(flag, load) "{.reg .pred p; setp.ne.s32 p, " flag ", 0; @p ld.global" load ";}"
+  if constexpr (sizeof(T) == 4) {
+    u32 v = 0;
+    asm volatile(SELL_IF("%1", ".b32 %0, [%2]") : "+r"(v) : "r"(int(present)), "l"(p));
+    return bit_cast<T>(v);
+  } else if constexpr (sizeof(T) == 8) {
+    u64 v = 0;
+    asm volatile(SELL_IF("%1", ".b64 %0, [%2]") : "+l"(v) : "r"(int(present)), "l"(p));
+    return bit_cast<T>(v);
+  } else {
+    u64 v[2] = {};
+    asm volatile(SELL_IF("%2", ".v2.b64 {%0, %1}, [%3]")
+                 : "+l"(v[0]), "+l"(v[1])
+                 : "r"(int(present)), "l"(p));
+    return bit_cast<T>(v);
+  }
+#undef SELL_IF
+}
 
 // Starts to bring a sector into L2.
 SELL_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" : : "l"(p)); }

@@ -52,7 +52,7 @@ template <class Value, class T, int GROUP, int PACKETS>
 struct StripProduct {
   using Sum = Strip<T, GROUP, PACKETS>;
   static constexpr u32 kSlabsAtOnce = 1;
-  static constexpr bool kSumsRuns = false, kSumsWideSlices = true;
+  static constexpr bool kSumsRuns = false;
   struct Row {
     T of[Sum::kPerThread];
   };

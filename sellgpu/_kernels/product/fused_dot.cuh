@@ -1,4 +1,4 @@
-// The dot product of a vector with A x, taken while each row's sum is still in a register.
+// The dot product of x with A x, taken while each row's sum is still in a register.
 #pragma once
 
 #include "core/collectives.cuh"
@@ -11,18 +11,18 @@ namespace sell {
 // adds those up in a fixed order.
 template <class T>
 struct FusedDot {
-  const T* with;  // null if there is no dot product to take
-  Wide<T>* parts;
+  const T* x;
+  Wide<T>* parts;  // null if there is no dot product to take
 
   SELL_INLINE void add_row(i32 row, T sum, Wide<T>& part) const {
-    if (row != kNoRow) add_dot(with[row], sum, part);
+    if (row != kNoRow) add_dot(x[row], sum, part);
   }
 
   // The whole warp calls this.
   SELL_INLINE void put(u32 slice_number, Wide<T> part) const {
 #pragma unroll
     for (int mask = 1; mask < kLanes; mask *= 2) part = part + from_lane_xor(part, mask);
-    if (threadIdx.x == 0) parts[slice_number] = part;
+    if (threadIdx.x == 0) parts[opaque(slice_number)] = part;
   }
 };
 

@@ -24,9 +24,10 @@ template <class Value, class T, int BLOCKY, bool LIGHT>
 struct VectorProduct {
   using Sum = T;
   static constexpr u32 kSlabsAtOnce = kBatch<T, LIGHT>;
-  static constexpr bool kSumsRuns = true, kSumsWideSlices = !LIGHT;
-  // Only the blocks and the types that large matrices get are worth the time to compile this.
+  static constexpr bool kSumsRuns = true;
+  // Only the blocks and the types that large matrices get are worth the time to compile these.
   static constexpr bool kUnrollsLastBatch = BLOCKY == 16 && kIsComplex<Value> == kIsComplex<T>;
+  static constexpr bool kReadsByCodeSize = BLOCKY == 16 && !kIsComplex<T>;
 
   const i32* row_list;
   Operands<Value, T> operands;
@@ -42,7 +43,7 @@ struct VectorProduct {
   SELL_INLINE u32 lanes_with_sums(const Slice& slice) const { return slice.height; }
 
   SELL_INLINE void add_to_dot(u32 number, i32 row, T sum) const {
-    if (!dot.with) return;
+    if (!dot.parts) return;
     Wide<T> part{};
     dot.add_row(row, sum, part);
     dot.put(number, part);
@@ -59,7 +60,7 @@ struct VectorProduct {
     const Run<T> sums = sum_slice<Run<T>, kBatch<Run<T>, LIGHT>, true>(reader, slice.width);
     const i32 row = slice.row + threadIdx.x;
     for (int i = 0; i < kRun; ++i) results.output.store(i64(row) + i * kLanes, sums.of[i]);
-    if (!dot.with) return;
+    if (!dot.parts) return;
     Wide<T> part{};
     for (int i = 0; i < kRun; ++i) dot.add_row(row + i * kLanes, sums.of[i], part);
     dot.put(number, part);
@@ -68,7 +69,7 @@ struct VectorProduct {
   SELL_INLINE void multiply(const Slice& slice, u32 number) const {
     if (slice.run == kRun) return multiply_run(slice, number);
     const i32 row = lane_row(slice, row_list);
-    const T total = with_reader(operands, slice, [&](auto reader) {
+    const T total = with_reader<kReadsByCodeSize>(operands, slice, [&](auto reader) {
       return sum_slice<T, kSlabsAtOnce, kUnrollsLastBatch>(reader, slice.width);
     });
     const T sum = sum_over_lanes(total, slice.height);
@@ -85,15 +86,15 @@ struct VectorProduct {
 
 // Dynamic shared memory holds either `shared_hot` entries of hot_x or `buffered_rows` results.
 // With no queues, block b takes tile b. Tiles are cyclic if `turn` is not 0. Values that can move
-// are found through `values_address`. A LIGHT kernel takes no wide slices and buffers no rows.
+// are found through `values_address`. A LIGHT kernel buffers no rows.
 template <class Value, class T, int BLOCKY, bool LIGHT = false>
 __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentWarps<LIGHT> / BLOCKY)
     product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
             const Value* const* values_address, const i32* chunk_slice_map, i64 chunks,
             i64 chunks_per_block, i64 warp_width, i64 block_width, i64 slice_count, i64 turn,
             i64 queue_count, i64 shared_hot, i64 buffered_rows, u32* queue_counters, u32* arrivals,
-            T* carry_sums, const T* hot_x, const T* dot_with, Wide<T>* dot_parts, const T* x,
-            const T* y, T* out, complex128 alpha, complex128 beta) {
+            T* carry_sums, const T* hot_x, Wide<T>* dot_parts, const T* x, const T* y, T* out,
+            complex128 alpha, complex128 beta) {
   const TileQueues queues{queue_counters, u32(queue_count)};
   u32 index = blockIdx.x;
   if (__builtin_expect(queue_count || shared_hot, 0)) {
@@ -117,7 +118,7 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentWarps<LIGHT> / BLOCKY
       {row_list,
        {indices, values, x, hot_x},
        {{y, out, alpha, beta}, LIGHT ? 0 : u32(buffered_rows)},
-       {dot_with, dot_parts}},
+       {x, dot_parts}},
       carry_sums,
       arrivals};
   tile.sum_slices(slices);

@@ -20,7 +20,7 @@ struct Operands {
   const T* hot_x;  // a 0 for padding, then x at the hot columns
 };
 
-// Padding reads this instead of x. Choosing an address is cheaper than skipping a load.
+// Where one test serves several loads, or a wide one, padding reads this instead of x.
 __device__ const complex128 kZero[kRun * kLanes]{};
 
 template <class T>
@@ -53,7 +53,7 @@ struct IndexReader<Columns, Value, T> : SlotIndexReader<i32> {
 
   SELL_INLINE i32 column(i32 index) const { return index; }
   SELL_INLINE T gather(i32 index) const {
-    return load_cached(entry_or_zero(element(x, index), index != kNoColumn));
+    return load_or_zero(element(x, index), index != kNoColumn);
   }
 };
 
@@ -83,7 +83,7 @@ struct IndexReader<Offsets, Value, T> : SlotIndexReader<u16> {
 
   SELL_INLINE i32 column(i32 index) const { return index == kNoOffset ? kNoColumn : base + index; }
   SELL_INLINE T gather(i32 index) const {
-    return load_cached(entry_or_zero(element(x, index), index != kNoOffset));
+    return load_or_zero(element(x, index), index != kNoOffset);
   }
 };
 
@@ -109,7 +109,9 @@ struct IndexReader<Diagonals, Value, T> {
   SELL_INLINE const T* address(Diagonal diagonal) const {
     return entry_or_zero(element(x, diagonal.offset), diagonal.lanes & lane_bit);
   }
-  SELL_INLINE T gather(Diagonal diagonal) const { return load_cached(address(diagonal)); }
+  SELL_INLINE T gather(Diagonal diagonal) const {
+    return load_or_zero(element(x, diagonal.offset), diagonal.lanes & lane_bit);
+  }
 };
 
 template <class Kind, class Value, class T>
@@ -181,6 +183,37 @@ struct ValueReader<ValueInTable, Value, T> {
   }
 };
 
+// A size of code that is known in advance spares each slab three of its thirteen instructions.
+template <class Code>
+struct CodeOfType {};
+struct NoCode {};
+
+template <class Code, class Value, class T>
+struct ValueReader<CodeOfType<Code>, Value, T> {
+  const Value* table;
+  const Code* codes;
+
+  SELL_INLINE ValueReader(const Operands<Value, T>& operands, const Slice& slice, u32 lane)
+      : table(slice.values_in(operands.values)),
+        codes(reinterpret_cast<const Code*>(slice.codes_in(operands.values)) + lane) {}
+
+  SELL_INLINE void advance_values(i64 slabs) { codes += slabs * kLanes; }
+  SELL_INLINE u32 value_key(int k) const { return load_once(codes + k * kLanes); }
+  SELL_INLINE Value value(u32 code) const { return load_cached(element(table, code)); }
+};
+
+template <class Value, class T>
+struct ValueReader<NoCode, Value, T> {
+  Value only;
+
+  SELL_INLINE ValueReader(const Operands<Value, T>& operands, const Slice& slice, int)
+      : only(load_cached(slice.values_in(operands.values))) {}
+
+  SELL_INLINE void advance_values(i64) {}
+  SELL_INLINE NoCode value_key(int) const { return {}; }
+  SELL_INLINE Value value(NoCode) const { return only; }
+};
+
 template <class IndexKind, class ValueKind, class Value, class T>
 struct Reader : IndexReader<IndexKind, Value, T>, ValueReader<ValueKind, Value, T> {
   SELL_INLINE Reader(const Operands<Value, T>& operands, const Slice& slice, int lane)
@@ -193,12 +226,20 @@ struct Reader : IndexReader<IndexKind, Value, T>, ValueReader<ValueKind, Value, 
   }
 };
 
-// Calls `use` with this lane's reader for a slice.
-template <class Value, class T, class Use>
+// Calls `use` with this lane's reader for a slice. Each size of code may have a reader of its own.
+template <bool BY_CODE_SIZE = false, class Value, class T, class Use>
 SELL_INLINE auto with_reader(const Operands<Value, T>& operands, const Slice& slice, Use use) {
-  const int lane = threadIdx.x;
   return with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
-    return use(Reader<decltype(index_kind), decltype(value_kind), Value, T>(operands, slice, lane));
+    const auto read = [&](auto kind) {
+      return use(
+          Reader<decltype(index_kind), decltype(kind), Value, T>(operands, slice, threadIdx.x));
+    };
+    if constexpr (BY_CODE_SIZE && decltype(value_kind)::kHasCodes) {
+      if (slice.code_bytes == 0) return read(NoCode{});
+      return slice.code_bytes == 1 ? read(CodeOfType<u8>{}) : read(CodeOfType<u16>{});
+    } else {
+      return read(value_kind);
+    }
   });
 }
 

@@ -82,7 +82,8 @@ constexpr int kResidentWarps = LIGHT ? 48 : 32;
 
 // A batch is as many slabs as the registers hold.
 template <class T, bool LIGHT>
-constexpr int kBatch = sizeof(T) <= 8    ? (LIGHT ? 4 : 8)
+constexpr int kBatch = sizeof(T) <= 4    ? (LIGHT ? 6 : 8)
+                       : sizeof(T) <= 8  ? (LIGHT ? 4 : 8)
                        : sizeof(T) <= 16 ? (LIGHT ? 3 : 4)
                        : sizeof(T) <= 32 ? (LIGHT ? 2 : 3)
                                          : 1;

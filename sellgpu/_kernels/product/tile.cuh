@@ -142,7 +142,7 @@ struct Tile {
       wait_for_stream();
       const bool has_wide = any_in_block(is_wide);
       sum_narrow_slices(staged, count, &queue);
-      if (Product::kSumsWideSlices && has_wide) sum_wide_slices(staged, done, count);
+      if (has_wide) sum_wide_slices(staged, done, count);
       product.end_round();
     }
   }

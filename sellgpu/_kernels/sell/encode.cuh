@@ -109,7 +109,7 @@ SELL_INLINE i64 value_slabs(const Slice& slice) {
 
 SELL_INLINE i64 index_sectors(const Slice& slice) {
   const auto bytes = [&](auto kind, auto) { return index_bytes(kind, slice); };
-  const i64 places = slice.encoding == Encoding::kMirrored ? slice.width : 0;
+  const i64 places = has_band_places(slice.encoding) ? slice.width : 0;
   return ceil_div(with_encoding(slice.encoding, bytes) + places * sizeof(BandPlace),
                   sizeof(Sector));
 }
@@ -284,7 +284,7 @@ __global__ void place_slices(i64 slice_count, Slice* slices, const i64* begin, c
   for_each(slice_count, [&](i64 s) {
     Slice& slice = slices[s];
     const PerDiagonal has = stored_per_diagonal(slice);
-    const bool in_bands = slice.encoding == Encoding::kMirrored;
+    const bool in_bands = has_band_places(slice.encoding);
     const i64 past_bands = has.values
                                ? tally.start(kSharedSlabs, owners[s])
                                : tally.start(kSharedSlabs, slice_count) + tally.start(kOwnSlabs, s);

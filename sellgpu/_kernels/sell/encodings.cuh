@@ -34,16 +34,24 @@ struct Diagonals {};                       // a Diagonal per slab, and no index 
 // The kinds of values. If one stored value can stand for several entries (kShared), every slot gets
 // a value of its own before the values change. Whatever padding reads is finite.
 struct ValuePerSlot {
-  static constexpr bool kShared = false;
+  static constexpr bool kShared = false, kHasCodes = false, kHasBandPlaces = false;
 };
 
 struct SharedValues {
-  static constexpr bool kShared = true;
+  static constexpr bool kShared = true, kHasCodes = false, kHasBandPlaces = false;
 };
 
 struct ValuePerSlab : SharedValues {};
-struct ValueInTable : SharedValues {};  // each slot has a code: a place in its table; tables.cuh
-struct ValueInBand : SharedValues {};   // each diagonal has a BandPlace; bands.cuh
+
+// Each slot has a code, which is a place in its table; see tables.cuh.
+struct ValueInTable : SharedValues {
+  static constexpr bool kHasCodes = true;
+};
+
+// Each diagonal has a BandPlace; see bands.cuh.
+struct ValueInBand : SharedValues {
+  static constexpr bool kHasBandPlaces = true;
+};
 
 // Row r's value on a diagonal is `values[r + place]`, or its conjugate.
 struct BandPlace {
@@ -86,6 +94,10 @@ SELL_INLINE auto with_encoding(Encoding encoding, Use use) {
 
 SELL_INLINE bool shares_values(Encoding encoding) {
   return with_encoding(encoding, [](auto, auto kind) { return decltype(kind)::kShared; });
+}
+
+SELL_INLINE bool has_band_places(Encoding encoding) {
+  return with_encoding(encoding, [](auto, auto kind) { return decltype(kind)::kHasBandPlaces; });
 }
 
 // Returns the encoding with the same indices and this kind of values.
