@@ -30,20 +30,20 @@ SELL_INLINE void prefetch_across_pages(const void* stream) {
       reinterpret_cast<const char*>(block + turn % kPages * kPage + turn / kPages * BYTES));
 }
 
+constexpr i64 kWidestWindow = 4096;  // the largest sigma that the plan chooses
+
 // Sorted rows visit their window of the result, and of x near the diagonal, in an order that no
 // prefetcher can follow. A Front runs through both at the same pace, some windows ahead.
 template <class T>
 struct Front {
-  static constexpr i64 kWindow = 4096;  // the largest that the plan chooses
-
   const T *x, *out;
   i64 end;  // both have at least this many entries
   i64 place = 0;
 
   // Moves on by one slice, which has this row among its kLanes.
   SELL_INLINE void follow(i64 row) {
-    const i64 ahead = row + 2 * kWindow;
-    place = std::abs(ahead - place) > kWindow + kLanes ? ahead : place + kLanes;
+    const i64 ahead = row + 2 * kWidestWindow;
+    place = std::abs(ahead - place) > kWidestWindow + kLanes ? ahead : place + kLanes;
     if (place >= end) return;
     prefetch_ahead<kLanes * sizeof(T), 0, kL2>(x + place);
     prefetch_ahead<kLanes * sizeof(T), 0, kL2>(out + place);

@@ -19,7 +19,7 @@ struct RowSums {
   u32 present;  // a bit for each vector
   R* lanes;     // takes the sums
 
-  // column_at(k, lane) is a slot's row of x, counted from `origin`; negative for padding.
+  // column_at(k, lane) is a slot's row of x, counted from `origin`; kAbsent for padding.
   template <class Kind, class Value, class Column>
   SELL_INLINE void sum_slots(const Piece<Value>& piece, const T* origin, Column column_at) const {
     SlabValues<Kind, Value> values(piece);
@@ -29,9 +29,8 @@ struct RowSums {
         const auto group = values.template get<kGroup>(k, first);
 #pragma GCC unroll 8
         for (int i = 0; i < kGroup; ++i) {
-          const i64 column = column_at(k, first + i);
-          if (column < 0) continue;
-          multiply_add(group[i], R::load_where(present, origin + column * stride), sums[i]);
+          const T* row = entry_or_zero(origin, column_at(k, first + i), stride);
+          multiply_add(group[i], R::load_where(present, row), sums[i]);
         }
       }
 #pragma GCC unroll 8
@@ -54,10 +53,8 @@ struct RowSums {
     const Index* indices = piece.template indices<Index>(leaders);
     int places[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) places[lane] = piece.slice.index_place(lane);
-    sum_slots<Kind>(piece, x + base * stride, [&](i64 k, int lane) {
-      const Index index = indices[k * leaders + places[lane]];
-      return index == kAbsent<Index> ? kNoColumn : index;
-    });
+    sum_slots<Kind>(piece, x + base * stride,
+                    [&](i64 k, int lane) { return indices[k * leaders + places[lane]]; });
   }
 
   template <class Kind, class Value>

@@ -16,13 +16,13 @@ SELL_INLINE bool has_padding(const Index* slab) {
   return any_in_slab(slab, [](auto indices) { return indices == kAbsent<Index>; });
 }
 
-// Returns the address of x[index] or, for padding, of a 0. If the compiler saw through this, it
-// would branch.
+// Returns the address of x[index * stride] or, for padding, of a register of zeros. If the compiler
+// saw through this, it would branch.
 template <class T, class Index>
-SELL_INLINE const T* entry_or_zero(const T* x, Index index) {
-  static const T kZero{};
-  const T* origin_of_zero = opaque(opaque(&kZero) - kAbsent<Index>);
-  return opaque(index == kAbsent<Index> ? origin_of_zero : x) + index;
+SELL_INLINE const T* entry_or_zero(const T* x, Index index, i64 stride = 1) {
+  alignas(64) static const T kZeros[Register<T>::kSize] = {};
+  const T* origin_of_zeros = opaque(opaque(+kZeros) - kAbsent<Index> * stride);
+  return opaque(index == kAbsent<Index> ? origin_of_zeros : x) + index * stride;
 }
 
 // Prefetches x some slabs ahead, for a slice that reads it all over. A load that misses holds up

@@ -23,8 +23,13 @@ struct SlabValues<ValuePerSlot, Value> {
 
   template <int COUNT>
   SELL_INLINE const Value* get(i64 k, int lane) const {
-    prefetch_across_pages<COUNT * sizeof(Value)>(values + k * kLanes + lane);
-    return values + k * kLanes + lane;
+    const Value* stored = values + k * kLanes + lane;
+    if constexpr (COUNT == kLanes) {
+      prefetch_across_pages<COUNT * sizeof(Value)>(stored);
+    } else {  // a block of vectors, which takes the values more slowly
+      prefetch_ahead<COUNT * sizeof(Value)>(stored);
+    }
+    return stored;
   }
 };
 

@@ -62,7 +62,8 @@ SELL_INLINE void store_rows(const Task<Value, T>& task, const Piece<Value>& piec
   }
 }
 
-// Multiplies by one vector, whose entries must be contiguous.
+// Multiplies by one vector, whose entries must be contiguous. Whole slices of 32 rows are finished
+// in registers.
 template <class Value, class T>
 SELL_LOOP void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end, i64 vector) {
   using R = Register<T>;
@@ -72,7 +73,7 @@ SELL_LOOP void sum_by_lanes(const Task<Value, T> task, i64 first, i64 end, i64 v
   const T* x = task.x.at(0, vector);
   const T* y = output.y.data ? output.y.at(0, vector) : nullptr;
   T* out = output.out.at(0, vector);
-  Front<T> front{x, out, lesser(task.a.rows, task.a.columns)};
+  Front<T> front{x, out, task.a.diagonal()};
   for_each_piece(task.a, first, end, [&](const Piece<Value>& piece) {
     const Slice& slice = piece.slice;
     auto sums = LaneSums<T>::of(piece, x);
@@ -119,6 +120,10 @@ SELL_LOOP void sum_by_rows(const Task<Value, T> task, i64 first, i64 end) {
         for (int r = 0; r < slice.height; ++r) {
           const i32 row = slice.row_at(task.a.row_list, r);
           if (row == kNoRow) continue;
+          if (const i64 later = row + kWidestWindow; slice.listed && later < task.a.diagonal()) {
+            prefetch_ahead<1, 0, kL2>(task.x.at(later, vector));  // as a Front does
+            prefetch_ahead<1, 0, kL2>(output.out.at(later, vector));
+          }
           const auto load_y = [&] { return R::load_where(present, output.y.at(row, vector)); };
           scaled(output, lanes[r], load_y).store_where(present, output.out.at(row, vector));
         }

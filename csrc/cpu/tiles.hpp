@@ -22,6 +22,7 @@ struct Matrix {
   const i32* chunk_slice_map;
   i64 chunks, chunk_slabs, index_sectors, rows, columns;
 
+  SELL_INLINE i64 diagonal() const { return lesser(rows, columns); }
   SELL_INLINE i64 tiles() const { return ceil_div(chunks * chunk_slabs, kTileSlabs); }
 
   // Returns the slice that holds a tile's first slab or, past the end, the last slice.
