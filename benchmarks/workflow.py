@@ -18,6 +18,7 @@ import cupyx.scipy.sparse
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
+from applied import APPLIED
 from contest import check, problem
 from loading import load
 from parts import PeakMemory, run_parts
@@ -91,7 +92,7 @@ def median_ms(work: Callable[[], object]) -> float:
 def conversion(folder: Path | None) -> None:
     """Memory is over that of the CSR arrays; the peak includes their copy on the GPU."""
     print(f"{'':24}{'host ms':>9}{'cupyx ms':>9}{'nbytes':>9}{'peak':>9}{'cupy/cuda':>11}")
-    for name, a in load(SUITE, folder=folder):
+    for name, a in load(SUITE + APPLIED, folder=folder):
         size = a.data.nbytes + a.indices.nbytes + a.indptr.nbytes
         with PeakMemory() as memory:
             matrix = SELLMatrix(a, backend="cuda")
@@ -117,11 +118,18 @@ def storage() -> None:
 
 
 def scale() -> None:
-    names = ["poisson2d", "diffusion3d"]
+    compare_sizes(["poisson2d", "diffusion3d"])
+
+
+def applied_scale() -> None:
+    compare_sizes(["heat", "solid"])
+
+
+def compare_sizes(names: list[str]) -> None:
     small, large = ([product_us(a) / a.nnz * 1e6 for _, a in load(names, s)] for s in (1.0, 10.0))
     for name, before, after in zip(names, small, large, strict=True):
         print(f"{name}: {before:.2f} ps per entry, {after:.2f} at ten times the size")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, calls, numpy_vectors, scipy_cg, conversion, storage, scale)
+    run_parts(__doc__, calls, numpy_vectors, scipy_cg, conversion, storage, scale, applied_scale)

@@ -154,6 +154,20 @@ def test_products_and_copies(real_backend, rng, dtype):
         assert (twin @ x).tobytes() == (A @ x).tobytes()
 
 
+@pytest.mark.parametrize("sigma", [1, 256])
+def test_a_grid_stores_every_kind_of_slice_in_the_users_order(tiled_backend, rng, sigma):
+    a = with_values(rng, shuffled(rng, with_dense_lines(rng, box_grid(56, 2))))
+    A = renumbered(a, backend=tiled_backend, sigma=sigma, blocky=2, chunks_per_block=4)
+    assert slices(A)["listed"].all()
+    assert set(slices(A)["height"]) == {1, 32}
+    x, y = numbers(rng, (2, a.shape[0]))
+    out = native(tiled_backend, y)
+    A.multadd(native(tiled_backend, x), out, alpha=2, beta=-3, out=out)
+    assert_allclose(host(out), 2 * (a @ x) - 3 * y, atol=1e-11)
+    check_block(rng, A, a, 3, "F")
+    assert_same_csr(A.tocsr(), a)
+
+
 def test_a_tuned_matrix_keeps_the_order(real_backend, rng, mesh):
     A = renumbered(mesh, backend=real_backend).tuned()
     x = numbers(rng, mesh.shape[0])
