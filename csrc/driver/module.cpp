@@ -24,13 +24,18 @@ class Context {
     const Shape shape{{blocks, 1, 1}, {block_x, block_y, 1}, shared_bytes};
     early = early && waits_for_stream(function);
     return with_first_arguments(first, [=, *this](Arguments& arguments) {
-      attach();
-      if (recording) return recording->append(function, shape, arguments.pointers(), early);
-      const LaunchAttribute attribute{kProgrammaticSerialization, {1}};
-      const LaunchConfig config{shape, stream, &attribute, early};
-      py::gil_scoped_release released;  // a launch waits when the stream's queue is full
-      api().launch(&config, function, arguments.pointers(), nullptr);
+      launch(function, shape, early, stream, arguments);
     });
+  }
+
+  // Launches once, with CuPy's arrays for addresses. A small conversion would spend much of its
+  // time in `bind`.
+  void run(Handle function, unsigned blocks, unsigned block, Handle stream,
+           const py::args& given) const {
+    Arguments arguments;
+    arguments.append(
+        given, [](py::handle array) { return array.attr("data").attr("ptr").cast<long long>(); });
+    launch(function, {{blocks, 1, 1}, {block, 1, 1}, 0}, false, stream, arguments);
   }
 
   void allow_shared_bytes(Handle function, int bytes) const {
@@ -84,6 +89,16 @@ class Context {
   }
 
  private:
+  void launch(Handle function, const Shape& shape, bool early, Handle stream,
+              Arguments& arguments) const {
+    attach();
+    if (recording) return recording->append(function, shape, arguments.pointers(), early);
+    const LaunchAttribute attribute{kProgrammaticSerialization, {1}};
+    const LaunchConfig config{shape, stream, &attribute, early};
+    py::gil_scoped_release released;  // a launch waits when the stream's queue is full
+    api().launch(&config, function, arguments.pointers(), nullptr);
+  }
+
   // A new thread has no context until the runtime has needed one.
   void attach() const {
     Handle current;
@@ -115,6 +130,7 @@ PYBIND11_MODULE(_driver, module) {
   pybind11::class_<Context>(module, "Context", pybind11::module_local())
       .def(pybind11::init<int>())
       .def("bind", &Context::bind)
+      .def("run", &Context::run)
       .def("allow_shared_bytes", &Context::allow_shared_bytes)
       .def("record", &Context::record)
       .def("stream_key", &Context::stream_key)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import Any
 
 import cupy
 import numpy as np
@@ -18,7 +19,7 @@ from .._base.types import Array, DType
 from . import staging
 from .grid import Geometry, GridBackend
 from .limits import DeviceLimits
-from .protocol import BoundKernel, Unavailable
+from .protocol import FINE, BoundKernel, Grain, Unavailable, instantiation
 from .scopes import PERMANENT, Scope
 from .streams import RELAXED_CAPTURE, Scopes, side_stream, using
 
@@ -53,6 +54,14 @@ class GpuBackend(GridBackend):
         if geometry.shared_bytes:
             self._context.allow_shared_bytes(function, self.limits.most_shared_bytes)
         return self._context.bind(function, *geometry, get_current_stream().ptr, *arguments)
+
+    def run(
+        self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
+    ) -> None:
+        if items:
+            function = self.load(instantiation(kernel, types))
+            blocks, stream = self._count_blocks(items, grain), get_current_stream().ptr
+            self._context.run(function, blocks, grain.per_block, stream, items, *arguments)
 
     def is_addressable(self, array: Array) -> bool:
         return super().is_addressable(array) and array.device.id == self.device

@@ -33,11 +33,14 @@ class GridBackend(Backend):
     ) -> BoundKernel:
         if items == 0:
             return lambda *rest: None
+        geometry = Geometry(self._count_blocks(items, grain), grain.per_block)
+        return self.bind(name, geometry, items, *arguments)
+
+    def _count_blocks(self, items: int, grain: Grain) -> int:
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
         if grain.one_wave:
             most = ceil_div(self.limits.warps * LANES, grain.per_block)
-        blocks = min(ceil_div(items, grain.per_block), most)
-        return self.bind(name, Geometry(blocks, grain.per_block), items, *arguments)
+        return min(ceil_div(items, grain.per_block), most)
 
     def bind_sweep(
         self, name: str, elements: int, blocks: int, block: int, *arguments: complex

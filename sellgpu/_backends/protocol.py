@@ -127,14 +127,11 @@ class Backend(ABC):
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` as a plain one in this back end's memory."""
-        steps = [array]
         if not self.is_plain(array):
-            steps.append(self.copy_in(array))
-        if dtype is not None and steps[-1].dtype != dtype:
-            steps.append(self.copy(steps[-1], dtype))
-        if len(steps) > 1:
-            self.hold(steps[1:])
-        return steps[-1]
+            self.hold(array := self.copy_in(array))
+        if dtype is not None and array.dtype != dtype:
+            self.hold(array := self.copy(array, dtype))
+        return array
 
     def copy(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """A plain copy of an addressable array."""

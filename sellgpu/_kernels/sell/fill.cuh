@@ -32,13 +32,15 @@ struct HotList {
 };
 
 // Each `walk_lane` calls visit(slot, entry) on a lane from `slot` up to slab `end`. `entry` is a
-// position in the CSR arrays, or kPadding.
+// position in the CSR arrays, or kPadding. Unrolled, their loads would still wait for each store,
+// and all the encodings would take long to compile.
 
 template <class Index, class Visit>
 SELL_INLINE void walk_lane(IndexPerSlot<Index>, Slot slot, i64 end, const Sector*,
                            RowRanges::Range row, Visit visit) {
   const int height_bits = __ffs(slot.slice.height) - 1;
   const i64 parts = kLanes >> height_bits, part = slot.lane >> height_bits;
+#pragma unroll 1
   for (; slot.slab < end; ++slot.slab) {
     const i64 j = slot.slab * parts + part;
     visit(slot, j < row.length ? row.first + j : kPadding);
@@ -49,6 +51,7 @@ template <class Visit>
 SELL_INLINE void walk_lane(Diagonals, Slot slot, i64 end, const Sector* indices,
                            RowRanges::Range row, Visit visit) {
   i64 entry = row.first;
+#pragma unroll 1
   for (u32 j = 0; j < slot.slice.width; ++j) {
     const i64 k = slot.slice.slab_of_diagonal(j);
     const bool present = slot.slice.indices_in<Diagonal>(indices)[k].lanes >> slot.lane & 1;
@@ -186,6 +189,7 @@ SELL_INLINE i64 count_entries(IndexPerSlot<Index>, i64 capacity, Present present
 template <class Present>
 SELL_INLINE i64 count_entries(Diagonals, i64 capacity, Present present) {
   i64 count = 0;
+#pragma unroll 1
   for (i64 j = 0; j < capacity; ++j) count += present(j);
   return count;
 }
