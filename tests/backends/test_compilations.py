@@ -49,7 +49,7 @@ def test_the_cuda_back_end_compiles_nothing():
 
 
 def test_each_module_has_kernels_that_exist_and_that_no_other_has():
-    names = [name for module in MODULES for name in members(module, "complex64")]
+    names = [name for module in MODULES for name in members(module, "float64")]
     assert len(set(names)) == len(names)
     assert set(names) <= set(simt.module().kernels)
     for name in names:
