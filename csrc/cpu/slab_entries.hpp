@@ -25,8 +25,8 @@ SELL_INLINE const T* entry_or_zero(const T* x, Index index, i64 stride = 1) {
   return opaque(index == kAbsent<Index> ? origin_of_zeros : x) + index * stride;
 }
 
-// Prefetches x some slabs ahead, for a slice that reads it all over. A load that misses holds up
-// the instructions behind it, and a prefetch does not.
+// Prefetches a slice's indices and, if they are whole columns, x. A load that misses holds up the
+// instructions behind it, and a prefetch does not.
 class Scout {
  public:
   template <class Value>
@@ -43,14 +43,17 @@ class Scout {
   template <class T, class Index>
   SELL_INLINE void prefetch(const T* x, const Index* slab) const {
     prefetch_ahead<kLanes * sizeof(Index)>(slab);
-    const Index* later = slab + kLead * kLanes;  // it may belong to a slice that follows
-    if (sizeof(Index) == 2 || u64(later + kLanes) > end_) return;
+    if constexpr (sizeof(Index) == 2) return;
+    if (const Index* later = slab + kLead * kLanes; u64(later + kLanes) <= end_) {
 #pragma GCC unroll 8
-    for (int lane = 0; lane < kLanes; ++lane) prefetch_ahead<1, 0, kL2>(x + later[lane]);
+      for (int lane = 0; lane < kLanes; ++lane) prefetch_ahead<1, 0, kL2>(x + later[lane]);
+    } else {  // later rows tend to read on from where these do
+      for (int lane = 0; lane < kLanes; lane += 8) prefetch_ahead<1, 8192, kL2>(x + slab[lane]);
+    }
   }
 
  private:
-  static constexpr int kLead = 6;
+  static constexpr int kLead = 6;  // in slabs, which may belong to the slices that follow
 
   // Tells whether most lanes read far from the next one. Those of a tall slice hold different rows,
   // so they are some way apart even where reads are local.
@@ -63,7 +66,7 @@ class Scout {
     return far > 12;
   }
 
-  u64 end_ = 0;  // the address up to which it reads indices
+  u64 end_ = 0;  // where the indices end, if the slice is scattered
 };
 
 // Copies the entries that `count` indices name.
