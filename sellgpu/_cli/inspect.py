@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.limits import LANES
 from .._matrix import SELLMatrix, stored_of
 from .._sell.layout import Sharing
 from . import properties
@@ -114,7 +113,7 @@ def _describe_order(A: SELLMatrix, report: Report) -> None:
     if order:
         text = (
             "this is a badly numbered mesh: it is renumbered inside, so that x is read from the "
-            f"cache, which takes {order.nbytes / A.nnz:.1f} bytes per entry"
+            f"cache; the order takes {order.nbytes / A.nnz:.1f} bytes per entry"
         )
     report.line("order", text, reordered=order is not None)
 
@@ -124,6 +123,6 @@ def _describe_values(A: SELLMatrix, report: Report) -> None:
     sharing = layout.profile.sharing
     if layout.shares_values:
         stored = sum(a.nbytes for a in (layout.values, layout.column_values) if a is not None)
-        saved = (layout.profile.total_width * LANES * layout.values.itemsize - stored) / A.nnz
+        saved = max(layout.values.itemsize - stored / A.nnz, 0.0)
         text = f"{SHARING[sharing]}, which saves {saved:.1f} bytes per entry"
     report.line("values", text, shared_values=sharing.name.lower(), saved_bytes_per_nonzero=saved)

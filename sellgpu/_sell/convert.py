@@ -44,9 +44,8 @@ def to_sell(
     height = options.slice_height or plan.choose_slice_height(count, longest, backend.limits)
     share_values = share_values and compress
     seeks_repeats = share_values and plan.may_share_values(csr.data.nbytes, backend.limits)
-    lists_all = (
-        order is not None and not backend.limits.is_cpu
-    )  # see `GridTiled.prepare_scattering`
+    # See `GridTiled.prepare_in_users_order`.
+    lists_all = order is not None and not backend.limits.is_cpu
     keeps_rows = height == LANES and panels == 1 and not lists_all and options.sigma in (None, 1)
     mirror = bands.find(backend, csr) if seeks_repeats and keeps_rows else None
     slicer = Slicer(backend, csr, rows, height, longest, lists_all)
@@ -109,7 +108,7 @@ def to_sell(
     _move_entries(backend, "entries_to_sell", layout, len(hot_columns), *entries)
     if mirror or not seeks_repeats:
         return layout
-    may_scale = plan.column_values_pay(layout.profile, csr.shape[1], nnz)
+    may_scale = plan.column_values_pay(layout.profile, csr.shape[1], nnz, backend.limits)
     if may_scale and (values := column_values.find(backend, csr)) is not None:
         return column_values.with_column_values(backend, layout, shared_slabs, values)
     return tables.with_tables(backend, layout, shared_slabs, csr.data)

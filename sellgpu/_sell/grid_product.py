@@ -11,6 +11,7 @@ from .._base.types import Array
 from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from . import plan
+from .column_values import after_scaling
 from .layout import Layout
 from .strips import Strips
 from .tiled import Tiled
@@ -60,11 +61,12 @@ class GridTiled(Tiled):
     def prepare_vector(self, workspace: Workspace) -> Launch:
         return self._prepare_vector(workspace, self.layout.row_list)
 
-    def prepare_scattering(self, workspace: Workspace) -> Launch | None:
-        """All slices list their rows, and scattered stores hide behind the matrix's loads."""
+    def prepare_in_users_order(self, workspace: Workspace) -> Launch:
+        """All slices list their rows, so another list sends one vector's result straight there."""
         if self._users_rows is None or workspace.count > 1:
-            return None
-        return self._prepare_vector(workspace, self._users_rows)
+            return super().prepare_in_users_order(workspace)
+        product = self._prepare_vector(workspace, self._users_rows)
+        return after_scaling(product, self.layout, workspace)
 
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         backend, layout = self._backend, self.layout

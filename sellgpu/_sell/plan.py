@@ -184,13 +184,13 @@ def table_limit(access: Access, itemsize: int, limits: DeviceLimits, value_bytes
     return 4000 if access in (Access.LOCAL, Access.REGIONAL) else 256
 
 
-def column_values_pay(profile: Profile, columns: int, nnz: int) -> bool:
-    """Tells whether a pass over x costs less than the values, and L1 has no room for tables.
+def column_values_pay(profile: Profile, columns: int, nnz: int, limits: DeviceLimits) -> bool:
+    """Tells whether a pass over x costs less than reading the values, or than looking them up.
 
     A complex 1 would turn an infinite x into NaN.
     """
     is_crowded = profile.access in (Access.REGIONAL, Access.SCATTERED, Access.HOT)
-    return profile.dtype.kind == "f" and is_crowded and nnz > 6 * columns
+    return profile.dtype.kind == "f" and (is_crowded or limits.is_cpu) and nnz > 6 * columns
 
 
 def tables_pay(saved_bytes: int, layout_bytes: int) -> bool:
@@ -238,11 +238,13 @@ def choose_tiling(
     chunks_per_block = chunks_per_block or ceil_div(share, waves)
     warp_width = max(3 * BATCH, min(share // 2, 4 * chunks_per_block))
     tiling = _tile(profile, blocky, chunks_per_block, blocky, warp_width)
-    return replace(tiling, turn=turn if chunks_per_block >= share else 0, light=light)
+    # A cyclic tile has no range of slabs to share a slice by, and only one wave sweeps in order.
+    is_cyclic = profile.widest <= warp_width and chunks_per_block >= share
+    return replace(tiling, turn=turn if is_cyclic else 0, light=light)
 
 
 def tiling_for(dtype: DType, tiling: Tiling, profile: Profile, limits: DeviceLimits) -> Tiling:
-    """Returns the tiling for vectors of any type. Wider ones may not suit the light kernel."""
+    """Returns the tiling for vectors of any type. The light kernel's is for the matrix's own."""
     if not tiling.light or dtype == profile.dtype:
         return tiling
     return choose_tiling(replace(profile, dtype=dtype), limits, tiling.blocky)

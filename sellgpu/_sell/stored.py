@@ -21,11 +21,10 @@ from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import plan
-from .column_values import after_scaling
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
-from .in_order import InOrder, after_gathering, before_gathering
+from .in_order import InOrder, after_gathering
 from .layout import Layout
 from .options import Options, storage_type
 from .ordering import reordered
@@ -71,11 +70,7 @@ class Stored(LinearMap):
     def prepare(self, workspace: Workspace) -> Launch:
         if not self.order:
             return self._prepare_as_stored(workspace)
-        tiled = self._lend(workspace)
-        if product := tiled.prepare_scattering(workspace):
-            product = after_scaling(product, tiled.layout, workspace)
-        else:
-            product = before_gathering(self._prepare_as_stored(workspace), self.order, workspace)
+        product = self._lend(workspace).prepare_in_users_order(workspace)
         return after_gathering(product, self.order, workspace)
 
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
@@ -99,11 +94,7 @@ class Stored(LinearMap):
         return self._lend(workspace).prepare_with_dot(workspace)
 
     def _prepare_as_stored(self, workspace: Workspace) -> Launch:
-        tiled = self._lend(workspace)
-        if self.shape[0] == 0:
-            return lambda *vectors_and_factors: None
-        product = (tiled.prepare_vector if workspace.count == 1 else tiled.prepare_block)(workspace)
-        return after_scaling(product, tiled.layout, workspace)
+        return self._lend(workspace).prepare(workspace)
 
     @cached_property
     def _is_diagonal(self) -> bool:

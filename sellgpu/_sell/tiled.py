@@ -10,6 +10,8 @@ from .._backends import Backend
 from .._base.types import Array
 from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Workspace
+from .column_values import after_scaling
+from .in_order import before_gathering
 from .layout import Layout
 from .plan import Tiling
 
@@ -28,21 +30,29 @@ class Tiled(ABC):
     def nbytes(self) -> int:
         return self.layout.nbytes + self.chunk_slice_map.nbytes
 
+    def prepare(self, workspace: Workspace) -> Launch:
+        """Prepares the product with vectors that are in the layout's order."""
+        if self.layout.shape[0] == 0:
+            return lambda *vectors_and_factors: None
+        product = (self.prepare_vector if workspace.count == 1 else self.prepare_block)(workspace)
+        return after_scaling(product, self.layout, workspace)
+
+    def prepare_in_users_order(self, workspace: Workspace) -> Launch:
+        """Does the same for a layout with an order, but has y and the result in the user's."""
+        assert self.layout.order
+        return before_gathering(self.prepare(workspace), self.layout.order, workspace)
+
     @abstractmethod
     def prepare_vector(self, workspace: Workspace) -> Launch:
-        """Prepares the product with one vector."""
+        """Prepares the slices' product with one vector."""
 
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         """Does the same as `LinearMap.prepare_with_dot`."""
         return None
 
-    def prepare_scattering(self, workspace: Workspace) -> Launch | None:
-        """Prepares a product that has y and its result in the user's order, if there is one."""
-        return None
-
     @abstractmethod
     def prepare_block(self, workspace: Workspace) -> Launch:
-        """Prepares the product with `workspace.count` vectors."""
+        """Prepares the slices' product with `workspace.count` vectors."""
 
 
 def map_chunks(backend: Backend, layout: Layout, tiling: Tiling) -> Array:

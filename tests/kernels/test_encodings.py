@@ -28,10 +28,11 @@ INSTANTIATIONS = [
 ]
 CPU_CODE = """
 #include "cpu/host.hpp"
+#include "cpu/lane_sums.hpp"
 #include "cpu/row_sums.hpp"
 using namespace sell::cpu;
-void sum(Piece<float> piece, LaneSums<float> lanes, RowSums<float> rows) {
-  lanes.add(piece, rows.x);
+void sum(Piece<float> piece, RowSums<float> rows) {
+  LaneSums<float>::of(piece, rows.x);
   rows.sum(piece);
 }
 """

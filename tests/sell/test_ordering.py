@@ -157,7 +157,9 @@ def test_products_and_copies(real_backend, rng, dtype):
 @pytest.mark.parametrize("sigma", [1, 256])
 def test_a_grid_stores_every_kind_of_slice_in_the_users_order(tiled_backend, rng, sigma):
     a = with_values(rng, shuffled(rng, with_dense_lines(rng, box_grid(56, 2))))
-    A = renumbered(a, backend=tiled_backend, sigma=sigma, blocky=2, chunks_per_block=4)
+    A = renumbered(
+        a, backend=tiled_backend, sigma=sigma, slice_height=32, blocky=2, chunks_per_block=4
+    )
     assert slices(A)["listed"].all()
     assert set(slices(A)["height"]) == {1, 32}
     x, y = numbers(rng, (2, a.shape[0]))

@@ -14,12 +14,14 @@ from support import (
     native,
     numbers,
     poisson,
+    shrink,
     slices,
     with_lengths,
     with_values,
 )
 
 from sellgpu import Assembler, SELLMatrix
+from sellgpu._backends.limits import DeviceLimits
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
 from sellgpu._sell import column_values, plan
@@ -248,6 +250,19 @@ def test_values_that_belong_to_their_columns(backend, rng, by_columns, dtype):
     x[np.bincount(a.indices, minlength=len(x)) == 0] = np.nan
     x[a.indices[[0, 7]]] = np.inf
     assert_product(A @ x, a, x)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("f4", 8), ("f8", 8), ("f8", 5), ("c16", 8)])
+def test_a_random_walk_has_column_values_unless_they_are_complex_or_many(
+    backend, rng, monkeypatch, dtype, length
+):
+    if backend != "cpu":
+        shrink(monkeypatch, backend, DeviceLimits(1, 128, 4, 1 << 16, 1024, 1 << 16))
+    pattern = with_lengths(rng, [length] * 1500, 1500)
+    a = with_column_values(pattern, numbers(rng, 1500, dtype))
+    A = SELLMatrix(a, backend=backend)
+    assert (sharing(A) is Sharing.COLUMNS) == (dtype != "c16" and length == 8)
+    check_product(rng, A, a)
 
 
 def test_columns_whose_values_differ_or_are_all_equal(backend, rng, by_columns, monkeypatch):
