@@ -12,7 +12,9 @@ namespace {
 // `get<COUNT>(k, lane)` returns the values of COUNT lanes in slab k of a piece, as something that
 // can be indexed. It is valid until the next call.
 template <class Kind, class Value>
-struct SlabValues;
+struct SlabValues {
+  static_assert(sizeof(Kind) == 0, "each kind of values needs a specialisation");
+};
 
 template <class Value>
 struct SlabValues<ValuePerSlot, Value> {
