@@ -15,6 +15,7 @@ OPTIONS: tuple[str, ...] = ("--std=c++17",)
 
 class CupyBackend(GpuBackend):
     name = "cupy"
+    compiles_on_first_use = True
 
     def __init__(self, device: int | None, threads: int) -> None:
         super().__init__(device, threads)

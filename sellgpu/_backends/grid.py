@@ -24,6 +24,8 @@ class Geometry(NamedTuple):
 
 
 class GridBackend(Backend):
+    compiles_on_first_use = False  # and so has every instantiation of a kernel
+
     @abstractmethod
     def bind(self, name: str, geometry: Geometry, *arguments: complex) -> BoundKernel:
         """Any kernel of the device code."""

@@ -10,8 +10,8 @@ from .._backends.protocol import BoundKernel, instantiation
 from .._base.types import DType
 from .._operators.interface import Launch
 from .._operators.workspace import Block, Vectors, Workspace, as_block
+from .launch_plan import Tiling
 from .layout import Layout
-from .plan import Tiling
 from .tiled import Tiled
 
 BYTES_PER_THREAD = 800_000

@@ -7,18 +7,18 @@ import numpy as np
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import instantiation
-from .._base.types import Array
+from .._base.types import Array, DType
 from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
-from . import plan
+from . import launch_plan
 from .column_values import after_scaling
-from .layout import Layout
+from .layout import Layout, Sharing
 from .strips import Strips
 from .tiled import Tiled
 
 
 class GridTiled(Tiled):
-    def __init__(self, backend: GridBackend, layout: Layout, tiling: plan.Tiling) -> None:
+    def __init__(self, backend: GridBackend, layout: Layout, tiling: launch_plan.Tiling) -> None:
         super().__init__(backend, layout, tiling)
         self._backend = backend
         # Kernels find shared values through this, so that `redirect` can reach a captured launch.
@@ -71,7 +71,9 @@ class GridTiled(Tiled):
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         backend, layout = self._backend, self.layout
         sees_whole_rows_and_x = layout.panels == 1 and layout.column_values is None
-        if not (sees_whole_rows_and_x and plan.fused_dot_pays(layout.shape[0], backend.limits)):
+        if not (
+            sees_whole_rows_and_x and launch_plan.fused_dot_pays(layout.shape[0], backend.limits)
+        ):
             return None
         # Slices that are summed as a part of a run leave their 0.
         parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))
@@ -80,16 +82,15 @@ class GridTiled(Tiled):
 
     def _prepare_vector(self, workspace: Workspace, row_list: Array, dot_parts: int = 0) -> Launch:
         backend, layout, dtype = self._backend, self.layout, workspace.dtype
-        tiling = plan.tiling_for(dtype, self.tiling, layout.profile, backend.limits)
+        tiling = launch_plan.tiling_for(dtype, self.tiling, layout.profile, backend.limits)
         profile = layout.profile
-        use = plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
+        use = launch_plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
         early = backend.limits.is_latency_bound(profile.slabs * LANES)
         carriers = tiling.blocks if profile.widest > tiling.block_width else 0
         hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else 0
         slices, _, *rest = self._matrix
-        light = ["true"] if tiling.light else []
         product = backend.bind(
-            instantiation("product", (layout.values.dtype, dtype, tiling.blocky, *light)),
+            self._kernel_name(dtype, tiling),
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
             *(slices, backend.address(row_list), *rest, backend.address(self.chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
@@ -102,6 +103,13 @@ class GridTiled(Tiled):
         if profile.hot_columns:
             return self._after_gathering(product, workspace, hot_x)
         return self._by_panels(product, workspace) if layout.panels > 1 else product
+
+    def _kernel_name(self, dtype: DType, tiling: launch_plan.Tiling) -> str:
+        layout, flags = self.layout, ["true"] if tiling.light else []
+        has_tables = layout.profile.sharing in (Sharing.TABLES, Sharing.COLUMNS)
+        if self._backend.compiles_on_first_use and not has_tables:
+            flags = [str(tiling.light).lower(), "false"]
+        return instantiation("product", (layout.values.dtype, dtype, tiling.blocky, *flags))
 
     def _after_gathering(self, product: Launch, workspace: Workspace, hot_x: int) -> Launch:
         hot = self.layout.hot_columns

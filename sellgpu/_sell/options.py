@@ -12,7 +12,8 @@ import numpy as np
 from .._backends import check_backend_name
 from .._base.checks import at_least, bad_value, check_value_type, flag, listed, one_of
 from .._base.types import VALUE_TYPES, DType
-from .plan import BLOCKYS, SLICE_HEIGHTS
+from .launch_plan import BLOCKYS
+from .plan import SLICE_HEIGHTS
 
 
 @dataclass(frozen=True)

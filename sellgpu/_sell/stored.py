@@ -20,7 +20,7 @@ from .._csr.permutation import Order
 from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
-from . import plan
+from . import launch_plan
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
@@ -32,7 +32,7 @@ from .tiled import Tiled
 
 
 def tile(backend: Backend, layout: Layout, options: Options) -> Tiled:
-    tiling = plan.choose_tiling(
+    tiling = launch_plan.choose_tiling(
         layout.profile, backend.limits, options.blocky, options.chunks_per_block
     )
     if isinstance(backend, CpuBackend):
@@ -164,7 +164,7 @@ class Stored(LinearMap):
         return self.tiled.layout
 
     @property
-    def tiling(self) -> plan.Tiling:
+    def tiling(self) -> launch_plan.Tiling:
         return self.tiled.tiling
 
     @property

@@ -12,9 +12,9 @@ from .._base.indexing import ceil_div
 from .._base.types import DType
 from .._operators.interface import ONE, ZERO, Launch
 from .._operators.workspace import Block, Vectors, Workspace, as_block
-from . import plan
+from . import launch_plan
+from .launch_plan import STRIP_WARPS, Strip
 from .layout import Layout
-from .plan import STRIP_WARPS, Strip
 from .tiled import map_chunks
 
 MAX_BLOCKS_PER_TILE = 16
@@ -26,7 +26,7 @@ class Strips:
     def __init__(self, backend: GridBackend, layout: Layout, arrays: tuple[int, ...]) -> None:
         """`arrays` are the first arguments of both product kernels."""
         self._backend, self._layout = backend, layout
-        tiling = plan.choose_strip_tiling(layout.profile, backend.limits)
+        tiling = launch_plan.choose_strip_tiling(layout.profile, backend.limits)
         self._tiles = tiling.blocks
         self._carriers = tiling.blocks if layout.profile.widest > tiling.block_width else 0
         self._chunk_slice_map = map_chunks(backend, layout, tiling)
@@ -54,10 +54,10 @@ class Strips:
     ) -> None:
         backend, layout, itemsize, y = self._backend, self._layout, dtype.itemsize, as_block(y)
         in_packets = _is_in_packets(x, count, itemsize)
-        gathers = not in_packets and plan.interleaving_pays(layout.profile)
+        gathers = not in_packets and launch_plan.interleaving_pays(layout.profile)
         scatters = gathers and layout.profile.sorted and out.column_stride != 1
         in_parts = scatters or layout.panels > 1
-        strip = plan.choose_strip(count, itemsize, in_packets or gathers)
+        strip = launch_plan.choose_strip(count, itemsize, in_packets or gathers)
         step = strip.width(itemsize)
         if not (gathers or in_parts or self._carriers):
             per_tile = min(ceil_div(count, step), MAX_BLOCKS_PER_TILE)

@@ -12,8 +12,8 @@ from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from .column_values import after_scaling
 from .in_order import before_gathering
+from .launch_plan import Tiling
 from .layout import Layout
-from .plan import Tiling
 
 
 class Tiled(ABC):

@@ -10,7 +10,7 @@ from .._backends import Backend
 from .._base.types import DType
 from .._operators.interface import ONE, ZERO
 from .._operators.workspace import Workspace
-from . import plan
+from . import launch_plan, plan
 from .convert import to_csr, to_sell
 from .layout import Layout
 from .options import Options
@@ -65,6 +65,6 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
 
 def _geometries(chunks_per_block: int, fixed: Options) -> Iterator[Options]:
     sizes = sorted({max(1, round(chunks_per_block * 2.0**power)) for power in range(-2, 4)})
-    for blocky in [fixed.blocky] if fixed.blocky else plan.BLOCKYS:
+    for blocky in [fixed.blocky] if fixed.blocky else launch_plan.BLOCKYS:
         for size in [fixed.chunks_per_block] if fixed.chunks_per_block else sizes:
             yield Options(blocky=blocky, chunks_per_block=size)

@@ -24,9 +24,9 @@ from sellgpu import SELLMatrix
 from sellgpu._backends.limits import DeviceLimits
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
-from sellgpu._sell import occupancy, plan
+from sellgpu._sell import launch_plan, occupancy
+from sellgpu._sell.launch_plan import CacheUse
 from sellgpu._sell.layout import Encoding
-from sellgpu._sell.plan import CacheUse
 
 
 @pytest.mark.parametrize("blocky", BLOCKYS)
@@ -205,7 +205,7 @@ def test_tile_queues_and_the_row_buffer_keep_the_bits(
     )
     x = numbers(rng, a.shape[1])
     wanted = SELLMatrix(a, backend=tiled_backend, **options) @ x
-    monkeypatch.setattr(plan, "choose_cache_use", lambda *arguments: use)
+    monkeypatch.setattr(launch_plan, "choose_cache_use", lambda *arguments: use)
     A = SELLMatrix(a, backend=tiled_backend, **options)
     check_multadd(rng, A, a)
     assert (A @ x).tobytes() == wanted.tobytes()

@@ -40,8 +40,9 @@ def test_the_files_of_a_module_compile_together():
 
 
 def test_the_oldest_gpu_gets_no_newer_instructions():
-    assert "griddepcontrol" in compile_to_ptx(["product<float64,float64,8>"], 90)
-    assert "griddepcontrol" not in compile_to_ptx(["product<float64,float64,8>"], 75)
+    light_without_tables = ["product<float64,float64,16,true,false>"]
+    assert "griddepcontrol" in compile_to_ptx(light_without_tables, 90)
+    assert "griddepcontrol" not in compile_to_ptx(light_without_tables, 75)
 
 
 SUMS_OF_STEPS = {

@@ -20,7 +20,7 @@ from support import (
 )
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._sell import plan
+from sellgpu._sell import launch_plan
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -57,7 +57,7 @@ def test_one_slice_shared_by_many_blocks(backend, rng, rows, count, order):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize("sigma", [1, 64])
 def test_scattered_matrices_interleave_their_blocks(tiled_backend, rng, monkeypatch, dtype, sigma):
-    monkeypatch.setattr(plan, "interleaving_pays", lambda profile: True)
+    monkeypatch.setattr(launch_plan, "interleaving_pays", lambda profile: True)
     a = with_lengths(rng, [*rng.integers(0, 9, 70), 900], 1000, dtype)
     A = SELLMatrix(a, backend=tiled_backend, sigma=sigma)
     for count, order in [(3, "C"), (6, "F"), (35, "F")]:

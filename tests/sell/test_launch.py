@@ -27,7 +27,8 @@ def test_instantiation_and_grid(tiled_backend, rng, monkeypatch, blocky, chunks_
     slots = 32 * int(np.maximum(slices(A)["width"], 1).sum())
     chunks = -(-slots // (32 * blocky))
     blocks = -(-chunks // chunks_per_block)
-    assert launches == [(f"product<float64,float64,{blocky}>", blocks, 32, blocky)]
+    without_tables = ",false,false" if tiled_backend == "cupy" else ""
+    assert launches == [(f"product<float64,float64,{blocky}{without_tables}>", blocks, 32, blocky)]
     assert (A.stats.chunks, A.stats.blocks) == (chunks, blocks)
 
 

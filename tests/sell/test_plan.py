@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sellgpu._backends.limits import DeviceLimits
-from sellgpu._sell import plan
+from sellgpu._sell import launch_plan, plan
 from sellgpu._sell.layout import Access, Profile, Sharing
 
 H100 = DeviceLimits(132, 2048, 32, 65536, 228 << 10, 50 << 20)
@@ -26,7 +26,7 @@ def even(count, width):
     ("limits", "warps"), [(H100, 32), (T4, 32), (FEW_BLOCKS, 32), (ODD_THREADS, 24)]
 )
 def test_the_fewest_threads_idle(limits, warps):
-    assert limits.resident_warps(plan.choose_tiling(even(10**5, 7), limits).blocky) == warps
+    assert limits.resident_warps(launch_plan.choose_tiling(even(10**5, 7), limits).blocky) == warps
 
 
 def test_resident_warps_obey_each_limit():
@@ -38,11 +38,11 @@ def test_resident_warps_obey_each_limit():
 @pytest.mark.parametrize("limits", DEVICES)
 @pytest.mark.parametrize("slices", [60, 313, 1000, 10**4, 10**6])
 def test_every_multiprocessor_gets_a_block(limits, slices):
-    assert plan.choose_tiling(even(slices, 5), limits).blocks >= limits.multiprocessors
+    assert launch_plan.choose_tiling(even(slices, 5), limits).blocks >= limits.multiprocessors
 
 
 def test_what_the_user_gave_stays():
-    tiling = plan.choose_tiling(even(100, 5), H100, blocky=4, chunks_per_block=7)
+    tiling = launch_plan.choose_tiling(even(100, 5), H100, blocky=4, chunks_per_block=7)
     assert (tiling.blocky, tiling.chunks_per_block, tiling.chunks, tiling.blocks) == (4, 7, 125, 18)
 
 
@@ -74,10 +74,10 @@ def test_scattered_rows_are_sorted_within_the_row_buffer_if_that_costs_little(li
 def test_every_card_uses_shared_memory_and_still_runs_all_its_blocks(limits, itemsize, access):
     hot = plan.hot_capacity(itemsize, limits) if access is Access.HOT else 0
     profile = replace(even(10**5, 16), access=access, sigma=1024, hot_columns=hot)
-    tiling = plan.choose_tiling(profile, limits)
-    use = plan.choose_cache_use(profile, tiling, itemsize, limits)
+    tiling = launch_plan.choose_tiling(profile, limits)
+    use = launch_plan.choose_cache_use(profile, tiling, itemsize, limits)
     assert (use.shared_hot if hot else use.buffered_rows) >= 512
-    needed = use.shared_bytes(itemsize) + plan.static_shared_bytes(tiling.blocky, itemsize)
+    needed = use.shared_bytes(itemsize) + launch_plan.static_shared_bytes(tiling.blocky, itemsize)
     assert needed * limits.resident_blocks(tiling.blocky) <= limits.l1_bytes
 
 
@@ -88,16 +88,18 @@ def is_one_wave(tiling, limits):
 @pytest.mark.parametrize("limits", CARDS)
 def test_an_x_that_outgrows_l2_is_swept_from_top_to_bottom(limits):
     profile = replace(even(10**6, 7), x_bytes=limits.l2_bytes // 4)
-    tiling = plan.choose_tiling(profile, limits)
+    tiling = launch_plan.choose_tiling(profile, limits)
     assert is_one_wave(tiling, limits)
-    assert not plan.choose_tiling(even(6 * 32 * tiling.blocks, 7), limits).turn
+    assert not launch_plan.choose_tiling(even(6 * 32 * tiling.blocks, 7), limits).turn
     profile = replace(profile, x_bytes=limits.l2_bytes, sigma=4096)
-    tiling = plan.choose_tiling(profile, limits)
+    tiling = launch_plan.choose_tiling(profile, limits)
     assert is_one_wave(tiling, limits)
     assert tiling.turn == 4096 // 32
-    assert plan.choose_tiling(profile, limits, tiling.blocky, tiling.chunks_per_block) == tiling
-    assert not plan.choose_tiling(profile, limits, chunks_per_block=3).turn
-    tiling = plan.choose_tiling(replace(profile, widest=10**5), limits)
+    assert (
+        launch_plan.choose_tiling(profile, limits, tiling.blocky, tiling.chunks_per_block) == tiling
+    )
+    assert not launch_plan.choose_tiling(profile, limits, chunks_per_block=3).turn
+    tiling = launch_plan.choose_tiling(replace(profile, widest=10**5), limits)
     assert not is_one_wave(tiling, limits)
     assert not tiling.turn
 
@@ -105,19 +107,19 @@ def test_an_x_that_outgrows_l2_is_swept_from_top_to_bottom(limits):
 @pytest.mark.parametrize("limits", CARDS)
 def test_narrow_slices_get_more_warps_where_a_card_has_room(limits):
     narrow = even(10**6, 3)
-    tiling = plan.choose_tiling(narrow, limits)
+    tiling = launch_plan.choose_tiling(narrow, limits)
     assert tiling.light == (limits is not T4)
     assert tiling.blocks == limits.multiprocessors * (2 if limits is T4 else 3)
-    assert is_one_wave(plan.tiling_for(np.dtype(complex), tiling, narrow, limits), limits)
+    assert is_one_wave(launch_plan.tiling_for(np.dtype(complex), tiling, narrow, limits), limits)
     for change in [{"widest": 9}, {"dtype": np.dtype(complex)}, {"access": Access.SCATTERED}]:
-        assert not plan.choose_tiling(replace(narrow, **change), limits).light
+        assert not launch_plan.choose_tiling(replace(narrow, **change), limits).light
 
 
 def test_queues_need_x_in_l2():
     for x_bytes, has_queues in [(16 << 20, True), (60 << 20, False)]:
         profile = replace(even(15_000, 80), access=Access.REGIONAL, x_bytes=x_bytes)
-        tiling = plan.choose_tiling(profile, H100)
-        assert bool(plan.choose_cache_use(profile, tiling, 8, H100).queues) == has_queues
+        tiling = launch_plan.choose_tiling(profile, H100)
+        assert bool(launch_plan.choose_cache_use(profile, tiling, 8, H100).queues) == has_queues
         assert (tiling.blocks <= 2 * H100.multiprocessors) == has_queues
 
 
@@ -127,8 +129,8 @@ def test_a_wave_of_bands_stays_in_l2_unless_warps_would_idle(limits):
         profile = replace(
             even(slices, width), sharing=Sharing.BANDS, band_bytes=slices * width * 140
         )
-        assert plan.choose_tiling(profile, limits).turn == 16
-        tiling = plan.choose_tiling(replace(profile, widest=10**5), limits)
+        assert launch_plan.choose_tiling(profile, limits).turn == 16
+        tiling = launch_plan.choose_tiling(replace(profile, widest=10**5), limits)
         in_flight = limits.warps * tiling.chunks_per_block * 140
         assert in_flight < limits.l2_bytes or tiling.chunks_per_block <= width
         assert tiling.chunks_per_block > 0.7 * width

@@ -16,7 +16,7 @@ import pybind11
 import pytest
 
 import sellgpu
-from sellgpu._sell.plan import BLOCKYS
+from sellgpu._sell.launch_plan import BLOCKYS
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent

@@ -8,7 +8,7 @@
 
 namespace sell {
 
-constexpr int kStripWarps = 8;  // as STRIP_WARPS in _sell/plan.py
+constexpr int kStripWarps = 8;  // as STRIP_WARPS in _sell/launch_plan.py
 constexpr int kDecoded = 8;     // slabs of a slice that are loaded at once
 constexpr int kInFlight = 8;    // packets of x that a thread loads at once
 

@@ -20,14 +20,16 @@ SELL_INLINE const T* copy_to_shared(const T* from, u32 count) {
   return to;
 }
 
-template <class Value, class T, int BLOCKY, bool LIGHT>
+template <class Value, class T, int BLOCKY, bool LIGHT, bool TABLES>
 struct VectorProduct {
   using Sum = T;
   static constexpr u32 kSlabsAtOnce = kBatch<T, LIGHT>;
   static constexpr bool kSumsRuns = true;
   // Only the blocks and the types that large matrices get are worth the time to compile these.
   static constexpr bool kUnrollsLastBatch = BLOCKY == 16 && kIsComplex<Value> == kIsComplex<T>;
-  static constexpr bool kReadsByCodeSize = BLOCKY == 16 && !kIsComplex<T>;
+  static constexpr auto kWideReaders = TABLES ? TableReaders::kOneForAll : TableReaders::kNone;
+  static constexpr auto kReaders =
+      TABLES && BLOCKY == 16 && !kIsComplex<T> ? TableReaders::kByCodeSize : kWideReaders;
 
   const i32* row_list;
   Operands<Value, T> operands;
@@ -35,7 +37,7 @@ struct VectorProduct {
   FusedDot<T> dot;
 
   SELL_INLINE T sum(const Slice& slice, u32 first, u32 count) const {
-    return with_reader(operands, slice, [&](auto reader) {
+    return with_reader<kWideReaders>(operands, slice, [&](auto reader) {
       return sum_share<T, kSlabsAtOnce>(reader, first, first + count);
     });
   }
@@ -69,7 +71,7 @@ struct VectorProduct {
   SELL_INLINE void multiply(const Slice& slice, u32 number) const {
     if (slice.run == kRun) return multiply_run(slice, number);
     const i32 row = lane_row(slice, row_list);
-    const T total = with_reader<kReadsByCodeSize>(operands, slice, [&](auto reader) {
+    const T total = with_reader<kReaders>(operands, slice, [&](auto reader) {
       return sum_slice<T, kSlabsAtOnce, kUnrollsLastBatch>(reader, slice.width);
     });
     const T sum = sum_over_lanes(total, slice.height);
@@ -86,8 +88,9 @@ struct VectorProduct {
 
 // Dynamic shared memory holds either `shared_hot` entries of hot_x or `buffered_rows` results.
 // With no queues, block b takes tile b. Tiles are cyclic if `turn` is not 0. Values that can move
-// are found through `values_address`. A LIGHT kernel buffers no rows.
-template <class Value, class T, int BLOCKY, bool LIGHT = false>
+// are found through `values_address`. A LIGHT kernel buffers no rows. One without TABLES cannot
+// read them, and compiles in half the time.
+template <class Value, class T, int BLOCKY, bool LIGHT = false, bool TABLES = true>
 __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentWarps<LIGHT> / BLOCKY)
     product(const Slice* slices, const i32* row_list, const Sector* indices, const Value* values,
             const Value* const* values_address, const i32* chunk_slice_map, i64 chunks,
@@ -109,7 +112,7 @@ __global__ void __launch_bounds__(BLOCKY* kLanes, kResidentWarps<LIGHT> / BLOCKY
   const u32 last = load_cached(chunk_slice_map + next_chunk);
   if (values_address) values = load_cached(values_address);
   issue_loads();
-  const Tile<VectorProduct<Value, T, BLOCKY, LIGHT>, BLOCKY> tile{
+  const Tile<VectorProduct<Value, T, BLOCKY, LIGHT, TABLES>, BLOCKY> tile{
       index,
       u32(chunks_per_block) * BLOCKY,
       turn ? SliceList::cyclic(u32(slice_count), u32(turn)) : SliceList::consecutive(first, last),

@@ -226,19 +226,25 @@ struct Reader : IndexReader<IndexKind, Value, T>, ValueReader<ValueKind, Value, 
   }
 };
 
-// Calls `use` with this lane's reader for a slice. Each size of code may have a reader of its own.
-template <bool BY_CODE_SIZE = false, class Value, class T, class Use>
+// Which readers a kernel has for values in tables.
+enum class TableReaders { kNone, kOneForAll, kByCodeSize };
+
+// Calls `use` with this lane's reader for a slice.
+template <TableReaders READERS = TableReaders::kOneForAll, class Value, class T, class Use>
 SELL_INLINE auto with_reader(const Operands<Value, T>& operands, const Slice& slice, Use use) {
   return with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
     const auto read = [&](auto kind) {
       return use(
           Reader<decltype(index_kind), decltype(kind), Value, T>(operands, slice, threadIdx.x));
     };
-    if constexpr (BY_CODE_SIZE && decltype(value_kind)::kHasCodes) {
+    if constexpr (!decltype(value_kind)::kHasCodes || READERS == TableReaders::kOneForAll) {
+      return read(value_kind);
+    } else if constexpr (READERS == TableReaders::kByCodeSize) {
       if (slice.code_bytes == 0) return read(NoCode{});
       return slice.code_bytes == 1 ? read(CodeOfType<u8>{}) : read(CodeOfType<u16>{});
     } else {
-      return read(value_kind);
+      __builtin_unreachable();
+      return T{};
     }
   });
 }

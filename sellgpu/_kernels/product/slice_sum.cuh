@@ -70,8 +70,9 @@ SELL_INLINE void add_last_slabs(const AnyReader& reader, u32 count, T& sum) {
   }
 }
 
-// A multiprocessor runs this many warps, as _backends/limits.py assumes. Slices of a few slabs keep
-// too few loads in flight, so they get a LIGHT kernel, whose threads have 40 registers and not 64.
+// A multiprocessor runs this many warps, as _sell/launch_plan.py assumes. Slices of a few slabs
+// keep too few loads in flight, so they get a LIGHT kernel, whose threads have 40 registers and
+// not 64.
 #if __CUDA_ARCH__ == 750
 template <bool LIGHT>
 constexpr int kResidentWarps = 32;
