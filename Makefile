@@ -56,7 +56,7 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
-	$(VENV)/bin/clang-format --dry-run --Werror $(COMPILED) tests/simt/*pp
+	$(VENV)/bin/clang-format --dry-run --Werror $(filter-out %.cmake,$(COMPILED)) tests/simt/*pp
 
 reference: $(VENV)/installed
 	$(VENV)/bin/python docs/make_reference.py > $(VENV)/reference.md
