@@ -50,7 +50,11 @@ elseif(SELLGPU_CUDA STREQUAL "off")
 endif()
 
 include(CheckLanguage)
+# This check would take a mistake in CUDAARCHS for a missing nvcc.
+set(asked "$ENV{CUDAARCHS}")
+unset(ENV{CUDAARCHS})
 check_language(CUDA)
+set(ENV{CUDAARCHS} "${asked}")
 if(CMAKE_CUDA_COMPILER)
   include(csrc/architectures.cmake)
   enable_language(CUDA)

@@ -59,7 +59,10 @@ class GridBackend(Backend):
         assert target.dtype == source.dtype or target.dtype.char not in "?e"
         if source.shape != target.shape:
             source = self.xp.broadcast_to(source, target.shape)
-        *outer, rows, columns = _merged_axes(source, target)
+        # The kernel takes the two longest axes, so that few launches are left for the others.
+        axes = _merged_axes(source, target)
+        by_length = sorted(range(len(axes)), key=lambda i: axes[i].length)
+        *outer, rows, columns = (axes[i] for i in by_length[:-2] + sorted(by_length[-2:]))
         for index in np.ndindex(*(axis.length for axis in outer)):
             arguments = []
             for side, array in enumerate((source, target)):

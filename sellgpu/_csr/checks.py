@@ -29,6 +29,14 @@ def check_matrix(a: Any) -> None:
         raise TypeError(f"a must hold numbers of at most double precision, not {a.dtype}")
 
 
+def check_flat(a: Any) -> None:
+    """Refuse arrays of several dimensions, which SciPy lets a user assign."""
+    indices = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
+    for name in (*indices[a.format], "data") if a.format in indices else ():
+        if (array := getattr(a, name)).ndim != 1:
+            raise ValueError(f"a.{name} must have 1 dimension, not the shape {array.shape}")
+
+
 def check_triplets(rows: Array, columns: Array, count: int, shape: tuple[int, int]) -> None:
     if not len(rows) == len(columns) == count:
         raise ValueError(f"a has {len(rows)} rows and {len(columns)} columns for {count} values")

@@ -12,7 +12,7 @@ from .._backends import Backend
 from .._base.arrays import is_cupy
 from .._base.types import Array, DType
 from .arrays import Csr
-from .checks import check_indices, check_triplets
+from .checks import check_flat, check_indices, check_triplets
 from .pattern import entry_rows
 from .transposes import transpose
 from .triplets import assemble
@@ -26,6 +26,7 @@ def read_csr(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 
 def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
+    check_flat(a)
     if a.format == "bsr":
         check_indices(a, a.indptr, a.indices)
     if a.format not in ("csr", "csc", "coo"):

@@ -28,8 +28,8 @@ def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
         if (entry := primitives.find(backend, *kernel)) is not None:
             integer = primitives.element(backend, data.reshape(-1), entry)
             raise ValueError(
-                f"the matrix holds the integer {integer}, which float64 cannot; convert it first, "
-                "or pass dtype='float64' at construction, to round it"
+                f"the matrix holds the integer {integer}, which float64 cannot; to round it, "
+                "convert it first with astype(float)"
             )
     return backend.asarray(data, natural_type(data.dtype))
 

@@ -130,3 +130,14 @@ def test_equal_hashes_find_the_first_of_them(opened, rng):
     _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
     wanted = np.where(hashes < 0, np.arange(2000), firsts[kinds])
     assert_same(primitives.first_equal(opened, opened.asarray(hashes)), wanted)
+
+
+def test_a_long_stack_of_transposed_matrices_is_copied_in_few_launches(
+    tiled_backend, rng, monkeypatch
+):
+    opened, stack = open_named(tiled_backend, None, None), rng.random((500, 3, 4))
+    source, launches, run = opened.asarray(stack).transpose(0, 2, 1), [], opened.run
+    monkeypatch.setattr(opened, "run", lambda *a, **k: launches.append(run(*a, **k)))
+    opened.assign(target := opened.xp.empty(source.shape), source)
+    assert len(launches) == 3
+    np.testing.assert_array_equal(opened.to_host(target), stack.transpose(0, 2, 1))

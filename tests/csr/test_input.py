@@ -128,6 +128,16 @@ def test_broken_structure(backend, form, line, part, position, value, message):
         SELLMatrix(a, backend=backend)
 
 
+@pytest.mark.parametrize(
+    ("form", "part"), [("csr", "data"), ("csr", "indices"), ("csc", "data"), ("coo", "data")]
+)
+def test_arrays_of_two_dimensions_are_refused(backend, form, part):
+    a = sp.csr_array([[4.0, 1.0], [0.0, 5.0]]).asformat(form)
+    setattr(a, part, np.c_[getattr(a, part), getattr(a, part)])
+    with pytest.raises(ValueError, match=rf"a.{part} must have 1 dimension, not the shape \(3, 2"):
+        SELLMatrix(a, backend=backend)
+
+
 def test_broken_triplets(backend):
     a = sp.eye_array(3, format="coo")
     a.coords = (a.row.copy(), np.int32([0, 7, 2]))

@@ -24,11 +24,25 @@ EVERY = "75 80 90 100 120"
         ("", None, EVERY),
         ("all", "echo 9.0", EVERY),
         ("89;80-real;90-virtual", "echo 7.5", "80 89 90"),
+        ("9.0, 8.6;", None, "86 90"),
     ],
 )
 def test_the_architectures_are_machine_code_for_the_right_cards(
     tmp_path, asked, nvidia_smi, wanted
 ):
+    printed = configure(tmp_path, asked, nvidia_smi).stdout
+    assert printed.splitlines()[-1] == "-- " + ";".join(f"{n}-real" for n in wanted.split())
+    assert bool(re.search("no supported GPU", printed)) == (wanted == EVERY and not asked)
+
+
+@pytest.mark.parametrize("asked", ["70", "sm_90"])
+def test_an_architecture_that_cannot_be_built_is_named(tmp_path, asked):
+    result = configure(tmp_path, f"80;{asked}", None)
+    assert result.returncode
+    assert f"CUDAARCHS has '{asked}'" in result.stderr
+
+
+def configure(tmp_path, asked, nvidia_smi):
     pytest.importorskip("cmake")
     nvcc = "echo " + " ".join(f"compute_{number}" for number in KNOWN)
     for name, body in {"nvcc": nvcc, "nvidia-smi": nvidia_smi}.items():
@@ -38,10 +52,9 @@ def test_the_architectures_are_machine_code_for_the_right_cards(
     (main := tmp_path / "main.cmake").write_text(
         f'include("{SCRIPT}")\nmessage(STATUS "${{CMAKE_CUDA_ARCHITECTURES}}")'
     )
-    printed = subprocess.check_output(
+    return subprocess.run(
         [sys.executable, "-m", "cmake", "-DCMAKE_CUDA_COMPILER=nvcc", "-P", main],
         env=os.environ | {"PATH": str(tmp_path), "CUDAARCHS": asked},
+        capture_output=True,
         text=True,
     )
-    assert printed.splitlines()[-1] == "-- " + ";".join(f"{n}-real" for n in wanted.split())
-    assert bool(re.search("no supported GPU", printed)) == (wanted == EVERY and not asked)
