@@ -82,7 +82,6 @@ inline void add_ordering(Catalog& kernels) {
   SELL_ADD(number_cells, void);
   SELL_ADD(link_cells, void);
   SELL_ADD(key_nodes, void);
-  SELL_ADD(renumber_rows, void);
   SELL_ADD(measure_permuted, void);
   SELL_ADD(key_long_rows, void);
   SELL_ADD(permute_entries, 4);

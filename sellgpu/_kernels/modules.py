@@ -25,8 +25,7 @@ MODULES = {
         sample_sectors""",
     "transposing": "measure_rows find_rows find_difference<uint32> find_difference<uint64>",
     "ordering": """
-        grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows
-        renumber_rows""",
+        grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows""",
     "bands": "fill_bands<T> check_bands<T>",
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
     "column values": "take_column_values<T> check_column_values<T>",

@@ -44,11 +44,9 @@ def to_sell(
     height = options.slice_height or plan.choose_slice_height(count, longest, backend.limits)
     share_values = share_values and compress
     seeks_repeats = share_values and plan.may_share_values(csr.data.nbytes, backend.limits)
-    # See `GridTiled.prepare_in_users_order`.
-    lists_all = order is not None and not backend.limits.is_cpu
-    keeps_rows = height == LANES and panels == 1 and not lists_all and options.sigma in (None, 1)
+    keeps_rows = height == LANES and panels == 1 and options.sigma in (None, 1)
     mirror = bands.find(backend, csr) if seeks_repeats and keeps_rows else None
-    slicer = Slicer(backend, csr, rows, height, longest, lists_all)
+    slicer = Slicer(backend, csr, rows, height, longest)
     work = partial(slicer.relative_work, compress=compress)
     sigma = 1 if mirror else options.sigma
     sigma = sigma or plan.choose_sigma(nnz, longest, access, dtype.itemsize, backend.limits, work)

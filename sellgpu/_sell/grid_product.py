@@ -7,11 +7,10 @@ import numpy as np
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import instantiation
-from .._base.types import Array, DType
+from .._base.types import DType
 from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from . import launch_plan
-from .column_values import after_scaling
 from .layout import Layout, Sharing
 from .strips import Strips
 from .tiled import Tiled
@@ -28,13 +27,6 @@ class GridTiled(Tiled):
             indirection = backend.address(self._values_address)
         self._matrix = (*map(backend.address, layout.arrays), indirection)
         self._strips = Strips(backend, layout, self._matrix)
-        self._users_rows = None
-        if layout.order and layout.panels == 1:
-            self._users_rows = backend.xp.empty(len(layout.row_list), np.int32)
-            backend.run(
-                "renumber_rows", (), len(layout.row_list),
-                layout.row_list, layout.order.rows, self._users_rows,
-            )  # fmt: skip
 
     def redirect(self, expanded: Layout) -> None:
         """Makes all its launches, also those in graphs, read the values of `expanded`.
@@ -52,21 +44,13 @@ class GridTiled(Tiled):
 
     @property
     def nbytes(self) -> int:
-        parts = (self._strips, self._users_rows)
-        return super().nbytes + sum(part.nbytes for part in parts if part is not None)
+        return super().nbytes + self._strips.nbytes
 
     def prepare_block(self, workspace: Workspace) -> Launch:
         return self._strips.prepare(workspace)
 
     def prepare_vector(self, workspace: Workspace) -> Launch:
-        return self._prepare_vector(workspace, self.layout.row_list)
-
-    def prepare_in_users_order(self, workspace: Workspace) -> Launch:
-        """All slices list their rows, so another list sends one vector's result straight there."""
-        if self._users_rows is None or workspace.count > 1:
-            return super().prepare_in_users_order(workspace)
-        product = self._prepare_vector(workspace, self._users_rows)
-        return after_scaling(product, self.layout, workspace)
+        return self._prepare_vector(workspace)
 
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         backend, layout = self._backend, self.layout
@@ -77,10 +61,9 @@ class GridTiled(Tiled):
             return None
         # Slices that are summed as a part of a run leave their 0.
         parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))
-        launch = self._prepare_vector(workspace, layout.row_list, workspace.keep(parts))
-        return ProductWithDot(launch, parts)
+        return ProductWithDot(self._prepare_vector(workspace, workspace.keep(parts)), parts)
 
-    def _prepare_vector(self, workspace: Workspace, row_list: Array, dot_parts: int = 0) -> Launch:
+    def _prepare_vector(self, workspace: Workspace, dot_parts: int = 0) -> Launch:
         backend, layout, dtype = self._backend, self.layout, workspace.dtype
         tiling = launch_plan.tiling_for(dtype, self.tiling, layout.profile, backend.limits)
         profile = layout.profile
@@ -88,11 +71,10 @@ class GridTiled(Tiled):
         early = backend.limits.is_latency_bound(profile.slabs * LANES)
         carriers = tiling.blocks if profile.widest > tiling.block_width else 0
         hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else 0
-        slices, _, *rest = self._matrix
         product = backend.bind(
             self._kernel_name(dtype, tiling),
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
-            *(slices, backend.address(row_list), *rest, backend.address(self.chunk_slice_map)),
+            *(*self._matrix, backend.address(self.chunk_slice_map)),
             *(tiling.chunks, tiling.tile_chunks, tiling.warp_width, tiling.block_width),
             *(profile.slices, tiling.turn, use.queues, use.shared_hot, use.buffered_rows),
             workspace.counters(use.queues and (use.queues + 1) * SECTOR_BYTES // 4),

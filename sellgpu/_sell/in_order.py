@@ -9,32 +9,21 @@ from .._operators.interface import ONE, ZERO, Launch, LinearMap, ProductWithDot,
 from .._operators.workspace import Vectors, Workspace
 
 
-def after_gathering(product: Launch, order: Order, workspace: Workspace) -> Launch:
-    """Takes x into the order that `product` reads it in."""
+def in_users_order(product: Launch, order: Order, workspace: Workspace) -> Launch:
+    """Takes x into the order that `product` works in, and the result back."""
     length, address = len(order.rows), workspace.backend.address
-    ordered_x = workspace.vectors(length)
+    ordered_x, ordered_out = workspace.vectors(length), workspace.vectors(length)
     # Gathering one vector is faster than scattering it. A block's rows are scattered whole, so
     # that it is read in sequence however it lies in memory.
     if workspace.count == 1:
         enter = prepare_identity(workspace, length, sources=address(order.rows))
     else:
         enter = prepare_identity(workspace, length, targets=address(order.places))
+    leave = prepare_identity(workspace, length, sources=address(order.places))
 
     def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
         enter(x, 0, ordered_x, ONE, ZERO)
-        product(ordered_x, y, out, alpha, beta)
-
-    return launch
-
-
-def before_gathering(product: Launch, order: Order, workspace: Workspace) -> Launch:
-    """Takes the result of `product` back into the user's order."""
-    length, places = len(order.rows), workspace.backend.address(order.places)
-    ordered_out = workspace.vectors(length)
-    leave = prepare_identity(workspace, length, sources=places)
-
-    def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-        product(x, 0, ordered_out, ONE, ZERO)
+        product(ordered_x, 0, ordered_out, ONE, ZERO)
         leave(ordered_out, y, out, alpha, beta)
 
     return launch

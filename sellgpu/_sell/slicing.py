@@ -53,12 +53,9 @@ class Sliced(NamedTuple):
 class Slicer:
     """Slices rows for any sigma. What a trial has found is kept, in case its sigma wins."""
 
-    def __init__(
-        self, backend: Backend, csr: Csr, rows: Rows, height: int, longest: int, lists_all: bool
-    ) -> None:
+    def __init__(self, backend: Backend, csr: Csr, rows: Rows, height: int, longest: int) -> None:
         self._backend, self._csr, self._rows = backend, csr, rows
         self._height, self._longest, self._count = height, longest, len(rows.end)
-        self._lists_all = lists_all
         self._groups: dict[int, Groups] = {}
         self._sliced: dict[tuple[int, Allowed], Sliced] = {}
         self._sample: Slicer | None = None
@@ -84,8 +81,8 @@ class Slicer:
         hashes = backend.xp.empty(groups.slices, np.int64)
         backend.run(
             "assign_rows", (), len(groups.cut_rows),
-            self._height, self._lists_all, groups.order, self._count, groups.cut_rows,
-            groups.counts, slices, row_list, grain=Grain(1024),
+            self._height, groups.order, self._count, groups.cut_rows, groups.counts,
+            slices, row_list, grain=Grain(1024),
         )  # fmt: skip
         backend.run(
             "choose_encodings", (csr.data.dtype,), groups.slices,
@@ -103,8 +100,7 @@ class Slicer:
         tally = primitives.Tally(backend, 4, len(cut_rows))
         backend.run(
             "survey_groups", (), len(cut_rows),
-            self._height, SLICE_COST, self._lists_all, order, count, *rows, cut_rows, tally.cells,
-            grain=Grain(1024),
+            self._height, SLICE_COST, order, count, *rows, cut_rows, tally.cells, grain=Grain(1024),
         )  # fmt: skip
         return self._groups.setdefault(sigma, Groups(order, cut_rows, tally.cells, *tally.totals()))
 
@@ -113,4 +109,4 @@ class Slicer:
         firsts = np.arange(SAMPLED_WINDOWS) * ((self._count - window) // (SAMPLED_WINDOWS - 1))
         chosen = backend.asarray((firsts[:, None] + np.arange(window)).ravel())
         rows = self._rows.take(backend, chosen)
-        return Slicer(backend, self._csr, rows, self._height, self._longest, self._lists_all)
+        return Slicer(backend, self._csr, rows, self._height, self._longest)

@@ -24,7 +24,7 @@ from . import launch_plan
 from .convert import expanded, to_csr, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
-from .in_order import InOrder, after_gathering
+from .in_order import InOrder, in_users_order
 from .layout import Layout
 from .options import Options, storage_type
 from .ordering import reordered
@@ -68,10 +68,8 @@ class Stored(LinearMap):
         return cls(backend, dtype, tile(backend, layout, options), options)
 
     def prepare(self, workspace: Workspace) -> Launch:
-        if not self.order:
-            return self._prepare_as_stored(workspace)
-        product = self._lend(workspace).prepare_in_users_order(workspace)
-        return after_gathering(product, self.order, workspace)
+        product = self._prepare_as_stored(workspace)
+        return in_users_order(product, self.order, workspace) if self.order else product
 
     def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
         return None if self.order else self._with_dot_as_stored(workspace)

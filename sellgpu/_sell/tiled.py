@@ -11,7 +11,6 @@ from .._base.types import Array
 from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from .column_values import after_scaling
-from .in_order import before_gathering
 from .launch_plan import Tiling
 from .layout import Layout
 
@@ -36,11 +35,6 @@ class Tiled(ABC):
             return lambda *vectors_and_factors: None
         product = (self.prepare_vector if workspace.count == 1 else self.prepare_block)(workspace)
         return after_scaling(product, self.layout, workspace)
-
-    def prepare_in_users_order(self, workspace: Workspace) -> Launch:
-        """Does the same for a layout with an order, but has y and the result in the user's."""
-        assert self.layout.order
-        return before_gathering(self.prepare(workspace), self.layout.order, workspace)
 
     @abstractmethod
     def prepare_vector(self, workspace: Workspace) -> Launch:

@@ -88,7 +88,7 @@ def test_cupyx_matrices_stay_on_the_device(gpu_backend, rng, monkeypatch, form):
             staging, "download", lambda *args: (moved.append(args[0].size), download(*args))
         )
         A = SELLMatrix(given, backend=gpu_backend)
-    assert sum(moved) <= A.stats.slices
+    assert sum(moved) <= 10 * A.stats.slices  # a few counts for each 32 rows, and no entries
     assert_same_csr(A.tocsr(), a)
     assert_same_csr(SELLMatrix(given, backend="cpu").tocsr(), a)
 

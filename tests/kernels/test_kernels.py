@@ -57,14 +57,13 @@ def test_types(backend, rng, matrix_type, vector_type):
 
 
 @pytest.mark.parametrize("width", range(1, 19))
-@pytest.mark.parametrize("blocky", [4, 16])  # only the largest unrolls the last batch
-def test_every_remainder_of_a_batch(backend, rng, width, blocky):
+def test_every_remainder_of_a_batch(backend, rng, width):
     band = sp.diags_array([2.0] * width, offsets=range(width), shape=(32, 70_000))
     far = with_lengths(rng, [width] * 32, 70_000)
     near = sp.hstack([with_lengths(rng, [width] * 32, 100), sp.csr_array((32, 69_900))])
     moved = with_values(rng, sp.diags_array([1.0] * width, offsets=range(width), shape=far.shape))
     a = sp.csr_array(sp.vstack([band, moved, far, near]))
-    check_product(rng, SELLMatrix(a, backend=backend, blocky=blocky, slice_height=32, sigma=1), a)
+    check_product(rng, SELLMatrix(a, backend=backend, blocky=4, slice_height=32, sigma=1), a)
 
 
 @pytest.mark.parametrize("rows", [1, 32])

@@ -155,12 +155,11 @@ def test_products_and_copies(real_backend, rng, dtype):
 
 
 @pytest.mark.parametrize("sigma", [1, 256])
-def test_a_grid_stores_every_kind_of_slice_in_the_users_order(tiled_backend, rng, sigma):
+def test_a_grid_multiplies_every_kind_of_slice_in_the_users_order(tiled_backend, rng, sigma):
     a = with_values(rng, shuffled(rng, with_dense_lines(rng, box_grid(56, 2))))
     A = renumbered(
         a, backend=tiled_backend, sigma=sigma, slice_height=32, blocky=2, chunks_per_block=4
     )
-    assert slices(A)["listed"].all()
     assert set(slices(A)["height"]) == {1, 32}
     x, y = numbers(rng, (2, a.shape[0]))
     out = native(tiled_backend, y)
@@ -247,9 +246,9 @@ PRECONDITIONERS = {
 @pytest.fixture
 def gathers(monkeypatch):
     """Lists the products that are prepared to take their vectors into the order and back."""
-    found, original = [], stored.after_gathering
+    found, original = [], stored.in_users_order
     monkeypatch.setattr(
-        stored, "after_gathering", lambda *given: found.append(1) or original(*given)
+        stored, "in_users_order", lambda *given: found.append(1) or original(*given)
     )
     return found
 

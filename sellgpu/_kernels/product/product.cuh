@@ -25,8 +25,7 @@ struct VectorProduct {
   using Sum = T;
   static constexpr u32 kSlabsAtOnce = kBatch<T, LIGHT>;
   static constexpr bool kSumsRuns = true;
-  // Only the blocks and the types that large matrices get are worth the time to compile these.
-  static constexpr bool kUnrollsLastBatch = BLOCKY == 16 && kIsComplex<Value> == kIsComplex<T>;
+  // Only large matrices have tables, and only real ones repay the time to compile more readers.
   static constexpr auto kWideReaders = TABLES ? TableReaders::kOneForAll : TableReaders::kNone;
   static constexpr auto kReaders =
       TABLES && BLOCKY == 16 && !kIsComplex<T> ? TableReaders::kByCodeSize : kWideReaders;
@@ -59,7 +58,7 @@ struct VectorProduct {
   // The first slice of a run stands for the others.
   SELL_INLINE void multiply_run(const Slice& slice, u32 number) const {
     const RunReader<Value, T> reader(operands, slice, threadIdx.x);
-    const Run<T> sums = sum_slice<Run<T>, kBatch<Run<T>, LIGHT>, true>(reader, slice.width);
+    const Run<T> sums = sum_slice<Run<T>, kBatch<Run<T>, LIGHT>>(reader, slice.width);
     const i32 row = slice.row + threadIdx.x;
     for (int i = 0; i < kRun; ++i) results.output.store(i64(row) + i * kLanes, sums.of[i]);
     if (!dot.parts) return;
@@ -72,7 +71,7 @@ struct VectorProduct {
     if (slice.run == kRun) return multiply_run(slice, number);
     const i32 row = lane_row(slice, row_list);
     const T total = with_reader<kReaders>(operands, slice, [&](auto reader) {
-      return sum_slice<T, kSlabsAtOnce, kUnrollsLastBatch>(reader, slice.width);
+      return sum_slice<T, kSlabsAtOnce>(reader, slice.width);
     });
     const T sum = sum_over_lanes(total, slice.height);
     if (row != kNoRow) results.store(row, sum);

@@ -30,31 +30,28 @@ struct RunReader : Reader<Diagonals, ValuePerSlab, Value, T> {
   }
 };
 
-// Adds the next COUNT slabs, and waits for memory just twice. It loads only the first `present`,
-// and adds only those with a bit in `wanted`.
+// Loads the next COUNT slabs, waiting for memory just twice, and adds those with a bit in `wanted`.
 template <int COUNT, class AnyReader, class T>
-SELL_INLINE void add_slabs(const AnyReader& reader, T& sum, i32 present = COUNT, u32 wanted = ~0u) {
-  decltype(reader.index(0)) index[COUNT] = {};
-  decltype(reader.value_key(0)) key[COUNT] = {};
-  decltype(reader.value(key[0])) value[COUNT] = {};
-  T x[COUNT] = {};
-  const auto for_each_slab = [&](auto body) {
+SELL_INLINE void add_slabs(const AnyReader& reader, T& sum, u32 wanted = ~0u) {
+  decltype(reader.index(0)) index[COUNT];
+  decltype(reader.value_key(0)) key[COUNT];
+  decltype(reader.value(key[0])) value[COUNT];
+  T x[COUNT];
 #pragma unroll
-    for (int k = 0; k < COUNT; ++k) {
-      if (k == 0 || k < present) body(k);
-    }
-  };
-  for_each_slab([&](int k) { index[k] = reader.index(k); });
-  for_each_slab([&](int k) { key[k] = reader.value_key(k); });
+  for (int k = 0; k < COUNT; ++k) index[k] = reader.index(k);
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) key[k] = reader.value_key(k);
   issue_loads();
-  for_each_slab([&](int k) {
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) {
     x[k] = reader.gather(index[k]);
     value[k] = reader.value(key[k]);
-  });
+  }
   issue_loads();
-  for_each_slab([&](int k) {
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) {
     if (wanted >> k & 1) multiply_add(value[k], x[k], sum);
-  });
+  }
 }
 
 // Calls add_slabs for a count that is known only at run time, and lies in [LOW, HIGH].
@@ -89,25 +86,17 @@ constexpr int kBatch = sizeof(T) <= 4    ? (LIGHT ? 6 : 8)
                        : sizeof(T) <= 32 ? (LIGHT ? 2 : 3)
                                          : 1;
 
-// Returns this lane's sum over the reader's slice. Most slices are narrow, so it saves up to a
-// tenth of the time if each size of the last batch is UNROLLED into code of its own.
-template <class T, int BATCH, bool UNROLLED, class AnyReader>
+// Returns this lane's sum over the reader's slice. Most slices are narrow, so each size of the last
+// batch has code of its own: one batch that skips slabs compiles to branches between its loads.
+template <class T, int BATCH, class AnyReader>
 SELL_INLINE T sum_slice(AnyReader reader, u32 width) {
   T sum{};
-  if constexpr (UNROLLED) {
 #pragma unroll 1
-    for (; width >= BATCH; width -= BATCH) {
-      add_slabs<BATCH>(reader, sum);
-      reader.advance(BATCH);
-    }
-    add_last_slabs<0, BATCH - 1>(reader, width, sum);
-  } else {
-#pragma unroll 1
-    for (i32 left = width; left > 0; left -= BATCH) {
-      add_slabs<BATCH>(reader, sum, left);
-      reader.advance(BATCH);
-    }
+  for (; width >= BATCH; width -= BATCH) {
+    add_slabs<BATCH>(reader, sum);
+    reader.advance(BATCH);
   }
+  add_last_slabs<0, BATCH - 1>(reader, width, sum);
   return sum;
 }
 
@@ -121,7 +110,7 @@ SELL_INLINE T sum_share(AnyReader reader, u32 first, u32 end) {
   for (i32 left = end - first; left > 0; left -= BATCH) {
     const i32 back = lesser<i32>(greater(BATCH - left, 0), end - left);
     reader.advance(-back);
-    add_slabs<BATCH>(reader, sum, BATCH, ((1u << lesser(left, BATCH)) - 1) << back);
+    add_slabs<BATCH>(reader, sum, ((1u << lesser(left, BATCH)) - 1) << back);
     reader.advance(BATCH);
   }
   return sum;

@@ -48,12 +48,10 @@ struct RowOrder {
 // The lists of the groups' Tally. Costs are in slabs.
 enum GroupCount { kSlices, kListedRows, kCost, kEntries };
 
-// Decides for each group whether its long rows leave it, and counts what it then needs. With
-// `lists_all`, every slice has its rows in the row list, also if they are consecutive.
+// Decides for each group whether its long rows leave it, and counts what it then needs.
 template <class>
-__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, i64 lists_all,
-                              const i64* order, i64 count, const i64* begin, const i64* end,
-                              u32* cut_rows, i64* counts) {
+__global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, const i64* order, i64 count,
+                              const i64* begin, const i64* end, u32* cut_rows, i64* counts) {
   const RowOrder rows{order, count};
   const Tally tally{counts, groups};
   for_each(groups, [=](i64 group) {
@@ -61,7 +59,7 @@ __global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, i64 lists_
     const int members = int(lesser(height, count - first));
     u32 long_rows = 0;
     i64 entries = 0, longest = 0, longest_short = 0, cost_if_cut = 0;
-    bool consecutive = members == height && !lists_all;
+    bool consecutive = members == height;
     for (int r = 0; r < members; ++r) {
       const i64 row = rows[first + r], length = end[row] - begin[row];
       consecutive &= row == first_row + r;
@@ -82,8 +80,7 @@ __global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, i64 lists_
     const bool rows_stay = cut != present;
     cut_rows[group] = cut;
     tally.size(kSlices, group) = __popc(cut) + rows_stay;
-    tally.size(kListedRows, group) =
-        (rows_stay && (cut || !consecutive) ? height : 0) + (lists_all ? __popc(cut) : 0);
+    tally.size(kListedRows, group) = rows_stay && (cut || !consecutive) ? height : 0;
     tally.size(kCost, group) = lesser(cost_if_cut, cost_if_whole);
     tally.size(kEntries, group) = entries;
   });
@@ -91,26 +88,23 @@ __global__ void survey_groups(i64 groups, i64 height, i64 slice_cost, i64 lists_
 
 // Gives every slice its rows.
 template <class>
-__global__ void assign_rows(i64 groups, i64 height, i64 lists_all, const i64* order, i64 count,
+__global__ void assign_rows(i64 groups, i64 height, const i64* order, i64 count,
                             const u32* cut_rows, i64* counts, Slice* slices, i32* row_list) {
   const RowOrder rows{order, count};
   const Tally tally{counts, groups};
   for_each(groups, [=](i64 group) {
     const i64 first = group * height, list_start = tally.start(kListedRows, group);
+    const bool listed = tally.start(kListedRows, group + 1) > list_start;
     const u32 cuts = cut_rows[group];
-    i64 next = tally.start(kSlices, group),
-        cut_place = tally.start(kListedRows, group + 1) - (lists_all ? __popc(cuts) : 0);
-    const bool listed = cut_place > list_start;
+    i64 next = tally.start(kSlices, group);
     Slice slice{};
     slice.height = 1;
-    slice.listed = lists_all;
     slice.run = 1;
     for (int r = 0; r < height && (listed || cuts); ++r) {
       const bool cut = cuts >> r & 1;
       if (listed) row_list[list_start + r] = cut ? kNoRow : rows[first + r];
       if (cut) {
-        slice.row = lists_all ? i32(cut_place) : rows[first + r];
-        if (lists_all) row_list[cut_place++] = rows[first + r];
+        slice.row = rows[first + r];
         slices[next++] = slice;
       }
     }
@@ -119,15 +113,6 @@ __global__ void assign_rows(i64 groups, i64 height, i64 lists_all, const i64* or
     slice.listed = listed;
     slice.row = listed ? i32(list_start) : rows[first];
     slices[next] = slice;
-  });
-}
-
-// Gives a row list the numbers that its rows have for the user.
-template <class>
-__global__ void renumber_rows(i64 count, const i32* row_list, const i32* users_rows,
-                              i32* renumbered) {
-  for_each(count, [=](i64 i) {
-    renumbered[i] = row_list[i] == kNoRow ? kNoRow : users_rows[row_list[i]];
   });
 }
 
