@@ -62,7 +62,7 @@ def sharing(A):
 @pytest.mark.parametrize(("distinct", "code_bytes"), [(1, 0), (2, 1), (255, 1), (256, 2)])
 def test_tables(backend, rng, dtype, distinct, code_bytes):
     a = drawn_from(rng, mixture(rng), numbers(rng, distinct, dtype))
-    A = SELLMatrix(a, backend=backend, blocky=4, **TALL)
+    A = SELLMatrix(a, backend=backend, blocky=16, **TALL)  # real types have readers of their own
     stored = slices(A)
     is_coded = stored["encoding"] >= Encoding.CODED_COLUMNS
     if (dtype, code_bytes) != ("float32", 2):  # which saves too little
