@@ -21,17 +21,32 @@ function(add_extension name)
   install(TARGETS ${name} LIBRARY DESTINATION .)
 endfunction()
 
-# The CPU product for one instruction set; product.cpp asks the processor for these same flags.
-function(add_instruction_set name)
-  add_library(${name} OBJECT csrc/cpu/tiles.cpp)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-  target_compile_definitions(${name} PRIVATE SELL_SIMD=${name})
-  target_compile_options(${name} PRIVATE -ffp-contract=fast ${ARGN})
-  target_link_libraries(_cpu PRIVATE ${name})
+# Compiles a source with those definitions, as a job of its own.
+function(add_part module name source)
+  add_library(${name} OBJECT ${source})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                           CUDA_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${name} PRIVATE ${ARGN})
+  target_link_libraries(${module} PRIVATE ${name})
 endfunction()
 
-add_extension(_cpu csrc/cpu/module.cpp csrc/cpu/conversion.cpp csrc/cpu/product.cpp
-              csrc/cpu/steps.cpp csrc/cpu/threads.cpp)
+# Gives a module the kernels that every back end has.
+function(add_lists module source)
+  file(GLOB lists CONFIGURE_DEPENDS csrc/lists/*.hpp)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list STEM name)
+    add_part(${module} ${name}${module} ${source} SELL_LIST="lists/${name}.hpp")
+  endforeach()
+endfunction()
+
+# The CPU product for one instruction set; product.cpp asks the processor for these same flags.
+function(add_instruction_set name)
+  add_part(_cpu ${name} csrc/cpu/tiles.cpp SELL_SIMD=${name})
+  target_compile_options(${name} PRIVATE -ffp-contract=fast ${ARGN})
+endfunction()
+
+add_extension(_cpu csrc/cpu/module.cpp csrc/cpu/product.cpp csrc/cpu/threads.cpp)
+add_lists(_cpu csrc/cpu/list.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
@@ -69,18 +84,11 @@ if(NOT CMAKE_CUDA_COMPILER OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
 endif()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xfatbin=-compress-all>")
-add_extension(_cuda csrc/cuda/module.cpp csrc/cuda/kernels.cu csrc/cuda/steps.cu)
+add_extension(_cuda csrc/cuda/module.cpp csrc/cuda/kernels.cu)
 target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
-# The product kernels take most of the build, so each part is a job of its own.
-function(add_cuda_part name source)
-  add_library(${name} OBJECT ${source})
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden)
-  target_compile_definitions(${name} PRIVATE ${ARGN})
-  target_link_libraries(_cuda PRIVATE ${name})
-endfunction()
-
-add_cuda_part(strips csrc/cuda/strips.cu)
+add_lists(_cuda csrc/cuda/list.cu)
+add_part(_cuda strips csrc/cuda/strips.cu)
 foreach(blocky 2 4 8 16)
-  add_cuda_part(products${blocky} csrc/cuda/products.cu SELL_BLOCKY=${blocky})
+  add_part(_cuda products${blocky} csrc/cuda/products.cu SELL_BLOCKY=${blocky})
 endforeach()

@@ -18,11 +18,24 @@ struct Kernel {
 // By name, spelled as in C++ with no spaces: "product<float32,float64,8>".
 using Catalog = std::map<std::string, Kernel>;
 
-// Each extension module defines this once.
+// Each extension module defines this once, with the kernels that are its own.
 Catalog make_catalog();
 
+// A file of csrc/lists, which has kernels for every back end. Making one adds it to the catalog.
+struct Listed {
+  static inline const Listed* last = nullptr;
+  void (*add_kernels)(Catalog&);
+  const Listed* previous;
+
+  explicit Listed(void (*add)(Catalog&)) : add_kernels(add), previous(std::exchange(last, this)) {}
+};
+
 inline const Catalog& catalog() {
-  static const Catalog made = make_catalog();
+  static const Catalog made = [] {
+    Catalog kernels = make_catalog();
+    for (const Listed* list = Listed::last; list; list = list->previous) list->add_kernels(kernels);
+    return kernels;
+  }();
   return made;
 }
 

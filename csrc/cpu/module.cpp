@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "binding.hpp"
-#include "catalogs.hpp"
+#include "product.hpp"
 #include "host.hpp"
 #include "io/matrix_market.hpp"
 #include "shortcut.hpp"
@@ -13,12 +13,7 @@
 
 namespace sell {
 
-Catalog make_catalog() {
-  Catalog kernels = cpu::conversion_kernels();
-  kernels.merge(cpu::product_kernels());
-  kernels.merge(cpu::step_kernels());
-  return kernels;
-}
+Catalog make_catalog() { return cpu::product_kernels(); }
 
 namespace {
 

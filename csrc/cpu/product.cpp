@@ -4,7 +4,7 @@
 #include "host.hpp"
 // The kernel files need host.hpp.
 #include "listing.hpp"
-#include "catalogs.hpp"
+#include "product.hpp"
 #include "product/interleave.cuh"
 #include "tiles.hpp"
 

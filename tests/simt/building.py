@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 KERNELS = Path(sellgpu.__file__).parent / "_kernels"
 FOLDERS = [HERE, ROOT / "csrc", KERNELS]
+LISTS = ROOT / "csrc" / "lists"
 BUILT = ROOT / "build" / "simt"
 COMPILER = [
     *shlex.split(os.environ.get("CXX", "c++")),
@@ -30,7 +31,8 @@ COMPILER = [
 ]
 # Each is a source and its flags, as in CMakeLists.txt.
 PARTS = [
-    *([f"cuda/{name}.cu"] for name in ("steps", "strips", "kernels")),
+    *([f"cuda/{name}.cu"] for name in ("strips", "kernels")),
+    *(["cuda/list.cu", f'-DSELL_LIST="lists/{path.name}"'] for path in sorted(LISTS.glob("*.hpp"))),
     *(["cuda/products.cu", f"-DSELL_BLOCKY={blocky}"] for blocky in BLOCKYS),
     ["module.cpp", f"-isystem{pybind11.get_include()}", f"-isystem{sysconfig.get_path('include')}"],
 ]
@@ -51,7 +53,7 @@ def module():
 
 def compile_part(name, *flags):
     texts = {}
-    for source in ("simt.hpp", name):
+    for source in ("simt.hpp", name, *re.findall(r'SELL_LIST="(.+?)"', " ".join(flags))):
         read_with_includes(source, texts)
     arguments = ["-c", "-xc++", "-include", "simt.hpp", *(f"-I{folder}" for folder in FOLDERS)]
     return make(".o", (texts, flags, pybind11.__version__), [*arguments, *flags, locate(name)])

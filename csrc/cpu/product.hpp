@@ -1,4 +1,4 @@
-// The parts of the module's catalog. Each is compiled on its own.
+// The CPU's products, which are compiled once for each instruction set.
 #pragma once
 
 #include <string>
@@ -8,11 +8,9 @@
 
 namespace sell::cpu {
 
-Catalog conversion_kernels();
 Catalog product_kernels();
-Catalog step_kernels();
 
-// Those of the products that this processor runs, the fastest first.
+// Those that this processor runs, the fastest first.
 std::vector<std::string> instruction_sets();
 
 }  // namespace sell::cpu

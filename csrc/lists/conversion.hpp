@@ -1,6 +1,4 @@
-// The instantiations that are compiled ahead of time.
-#pragma once
-
+// The primitives, and what reads, converts and assembles a matrix.
 #include "assembly/elements.cuh"
 #include "sell/column_values.cuh"
 #include "sell/encode.cuh"
@@ -17,7 +15,6 @@
 #include "csr/pattern.cuh"
 #include "csr/permutation.cuh"
 #include "csr/terms.cuh"
-#include "precondition/diagonal.cuh"
 #include "product/side_passes.cuh"
 
 namespace sell {
@@ -101,9 +98,7 @@ inline void add_column_values(Catalog& kernels) {
   SELL_ADD(scale_by_column_values, float32, complex64);
 }
 
-// The kernels written with for_each, which every back end has.
-inline Catalog portable_kernels() {
-  Catalog kernels;
+static void list_kernels(Catalog& kernels) {
   add_primitives(kernels);
   add_csr_kernels(kernels);
   add_ordering(kernels);
@@ -137,15 +132,10 @@ inline Catalog portable_kernels() {
   SELL_ADD(redirect, T);             \
   SELL_ADD(element_matrices, T);     \
   SELL_ADD(multiply_by_diagonal, T); \
-  SELL_ADD(add_row_magnitudes, T);   \
-  SELL_ADD(invert_diagonal, T);      \
-  SELL_ADD(bound_spectrum, T);       \
-  SELL_ADD(start_power_method, T);   \
   SELL_ADD(combine, T);              \
   SELL_ADD(gather_hot, T);           \
   SELL_ADD(sum_panels, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
-  return kernels;
 }
 
 }  // namespace sell

@@ -1,6 +1,4 @@
-// The steps that are compiled ahead of time. Include this after a definition of `sweep`.
-#pragma once
-
+// The steps of the vector operations and of the linear solvers.
 #include "solvers/bicgstab.cuh"
 #include "listing.hpp"
 #include "solvers/cg.cuh"
@@ -23,7 +21,7 @@ namespace sell {
   SELL_STEP(S, complex64) \
   SELL_STEP(S, complex128)
 
-inline void add_steps(Catalog& kernels) {
+static void list_kernels(Catalog& kernels) {
   // clang-format off
   SELL_ALL(Fill) SELL_ALL(LinearSum) SELL_ALL(Multiply) SELL_ALL(Divide) SELL_ALL(Scale)
   SELL_ALL(Abs) SELL_ALL(Reciprocal) SELL_ALL(AddConst) SELL_ALL(Compare)
