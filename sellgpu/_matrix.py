@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -21,10 +20,9 @@ from ._base.types import Array, DType, natural_type, real_type
 from ._csr import pattern
 from ._csr.arrays import MAX_DIMENSION, Csr
 from ._csr.checks import check_matrix
-from ._csr.reading import read_csr, to_scipy
+from ._csr.reading import read_csr
 from ._csr.values import as_values, cast
-from ._operators.algebra import Algebra
-from ._sell.convert import to_csr
+from ._operators.algebra import Explicit
 from ._sell.family import CSR_ORDER, Family, Orientation, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
@@ -36,7 +34,7 @@ FORMAT_VERSION = 1
 
 
 @final
-class SELLMatrix(Algebra):
+class SELLMatrix(Explicit):
     """A sparse matrix in sliced ELLPACK form, as a `scipy.sparse.linalg.LinearOperator`.
 
     It multiplies NumPy, CuPy and PyTorch arrays, and returns the kind that it was given.
@@ -151,10 +149,6 @@ class SELLMatrix(Algebra):
     def _adjoint(self) -> SELLMatrix:
         return self._flipped(conjugate=self.dtype.kind == "c")
 
-    def _to_csr(self) -> Csr:
-        csr = to_csr(self._backend, self._stored.layout)
-        return csr._replace(data=self._backend.asarray(csr.data, self.dtype))
-
     def set_values(self, values: Any) -> None:
         """Replace the values, and keep the pattern.
 
@@ -192,7 +186,7 @@ class SELLMatrix(Algebra):
                 check_matrix(values)
             with (backend := self._backend).activate():
                 given = _read(backend, values, _rounding_type(values.dtype, self.dtype))
-                values = pattern.spread(backend, "values", given, self._to_csr())
+                values = pattern.spread(backend, "values", given, self._stored.entries())
         values = as_operand("values", values)
         if values.shape != (self.nnz,):
             raise ValueError(
@@ -243,27 +237,6 @@ class SELLMatrix(Algebra):
         """
         return measure_stats(self._stored.tiled)
 
-    def tocsr(self) -> scipy.sparse.csr_array:
-        """Copy the matrix to the host.
-
-        Returns
-        -------
-        scipy.sparse.csr_array
-            With sorted indices and no duplicates; explicit zeros are kept.
-        """
-        with self._backend.activate():
-            return to_scipy(self._backend, self._to_csr())
-
-    def toarray(self) -> NDArray[Any]:
-        """Copy the matrix to the host, as a dense array.
-
-        Returns
-        -------
-        numpy.ndarray
-            Of shape ``(M, N)``.
-        """
-        return self.tocsr().toarray()
-
     def tosell(self, slice_height: int = 32) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Copy the matrix to the host in plain Sliced ELLPACK form, as cuSPARSE takes it.
 
@@ -294,23 +267,6 @@ class SELLMatrix(Algebra):
         if (height := at_least(1)("slice_height", slice_height)) > MAX_DIMENSION:
             raise ValueError(f"slice_height must be at most {MAX_DIMENSION}, not {height}")
         return to_sliced(self.tocsr(), height)
-
-    def diagonal(self, k: int = 0) -> NDArray[Any]:
-        """Copy a diagonal to the host.
-
-        Parameters
-        ----------
-        k : int, default 0
-            The diagonal of the entries ``A[i, i + k]``.
-
-        Returns
-        -------
-        numpy.ndarray
-            With 0 where no entry is stored.
-        """
-        k, backend = operator.index(k), self._backend
-        with backend.activate():
-            return backend.to_host(pattern.diagonal(backend, self._to_csr(), k))
 
     def tuned(self) -> SELLMatrix:
         """Time the candidate options on this machine, and take the fastest.
@@ -363,7 +319,7 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
         return read_csr(backend, a, dtype)
     if not a._backend.shares_memory_with(backend):
         return read_csr(backend, a.tocsr(), dtype)
-    csr = a._to_csr()
+    csr = a._stored.entries()
     return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
 
 
@@ -373,6 +329,8 @@ def _rounding_type(given: DType, dtype: DType) -> DType | None:
 
 
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
+    if isinstance(a, Csr):
+        return from_csr(a, _placement(like), backend)
     check_matrix(a)
     (result := _blank())._build(a, None, _placement(like), backend)
     return result
@@ -393,14 +351,9 @@ def from_csr(csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
     return _blank()._store(csr, options, backend)
 
 
-def beside(A: SELLMatrix, csr: Csr) -> SELLMatrix:
-    """Convert `csr` where `A` is, with none of A's other options."""
-    return from_csr(csr, _placement(A._family.options), A._backend)
-
-
 def csr_of(A: SELLMatrix) -> Csr:
     """Return a copy in the memory of its back end, which must be active."""
-    return A._to_csr()
+    return A._stored.entries()
 
 
 def stored_of(A: SELLMatrix) -> Stored:

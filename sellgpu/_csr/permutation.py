@@ -1,4 +1,4 @@
-"""Renumbers the rows and the columns of a square CSR matrix alike."""
+"""Renumbers the rows and the columns of a square CSR matrix alike, and sorts rows."""
 
 from __future__ import annotations
 
@@ -35,17 +35,25 @@ def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
 
     Values are only moved, so they may be of any type.
     """
+    return _move_rows(backend, csr, primitives.gather(backend, places, csr.indices), places)
+
+
+def sort_rows(backend: Backend, csr: Csr) -> Csr:
+    """Returns a copy with the entries of each row in order. They must have no duplicates."""
+    return _move_rows(backend, csr, csr.indices, 0)
+
+
+def _move_rows(backend: Backend, csr: Csr, columns: Array, places: Array) -> Csr:
     xp, rows, nnz = backend.xp, csr.shape[0], len(csr.indices)
     indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
     backend.run("measure_permuted", (), rows, csr.indptr, places, indptr[1:], long_indptr[1:])
     backend.accumulate(indptr)
     backend.accumulate(long_indptr)
-    columns = primitives.gather(backend, places, csr.indices)
 
     keys = xp.empty(primitives.last(backend, long_indptr), np.int64)
     long_rows = Csr(csr.shape, long_indptr, keys, None)
-    on_entries(backend, "key_long_rows", (), long_rows, csr.indptr, columns, keys)
-    long_order = primitives.sort_order(backend, keys, rows * rows)
+    on_entries(backend, "key_long_rows", (), long_rows, csr.indptr, columns, csr.shape[1], keys)
+    long_order = primitives.sort_order(backend, keys, rows * csr.shape[1])
     del keys, long_rows
 
     result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))

@@ -10,17 +10,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import is_sparse
 from .._base.checks import as_number
+from .._csr import pattern
+from .._csr.reading import to_scipy
 from .expression import Composed, Leaf, Node, Scaled, Sum, flipped, rebuild
 from .interface import LinearMap
 from .multiplier import Request
 from .products import Operator, linear_map_of
 from .program import CompiledExpression
 
-# Makes an operator of a sparse matrix, on a given back end and with its threads.
+# Makes an operator of a sparse matrix or a `Csr`, on a given back end and with its threads.
 Convert: TypeAlias = Callable[[Any], "Algebra"]
 
 
@@ -129,6 +132,48 @@ class Algebra(Operator):
         return root @ root @ self if n % 2 else root @ root
 
 
+class Explicit(Algebra):
+    """An operator that has entries: a matrix, or an expression of matrices."""
+
+    def tocsr(self) -> scipy.sparse.csr_array:
+        """Copy the matrix to the host.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            With sorted indices and no duplicates; explicit zeros are kept.
+        """
+        with self._backend.activate():
+            return to_scipy(self._backend, linear_map_of(self).entries())
+
+    def toarray(self) -> NDArray[Any]:
+        """Copy the matrix to the host, as a dense array.
+
+        Returns
+        -------
+        numpy.ndarray
+            Of shape ``(M, N)``.
+        """
+        return self.tocsr().toarray()
+
+    def diagonal(self, k: int = 0) -> NDArray[Any]:
+        """Copy a diagonal to the host.
+
+        Parameters
+        ----------
+        k : int, default 0
+            The diagonal of the entries ``A[i, i + k]``.
+
+        Returns
+        -------
+        numpy.ndarray
+            With 0 where no entry is stored.
+        """
+        k, backend = operator.index(k), self._backend
+        with backend.activate():
+            return backend.to_host(pattern.diagonal(backend, linear_map_of(self).entries(), k))
+
+
 def converter_of(like: Algebra) -> Convert:
     """Makes operators that live where `like` does."""
     return like._convert
@@ -180,7 +225,7 @@ class Lazy(Algebra):
         """The transpose or the adjoint."""
 
 
-class Expression(Lazy):
+class Expression(Lazy, Explicit):
     """Sums, products and multiples. It pickles as the operations that made it."""
 
     def _flipped(self, conjugate: bool) -> Algebra:

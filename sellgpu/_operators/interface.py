@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from .._backends import Backend
 from .._backends.protocol import Grain
 from .._base.types import Array, DType
+from .._csr.arrays import Csr
 from .._csr.permutation import Order
 from .ranks import Collective
 from .workspace import Vectors, Workspace, Workspaces, as_block
@@ -51,6 +52,13 @@ class LinearMap(ABC):
     def in_order(self, order: Order) -> LinearMap | None:
         """Itself for single vectors that are kept in that order, or None if it would move them."""
         return None
+
+    def entries(self) -> Csr:
+        """Its matrix, in the memory of its back end, which must be active. Never write to it."""
+        raise TypeError(
+            "this operator has no entries to read: only matrices, and their sums, multiples and "
+            "products, have them"
+        )
 
     @property
     def scratch_nbytes(self) -> int:

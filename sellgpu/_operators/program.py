@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 from .._backends import Backend
 from .._base.types import DType
+from .._csr.arrays import Csr
+from .entries import evaluate
 from .expression import Composed, Leaf, Node, Scaled, parts_first
 from .factors import UNIT, Factor, largest_exponent
 from .interface import ONE, ZERO, Launch, LinearMap, prepare_identity
@@ -253,3 +255,6 @@ class CompiledExpression(LinearMap):
         if workspace.dtype not in self._programs:
             self._programs[workspace.dtype] = Program.compile(self.root, workspace.dtype)
         return self._programs[workspace.dtype].prepare(workspace)
+
+    def entries(self) -> Csr:
+        return evaluate(self.backend, self.root)

@@ -79,6 +79,10 @@ class Stored(LinearMap):
             return InOrder(self, self._prepare_as_stored, self._with_dot_as_stored)
         return InOrder(self, partial(self._prepare_diagonal, order)) if self._is_diagonal else None
 
+    def entries(self) -> Csr:
+        csr = to_csr(self.backend, self.layout)
+        return csr._replace(data=self.backend.asarray(csr.data, self.dtype))
+
     def _lend(self, workspace: Workspace) -> Tiled:
         """Returns its arrays for a launch, which it will tell when it moves."""
         self._users.add(workspace)  # first, so that a move in another thread cannot be missed

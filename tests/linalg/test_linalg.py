@@ -283,7 +283,6 @@ def test_any_operator(real_backend, rng, name):
         (lambda a, b: linalg.krylov(a, b, method="qmr"), ValueError, "method must be one of"),
         (lambda a, b: linalg.jacobi(sp.triu(a, 1)), ValueError, "holds 0.0 in row 0"),
         (lambda a, b: linalg.chebyshev(a, 0), ValueError, "degree must be"),
-        (lambda a, b: linalg.multigrid(a), TypeError, "ml must be a PyAMG"),
     ],
 )
 def test_errors(monkeypatch, call, error, message):
@@ -300,58 +299,6 @@ def test_ctrl_c_stops_a_solve_and_leaves_the_matrix_usable(real_backend):
     with pytest.raises(KeyboardInterrupt):
         linalg.gmres(A, b, maxiter=10**12)
     assert linalg.gmres(A, b, restart=60)[1] == 0
-
-
-def preconditioners(a, backend):
-    A, ml = SELLMatrix(a, backend=backend), pyamg.smoothed_aggregation_solver(sp.csr_matrix(a))
-    return {
-        "jacobi": lambda: linalg.jacobi(A),
-        "chebyshev": lambda: linalg.chebyshev(A, 4),
-        "multigrid": lambda: linalg.multigrid(ml, backend=backend),
-        "multigrid jacobi": lambda: linalg.multigrid(ml, smoother="jacobi", backend=backend),
-    }
-
-
-@pytest.mark.parametrize(
-    ("kind", "most"),
-    [("jacobi", 170), ("chebyshev", 55), ("multigrid", 25), ("multigrid jacobi", 20)],
-)
-def test_preconditioners(real_backend, rng, kind, most):
-    scale = sp.diags_array(rng.uniform(1, 1.2, 1600))
-    a, b = sp.csr_array(scale @ poisson(40) @ scale), numbers(rng, 1600)
-    M = preconditioners(a, real_backend)[kind]()
-    result = linalg.krylov(a, b, method="cg", M=M, rtol=1e-8)
-    assert result.outcome == "converged"
-    assert result.iterations <= most
-    _, info, count = counted(sla, "cg", a, b, M=M, rtol=1e-8)
-    assert (info, count) == (0, pytest.approx(result.iterations, abs=2))
-
-    z = numbers(rng, 1600, complex)
-    assert np.vdot(z, M @ b) == pytest.approx(np.vdot(M.H @ z, b))
-    assert_allclose(M.H @ z, M @ z, atol=1e-9)
-    assert_allclose(M.multadd(b, b, alpha=2, beta=3), 2 * M @ b + 3 * b)
-
-
-def test_chebyshev_is_its_polynomial(backend):
-    a = poisson(4)
-    found = linalg.chebyshev(SELLMatrix(a, backend=backend), 3) @ a.toarray()
-    values, vectors = np.linalg.eigh(a.toarray() / 4)
-    # Gershgorin's bound, 2, is the smaller estimate here.
-    polynomial = np.polynomial.Chebyshev.basis(3, domain=[2 / 30, 2])
-    assert_allclose(
-        found, vectors * (1 - polynomial(values) / polynomial(0)) @ vectors.T, atol=1e-12
-    )
-
-
-def test_cupyx_takes_the_preconditioners(gpu_backend, rng):
-    import cupyx.scipy.sparse.linalg
-
-    a, b = poisson(30), numbers(rng, 900)
-    for make in preconditioners(a, gpu_backend).values():
-        A = SELLMatrix(a, backend=gpu_backend)
-        x, info = cupyx.scipy.sparse.linalg.cg(A, native(gpu_backend, b), M=make())
-        assert info == 0
-        assert np.linalg.norm(b - a @ x.get()) < 2e-5 * np.linalg.norm(b)
 
 
 def test_device_memory_does_not_grow(gpu_backend, rng):

@@ -1,5 +1,6 @@
 // Renumbers the rows and the columns of a square matrix alike, for _csr/permutation.py. places[i]
 // is the new number of i, and `columns` are new numbers already, in the old order of the entries.
+// With no `places`, the rows stay where they are, and are only sorted.
 #pragma once
 
 #include "core/primitives.cuh"
@@ -15,7 +16,7 @@ __global__ void measure_permuted(i64 rows, const i64* indptr, const i32* places,
                                  i64* long_lengths) {
   for_each(rows, [&](i64 row) {
     const i64 length = indptr[row + 1] - indptr[row];
-    new_lengths[places[row]] = length;
+    new_lengths[places ? places[row] : row] = length;
     long_lengths[row] = length > kLongestCounted ? length : 0;
   });
 }
@@ -23,9 +24,9 @@ __global__ void measure_permuted(i64 rows, const i64* indptr, const i32* places,
 // `long_indptr` is that of the matrix with its short rows emptied.
 template <class>
 __global__ void key_long_rows(i64 items, i64 rows, const i64* long_indptr, const i64* indptr,
-                              const i32* columns, i64* keys) {
+                              const i32* columns, i64 width, i64* keys) {
   for_each_entry(items, rows, long_indptr, [&](i64 row, i64 entry) {
-    keys[entry] = row * rows + columns[indptr[row] + entry - long_indptr[row]];
+    keys[entry] = row * width + columns[indptr[row] + entry - long_indptr[row]];
   });
 }
 
@@ -37,7 +38,7 @@ __global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i3
                                 Bytes<SIZE>* new_data) {
   for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
     const i64 begin = indptr[row], length = indptr[row + 1] - begin;
-    const i64 new_begin = new_indptr[places[row]];
+    const i64 new_begin = new_indptr[places ? places[row] : row];
     for (i64 j = first - begin; j < end - begin; ++j) {
       i64 from = j;
       i32 to = 0;

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ... import _primitives as primitives
 from ..._csr.permutation import Order
 from ..._matrix import SELLMatrix
-from ..._operators.algebra import Algebra, Lazy, converter_of, flip
+from ..._operators.algebra import Algebra, converter_of, flip
 from ..._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from ..._operators.products import linear_map_of
-from ..._operators.ranks import Collective
 from ..._operators.workspace import Vectors, Workspace
+from .._share import Share
+from .preconditioner import SetUp
 from .smoother import Smoother
 
 
@@ -28,33 +29,33 @@ class Level(NamedTuple):
         return Level(self.smoother.flipped(conjugate), restrict, prolong)
 
 
-class Cycle(Lazy):
-    """With no `coarse` inverse, it is its one level's first smoothing."""
+class Recipe(Protocol):
+    """How a cycle was made."""
 
-    def __init__(
-        self, levels: list[Level], coarse: SELLMatrix | None, collective: Collective | None = None
-    ) -> None:
-        self._cycle = CycleMap(levels, coarse)
-        self._cycle.collective = collective
-        super().__init__(self._cycle, converter_of(self._cycle.top))
+    def make_again(self, share: Share, old: Cycle) -> Cycle: ...
 
-    def _flipped(self, conjugate: bool) -> Algebra:
-        cycle = self._cycle
-        levels = [level.flipped(conjugate) for level in cycle.levels]
-        collective = cycle.collective and cycle.collective.flipped(conjugate)
-        return Cycle(levels, cycle.coarse and flip(cycle.coarse, conjugate), collective)
-
-    def __reduce__(self) -> Any:
-        raise TypeError("this preconditioner cannot be pickled; pickle what it was made from")
+    def describe(self, cycle: Cycle) -> str: ...
 
 
-class CycleMap(LinearMap):
-    def __init__(self, levels: list[Level], coarse: SELLMatrix | None) -> None:
+class Cycle(SetUp):
+    """With no `coarse` inverse, its last level is only smoothed."""
+
+    def __init__(self, levels: list[Level], coarse: SELLMatrix | None, recipe: Recipe) -> None:
         fine = [m for smoother, *transfers in levels for m in (smoother.A, *transfers)]
         parts = [m for m in (*fine, coarse) if m]
-        self.levels, self.coarse, self.top = levels, coarse, parts[0]
+        self.levels, self.coarse, self.top, self._recipe = levels, coarse, parts[0], recipe
         dtype = np.result_type(*{m.dtype for m in parts})
         super().__init__(linear_map_of(self.top).backend, dtype, self.top.shape)
+
+    def flipped(self, conjugate: bool) -> Cycle:
+        levels = [level.flipped(conjugate) for level in self.levels]
+        return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self._recipe)
+
+    def refreshed(self, share: Share) -> Cycle:
+        return self._recipe.make_again(share, self)
+
+    def describe(self) -> str:
+        return self._recipe.describe(self)
 
     def prepare(self, workspace: Workspace) -> Launch:
         n, cycle = self.shape[0], self._prepare_from(0, workspace)
@@ -81,7 +82,7 @@ class CycleMap(LinearMap):
         ordered = smoother._replace(
             A=Algebra(A, converter_of(smoother.A)), inverse_diagonal=inverse
         )
-        return CycleMap([Level(ordered)], None)
+        return Cycle([Level(ordered)], None, self._recipe)
 
     def _prepare_from(self, depth: int, workspace: Workspace) -> Callable[[Vectors, Vectors], None]:
         """The cycle from that level down, as a function of b and x."""

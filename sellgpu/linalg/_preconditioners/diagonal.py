@@ -12,11 +12,16 @@ from ..._base.types import Array
 from ..._csr import pattern
 from ..._csr.arrays import Csr
 from ..._matrix import SELLMatrix
+from ..._operators.algebra import Algebra, converter_of
+from ..._operators.products import linear_map_of
 from .._share import Distributed, Share, name_on_all_ranks, share_of
 
 
 def square_share(A: Any) -> Share:
-    """This rank's view of `A`, which is converted if it is sparse, and must be square."""
+    """This rank's view of `A`, which must be square. A sparse or lazy one is converted."""
+    if isinstance(A, Algebra) and not isinstance(A, SELLMatrix):
+        with (linear_map := linear_map_of(A)).backend.activate():
+            A = converter_of(A)(linear_map.entries())
     share = share_of(A if isinstance(A, SELLMatrix | Distributed) else SELLMatrix(A))
     with share.ranks.all_or_none() as must_match:
         share.check_square()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ... import _primitives as primitives
 from ..._csr.arrays import Csr
-from ..._matrix import SELLMatrix, beside, csr_of, stored_of
+from ..._matrix import SELLMatrix, csr_of, stored_of
+from ..._operators.algebra import converter_of
 from .diagonal import invert_diagonal, square_share
 
 
@@ -20,7 +21,7 @@ def jacobi(A: Any) -> SELLMatrix:
 
     Parameters
     ----------
-    A : SELLMatrix, DistributedMatrix or sparse matrix
+    A : SELLMatrix, lazy sum, DistributedMatrix or sparse matrix
         Square, with no zero on its diagonal.
 
     Returns
@@ -33,4 +34,4 @@ def jacobi(A: Any) -> SELLMatrix:
     with share.ranks.all_or_none(), backend.activate():
         inverse = invert_diagonal(backend, csr_of(share.own), share.first_row)
         pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
-        return beside(share.own, Csr((rows, rows), *pattern, inverse))
+        return cast(SELLMatrix, converter_of(share.own)(Csr((rows, rows), *pattern, inverse)))

@@ -10,8 +10,9 @@ import scipy.sparse
 from ..._base.checks import check_count
 from ..._matrix import SELLMatrix
 from ..._operators.algebra import Algebra
-from .._share import share_of
+from .._share import Share, share_of
 from .cycle import Cycle, Level
+from .preconditioner import Preconditioner
 from .smoother import Smoother, chebyshev_steps, damped_jacobi_steps
 
 LARGEST_COARSE = 4000  # unknowns of a level that is inverted as a dense matrix
@@ -60,4 +61,13 @@ def multigrid(ml: Any, *, smoother: str = "chebyshev", degree: int = 2, **option
         for level in finer
     ]
     inverse = scipy.sparse.csr_array(scipy.linalg.pinv(coarsest.A.toarray()))
-    return Cycle(levels, SELLMatrix(inverse, **options))
+    cycle = Cycle(levels, SELLMatrix(inverse, **options), _Given())
+    return Preconditioner.of(cycle, ml, cycle.top)
+
+
+class _Given:
+    def make_again(self, share: Share, old: Cycle) -> Cycle:
+        raise TypeError("a PyAMG hierarchy cannot be refreshed")
+
+    def describe(self, cycle: Cycle) -> str:
+        return f"<multigrid of {len(cycle.levels) + 1} levels>"

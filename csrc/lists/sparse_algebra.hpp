@@ -1,0 +1,15 @@
+// Sums and products of CSR matrices, which are taken in double precision.
+#include "csr/products.cuh"
+#include "listing.hpp"
+
+namespace sell {
+
+static void list_kernels(Catalog& kernels) {
+  SELL_ADD(measure_product, void);
+  SELL_ADD(fill_product, float64);
+  SELL_ADD(fill_product, complex128);
+  SELL_ADD(add_rows, float64);
+  SELL_ADD(add_rows, complex128);
+}
+
+}  // namespace sell

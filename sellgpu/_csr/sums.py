@@ -1,0 +1,32 @@
+"""Linear combinations of CSR matrices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .. import _primitives as primitives
+from .._backends import Backend
+from .._base.types import DType
+from .arrays import Csr
+
+
+def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
+    xp = backend.xp
+    return Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(0, np.int32), xp.empty(0, dtype))
+
+
+def add(backend: Backend, a: Csr, factor: complex, b: Csr) -> Csr:
+    """Return `a + factor * b`, for values that are both float64 or both complex128.
+
+    An entry stays where terms cancel, so the pattern depends only on those of the terms.
+    """
+    assert a.data.dtype == b.data.dtype
+    xp, rows, dtype = backend.xp, a.shape[0], a.data.dtype
+    terms, indptr = (*a[1:], complex(factor), *b[1:]), xp.zeros(rows + 1, np.int64)
+    backend.run("add_rows", (dtype,), rows, *terms, indptr, 0, 0)
+    backend.accumulate(indptr)
+    entries = primitives.last(backend, indptr)
+    total = Csr(a.shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
+    if entries:  # An empty array's address may be 0, which would ask for the lengths again.
+        backend.run("add_rows", (dtype,), rows, *terms, *total[1:])
+    return total

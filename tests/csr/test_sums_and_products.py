@@ -1,0 +1,67 @@
+"""The entries of lazy operators, and so the sum and the product of CSR matrices."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from support import assert_same_csr, poisson, with_lengths
+
+from sellgpu import SELLMatrix, linalg
+
+
+def ones(a):
+    return sp.csr_array((np.ones(a.nnz), a.indices, a.indptr), a.shape)
+
+
+def assert_is(found, wanted, pattern):
+    pattern.sort_indices()
+    assert found.dtype == wanted.dtype
+    assert_array_equal(found.indptr, pattern.indptr)
+    assert_array_equal(found.indices, pattern.indices)
+    assert abs(found - wanted).max() < 100 * np.finfo(wanted.dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_product_with_rows_for_every_size_of_table(backend, rng, dtype):
+    a = with_lengths(rng, [0, 1, 2, 3, 40, 0, 5, 2, 1] * 3, 40, dtype)
+    b = with_lengths(rng, [0, 1, 4, 47, 48, 49, 384, 385, 1600, 3500] + [3] * 30, 5000, dtype)
+    a = sp.vstack([a, sp.eye_array(40, dtype=dtype)], format="csr")
+    product = SELLMatrix(a, backend=backend) @ SELLMatrix(b, backend=backend)
+    assert_is(found := product.tocsr(), a @ b, ones(a) @ ones(b))
+    assert_same_csr(product.tocsr(), found)
+
+
+def test_the_threads_do_not_change_a_product(rng):
+    a = sp.csr_array(sp.vstack([poisson(100)[:-2], with_lengths(rng, [9000, 4000], 10_000)]))
+    one, three = ((SELLMatrix(a, backend="cpu", threads=n) ** 2).tocsr() for n in (1, 3))
+    assert_same_csr(three, one)
+    assert_is(one, a @ a, ones(a) @ ones(a))
+
+
+def test_sums_keep_the_entries_that_cancel(backend, rng):
+    a, b = (with_lengths(rng, rng.integers(0, 5, 30), 30, t) for t in ("float64", "complex64"))
+    A, B = SELLMatrix(a, backend=backend), SELLMatrix(b, backend=backend)
+    assert_is((A - 2j * B.T).tocsr(), a - 2j * b.T.astype(complex), ones(a) + ones(b).T)
+    assert_is((A - A).tocsr(), 0 * a, a)
+    assert_allclose((A + B).diagonal(1), (a + b).diagonal(1))
+    assert_allclose((2 * A @ (A + B) - A).toarray(), (2 * a @ (a + b) - a).toarray(), atol=1e-14)
+
+
+def test_depth_extreme_factors_and_empty_matrices(real_backend):
+    B = A = SELLMatrix(a := poisson(3), backend=real_backend)
+    for _ in range(2000):
+        B = 0.5 * B + A
+    assert_allclose(B.toarray(), 2 * a.toarray())
+    tiny = SELLMatrix(1e-300 * a, backend=real_backend)
+    assert_allclose((tiny * 1e200 * 1e200).toarray(), 1e100 * a.toarray())
+    with pytest.raises(ValueError, match="overflows"):
+        (SELLMatrix(1e30 * a, dtype="float32", backend=real_backend) ** 2).tocsr()
+    for shape in [(0, 3), (3, 0), (3, 3)]:
+        E = SELLMatrix(sp.csr_array(shape), backend=real_backend)
+        assert (E @ E.T + E @ E.T).tocsr().nnz == 0
+
+
+def test_a_preconditioner_has_no_entries(real_backend):
+    A = SELLMatrix(poisson(3), backend=real_backend)
+    with pytest.raises(TypeError, match="has no entries"):
+        (A + linalg.chebyshev(A, 2)).tocsr()
