@@ -9,7 +9,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(add_row_magnitudes, T); \
   SELL_ADD(invert_diagonal, T);    \
   SELL_ADD(bound_spectrum, T);     \
-  SELL_ADD(start_power_method, T);
+  SELL_ADD(start_lanczos, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
 }
 

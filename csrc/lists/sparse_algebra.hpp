@@ -5,9 +5,8 @@
 namespace sell {
 
 static void list_kernels(Catalog& kernels) {
-  SELL_ADD(measure_product, void);
-  SELL_ADD(fill_product, float64);
-  SELL_ADD(fill_product, complex128);
+  SELL_ADD(multiply_rows, float64);
+  SELL_ADD(multiply_rows, complex128);
   SELL_ADD(add_rows, float64);
   SELL_ADD(add_rows, complex128);
 }

@@ -23,6 +23,23 @@ class Csr(NamedTuple):
     data: Array
 
 
+class Unsorted(NamedTuple):
+    """A matrix whose rows lie anywhere in their arrays, with no duplicates and in no order."""
+
+    shape: tuple[int, int]
+    entries: int
+    indptr: Array  # as it would be in a `Csr`
+    begins: Array
+    ends: Array
+    indices: Array
+    data: Array
+
+    @classmethod
+    def of(cls, csr: Csr) -> Unsorted:
+        shape, indptr, indices, data = csr
+        return cls(shape, len(indices), indptr, indptr[:-1], indptr[1:], indices, data)
+
+
 def on_entries(
     backend: Backend, kernel: str, types: Sequence[object], csr: Csr, *rest: Any
 ) -> None:

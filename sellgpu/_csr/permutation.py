@@ -9,7 +9,7 @@ import numpy as np
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
-from .arrays import Csr, on_entries
+from .arrays import Csr, Unsorted, on_entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,13 @@ def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
 
     Values are only moved, so they may be of any type.
     """
-    return _move_rows(backend, csr, primitives.gather(backend, places, csr.indices), places)
+    columns = primitives.gather(backend, places, csr.indices)
+    return sort_rows(backend, Unsorted.of(csr)._replace(indices=columns), places)
 
 
-def sort_rows(backend: Backend, csr: Csr) -> Csr:
-    """Returns a copy with the entries of each row in order. They must have no duplicates."""
-    return _move_rows(backend, csr, csr.indices, 0)
-
-
-def _move_rows(backend: Backend, csr: Csr, columns: Array, places: Array) -> Csr:
-    xp, rows, nnz = backend.xp, csr.shape[0], len(csr.indices)
+def sort_rows(backend: Backend, csr: Unsorted, places: Array = 0) -> Csr:
+    """Returns it in canonical form. With `places`, row `i` becomes row `places[i]`."""
+    xp, rows, nnz, columns = backend.xp, csr.shape[0], csr.entries, csr.indices
     indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
     backend.run("measure_permuted", (), rows, csr.indptr, places, indptr[1:], long_indptr[1:])
     backend.accumulate(indptr)
@@ -52,13 +49,13 @@ def _move_rows(backend: Backend, csr: Csr, columns: Array, places: Array) -> Csr
 
     keys = xp.empty(primitives.last(backend, long_indptr), np.int64)
     long_rows = Csr(csr.shape, long_indptr, keys, None)
-    on_entries(backend, "key_long_rows", (), long_rows, csr.indptr, columns, csr.shape[1], keys)
+    on_entries(backend, "key_long_rows", (), long_rows, csr.begins, columns, csr.shape[1], keys)
     long_order = primitives.sort_order(backend, keys, rows * csr.shape[1])
     del keys, long_rows
 
     result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))
     on_entries(
-        backend, "permute_entries", (csr.data.itemsize,), csr,
-        columns, csr.data, places, long_indptr, long_order, *result[1:],
+        backend, "permute_entries", (csr.data.itemsize,), result._replace(indptr=csr.indptr),
+        csr.begins, columns, csr.data, places, long_indptr, long_order, *result[1:],
     )  # fmt: skip
     return result

@@ -1,14 +1,15 @@
-"""The product of two CSR matrices, with the same bits every time.
+"""The product of two CSR matrices, in one pass and with the same bits every time.
 
 Each row is added up in a hash table (`_kernels/csr/row_table.cuh`). All rows first try a small one,
 and those that overflow it try the next size. Large tables are few, so a dense row costs memory in
-proportion to its length, and only once.
+proportion to its length. A sample of the rows says how much room the result needs; if it was
+wrong, the pass has found the true size, and is repeated.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,28 +19,21 @@ from .._backends.limits import LANES
 from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
 from .._base.types import Array
-from .arrays import Csr
+from .arrays import Csr, Unsorted
 from .permutation import sort_rows
 
 SLOTS_ON_STACK, SLOTS_PER_LANE, LANES_PER_BLOCK = 2048, 16, 128  # as in row_table.cuh
 SMALLEST_TEAM = 4  # lanes, which is the length of a row of multigrid's interpolation
 GROWTH = 8  # from one size of table to the next
+SAMPLE, MARGIN = 512, 1.1
+FEW_ENTRIES = 1 << 14  # for which there is room even if the product is dense
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # whose multiples avoid any period of a grid
+ROWS_PER_BATCH = 16  # for which a CPU's thread reserves room at once, since the threads queue
+TERMS_PER_THREAD = 1 << 15
 
 
-class Round(NamedTuple):
-    """The rows that try tables of one size."""
-
-    slots: int
-    jobs: int
-    rows: Array | None  # None stands for all
-
-
-class ProductPlan(NamedTuple):
-    """What follows from the two patterns, and serves for any values."""
-
-    indptr: Array
-    entries: int
-    rounds: list[Round]
+class TooManyEntries(MemoryError):
+    """A product would be larger than its caller allows."""
 
 
 def multiply(backend: Backend, a: Csr, b: Csr) -> Csr:
@@ -47,59 +41,74 @@ def multiply(backend: Backend, a: Csr, b: Csr) -> Csr:
 
     An entry stays where terms cancel, so the pattern depends only on those of the factors.
     """
-    return sort_rows(backend, fill_product(backend, a, b, plan_product(backend, a, b)))
+    return sort_rows(backend, multiply_unsorted(backend, a, Unsorted.of(b)))
 
 
-def plan_product(backend: Backend, a: Csr, b: Csr) -> ProductPlan:
-    """Measure the rows of `a @ b`. Rows need not be sorted, and those of `a` may repeat columns."""
-    indptr, rounds = backend.xp.zeros(a.shape[0] + 1, np.int64), list[Round]()
-    count, rows = a.shape[0], None
-    for slots in _table_sizes(backend, b.shape[1]):
-        if not count:
-            break
-        rounds.append(Round(slots, count, rows))
-        too_long = backend.xp.zeros(count + 1, np.uint32)
-        patterns = (a.indptr, a.indices, b.indptr, b.indices)
-        _run(backend, "measure_product", rounds[-1], b, *patterns, indptr[1:], too_long)
-        if count := int(primitives.element(backend, too_long, 0)):
-            rows = backend.copy(too_long[1 : count + 1])
-    backend.accumulate(indptr)
-    return ProductPlan(indptr, primitives.last(backend, indptr), rounds)
+def multiply_unsorted(backend: Backend, a: Csr, b: Unsorted, most: float = math.inf) -> Unsorted:
+    """Return `a @ b`, unless it has more than about `most` entries.
 
-
-def fill_product(backend: Backend, a: Csr, b: Csr, plan: ProductPlan) -> Csr:
-    """Return `a @ b`, with each row's entries in no particular order."""
+    The rows of `a` need not be sorted, and may repeat columns.
+    """
     assert a.data.dtype == b.data.dtype
-    arrays = (backend.xp.empty(plan.entries, dtype) for dtype in (np.int32, a.data.dtype))
-    product = Csr((a.shape[0], b.shape[1]), plan.indptr, *arrays)
-    for part in plan.rounds:
-        _run(backend, "fill_product", part, b, *a[1:], *b[1:], *product[1:])
-    return product
+    xp, rows, is_cpu = backend.xp, a.shape[0], backend.limits.is_cpu
+    indptr, *bounds = xp.zeros(rows + 1, np.int64), *(xp.empty(rows, np.int64) for _ in range(2))
+
+    def with_room(capacity: int) -> Unsorted:
+        arrays = (xp.empty(capacity, dtype) for dtype in (np.int32, a.data.dtype))
+        return Unsorted((rows, b.shape[1]), 0, indptr, *bounds, *arrays)
+
+    slots = SLOTS_ON_STACK if is_cpu else LANES * SLOTS_PER_LANE
+    entries, reserved, batch = 0, rows * b.shape[1], 0
+    if reserved > FEW_ENTRIES:
+        sample = (np.arange(min(rows, SAMPLE)) * GOLDEN_RATIO % 1 * rows).astype(np.uint32)
+        trial = _Rows(len(sample), backend.asarray(sample), slots)
+        length = _fill(backend, a, b, with_room(0), trial, batch) / len(sample)
+        entries = reserved = round(length * rows)
+        if is_cpu:
+            batch = int(ROWS_PER_BATCH * length)
+        elif 2 * length <= SMALLEST_TEAM * SLOTS_PER_LANE:
+            slots = SMALLEST_TEAM * SLOTS_PER_LANE
+    while entries <= most:
+        product = with_room(capacity := int(reserved * MARGIN) + 16 * batch)
+        reserved = _fill(backend, a, b, product, _Rows(rows, 0, slots), batch)
+        backend.accumulate(indptr)
+        if (entries := primitives.last(backend, indptr)) <= most and reserved <= capacity:
+            return product._replace(entries=entries)
+        del product
+    raise TooManyEntries(f"the product has about {entries} entries")
 
 
-def _table_sizes(backend: Backend, columns: int) -> Iterator[int]:
-    slots = SLOTS_ON_STACK if backend.limits.is_cpu else SMALLEST_TEAM * SLOTS_PER_LANE
-    enough = 1 << (columns * 4 // 3 + 4).bit_length()  # for a full row
-    while slots < enough:
-        yield slots
-        slots = min(slots * GROWTH, max(enough, 2 * slots))
-    yield slots
+class _Rows(NamedTuple):
+    """Those that try tables of one size."""
+
+    jobs: int
+    numbers: Array  # 0 stands for all
+    slots: int
 
 
-def _run(backend: Backend, kernel: str, part: Round, b: Csr, *arguments: Any) -> None:
-    types = (b.data.dtype,) if kernel == "fill_product" else ()
-    kinds = (np.int32, np.uint32, *types)
-    team = 1 if backend.limits.is_cpu else min(part.slots // SLOTS_PER_LANE, LANES)
-    if part.slots <= (SLOTS_ON_STACK if backend.limits.is_cpu else LANES * SLOTS_PER_LANE):
-        teams, tables = part.jobs, [0] * len(kinds)
-        per_thread = ceil_div(8192 * b.shape[0], len(b.indices) * 16 + 1) + 1
-    else:
-        most = backend.threads if backend.limits.is_cpu else len(b.indices) // part.slots + 1
-        teams, per_thread = min(part.jobs, most), 1
-        tables = [backend.xp.empty(teams * part.slots, kind) for kind in kinds]
-    items = teams * team if backend.limits.is_cpu else ceil_div(teams * team, LANES) * LANES
-    backend.run(
-        kernel, types, items,
-        part.jobs, 0 if part.rows is None else part.rows, part.slots, *tables, *arguments,
-        grain=Grain(per_thread, LANES_PER_BLOCK),
-    )  # fmt: skip
+def _fill(backend: Backend, a: Csr, b: Unsorted, out: Unsorted, rows: _Rows, batch: int) -> int:
+    """Return how much room was reserved. `out.indptr` is left with the rows' lengths."""
+    xp, is_cpu, dtype = backend.xp, backend.limits.is_cpu, a.data.dtype
+    counts, reserved = xp.zeros(2, np.int64), 0
+    terms_per_row = len(a.indices) / max(a.shape[0], 1) * b.entries / max(b.shape[0], 1)
+    enough = 1 << (b.shape[1] * 4 // 3 + 4).bit_length()  # slots, for a full row
+    while rows.jobs:
+        jobs, numbers, slots = rows
+        if slots <= (SLOTS_ON_STACK if is_cpu else LANES * SLOTS_PER_LANE):
+            teams, tables, per_thread = jobs, [0] * 3, int(TERMS_PER_THREAD / (terms_per_row + 1))
+        else:
+            teams, per_thread = min(jobs, backend.threads if is_cpu else b.entries // slots + 1), 0
+            tables = [xp.empty(teams * slots, kind) for kind in (np.int32, np.uint32, dtype)]
+        lanes = ceil_div(teams * min(slots // SLOTS_PER_LANE, LANES), LANES) * LANES
+        too_long = xp.empty(jobs, np.uint32)
+        backend.run(
+            "multiply_rows", (dtype,), teams if is_cpu else lanes,
+            jobs, numbers, slots, *tables, *a[1:], *b[3:], batch, len(out.indices),
+            out.indptr[1:], *out[3:], counts, too_long,
+            grain=Grain(per_thread + 1, LANES_PER_BLOCK),
+        )  # fmt: skip
+        reserved, jobs = backend.to_host(counts).tolist()
+        if jobs:
+            backend.assign(counts[1:], xp.zeros(1, np.int64))
+        rows = _Rows(jobs, too_long, min(slots * GROWTH, enough))
+    return reserved

@@ -24,6 +24,10 @@ def transpose(backend: Backend, csr: Csr) -> Csr:
     return Csr(shape, indptr, gather(entry_rows(backend, csr)), gather(csr.data))
 
 
+def adjoint(backend: Backend, csr: Csr) -> Csr:
+    return transpose(backend, conjugate(backend, csr) if csr.data.dtype.kind == "c" else csr)
+
+
 def conjugate(backend: Backend, csr: Csr) -> Csr:
     return csr._replace(data=conjugate_values(backend, csr.data))
 

@@ -30,7 +30,15 @@ MODULES = {
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
     "column values": "take_column_values<T> check_column_values<T>",
     "groups of tables": "bound_groups point_at_groups",
-    "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_power_method<T>",
+    "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_lanczos<T>",
+    "surveys": """
+        survey_rows<T> invert_sums<T> find_asymmetry<T> multiply_magnitudes<T> take_roots<T>""",
+    "interpolation": """
+        vote_on_phases<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
+    "coarse nodes": "rank_nodes compare_ranks settle_round flag_coarse",
+    "aggregates": "number_nodes drop_weak spread_bids settle_bids join_roots join_neighbours",
+    "smoothed aggregation": """
+        square_scaled<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
 }
 

@@ -12,9 +12,9 @@ from ._gmres import gmres
 from ._krylov import KrylovResult, krylov
 from ._lsmr import lsmr
 from ._minres import minres
-from ._preconditioners import chebyshev, jacobi, multigrid
+from ._preconditioners import chebyshev, jacobi, multigrid, rigid_body_modes
 
 __all__ = [
     "KrylovResult", "bicgstab", "cg", "chebyshev", "gmres", "jacobi", "krylov", "lsmr", "minres",
-    "multigrid",
+    "multigrid", "rigid_body_modes",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ As a script, it runs on a GPU back end and prints what was compiled.
 import json
 import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
@@ -111,7 +112,16 @@ def solvers(convert, put, rng):
     assert (chebyshev @ put(np.ones((4, 2)))).shape == (4, 2)
 
 
-PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers)
+def multigrid(convert, put, rng):
+    A, x = convert(a := poisson(4)), numbers(rng, 16)
+    modes = linalg.rigid_body_modes(put(rng.random((8, 2))))
+    with mock.patch.object(sys.modules[f"{linalg.multigrid.__module__}.hierarchy"], "SMALL", 8):
+        for options in ({}, {"block_size": 2}, {"block_size": 2, "modes": modes}):
+            (M := linalg.multigrid(A + 0.1 * A, **options)).refresh()
+            assert np.linalg.norm(x - a @ host(M @ put(x))) < 0.6 * np.linalg.norm(x)
+
+
+PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers, multigrid)
 
 
 def run(path, backend, put=lambda array: array):

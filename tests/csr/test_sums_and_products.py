@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_same_csr, poisson, with_lengths
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu._csr import products
 
 
 def ones(a):
@@ -23,12 +24,21 @@ def assert_is(found, wanted, pattern):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_a_product_with_rows_for_every_size_of_table(backend, rng, dtype):
-    a = with_lengths(rng, [0, 1, 2, 3, 40, 0, 5, 2, 1] * 3, 40, dtype)
+    a = with_lengths(rng, [0, 1, 2, 3, 40, 0, 5, 2, 1], 40, dtype)
     b = with_lengths(rng, [0, 1, 4, 47, 48, 49, 384, 385, 1600, 3500] + [3] * 30, 5000, dtype)
-    a = sp.vstack([a, sp.eye_array(40, dtype=dtype)], format="csr")
+    a = sp.vstack([a, sp.eye_array(12, 40, dtype=dtype)], format="csr")
     product = SELLMatrix(a, backend=backend) @ SELLMatrix(b, backend=backend)
     assert_is(found := product.tocsr(), a @ b, ones(a) @ ones(b))
     assert_same_csr(product.tocsr(), found)
+
+
+def test_short_rows_and_a_long_one_that_the_sample_misses(backend, rng, monkeypatch):
+    monkeypatch.setattr(products, "SAMPLE", 2)
+    a, b = with_lengths(rng, [1, 3, 2] * 13, 20), with_lengths(rng, [4, 0, 3, 2] * 5, 900)
+    a = sp.block_diag([a, [[2.0]]], format="csr")
+    b = sp.vstack([b, with_lengths(rng, [800], 900)], format="csr")
+    product = SELLMatrix(a, backend=backend) @ SELLMatrix(b, backend=backend)
+    assert_is(product.tocsr(), sp.csr_array(a @ b), ones(a) @ ones(b))
 
 
 def test_the_threads_do_not_change_a_product(rng):

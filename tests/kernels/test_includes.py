@@ -16,6 +16,7 @@ FOLDERS_BELOW = {
     "steps": ["core"],
     "solvers": ["core", "steps"],
     "precondition": ["core", "csr", "sell"],
+    "multigrid": ["core", "csr", "sell", "precondition"],
     "assembly": ["core"],
 }
 

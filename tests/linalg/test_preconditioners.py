@@ -1,14 +1,20 @@
 """`jacobi`, `chebyshev`, and what all preconditioners have in common."""
 
+import itertools
+
 import numpy as np
 import pyamg
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+import skfem
 from numpy.testing import assert_allclose
+from skfem.models import laplace
 from support import native, numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu._operators.ranks import Ranks
+from sellgpu.linalg._preconditioners.spectrum import ritz_values
 
 
 def preconditioners(a, backend):
@@ -64,7 +70,30 @@ def test_cupyx_takes_the_preconditioners(gpu_backend, rng):
         assert np.linalg.norm(b - a @ x.get()) < 2e-5 * np.linalg.norm(b)
 
 
-MAKERS = {"chebyshev": lambda A: linalg.chebyshev(A, 3)}
+def test_a_local_eigenvalue_leaves_them_positive_definite(real_backend, rng):
+    """One node of a mesh is moved, and gives an eigenvalue that a few power steps miss."""
+    mesh = skfem.MeshTri.init_tensor(*[np.arange(151.0)] * 2)
+    points, node = mesh.p.copy(), 75 * 151 + 75
+    points[:, node] += [0.47, -0.47]
+    a = sp.csr_array(laplace.assemble(skfem.Basis(skfem.MeshTri(points, mesh.t), mesh.elem())))
+    A, near = SELLMatrix(a, backend=real_backend), np.eye(1, 151**2, node)[0]
+    for _ in range(40):
+        near = a @ near / a.diagonal()
+    assert near @ (a @ near) > 2.3 * near @ (a.diagonal() * near)
+    ml = pyamg.ruge_stuben_solver(sp.csr_matrix(a))
+    for M in (linalg.chebyshev(A, 2), linalg.chebyshev(A, 8), *map(linalg.multigrid, (A, ml))):
+        assert (a @ near) @ (M @ (a @ near)) > 0
+
+
+def test_lanczos_finds_the_largest_eigenvalue(backend, rng):
+    u = numbers(rng, (6, 6), complex)
+    a = sp.csr_array(u @ u.conj().T)
+    A, inverse = SELLMatrix(a, backend=backend)._stored, 1 / a.diagonal()
+    *_, last = itertools.islice(ritz_values(A, native(backend, inverse), Ranks()), 6)
+    assert last == pytest.approx(np.linalg.eigvals(inverse[:, None] * a.toarray()).real.max())
+
+
+MAKERS = {"chebyshev": lambda A: linalg.chebyshev(A, 3), "multigrid": linalg.multigrid}
 
 
 def test_jacobi_of_a_lazy_sum(backend, rng):
@@ -76,7 +105,7 @@ def test_jacobi_of_a_lazy_sum(backend, rng):
 
 @pytest.mark.parametrize("kind", MAKERS)
 def test_refresh_reaches_transposes_and_lazy_operators(real_backend, rng, kind):
-    a, x = poisson(20).astype(complex), numbers(rng, 400, complex)
+    a, x = (1 + 0.5j) * poisson(20), numbers(rng, 400, complex)
     A = SELLMatrix(a, backend=real_backend)
     for source in (A, A + 0.01 * sp.eye_array(400) @ A):
         M = MAKERS[kind](source)
@@ -91,13 +120,13 @@ def test_refresh_reaches_transposes_and_lazy_operators(real_backend, rng, kind):
 @pytest.mark.parametrize("kind", MAKERS)
 def test_a_refused_refresh_changes_nothing(real_backend, rng, kind):
     a, x = poisson(20), numbers(rng, 400)
-    with pytest.raises(TypeError, match="made from a SELLMatrix or a lazy sum.*csr_array"):
+    with pytest.raises(TypeError, match=r"made from a SELLMatrix or a lazy sum.*csr_array"):
         MAKERS[kind](a).refresh()
     M = MAKERS[kind](A := SELLMatrix(a, backend=real_backend))
     A.set_values(a.data)
     before = M @ x
     A.set_values(a - 4 * sp.eye_array(400))
-    with pytest.raises(ValueError, match="holds 0.0 in row 0"):
+    with pytest.raises(ValueError, match=r"holds 0\.0 in row 0"):
         M.refresh()
     A.set_values(a.data)
     np.testing.assert_array_equal(M @ x, before)

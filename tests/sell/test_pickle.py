@@ -95,6 +95,7 @@ def test_all_that_a_release_pickled_opens_whole():
     [
         "_config.backends", "_elements.element_matrices", "_io.load", "linalg._cg.cg",
         "linalg._krylov.krylov", "linalg._preconditioners.jacobi", "vector.vdot",
+        "linalg._preconditioners.multigrid",
     ],
 )  # fmt: skip
 def test_a_function_that_a_release_pickled_opens(name):

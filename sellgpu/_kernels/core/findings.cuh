@@ -30,8 +30,9 @@ SELL_INLINE void keep_greatest(i64& cell, i64 number) {
   if (number > peek(cell)) atomicMax(&cell, number);
 }
 
-SELL_INLINE void add_to(i64& cell, i64 term) {
-  atomicAdd(reinterpret_cast<u64*>(&cell), u64(term));
+// Returns what the cell held.
+SELL_INLINE i64 add_to(i64& cell, i64 term) {
+  return i64(atomicAdd(reinterpret_cast<u64*>(&cell), u64(term)));
 }
 #else
 SELL_INLINE i64 peek(const i64& cell) { return __atomic_load_n(&cell, __ATOMIC_RELAXED); }
@@ -55,7 +56,9 @@ SELL_INLINE void keep_greatest(i64& cell, i64 number) {
   for (i64 seen = peek(cell); number > seen && !replace(cell, seen, number);) continue;
 }
 
-SELL_INLINE void add_to(i64& cell, i64 term) { __atomic_fetch_add(&cell, term, __ATOMIC_RELAXED); }
+SELL_INLINE i64 add_to(i64& cell, i64 term) {
+  return __atomic_fetch_add(&cell, term, __ATOMIC_RELAXED);
+}
 #endif
 
 // Does as `for_each`, with body(i, mine). Each thread's number starts at 0, and goes to

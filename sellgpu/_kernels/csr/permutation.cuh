@@ -1,6 +1,7 @@
 // Renumbers the rows and the columns of a square matrix alike, for _csr/permutation.py. places[i]
 // is the new number of i, and `columns` are new numbers already, in the old order of the entries.
-// With no `places`, the rows stay where they are, and are only sorted.
+// With no `places`, the rows stay where they are, and are only sorted. Each row's entries lie
+// at its place in `begins`.
 #pragma once
 
 #include "core/primitives.cuh"
@@ -23,23 +24,23 @@ __global__ void measure_permuted(i64 rows, const i64* indptr, const i32* places,
 
 // `long_indptr` is that of the matrix with its short rows emptied.
 template <class>
-__global__ void key_long_rows(i64 items, i64 rows, const i64* long_indptr, const i64* indptr,
+__global__ void key_long_rows(i64 items, i64 rows, const i64* long_indptr, const i64* begins,
                               const i32* columns, i64 width, i64* keys) {
   for_each_entry(items, rows, long_indptr, [&](i64 row, i64 entry) {
-    keys[entry] = row * width + columns[indptr[row] + entry - long_indptr[row]];
+    keys[entry] = row * width + columns[begins[row] + entry - long_indptr[row]];
   });
 }
 
 // `long_order` sorts the keys of key_long_rows.
 template <int SIZE>
-__global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                                const Bytes<SIZE>* data, const i32* places, const i64* long_indptr,
-                                const i64* long_order, const i64* new_indptr, i32* new_columns,
-                                Bytes<SIZE>* new_data) {
+__global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i64* begins,
+                                const i32* columns, const Bytes<SIZE>* data, const i32* places,
+                                const i64* long_indptr, const i64* long_order,
+                                const i64* new_indptr, i32* new_columns, Bytes<SIZE>* new_data) {
   for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
-    const i64 begin = indptr[row], length = indptr[row + 1] - begin;
+    const i64 begin = begins[row], length = indptr[row + 1] - indptr[row];
     const i64 new_begin = new_indptr[places ? places[row] : row];
-    for (i64 j = first - begin; j < end - begin; ++j) {
+    for (i64 j = first - indptr[row]; j < end - indptr[row]; ++j) {
       i64 from = j;
       i32 to = 0;
       if (length > kLongestCounted) {

@@ -1,73 +1,56 @@
 // Sums and products of CSR matrices, for _csr/products.py and _csr/sums.py.
 #pragma once
 
+#include "core/findings.cuh"
 #include "csr/row_table.cuh"
 
 namespace sell {
 
-template <class T>
-struct CsrView {
-  const i64* indptr;
-  const i32* columns;
-  const T* values;
+struct ProductCounts {
+  i64 reserved;  // entries
+  i64 too_long;  // rows
 };
 
-// Adds up a row of A @ B (Gustavson, ACM Trans. Math. Softw. 4, 1978), unless the table fills.
+// Computes the listed rows of A @ B, or all of them (Gustavson, ACM Trans. Math. Softw. 4, 1978).
 // The lanes share one row of B at a time, whose columns differ. So no two meet in a sum, and each
 // sum is taken in the order of A's entries.
-template <bool kSums, class T>
-SELL_INLINE void accumulate_row(Team team, RowTable<T> table, CsrView<T> a, CsrView<T> b, i64 row) {
-  const i64 end = row < 0 ? 0 : a.indptr[row + 1];
-  bool is_full = false;
-  for (i64 e = row < 0 ? 0 : a.indptr[row]; any_in_warp(e < end && !is_full); ++e) {
-    if (e >= end) continue;
-    const i32 k = a.columns[e];
-    const i64 last = b.indptr[k + 1];
-    const T factor = kSums ? a.values[e] : T{};
-    for (i64 f = b.indptr[k] + team.lane; f < last && (kSums || !is_full); f += team.size) {
-      const u32 slot = table.enter(b.columns[f], is_full);
-      if (kSums) table.sums[slot] = table.sums[slot] + factor * b.values[f];
-    }
-  }
-}
-
-// Measures the listed rows of A @ B, or all of them. Those that do not fit go into `too_long`,
-// whose first element counts them.
-template <class>
-__global__ void measure_product(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys,
-                                u32* taken, const i64* a_indptr, const i32* a_columns,
-                                const i64* b_indptr, const i32* b_columns, i64* lengths,
-                                u32* too_long) {
-  const CsrView<double> a{a_indptr, a_columns, nullptr}, b{b_indptr, b_columns, nullptr};
-  const auto measure = [=](Team team, RowTable<double> table, i64 job) {
-    const i64 row = job >= 0 && rows ? rows[job] : job;
-    accumulate_row<false>(team, table, a, b, row);
-    const i64 length = table.drain(team, [](i64, i32, u32) {});
-    if (row < 0 || team.lane) return;
-    lengths[row] = length;
-    if (length > table.room()) too_long[1 + atomicAdd(too_long, 1u)] = u32(row);
-  };
-  for_each_with_table<false>(items, jobs, RowTable<double>{slots, keys, taken, nullptr}, measure);
-}
-
-// Computes those of the same rows that fit. Their entries come in no particular order.
+//
+// A row goes wherever its team has reserved room, which it does for at least `batch` entries at a
+// time. Beyond the `capacity` it is only measured. One that overflows its table is only listed.
 template <class T>
-__global__ void fill_product(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys, u32* taken,
-                             T* sums, const i64* a_indptr, const i32* a_columns, const T* a_values,
-                             const i64* b_indptr, const i32* b_columns, const T* b_values,
-                             const i64* indptr, i32* columns, T* values) {
-  const CsrView<T> a{a_indptr, a_columns, a_values}, b{b_indptr, b_columns, b_values};
-  const auto fill = [=](Team team, RowTable<T> table, i64 job) {
-    i64 row = job >= 0 && rows ? rows[job] : job;
-    const i64 first = row < 0 ? 0 : indptr[row];
-    if (row >= 0 && indptr[row + 1] - first > table.room()) row = -1;
-    accumulate_row<true>(team, table, a, b, row);
-    table.drain(team, [&](i64 place, i32 key, u32 slot) {
-      columns[first + place] = key;
-      values[first + place] = table.sums[slot];
-    });
+__global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys,
+                              u32* taken, T* sums, const i64* a_indptr, const i32* a_columns,
+                              const T* a_values, const i64* b_begins, const i64* b_ends,
+                              const i32* b_columns, const T* b_values, i64 batch, i64 capacity,
+                              i64* lengths, i64* begins, i64* ends, i32* columns, T* values,
+                              ProductCounts* counts, u32* too_long) {
+  i64 next = 0, limit = 0;
+  const auto multiply = [=](Team team, RowTable<T>& table, i64 job) mutable {
+    const i64 row = job >= 0 && rows ? rows[job] : job, end = row < 0 ? 0 : a_indptr[row + 1];
+    bool fits = true;
+    for (i64 e = row < 0 ? 0 : a_indptr[row]; any_in_warp(e < end && fits); ++e) {
+      if (e >= end) continue;
+      const T factor = a_values[e];
+      const i64 first = b_begins[a_columns[e]], last = b_ends[a_columns[e]];
+      for (i64 f = first + team.lane; f < last && fits; f += team.size) {
+        fits = table.add(b_columns[f], factor * b_values[f]);
+      }
+    }
+    fits = table.count() <= table.room();
+    const i64 length = fits ? table.count() : 0;
+    if (row >= 0 && team.lane == 0) {
+      if (!fits) too_long[add_to(counts->too_long, 1)] = u32(row);
+      if (next + length > limit) {
+        next = add_to(counts->reserved, greater(length, batch));
+        limit = next + greater(length, batch);
+      }
+      lengths[row] = length, begins[row] = next, ends[row] = next += length;
+    }
+    const i64 at = team.from_first_lane(next - length);
+    const bool is_kept = length && at + length <= capacity;
+    table.drain(team, is_kept ? columns + at : nullptr, is_kept ? values + at : nullptr);
   };
-  for_each_with_table<true>(items, jobs, RowTable<T>{slots, keys, taken, sums}, fill);
+  for_each_with_table(items, jobs, RowTable<T>{slots, keys, taken, sums}, multiply);
 }
 
 // A real factor must not make NaN of an infinity's other part.

@@ -10,14 +10,19 @@ namespace sell {
 #ifdef SELL_HOST
 struct Team {
   static constexpr int lane = 0, size = 1;
+
+  SELL_INLINE i64 from_first_lane(i64 value) const { return value; }
 };
 
 SELL_INLINE bool any_in_warp(bool condition) { return condition; }
 SELL_INLINE void sync_warp() {}
-SELL_INLINE u32 take_next(u32& counter) { return counter++; }
 #else
 struct Team {
   int lane, size;
+
+  SELL_INLINE i64 from_first_lane(i64 value) const {
+    return __shfl_sync(kAllLanes, value, threadIdx.x % kLanes - lane);
+  }
 };
 
 SELL_INLINE void sync_warp() { __syncwarp(); }
@@ -27,8 +32,6 @@ SELL_INLINE bool any_in_warp(bool condition) {
   sync_warp();
   return __ballot_sync(kAllLanes, condition);
 }
-
-SELL_INLINE u32 take_next(u32& counter) { return atomicAdd(&counter, 1u); }
 #endif
 
 // Between two rows, every key is kVacant, and every sum and the count are 0.
@@ -38,58 +41,59 @@ struct RowTable {
 
   i64 slots;  // a power of two
   i32* keys;
-  u32* taken;  // the slots that hold a key, and then their count in the last place
-  T* sums;     // null if only the keys matter
+  u32* taken;  // the slots that hold a key
+  T* sums;
 
-  SELL_INLINE i64 room() const { return slots / 4 * 3; }
-  SELL_INLINE u32& count() const { return taken[slots - 1]; }
+#ifdef SELL_HOST
+  u32 own_count = 0;
+  SELL_INLINE u32& count() { return own_count; }
+#else
+  SELL_INLINE u32& count() { return taken[slots - 1]; }
+#endif
+  SELL_INLINE u32 room() const { return u32(slots / 4 * 3); }
 
   SELL_INLINE RowTable among_many(i64 index) const {
-    return {slots, keys + index * slots, taken + index * slots,
-            sums ? sums + index * slots : nullptr};
+    return {slots, keys + index * slots, taken + index * slots, sums + index * slots};
   }
 
-  SELL_INLINE void clear(Team team) const {
-    for (i64 slot = team.lane; slot < slots; slot += team.size) {
-      keys[slot] = kVacant;
-      if (sums) sums[slot] = T{};
-    }
+  SELL_INLINE void clear(Team team) {
+    for (i64 slot = team.lane; slot < slots; slot += team.size)
+      keys[slot] = kVacant, sums[slot] = T{};
     if (team.lane == 0) count() = 0;
   }
 
-  // Returns the key's slot. A lane that has been told `is_full` must enter no more keys.
-  SELL_INLINE u32 enter(i32 key, bool& is_full) const {
+  // Returns false if the table is now over full, and this lane must add no more.
+  SELL_INLINE bool add(i32 key, T term) {
     const u32 mask = u32(slots - 1);
-    for (u32 slot = u32(u64(u32(key) * 0x9e3779b1u) * slots >> 32);; slot = (slot + 1) & mask) {
+    u32 slot = u32(u64(u32(key) * 0x9e3779b1u) * slots >> 32);
+    u32 filled = 0;
 #ifdef SELL_HOST
-      const i32 found = keys[slot];
-      if (found == kVacant) keys[slot] = key;
-#else
-      const i32 found = atomicCAS(&keys[slot], kVacant, key);
-#endif
-      if (found == key) return slot;
-      if (found == kVacant) {
-        const u32 place = take_next(count());
-        taken[place] = slot;
-        is_full |= place >= room();
-        return slot;
-      }
+    for (; keys[slot] != key; slot = (slot + 1) & mask) {
+      if (keys[slot] != kVacant) continue;
+      keys[slot] = key, taken[count()] = slot, filled = ++count();
+      break;
     }
+#else
+    for (i32 found; (found = atomicCAS(&keys[slot], kVacant, key)) != key;
+         slot = (slot + 1) & mask) {
+      if (found != kVacant) continue;
+      filled = atomicAdd(&count(), 1u) + 1, taken[filled - 1] = slot;
+      break;
+    }
+#endif
+    sums[slot] = sums[slot] + term;
+    return filled <= room();
   }
 
-  // Calls visit(place, key, slot) on each entry, empties the table, and returns their count.
-  template <class Visit>
-  SELL_INLINE i64 drain(Team team, Visit visit) const {
-    const i64 entries = count();
-    for (i64 place = team.lane; place < entries; place += team.size) {
+  // Empties the table into the arrays, or into nothing if they are null.
+  SELL_INLINE void drain(Team team, i32* columns, T* values) {
+    for (u32 place = team.lane, entries = count(); place < entries; place += team.size) {
       const u32 slot = taken[place];
-      visit(place, keys[slot], slot);
-      keys[slot] = kVacant;
-      if (sums) sums[slot] = T{};
+      if (columns) columns[place] = keys[slot], values[place] = sums[slot];
+      keys[slot] = kVacant, sums[slot] = T{};
     }
     sync_warp();
     if (team.lane == 0) count() = 0;
-    return entries;
   }
 };
 
@@ -97,37 +101,38 @@ struct RowTable {
 // memory, where a larger table belongs to a larger team.
 constexpr i64 kSlotsOnStack = 2048, kSlotsPerLane = 16, kLanesPerBlock = 128;
 
-// Calls work(team, table, job) on each job, where a GPU's idle teams get -1. If `tables` has no
+// Calls work(team, table, job) on each job, where a GPU's idle teams get -1. Each team has
+// its own copy of `work`. If `tables` has no
 // keys, each team makes its own. Otherwise it is one for each of the `items`, or for each warp.
-template <bool kSums, class T, class Work>
+template <class T, class Work>
 SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Work work) {
 #ifdef SELL_HOST
   for_ranges(items, [&](i64 first, i64 end) {
     i32 keys[kSlotsOnStack];
     u32 taken[kSlotsOnStack];
-    T sums[kSums ? kSlotsOnStack : 1];
-    const Work local = work;  // which no store can alias
-    const auto run = [&](const RowTable<T> table) __attribute__((always_inline)) {
+    T sums[kSlotsOnStack];
+    Work local = work;  // which no store can alias
+    const auto run = [&](RowTable<T> table) __attribute__((always_inline)) {
       table.clear({});
       for (i64 item = first; item < end; ++item) {
         for (i64 job = item; job < jobs; job += items) local(Team{}, table, job);
       }
     };
     if (tables.keys) return run(tables.among_many(first));
-    run({kSlotsOnStack, keys, taken, kSums ? sums : nullptr});
+    run({kSlotsOnStack, keys, taken, sums});
   });
 #else
   constexpr i64 kSlots = kSlotsPerLane * kLanesPerBlock;
   __shared__ i32 keys[kSlots];
   __shared__ u32 taken[kSlots];
-  __shared__ T sums[kSums ? kSlots : 1];
+  __shared__ T sums[kSlots];
   const int size = int(lesser<i64>(tables.slots / kSlotsPerLane, kLanes));
   const Team team{int(threadIdx.x) % size, size};
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   const i64 teams = lesser<i64>(items, i64(gridDim.x) * blockDim.x) / size;
   if (thread / kLanes * kLanes >= items) return;
-  const RowTable<T> shared{tables.slots, keys, taken, kSums ? sums : nullptr};
-  const RowTable<T> table =
+  const RowTable<T> shared{tables.slots, keys, taken, sums};
+  RowTable<T> table =
       tables.keys ? tables.among_many(thread / size) : shared.among_many(threadIdx.x / size);
   table.clear(team);
   for (i64 job = thread / size; any_in_warp(job < jobs); job += teams) {

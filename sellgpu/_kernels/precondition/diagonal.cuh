@@ -46,9 +46,9 @@ __global__ void bound_spectrum(i64 rows, const T* inverse, const double* row_sum
   fold_each(rows, visit, [=](i64 mine) { keep_greatest(*bound, mine); });
 }
 
-// Gives the power method a symmetric scaling, and a start of noise between -1 and 1.
+// Gives Lanczos's method a symmetric scaling, and a start of noise between -1 and 1.
 template <class T>
-__global__ void start_power_method(i64 rows, i64 first_row, const T* inverse, T* scale, T* x) {
+__global__ void start_lanczos(i64 rows, i64 first_row, const T* inverse, T* scale, T* x) {
   for_each(rows, [=](i64 row) {
     u64 noise = 1;
     for (int round = 0; round < 2; ++round) mix_into(noise, first_row + row);

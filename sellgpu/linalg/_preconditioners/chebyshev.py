@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ... import _primitives as primitives
 from ..._base.checks import check_count
+from ..._matrix import csr_of
 from ..._operators.products import linear_map_of
 from ..._operators.ranks import Collective
 from .._share import Share
 from .cycle import Cycle, Level
-from .diagonal import square_share
+from .diagonal import invert_diagonal, row_magnitudes, square_share
 from .preconditioner import Preconditioner
 from .smoother import Smoother, chebyshev_steps
+from .spectrum import largest_eigenvalue
+
+SPREAD = 30  # The polynomial damps eigenvalues down to the largest over this.
 
 
 def chebyshev(A: Any, degree: int) -> Preconditioner:
@@ -47,7 +52,19 @@ class _Polynomial(NamedTuple):
     degree: int
 
     def make(self, share: Share) -> Cycle:
-        return Cycle([Level(Smoother.of(share, chebyshev_steps, self.degree))], None, self)
+        A = linear_map_of(share.operator)
+        with (backend := A.backend).activate():
+            csr = csr_of(share.own)
+            row_sums = row_magnitudes(backend, csr, share)
+            with share.ranks.all_or_none():
+                inverse = invert_diagonal(backend, csr, share.first_row, row_sums)
+            del csr
+            largest = largest_eigenvalue(share, inverse, row_sums)
+            if A.order:
+                inverse = primitives.gather(backend, inverse, A.order.rows)
+            backend.synchronize()  # from here on any stream may use it
+        smoother = Smoother(inverse, chebyshev_steps(largest / SPREAD, largest, self.degree))
+        return Cycle([Level(share.operator, smoother)], None, self, A.order)
 
     def make_again(self, share: Share, old: Cycle) -> Cycle:
         return self.make(share)

@@ -7,26 +7,28 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ... import _primitives as primitives
 from ..._csr.permutation import Order
 from ..._matrix import SELLMatrix
-from ..._operators.algebra import Algebra, converter_of, flip
+from ..._operators.algebra import Algebra, flip
 from ..._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from ..._operators.products import linear_map_of
 from ..._operators.workspace import Vectors, Workspace
+from ..._sell.in_order import InOrder, in_users_order
 from .._share import Share
 from .preconditioner import SetUp
 from .smoother import Smoother
 
 
 class Level(NamedTuple):
+    A: Algebra
     smoother: Smoother
     restrict: SELLMatrix | None = None
     prolong: SELLMatrix | None = None
 
     def flipped(self, conjugate: bool) -> Level:
         prolong, restrict = (m and flip(m, conjugate) for m in (self.restrict, self.prolong))
-        return Level(self.smoother.flipped(conjugate), restrict, prolong)
+        smoother = self.smoother.conjugated(linear_map_of(self.A).backend) if conjugate else None
+        return Level(flip(self.A, conjugate), smoother or self.smoother, restrict, prolong)
 
 
 class Recipe(Protocol):
@@ -38,18 +40,24 @@ class Recipe(Protocol):
 
 
 class Cycle(SetUp):
-    """With no `coarse` inverse, its last level is only smoothed."""
+    """With no `coarse` inverse, its last level is only smoothed.
 
-    def __init__(self, levels: list[Level], coarse: SELLMatrix | None, recipe: Recipe) -> None:
-        fine = [m for smoother, *transfers in levels for m in (smoother.A, *transfers)]
+    With an `order`, the first level's smoother and transfers are for vectors in that order.
+    """
+
+    def __init__(
+        self, levels: list[Level], coarse: SELLMatrix | None, recipe: Recipe, order: Order | None
+    ) -> None:
+        fine = [m for level in levels for m in (level.A, level.restrict, level.prolong)]
         parts = [m for m in (*fine, coarse) if m]
         self.levels, self.coarse, self.top, self._recipe = levels, coarse, parts[0], recipe
         dtype = np.result_type(*{m.dtype for m in parts})
         super().__init__(linear_map_of(self.top).backend, dtype, self.top.shape)
+        self.order = order
 
     def flipped(self, conjugate: bool) -> Cycle:
         levels = [level.flipped(conjugate) for level in self.levels]
-        return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self._recipe)
+        return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self._recipe, self.order)
 
     def refreshed(self, share: Share) -> Cycle:
         return self._recipe.make_again(share, self)
@@ -58,9 +66,16 @@ class Cycle(SetUp):
         return self._recipe.describe(self)
 
     def prepare(self, workspace: Workspace) -> Launch:
+        launch = self._prepare_in_order(workspace, is_contiguous=bool(self.order))
+        return in_users_order(launch, self.order, workspace) if self.order else launch
+
+    def in_order(self, order: Order) -> LinearMap | None:
+        return InOrder(self, self._prepare_in_order) if order is self.order else None
+
+    def _prepare_in_order(self, workspace: Workspace, is_contiguous: bool = False) -> Launch:
         n, cycle = self.shape[0], self._prepare_from(0, workspace)
         identity, result = prepare_identity(workspace, n), workspace.vectors(n)
-        by_rows = workspace.vectors(n) if workspace.count > 1 else None
+        by_rows = None if is_contiguous or workspace.count == 1 else workspace.vectors(n)
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             if by_rows:  # a user's block may have any strides
@@ -72,29 +87,15 @@ class Cycle(SetUp):
 
         return launch
 
-    def in_order(self, order: Order) -> LinearMap | None:
-        if self.coarse is not None:  # a hierarchy's transfers are stored in the user's order
-            return None
-        smoother = self.levels[0].smoother
-        if (A := linear_map_of(smoother.A).in_order(order)) is None:
-            return None
-        inverse = primitives.gather(self.backend, smoother.inverse_diagonal, order.rows)
-        ordered = smoother._replace(
-            A=Algebra(A, converter_of(smoother.A)), inverse_diagonal=inverse
-        )
-        return Cycle([Level(ordered)], None, self._recipe)
-
     def _prepare_from(self, depth: int, workspace: Workspace) -> Callable[[Vectors, Vectors], None]:
         """The cycle from that level down, as a function of b and x."""
         if depth == len(self.levels):
             assert self.coarse is not None
             invert = linear_map_of(self.coarse).prepare(workspace)
             return lambda b, x: invert(b, 0, x, ONE, ZERO)
-        smoother, R, P = self.levels[depth]
-        product, r = (
-            linear_map_of(smoother.A).prepare(workspace),
-            workspace.vectors(smoother.A.shape[0]),
-        )
+        A, smoother, R, P = self.levels[depth]
+        product = with_order(linear_map_of(A), None if depth else self.order).prepare(workspace)
+        r = workspace.vectors(A.shape[0])
         smooth = smoother.prepare(workspace, product, r)
         if R is None or P is None:
             return lambda b, x: smooth(b, x, True)
@@ -111,3 +112,13 @@ class Cycle(SetUp):
             smooth(b, x, False)
 
         return cycle
+
+
+def with_order(A: LinearMap, order: Order | None) -> LinearMap:
+    """Returns `A` for vectors in that order, also if it is stored in another, as a transpose is."""
+    if order is None:
+        return A
+    if order is A.order and (stored := A.in_order(order)):
+        return stored
+    back = Order(order.places, order.rows)
+    return InOrder(A, lambda workspace: in_users_order(A.prepare(workspace), back, workspace))

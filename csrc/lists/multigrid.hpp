@@ -1,0 +1,28 @@
+// Multigrid's set-up.
+#include "listing.hpp"
+#include "multigrid/aggregation.cuh"
+#include "multigrid/classical.cuh"
+
+namespace sell {
+
+static void list_kernels(Catalog& kernels) {
+#define SELL_UNTYPED(kernel) SELL_ADD(kernel, void);
+#define SELL_DOUBLE(kernel)  \
+  SELL_ADD(kernel, float64); \
+  SELL_ADD(kernel, complex128);
+  // clang-format off
+  SELL_DOUBLE(multiply_magnitudes) SELL_DOUBLE(survey_rows) SELL_DOUBLE(take_roots)
+  SELL_DOUBLE(invert_sums) SELL_DOUBLE(find_asymmetry)
+
+  SELL_DOUBLE(vote_on_phases) SELL_DOUBLE(find_strong) SELL_UNTYPED(rank_nodes)
+  SELL_UNTYPED(compare_ranks) SELL_UNTYPED(settle_round) SELL_UNTYPED(flag_coarse)
+  SELL_DOUBLE(find_parents) SELL_DOUBLE(interpolate) SELL_DOUBLE(list_parents)
+
+  SELL_DOUBLE(square_scaled) SELL_UNTYPED(number_nodes) SELL_UNTYPED(drop_weak)
+  SELL_UNTYPED(spread_bids) SELL_UNTYPED(settle_bids)
+  SELL_UNTYPED(join_roots) SELL_UNTYPED(join_neighbours) SELL_DOUBLE(orthonormalise)
+  SELL_DOUBLE(list_tentative) SELL_DOUBLE(make_smoothing) SELL_UNTYPED(list_rigid_motions)
+  // clang-format on
+}
+
+}  // namespace sell

@@ -1,0 +1,201 @@
+// Smoothed aggregation: the graph of the nodes, their aggregates, and the tentative interpolation.
+// multigrid/aggregation.py has the sources.
+#pragma once
+
+#include "multigrid/survey.cuh"
+
+namespace sell {
+
+// Gives |a_ij|^2 / |a_ii a_jj|, whose sum over a block is the weight of a link between two nodes.
+template <class T>
+__global__ void square_scaled(i64 items, i64 rows, const i64* indptr, const i32* columns,
+                              const T* values, const double* reciprocal_roots, double* squares) {
+  for_each_entry(items, rows, indptr, [=](i64 row, i64 e) {
+    squares[e] = squared(reciprocal_roots[row] * (reciprocal_roots[columns[e]] * values[e]));
+  });
+}
+
+template <class>
+__global__ void number_nodes(i64 rows, i64 block_size, i32* nodes) {
+  for_each(rows, [=](i64 row) { nodes[row] = i32(row / block_size); });
+}
+
+// A candidate for a root bids a number of its own, which is between these.
+constexpr i64 kNoBid = 0, kRoot = 0x7fffffffffffffff;
+
+constexpr double kNegligible = 1e-12;  // as the weight of a link
+
+// Sets the weights of weak links to 0, and places the bids. A node with no link joins no aggregate.
+template <class>
+__global__ void drop_weak(i64 nodes, const i64* indptr, const i32* columns, double* weights,
+                          complex128 threshold, i64* bids) {
+  for_each(nodes, [=](i64 node) {
+    double greatest = 0;
+    for (i64 e = indptr[node]; e < indptr[node + 1]; ++e) {
+      if (columns[e] != node) greatest = greater(greatest, weights[e]);
+    }
+    const double least = greater(squared(threshold.re) * greatest, kNegligible);
+    for (i64 e = indptr[node]; e < indptr[node + 1]; ++e) {
+      if (columns[e] == node || weights[e] < least) weights[e] = 0;
+    }
+    bids[node] = greatest < kNegligible ? kNoBid : i64(tie_breaker(node)) << 31 | (node + 1);
+  });
+}
+
+struct StrongGraph {
+  const i64* indptr;
+  const i32* columns;
+  const double* weights;
+
+  template <class Visit>
+  SELL_INLINE void for_each_neighbour(i64 node, Visit visit) const {
+    for (i64 e = indptr[node]; e < indptr[node + 1]; ++e) {
+      if (weights[e] > 0) visit(columns[e], weights[e]);
+    }
+  }
+};
+
+// Finds the best bid within one link of each node.
+template <class>
+__global__ void spread_bids(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
+                            const i64* bids, i64* best_near) {
+  const StrongGraph graph{indptr, columns, weights};
+  for_each(nodes, [=](i64 node) {
+    if (best_near[node] == kRoot) return;
+    i64 best = bids[node];
+    graph.for_each_neighbour(node, [&](i32 other, double) { best = greater(best, bids[other]); });
+    best_near[node] = best;
+  });
+}
+
+// The best bid within two links makes a root, and a root within two links ends a bid.
+template <class>
+__global__ void settle_bids(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
+                            const i64* best_near, i64 round, i64* bids,
+                            i64* last_unfinished_round) {
+  const StrongGraph graph{indptr, columns, weights};
+  for_each(nodes, [=](i64 node) {
+    if (bids[node] == kNoBid || bids[node] == kRoot) return;
+    i64 best = best_near[node];
+    graph.for_each_neighbour(node, [&](i32 j, double) { best = greater(best, best_near[j]); });
+    if (best == bids[node] || best == kRoot) {
+      bids[node] = best == kRoot ? kNoBid : kRoot;
+    } else {
+      keep_greatest(*last_unfinished_round, round);
+    }
+  });
+}
+
+// Each root takes itself and its neighbours. The other nodes get -1.
+template <class>
+__global__ void join_roots(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
+                           const i64* bids, i32* roots, i64* is_root) {
+  const StrongGraph graph{indptr, columns, weights};
+  for_each(nodes, [=](i64 node) {
+    i32 root = -1;
+    graph.for_each_neighbour(node, [&](i32 other, double) {
+      if (bids[other] == kRoot) root = other;
+    });
+    is_root[node] = bids[node] == kRoot;
+    roots[node] = is_root[node] ? i32(node) : root;
+  });
+}
+
+// Each node that is left joins its strongest neighbour's aggregate. `numbers` are the aggregates'
+// own by root, and end with their count, which stands for none.
+template <class>
+__global__ void join_neighbours(i64 nodes, const i64* indptr, const i32* columns,
+                                const double* weights, const i32* roots, const i64* numbers,
+                                i32* aggregates) {
+  const StrongGraph graph{indptr, columns, weights};
+  for_each(nodes, [=](i64 node) {
+    i32 root = roots[node];
+    double strongest = 0;
+    if (root < 0) {
+      graph.for_each_neighbour(node, [&](i32 other, double weight) {
+        if (roots[other] >= 0 && weight > strongest) root = roots[other], strongest = weight;
+      });
+    }
+    aggregates[node] = i32(numbers[root < 0 ? nodes : root]);
+  });
+}
+
+// A mode that loses all but this much of its norm in an aggregate adds nothing to those before it.
+constexpr double kDependent = 1e-7;
+
+// Factorises each aggregate's rows of the modes as Q R, by modified Gram-Schmidt. Q replaces them,
+// and the triangles R, which start as zeros, are the next level's modes. All are stored by rows.
+template <class T>
+__global__ void orthonormalise(i64 aggregates, const i64* starts, const i64* members,
+                               i64 block_size, i64 count, T* modes, T* triangles) {
+  for_each(aggregates, [=](i64 aggregate) {
+    const auto for_each_row = [=](auto visit) {
+      for (i64 m = starts[aggregate]; m < starts[aggregate + 1]; ++m) {
+        for (i64 i = 0; i < block_size; ++i) visit(modes + (members[m] * block_size + i) * count);
+      }
+    };
+    T* const triangle = triangles + aggregate * count * count;
+    for (i64 j = 0; j < count; ++j) {
+      double removed = 0, left = 0;
+      for (i64 i = 0; i < j; ++i) {
+        T dot{};
+        for_each_row([&](const T* row) { add_dot(row[i], row[j], dot); });
+        for_each_row([&](T* row) { row[j] = row[j] - dot * row[i]; });
+        triangle[i * count + j] = dot, removed += squared(dot);
+      }
+      for_each_row([&](const T* row) { left += squared(row[j]); });
+      const double norm = left > squared(kDependent) * removed ? sqrt(left) : 0;
+      for_each_row([&](T* row) { row[j] = norm ? 1 / norm * row[j] : T{}; });
+      triangle[j * count + j] = scalar<T>({norm, 0});
+    }
+  });
+}
+
+// Gives the tentative interpolation a row for each row of Q. With no `columns`, it leaves each
+// row's length in the next row's place in `indptr`. Zeros are left out.
+template <class T>
+__global__ void list_tentative(i64 rows, i64 block_size, i64 count, const i32* aggregates, i64 none,
+                               const T* q, i64* indptr, i32* columns, T* values) {
+  for_each(rows, [=](i64 row) {
+    const i64 aggregate = aggregates[row / block_size];
+    i64 to = columns ? indptr[row] : 0;
+    for (i64 j = 0; j < count && aggregate != none; ++j) {
+      if (is_zero(q[row * count + j])) continue;
+      if (columns) columns[to] = i32(aggregate * count + j), values[to] = q[row * count + j];
+      ++to;
+    }
+    if (!columns) indptr[row + 1] = to;
+  });
+}
+
+// Gives the entries of I - damping * inverse * A. A row with over `longest` would make the coarse
+// matrix dense, so it becomes the identity's, whose column it repeats.
+template <class T>
+__global__ void make_smoothing(i64 items, i64 rows, const i64* indptr, const i32* columns,
+                               const T* values, const T* inverse, complex128 damping, i64 longest,
+                               i32* new_columns, T* smoothing) {
+  for_each_entry(items, rows, indptr, [=](i64 row, i64 e) {
+    const bool is_dense = indptr[row + 1] - indptr[row] > longest;
+    const T step = is_dense ? T{} : damping.re * inverse[row] * values[e];
+    new_columns[e] = is_dense ? i32(row) : columns[e];
+    smoothing[e] = scalar<T>({double(columns[e] == row), 0}) - step;
+  });
+}
+
+// Gives each node's motion along each axis in the translations, and then in the rotations about the
+// first node. Far from the origin, rotations about that would differ little from translations.
+template <class>
+__global__ void list_rigid_motions(i64 rows, i64 axes, const double* coordinates, double* modes) {
+  for_each(rows, [=](i64 row) {
+    const i64 axis = row % axes, count = axes * (axes + 1) / 2;
+    const auto offset = [=](i64 i) { return coordinates[row - axis + i] - coordinates[i]; };
+    double* const motions = modes + row * count;
+    for (i64 i = 0; i < axes; ++i) motions[i] = i == axis;
+    for (i64 from = 0; from < count - axes; ++from) {
+      const i64 to = (from + 1) % axes;
+      motions[axes + from] = axis == from ? -offset(to) : axis == to ? offset(from) : 0;
+    }
+  });
+}
+
+}  // namespace sell

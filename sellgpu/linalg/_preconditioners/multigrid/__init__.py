@@ -1,0 +1,99 @@
+"""Algebraic multigrid, set up on the matrix's own device.
+
+`recipe.py` drives `hierarchy.py`, which adds level after level. `classical.py` or `aggregation.py`
+gives each one's interpolation, and `galerkin.py` its matrix. The stages take rows of CSR arrays,
+and each choice in them is local to a row or is made in rounds, so that ranks could share them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...._base.arrays import is_sparse
+from ...._base.checks import at_least, check_count
+from ...._matrix import SELLMatrix
+from ...._operators.algebra import Algebra
+from ..._share import Distributed
+from ..diagonal import square_share
+from ..preconditioner import Preconditioner
+from .recipe import Recipe
+
+
+def multigrid(
+    ml: Any,
+    *,
+    block_size: int = 1,
+    modes: Any = None,
+    smoother: str = "chebyshev",
+    degree: int = 2,
+    **options: Any,
+) -> Preconditioner:
+    """Make a preconditioner of one V-cycle of algebraic multigrid.
+
+    On each level it smooths, adds ``P @ cycle(R @ (b - A @ x))`` to ``x``, and smooths again
+    (Briggs, Henson and McCormick, *A Multigrid Tutorial*, 2000, chapter 3). The levels come from
+    classical coarsening or, with `block_size` or `modes`, from smoothed aggregation.
+
+    Parameters
+    ----------
+    ml : SELLMatrix, lazy sum, sparse matrix or pyamg.MultilevelSolver
+        A square matrix with no zero on its diagonal, whose levels are set up on its device. Of a
+        PyAMG hierarchy the matrices are used, and the smoothers are not.
+    block_size : int, default 1
+        The unknowns of one node, which are numbered together.
+    modes : array_like, optional
+        Of shape ``(n, k)``: vectors that the matrix nearly annihilates, such as
+        `rigid_body_modes`. By default, a constant for each of a node's unknowns.
+    smoother : {"chebyshev", "jacobi"}
+        What is run before and after each coarse correction. A matrix that is not Hermitian gets
+        "jacobi".
+    degree : int, default 2
+        The smoother's steps.
+    **options
+        For each level's `SELLMatrix`, such as `backend`.
+
+    Returns
+    -------
+    LinearOperator
+        Positive definite if the matrix is, so it suits `cg` and `minres`. Printing it shows the
+        levels. Its ``refresh()`` follows new values of the matrix, and keeps the coarsening.
+
+    Raises
+    ------
+    ValueError
+        If the matrix is not square or not finite, or has a zero on the diagonal of a row with other
+        entries; or if `block_size` or `modes` do not fit it.
+    TypeError
+        If it is a `DistributedMatrix`.
+
+    Examples
+    --------
+    >>> import numpy as np, scipy.sparse, sellgpu
+    >>> line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(100, 100))
+    >>> A = sellgpu.SELLMatrix(scipy.sparse.kronsum(line, line))
+    >>> M = sellgpu.linalg.multigrid(A)
+    >>> sellgpu.linalg.cg(A, np.ones(10_000), M=M, maxiter=10)[1]
+    0
+    """
+    if smoother not in ("chebyshev", "jacobi"):
+        raise ValueError(f"smoother must be 'chebyshev' or 'jacobi', not {smoother!r}")
+    block_size = at_least(1)("block_size", block_size)
+    recipe = Recipe(smoother, check_count("degree", degree) or 1, options)
+    if isinstance(ml, Distributed):
+        raise TypeError("multigrid cannot take a DistributedMatrix; use chebyshev or jacobi")
+    if is_sparse(ml) or isinstance(ml, Algebra):
+        A = (
+            SELLMatrix(ml, **options)
+            if is_sparse(ml)
+            else recipe.with_options(square_share(ml).own)
+        )
+        cycle = recipe.from_matrix(square_share(A).own, block_size, modes)
+    elif not getattr(ml, "levels", None):
+        raise TypeError(
+            f"ml must be a sparse matrix or a PyAMG MultilevelSolver, not {type(ml).__name__}"
+        )
+    elif block_size != 1 or modes is not None:
+        raise ValueError("block_size and modes are for a matrix; a PyAMG hierarchy has its own")
+    else:
+        cycle = recipe.from_pyamg(ml.levels)
+    return Preconditioner.of(cycle, ml, cycle.top)

@@ -1,0 +1,31 @@
+"""The dense inverse on the coarsest level."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+
+def invert(a: NDArray[Any], weights: NDArray[Any], floor: float) -> NDArray[Any]:
+    """Returns a pseudo-inverse that leaves out what is rounding error of the finest level.
+
+    `weights` are the magnitudes on that level that have gone into each row, mostly to cancel. They
+    leave a singular matrix an eigenvalue of up to `floor` times their size, which may be far above
+    the rounding error of the entries of `a`.
+    """
+    scale = 1 / np.sqrt(np.where(weights > 0, weights, np.inf))
+    scaled = scale[:, None] * a * scale
+    factorise, estimate, solve = scipy.linalg.get_lapack_funcs(("getrf", "gecon", "getri"), (a,))
+    factors, pivots, zero_pivot = factorise(scaled)
+    if not zero_pivot and estimate(factors, 1.0)[0] > 100 * floor:
+        inverse = solve(factors, pivots, lwork=64 * len(a))[0]
+    elif abs(scaled - scaled.conj().T).max() <= floor:
+        values, vectors = np.linalg.eigh(scaled)
+        vectors, values = vectors[:, abs(values) > floor], values[abs(values) > floor]
+        inverse = vectors / values @ vectors.conj().T
+    else:
+        inverse = scipy.linalg.pinv(scaled, atol=floor, rtol=0)
+    return scale[:, None] * inverse * scale

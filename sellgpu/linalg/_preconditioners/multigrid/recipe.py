@@ -1,0 +1,97 @@
+"""The three ways to a cycle: from a matrix, from PyAMG's levels, and from an old cycle."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...._matrix import SELLMatrix, stored_of
+from ...._sell.options import parse_options
+from ..._share import Share
+from ..cycle import Cycle
+from .aggregation import Aggregation
+from .classical import Classical
+from .galerkin import Coarsening
+from .hierarchy import Hierarchy
+from .modes import read_modes
+
+# The most unknowns of a level that is inverted: if it does not coarsen, and if PyAMG stopped there.
+LARGEST_INVERTED, LARGEST_GIVEN = 600, 4000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the user asked for, and then what came of it."""
+
+    smoother: str
+    degree: int
+    options: Mapping[str, Any]
+    summary: str = ""
+    origin: str = ""
+
+    def from_matrix(self, A: SELLMatrix, block_size: int, modes: Any) -> Cycle:
+        with stored_of(A).backend.activate():
+            hierarchy = self._begin(A, keeps_order=block_size == 1 and modes is None)
+            hierarchy.coarsen(coarsening := _choose_coarsening(hierarchy, A, block_size, modes))
+            return self._finish(hierarchy, coarsening.name, hierarchy.unknowns <= LARGEST_INVERTED)
+
+    def from_pyamg(self, levels: Sequence[Any]) -> Cycle:
+        A = SELLMatrix(levels[0].A, **self.options)
+        with stored_of(A).backend.activate():
+            hierarchy = self._begin(A, keeps_order=False)
+            for fine, coarse in itertools.pairwise(levels):
+                R, P, A = (SELLMatrix(m, **self.options) for m in (fine.R, fine.P, coarse.A))
+                hierarchy.descend_by(R, P, A)
+            if not (inverts := hierarchy.unknowns <= LARGEST_GIVEN):
+                block_size = getattr(levels[-1].A, "blocksize", [1])[0]
+                modes = getattr(levels[-1], "B", None)
+                hierarchy.coarsen(_choose_coarsening(hierarchy, A, block_size, modes))
+                inverts = hierarchy.unknowns <= LARGEST_INVERTED
+            return self._finish(hierarchy, "PyAMG's levels", inverts)
+
+    def make_again(self, share: Share, old: Cycle) -> Cycle:
+        with stored_of(A := self.with_options(share.own)).backend.activate():
+            hierarchy = self._begin(A, keeps_order=old.order is not None)
+            for level in old.levels:
+                if level.restrict and level.prolong:
+                    hierarchy.descend_by(level.restrict, level.prolong)
+            return self._finish(hierarchy, self.origin, old.coarse is not None)
+
+    def describe(self, cycle: Cycle) -> str:
+        rows, columns = cycle.shape
+        return (
+            f"<{rows}x{columns} multigrid of {cycle.dtype}, {cycle.backend.name}>\n{self.summary}"
+        )
+
+    def with_options(self, A: SELLMatrix) -> SELLMatrix:
+        return SELLMatrix(A, **self.options) if self.options else A
+
+    def _begin(self, A: SELLMatrix, keeps_order: bool) -> Hierarchy:
+        options = parse_options({k: value for k, value in self.options.items() if k != "dtype"})
+        return Hierarchy(A, options, keeps_order)
+
+    def _finish(self, hierarchy: Hierarchy, origin: str, inverts: bool) -> Cycle:
+        # Chebyshev's polynomial grows quickly away from the real axis.
+        smoother = self.smoother if hierarchy.is_hermitian else "jacobi"
+        inverts &= hierarchy.unknowns > 0
+        sizes = hierarchy.sizes
+        lines = [
+            f"{'level':>5} {'unknowns':>13} {'entries':>15}",
+            *(f"{depth:5} {rows:13,} {entries:15,}" for depth, (rows, entries) in enumerate(sizes)),
+            f"operator complexity {sum(entries for _, entries in sizes) / max(sizes[0][1], 1):.2f}",
+            f"{origin}; {smoother} smoother of degree {self.degree}; "
+            f"the last level is {'inverted' if inverts else 'only smoothed'}",
+        ]
+        done = replace(self, summary="\n".join(lines), origin=origin)
+        return Cycle(*hierarchy.finish(smoother, self.degree, inverts), done, hierarchy.order)
+
+
+def _choose_coarsening(
+    hierarchy: Hierarchy, A: SELLMatrix, block_size: int, modes: Any
+) -> Coarsening:
+    backend = hierarchy.backend
+    if block_size == 1 and modes is None:
+        return Classical(backend, hierarchy.level)
+    return Aggregation(backend, block_size, read_modes(A, block_size, modes))

@@ -1,0 +1,84 @@
+"""A level's matrix, with what the smoother and the coarsening need to know about its rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .... import _primitives as primitives
+from ...._backends import Backend
+from ...._base.types import Array
+from ...._csr.arrays import Csr
+
+# A row of a discrete Laplacian has twice its diagonal, which no other weights would improve on.
+GOOD_RATIO = 3
+# Single precision then costs no iteration, unless the mesh alone has a condition number of 10^8.
+MOST_CONTRAST, LEAST_SINGLE, GREATEST_SINGLE = 1e6, 1e-25, 1e30
+
+
+class Survey(NamedTuple):
+    """Its arrays are in double precision."""
+
+    csr: Csr
+    diagonal: Array
+    row_sums: Array  # of the magnitudes
+    inverse: Array  # of a diagonal matrix that leaves `csr` no eigenvalue beyond 1
+    greatest_ratio: float  # of a row's sum to its diagonal entry
+    suits_single: bool
+    first_not_finite: int | None
+    first_zero_diagonal: int | None  # in a row that is not all zeros
+
+    @classmethod
+    def of(cls, backend: Backend, csr: Csr, weights: Array = 0, rounding: float = 0) -> Survey:
+        """The inverse is l1-Jacobi's (Baker et al., *SIAM J. Sci. Comput.* 33, 2011).
+
+        Any weights on the columns give such a bound, by Gershgorin's theorem. Where unknowns have
+        different units, those that scale the diagonal to 1 give a closer one. A row within
+        `rounding` of its `weights` counts as zeros.
+        """
+        xp, rows, dtype = backend.xp, csr.shape[0], csr.data.dtype
+        diagonal, inverse, sums = (xp.empty(rows, kind) for kind in (dtype, dtype, np.float64))
+        cells = primitives.findings(backend, 5)
+        backend.run(
+            "survey_rows",
+            (dtype,),
+            rows,
+            *csr[1:],
+            weights,
+            complex(rounding),
+            diagonal,
+            sums,
+            cells,
+        )
+        found = backend.to_host(cells)
+        faults = [None if row == primitives.NOTHING else int(row) for row in found[:2]]
+        least, greatest, ratio = found[2:].view(np.float64).tolist()
+        backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, 0)
+        if ratio > GOOD_RATIO:
+            roots, reciprocals = diagonal_roots(backend, diagonal)
+            weighted = multiply_magnitudes(backend, csr, reciprocals, roots)
+            arrays = (diagonal, weighted, other := xp.empty(rows, dtype))
+            bits = primitives.find(backend, "invert_sums", (dtype,), rows, *arrays)
+            inverse = other if np.int64(bits or 0).view(np.float64) < ratio else inverse
+        suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
+        return cls(csr, diagonal, sums, inverse, ratio, suits, *faults)
+
+    def is_hermitian(self, backend: Backend, tolerance: float) -> bool:
+        arguments = (len(self.diagonal), *self.csr[1:], self.diagonal, complex(tolerance))
+        found = primitives.find(backend, "find_asymmetry", (self.diagonal.dtype,), *arguments)
+        return found is None
+
+
+def diagonal_roots(backend: Backend, diagonal: Array) -> list[Array]:
+    """Returns the square roots of its magnitudes, and their reciprocals. A zero gets 1."""
+    results = [backend.xp.empty(len(diagonal), np.float64) for _ in range(2)]
+    backend.run("take_roots", (diagonal.dtype,), len(diagonal), diagonal, *results)
+    return results
+
+
+def multiply_magnitudes(backend: Backend, a: Csr, x: Array = 0, scale: Array = 0) -> Array:
+    """Returns `scale * (abs(a) @ x)`, where 0 stands for a vector of ones."""
+    out = backend.xp.empty(a.shape[0], np.float64)
+    backend.run("multiply_magnitudes", (a.data.dtype,), len(out), *a[1:], x, scale, out)
+    return out
