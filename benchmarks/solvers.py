@@ -1,4 +1,4 @@
-"""Times sellgpu's solvers and vector operations beside CuPy's and PyAMG's, in one run.
+"""Times sellgpu's solvers and vector operations beside CuPy's, in one run.
 
     python solvers.py [PART ...]
 
@@ -7,7 +7,6 @@ A solve is 200 iterations, with its set-up and its graph, on a matrix that is al
 
 from __future__ import annotations
 
-import time
 from functools import partial
 
 import cupy as cp
@@ -16,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from parts import PeakMemory, run_parts
 from peers import memory_bytes_per_us, wall_us
-from suite import grid, side_for
+from suite import side_for
 
 from sellgpu import SELLMatrix, linalg, vector
 
@@ -100,31 +99,6 @@ def vectors() -> None:
         print(f"  {name:20}{passes * x.nbytes / wall_us(call, 100, 3) / ceiling:6.0%}")
 
 
-def multigrid() -> None:
-    import pyamg
-
-    a = grid(2000, 2, box=False)
-    b = np.random.default_rng(0).random(a.shape[0])
-    marks = [time.perf_counter()]
-    ml = pyamg.smoothed_aggregation_solver(sp.csr_matrix(a))
-    marks.append(time.perf_counter())
-    A, M = SELLMatrix(a, backend="cuda"), linalg.multigrid(ml, backend="cuda")
-    marks.append(time.perf_counter())
-    theirs = ml.solve(b, tol=1e-8, accel="cg")
-    marks.append(time.perf_counter())
-    solve = partial(linalg.cg, A, b, M=M, rtol=1e-8)
-    for x in (theirs, solve()[0]):
-        if np.linalg.norm(b - a @ x) > 2e-8 * np.linalg.norm(b):
-            raise SystemExit("a multigrid solve missed its tolerance")
-    hierarchy, upload, slow = np.diff(marks)
-    fast = wall_us(solve, 1, 3) / 1e6
-    whole = hierarchy + slow, hierarchy + upload + fast
-    print("multigrid cg, whole job: PyAMG {:.1f} s, sellgpu {:.1f} s,".format(*whole), end=" ")
-    print(f"{whole[0] / whole[1]:.1f}x")
-    print(f"  set-up: PyAMG's hierarchy {hierarchy:.1f} s, then {upload:.1f} s for sellgpu")
-    print(f"  solve: PyAMG {slow:.2f} s, sellgpu {fast:.4f} s")
-
-
 def memory() -> None:
     a = conductances(10**6, decades=1)
     A, b, pool = SELLMatrix(a, backend="cuda"), cp.ones(a.shape[0]), cp.get_default_memory_pool()
@@ -142,4 +116,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, iterations, vectors, multigrid, memory)
+    run_parts(__doc__, iterations, vectors, memory)

@@ -24,7 +24,7 @@ def largest_error(refinements):
     )
 
     A = sellgpu.SELLMatrix(a)
-    u[inner], info = sellgpu.linalg.cg(A, b, rtol=1e-10, M=sellgpu.linalg.jacobi(A))
+    u[inner], info = sellgpu.linalg.cg(A, b, rtol=1e-10, M=sellgpu.linalg.multigrid(A))
     if info:
         raise RuntimeError("cg did not converge")
     return abs(u - exact(*basis.doflocs)).max()

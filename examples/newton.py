@@ -1,7 +1,7 @@
 """Solves -div((1 + u^2) grad u) = f on the unit square by Newton's method, with bilinear elements.
 
-The pattern is analysed once. Each step then computes the element matrices, refills the matrix and
-solves with it, all on the GPU if there is one.
+The pattern is analysed and coarsened once. Each step then computes the element matrices, refills
+the matrix, refreshes multigrid and solves, all on the GPU if there is one.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def solve(cells: int = 64, backend: str | None = None) -> tuple[list[float], flo
 
     assembler = sellgpu.Assembler.from_elements(dofs, (n, n), backend=backend)
     A = assembler.matrix(sellgpu.element_matrices(basis[0], weights))
-    load, u, residuals = A @ f, xp.zeros(n), []
+    load, u, residuals, M = A @ f, xp.zeros(n), [], None
     for _ in range(20):
         value, *gradient = xp.append(u, 0)[dofs] @ basis.transpose(0, 2, 1)
         assembler.refill(A, sellgpu.element_matrices(basis[1:], weights * (1 + value**2)))
@@ -55,7 +55,11 @@ def solve(cells: int = 64, backend: str | None = None) -> tuple[list[float], flo
         coupling = xp.zeros((*weights.shape, 3, 3))
         coupling[:, :, 1:, 0] = xp.stack(gradient, -1) * (2 * value * weights)[..., None]
         assembler.refill(A, sellgpu.element_matrices(basis, coupling), add=True)
-        u -= sellgpu.linalg.krylov(A, r, method="bicgstab", rtol=1e-8).x
+        if M is None:
+            M = sellgpu.linalg.multigrid(A)
+        else:
+            M.refresh()
+        u -= sellgpu.linalg.krylov(A, r, method="bicgstab", M=M, rtol=1e-8).x
     return residuals, float(abs(u - wanted).max())
 
 

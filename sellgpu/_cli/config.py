@@ -18,7 +18,6 @@ OPTIONAL = {
     "h5py": "MATLAB 7.3 files",
     "matplotlib": "--plot",
     "mpi4py": "sellgpu.mpi",
-    "pyamg": "the multigrid preconditioner",
 }
 
 

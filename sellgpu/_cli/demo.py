@@ -12,7 +12,7 @@ from scipy.sparse.linalg import cg
 from .._base.types import Array
 from .._io import memory
 from .._matrix import SELLMatrix
-from ..linalg import krylov
+from ..linalg import krylov, multigrid
 from .arguments import at_least, declare_backend, describe_backend
 from .report import Report, Status, busy, duration
 from .timing import compare, contenders_for, timed
@@ -63,13 +63,17 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     report.line("conversion", text, conversion_seconds=seconds, bytes_per_nonzero=size)
 
     solves = {}
-    for name, solver in (("SciPy", _solve_by_scipy), ("sellgpu", _solve_by_sellgpu)):
-        with busy(f"{name}'s cg"):
+    for name, title, solver in (
+        ("scipy", "SciPy's cg", _solve_by_scipy),
+        ("sellgpu", "sellgpu's cg", _solve_by_sellgpu),
+        ("multigrid", "with multigrid", _solve_with_multigrid),
+    ):
+        with busy(title):
             x, iterations, seconds = solver(A, b)
         residual = float(np.linalg.norm(b - a @ x) / np.linalg.norm(b))
         text = f"{iterations} iterations in {duration(seconds)}, true residual {residual:.1e}"
-        report.line(f"{name}'s cg", text)
-        solves[name.lower()] = {"iterations": iterations, "seconds": seconds, "residual": residual}
+        report.line(title, text)
+        solves[name] = {"iterations": iterations, "seconds": seconds, "residual": residual}
     report.add(cg=solves)
 
     compare(contenders_for(a, A, b), report)
@@ -88,4 +92,10 @@ def _solve_by_sellgpu(A: SELLMatrix, b: Array) -> tuple[Array, int, float]:
     """Run the whole solve on the back end."""
     krylov(A, b, method="cg", maxiter=2)  # Its kernels are compiled or loaded on first use.
     result, seconds = timed(lambda: krylov(A, b, method="cg", rtol=TOLERANCE))
+    return result.x, result.iterations, seconds
+
+
+def _solve_with_multigrid(A: SELLMatrix, b: Array) -> tuple[Array, int, float]:
+    """Count the set-up too, and the first use of its kernels."""
+    result, seconds = timed(lambda: krylov(A, b, method="cg", M=multigrid(A), rtol=TOLERANCE))
     return result.x, result.iterations, seconds
