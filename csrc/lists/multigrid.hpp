@@ -18,7 +18,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_UNTYPED(compare_ranks) SELL_UNTYPED(settle_round) SELL_UNTYPED(flag_coarse)
   SELL_DOUBLE(find_parents) SELL_DOUBLE(interpolate) SELL_DOUBLE(list_parents)
 
-  SELL_DOUBLE(square_scaled) SELL_UNTYPED(number_nodes) SELL_UNTYPED(drop_weak)
+  SELL_DOUBLE(weigh_blocks) SELL_UNTYPED(drop_weak)
   SELL_UNTYPED(spread_bids) SELL_UNTYPED(settle_bids)
   SELL_UNTYPED(join_roots) SELL_UNTYPED(join_neighbours) SELL_DOUBLE(orthonormalise)
   SELL_DOUBLE(list_tentative) SELL_DOUBLE(make_smoothing) SELL_UNTYPED(list_rigid_motions)

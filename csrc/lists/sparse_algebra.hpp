@@ -1,4 +1,5 @@
 // Sums and products of CSR matrices, which are taken in double precision.
+#include "csr/blocks.cuh"
 #include "csr/products.cuh"
 #include "listing.hpp"
 
@@ -9,6 +10,12 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(multiply_rows, complex128);
   SELL_ADD(add_rows, float64);
   SELL_ADD(add_rows, complex128);
+  SELL_ADD(find_partial_block, void);
+  SELL_ADD(number_blocks, void);
+  SELL_ADD(outline_blocks, void);
+  SELL_ADD(expand_outline, void);
+  SELL_ADD(multiply_blocks, float64);
+  SELL_ADD(multiply_blocks, complex128);
 }
 
 }  // namespace sell

@@ -36,9 +36,10 @@ MODULES = {
     "interpolation": """
         vote_on_phases<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
     "coarse nodes": "rank_nodes compare_ranks settle_round flag_coarse",
-    "aggregates": "number_nodes drop_weak spread_bids settle_bids join_roots join_neighbours",
+    "blocks": "find_partial_block outline_blocks expand_outline",
+    "aggregates": "drop_weak spread_bids settle_bids join_roots join_neighbours",
     "smoothed aggregation": """
-        square_scaled<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
+        weigh_blocks<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
 }
 

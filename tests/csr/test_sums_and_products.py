@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same_csr, poisson, with_lengths
+from support import assert_same_csr, poisson, with_lengths, with_values
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._csr import products
+from sellgpu._backends import open_named
+from sellgpu._csr import blocks, products
+from sellgpu._csr.reading import read_csr, to_scipy
 
 
 def ones(a):
@@ -75,3 +77,26 @@ def test_a_preconditioner_has_no_entries(real_backend):
     A = SELLMatrix(poisson(3), backend=real_backend)
     with pytest.raises(TypeError, match="has no entries"):
         (A + linalg.chebyshev(A, 2)).tocsr()
+
+
+@pytest.mark.parametrize(
+    "sizes", [(2, 2, 3), (3, 3, 3), (6, 3, 6), (6, 6, 6), (1, 1, 4), (5, 2, 1)]
+)
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_product_of_blocks(backend, rng, sizes, dtype):
+    outlines = with_lengths(rng, [2, 0, 4], 4), with_lengths(rng, [1, 0, 25, 3], 30)
+    a, b = (
+        with_values(rng, sp.kron(outline, np.ones(shape), "csr"), dtype)
+        for outline, shape in zip(outlines, (sizes[:2], sizes[1:]), strict=True)
+    )
+    opened = open_named(backend, None, None)
+    found = blocks.multiply_blocks(opened, *(read_csr(opened, m, None) for m in (a, b)), sizes)
+    assert_is(to_scipy(opened, found), a @ b, ones(a) @ ones(b))
+
+
+def test_filling_blocks(backend, rng):
+    opened, full = open_named(backend, None, None), sp.kron(poisson(2), np.ones((3, 3)), "csr")
+    shifted = sp.kron(sp.eye_array(2, 3), np.ones((3, 3)), "csr")[:, 1:7]
+    for a in (full, with_lengths(rng, [3] * 12, 12), sp.vstack([shifted[3:], shifted[3:]], "csr")):
+        found = to_scipy(opened, blocks.fill_blocks(opened, read_csr(opened, a, None), 3))
+        assert_is(found, a, a.tobsr((3, 3)).tocsr())

@@ -78,7 +78,7 @@ def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     wanted = np.diag(1.0 * (states == COARSE))
     for i in np.flatnonzero(states == FINE):
         wanted[i] = extended_weights(a.toarray(), strong, states, i)
-    P, R, coarse = (to_scipy(opened, csr).toarray() for csr in coarsening.step(level, stored))
+    P, R, coarse = (to_scipy(opened, csr).toarray() for csr in coarsening.step(level, stored)[:3])
     assert_allclose(P, wanted[:, states == COARSE], atol=1e-14)
     assert_array_equal(R, P.T)
     assert_allclose(coarse, R @ a @ P, atol=1e-14)
@@ -89,11 +89,12 @@ def test_aggregates_and_their_interpolation(backend, rng, dtype):
     graph = poisson(6)
     a = sp.csr_array(sp.kron(graph, [[2, 1], [1, 2]]), dtype=dtype)
     opened, level, stored = survey(a, backend)
+    level = level._replace(block_size=2)
     modes = numbers(rng, (72, 3), dtype)
     modes[:, 2] = modes[:, 0] - modes[:, 1]
 
     def fresh():
-        return aggregation.Aggregation(opened, 2, native(backend, modes))
+        return aggregation.Aggregation(opened, native(backend, modes))
 
     aggregates, count = (coarsening := fresh()).aggregate(level)
     members = np.eye(count + 1)[host(aggregates)]

@@ -6,18 +6,23 @@
 
 namespace sell {
 
-// Gives |a_ij|^2 / |a_ii a_jj|, whose sum over a block is the weight of a link between two nodes.
+// The weight of a link between two nodes is the sum of |a_ij|^2 / |a_ii a_jj| over its full block.
+// `weights` start as zeros.
 template <class T>
-__global__ void square_scaled(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                              const T* values, const double* reciprocal_roots, double* squares) {
-  for_each_entry(items, rows, indptr, [=](i64 row, i64 e) {
-    squares[e] = squared(reciprocal_roots[row] * (reciprocal_roots[columns[e]] * values[e]));
+__global__ void weigh_blocks(i64 nodes, i64 size, const i64* indptr, const i32* columns,
+                             const T* values, const double* reciprocal_roots, double* weights) {
+  for_each(nodes, [=](i64 node) {
+    for (i64 row = node * size; row < (node + 1) * size; ++row) {
+      double* weight = weights + indptr[node * size] / (size * size);
+      for (i64 e = indptr[row]; e < indptr[row + 1]; e += size, ++weight) {
+        double sum = 0;
+        for (i64 f = e; f < e + size; ++f) {
+          sum += squared(reciprocal_roots[row] * (reciprocal_roots[columns[f]] * values[f]));
+        }
+        *weight += sum;
+      }
+    }
   });
-}
-
-template <class>
-__global__ void number_nodes(i64 rows, i64 block_size, i32* nodes) {
-  for_each(rows, [=](i64 row) { nodes[row] = i32(row / block_size); });
 }
 
 // A candidate for a root bids a number of its own, which is between these.
@@ -152,32 +157,30 @@ __global__ void orthonormalise(i64 aggregates, const i64* starts, const i64* mem
 }
 
 // Gives the tentative interpolation a row for each row of Q. With no `columns`, it leaves each
-// row's length in the next row's place in `indptr`. Zeros are left out.
+// row's length in the next row's place in `indptr`.
 template <class T>
 __global__ void list_tentative(i64 rows, i64 block_size, i64 count, const i32* aggregates, i64 none,
                                const T* q, i64* indptr, i32* columns, T* values) {
   for_each(rows, [=](i64 row) {
     const i64 aggregate = aggregates[row / block_size];
     i64 to = columns ? indptr[row] : 0;
-    for (i64 j = 0; j < count && aggregate != none; ++j) {
-      if (is_zero(q[row * count + j])) continue;
+    for (i64 j = 0; j < count && aggregate != none; ++j, ++to) {
       if (columns) columns[to] = i32(aggregate * count + j), values[to] = q[row * count + j];
-      ++to;
     }
     if (!columns) indptr[row + 1] = to;
   });
 }
 
 // Gives the entries of I - damping * inverse * A. A row with over `longest` would make the coarse
-// matrix dense, so it becomes the identity's, whose column it repeats.
+// matrix dense, so it becomes the identity's, whose block it repeats.
 template <class T>
 __global__ void make_smoothing(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                               const T* values, const T* inverse, complex128 damping, i64 longest,
-                               i32* new_columns, T* smoothing) {
+                               const T* values, const T* inverse, complex128 damping,
+                               i64 block_size, i64 longest, i32* new_columns, T* smoothing) {
   for_each_entry(items, rows, indptr, [=](i64 row, i64 e) {
     const bool is_dense = indptr[row + 1] - indptr[row] > longest;
     const T step = is_dense ? T{} : damping.re * inverse[row] * values[e];
-    new_columns[e] = is_dense ? i32(row) : columns[e];
+    new_columns[e] = is_dense ? i32(row - row % block_size + columns[e] % block_size) : columns[e];
     smoothing[e] = scalar<T>({double(columns[e] == row), 0}) - step;
   });
 }

@@ -16,7 +16,7 @@ from ...._backends import Backend
 from ...._backends.protocol import Grain
 from ...._base.types import Array
 from ...._csr.arrays import Csr, on_entries
-from ...._csr.products import multiply
+from ...._csr.blocks import multiply_blocks, outline
 from ...._operators.interface import LinearMap
 from ...._operators.ranks import Ranks
 from ...._sell.plan import dense_length
@@ -32,10 +32,10 @@ NODES = Grain(1024, 128)
 class Aggregation(Coarsening):
     name = "smoothed aggregation"
 
-    def __init__(self, backend: Backend, block_size: int, modes: Array) -> None:
+    def __init__(self, backend: Backend, modes: Array) -> None:
         """`modes` is plain and in double precision, and is overwritten."""
         super().__init__(backend)
-        self._block_size, self._modes = block_size, modes
+        self._modes, self.block_size = modes, modes.shape[1]
 
     def interpolations(self, level: Survey, A: LinearMap) -> Iterator[Csr]:
         tentative = self.tentative(*self.aggregate(level))
@@ -63,26 +63,23 @@ class Aggregation(Coarsening):
 
     def _node_graph(self, level: Survey) -> Csr:
         """Returns the squared norms of the scaled matrix's blocks."""
-        backend, a, size = self.backend, level.csr, self._block_size
-        rows, squares = a.shape[0], backend.xp.empty(len(a.indices), np.float64)
-        reciprocals = diagonal_roots(backend, level.diagonal)[1]
-        on_entries(backend, "square_scaled", (a.data.dtype,), a, *a[2:], reciprocals, squares)
-        by_nodes = Csr((rows // size, rows), backend.asarray(a.indptr[::size]), a.indices, squares)
-        if size == 1:
-            return by_nodes
-        backend.run("number_nodes", (), rows, size, nodes := backend.xp.empty(rows, np.int32))
-        ones = primitives.full(backend, rows, 1, np.float64)
-        to_nodes = Csr((rows, rows // size), primitives.arange(backend, rows + 1), nodes, ones)
-        return multiply(backend, by_nodes, to_nodes)
+        backend, a, size = self.backend, level.csr, level.block_size
+        graph, reciprocals = (
+            outline(backend, a, size, size),
+            diagonal_roots(backend, level.diagonal)[1],
+        )
+        arguments = (graph.shape[0], size, *a[1:], reciprocals, graph.data)
+        backend.run("weigh_blocks", (a.data.dtype,), *arguments, grain=NODES)
+        return graph
 
     def tentative(self, aggregates: Array, count: int) -> Csr:
         """Returns the interpolation that gives the modes exactly, and takes the next level's."""
-        backend, xp, q, size = self.backend, self.backend.xp, self._modes, self._block_size
-        (rows, modes), dtype = q.shape, q.dtype
+        backend, xp, q = self.backend, self.backend.xp, self._modes
+        (rows, modes), size, dtype = q.shape, len(q) // len(aggregates), q.dtype
         members = primitives.sort_order(backend, aggregates, count + 1)
         sorted_aggregates = primitives.gather(backend, aggregates, members)
         starts = primitives.count_below(backend, sorted_aggregates, count + 1)
-        self._block_size, self._modes = modes, xp.zeros((count * modes, modes), dtype)
+        self._modes = xp.zeros((count * modes, modes), dtype)
         backend.run(
             "orthonormalise", (dtype,), count,
             starts, members, size, modes, q, self._modes, grain=Grain(64, 32),
@@ -97,13 +94,13 @@ class Aggregation(Coarsening):
         return T
 
     def _smoothed(self, level: Survey, A: LinearMap, tentative: Csr) -> Csr:
-        backend, a = self.backend, level.csr
+        backend, a, size = self.backend, level.csr, level.block_size
         estimates = ritz_values(A, backend.asarray(level.inverse, A.dtype), Ranks())
         largest = min(max([0.1, *itertools.islice(estimates, LANCZOS_STEPS)]), 1)
         smoothing = Csr(*a[:2], *(backend.xp.empty(len(old), old.dtype) for old in a[2:]))
         longest = dense_length(a.shape[0], len(a.data))
         on_entries(
             backend, "make_smoothing", (a.data.dtype,), a,
-            *a[2:], level.inverse, complex(4 / 3 / largest), longest, *smoothing[2:],
+            *a[2:], level.inverse, complex(4 / 3 / largest), size, longest, *smoothing[2:],
         )  # fmt: skip
-        return multiply(backend, smoothing, tentative)
+        return multiply_blocks(backend, smoothing, tentative, (size, size, self.block_size))

@@ -13,6 +13,7 @@ from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr, Unsorted
+from ...._csr.blocks import multiply_blocks
 from ...._csr.permutation import sort_rows
 from ...._csr.products import TooManyEntries, multiply_unsorted
 from ...._csr.transposes import adjoint
@@ -30,12 +31,14 @@ class Step(NamedTuple):
     P: Csr
     R: Csr
     coarse: Csr
+    block_size: int  # of the coarse matrix
 
 
 class Coarsening(ABC):
     """Makes the levels of one hierarchy, from the finest down."""
 
     name: str
+    block_size = 1  # of the coarse levels
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -52,7 +55,7 @@ class Coarsening(ABC):
                 break
             R = adjoint(backend, P)
             with contextlib.suppress(TooManyEntries):
-                return Step(P, R, galerkin(backend, level.csr, P, R, is_limited=True))
+                return galerkin(backend, level, P, R, self.block_size, is_limited=True)
         return None
 
     def rounds(self) -> Iterator[tuple[int, Array]]:
@@ -64,10 +67,18 @@ class Coarsening(ABC):
                 return
 
 
-def galerkin(backend: Backend, a: Csr, P: Csr, R: Csr, is_limited: bool = False) -> Csr:
-    """Returns `R @ a @ P`. If it `is_limited`, it may raise `TooManyEntries`."""
+def galerkin(
+    backend: Backend, level: Survey, P: Csr, R: Csr, block_size: int, is_limited: bool = False
+) -> Step:
+    """The blocks of `P` must be full. If it `is_limited`, it may raise `TooManyEntries`."""
+    a, fine = level.csr, level.block_size
     entries = len(a.indices) + FEW_ENTRIES if is_limited else math.inf
-    half = multiply_unsorted(backend, a, Unsorted.of(P), HALF_PRODUCT_GROWTH * entries)
-    coarse = multiply_unsorted(backend, R, half, COARSE_GROWTH * entries)
-    del half
-    return sort_rows(backend, coarse)
+    most_half, most_coarse = HALF_PRODUCT_GROWTH * entries, COARSE_GROWTH * entries
+    if fine == block_size == 1:
+        coarse = multiply_unsorted(
+            backend, R, multiply_unsorted(backend, a, Unsorted.of(P), most_half), most_coarse
+        )
+        return Step(P, R, sort_rows(backend, coarse), 1)
+    half = multiply_blocks(backend, a, P, (fine, fine, block_size), most_half)
+    sizes = (block_size, fine, block_size)
+    return Step(P, R, multiply_blocks(backend, R, half, sizes, most_coarse), block_size)

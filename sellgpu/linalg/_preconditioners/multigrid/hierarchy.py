@@ -10,6 +10,7 @@ import scipy.sparse
 from .... import _primitives as primitives
 from ...._base.types import Array, DType
 from ...._csr.arrays import Csr
+from ...._csr.blocks import fill_blocks
 from ...._csr.reading import read_csr, to_scipy
 from ...._csr.transposes import adjoint, conjugate_values
 from ...._csr.values import cast
@@ -65,6 +66,12 @@ class Hierarchy:
     def unknowns(self) -> int:
         return self.level.csr.shape[0]
 
+    def use_blocks(self, size: int) -> None:
+        """Says how many unknowns each node of this level has."""
+        self.level = self.level._replace(
+            csr=fill_blocks(self.backend, self.level.csr, size), block_size=size
+        )
+
     def coarsen(self, coarsening: Coarsening) -> None:
         """Adds levels for as long as that pays."""
         while self.unknowns > SMALL and len(self._levels) < MOST_LEVELS:
@@ -76,15 +83,17 @@ class Hierarchy:
             self._descend(step, R, P)
             del step
 
-    def descend_by(self, R: SELLMatrix, P: SELLMatrix, coarse: SELLMatrix | None = None) -> None:
-        """Adds a level with these transfers. Without `coarse`, `R` must be the adjoint of `P`."""
+    def descend_again(self, R: SELLMatrix, P: SELLMatrix, block_size: int) -> None:
+        """Adds a level with transfers that `coarsen` has made for the same pattern."""
         self._check_diagonal()
         r, p = (self._widened(csr_of(transfer)) for transfer in (R, P))
-        if coarse is None:
-            csr = galerkin(self.backend, self.level.csr, p, r)
-        else:
-            csr = self._oriented(self._widened(csr_of(coarse)))
-        self._descend(Step(p, r, csr), R, P, coarse)
+        self._descend(galerkin(self.backend, self.level, p, r, block_size), R, P)
+
+    def descend_to(self, coarse: SELLMatrix, R: SELLMatrix, P: SELLMatrix) -> None:
+        """Adds a level that was made elsewhere."""
+        self._check_diagonal()
+        p, r, csr = (self._widened(csr_of(matrix)) for matrix in (P, R, coarse))
+        self._descend(Step(p, r, self._oriented(csr), 1), R, P, coarse)
 
     def finish(
         self, smoother: str, degree: int, inverts: bool
@@ -111,6 +120,7 @@ class Hierarchy:
         spread = multiply_magnitudes(self.backend, step.P, scale=self._weights)
         self._weights = multiply_magnitudes(self.backend, step.R, spread)
         self._enter(step.coarse, coarse)
+        self.level = self.level._replace(block_size=step.block_size)
 
     def _enter(self, csr: Csr, converted: SELLMatrix | None) -> None:
         self.level = Survey.of(self.backend, csr, self._weights, self._rounding)

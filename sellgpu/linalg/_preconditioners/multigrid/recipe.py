@@ -30,12 +30,16 @@ class Recipe:
     options: Mapping[str, Any]
     summary: str = ""
     origin: str = ""
+    block_sizes: tuple[int, int] = (1, 1)  # of the finest level, and of the others
 
     def from_matrix(self, A: SELLMatrix, block_size: int, modes: Any) -> Cycle:
         with stored_of(A).backend.activate():
             hierarchy = self._begin(A, keeps_order=block_size == 1 and modes is None)
             hierarchy.coarsen(coarsening := _choose_coarsening(hierarchy, A, block_size, modes))
-            return self._finish(hierarchy, coarsening.name, hierarchy.unknowns <= LARGEST_INVERTED)
+            made = replace(
+                self, origin=coarsening.name, block_sizes=(block_size, coarsening.block_size)
+            )
+            return made.finish(hierarchy, hierarchy.unknowns <= LARGEST_INVERTED)
 
     def from_pyamg(self, levels: Sequence[Any]) -> Cycle:
         A = SELLMatrix(levels[0].A, **self.options)
@@ -43,21 +47,22 @@ class Recipe:
             hierarchy = self._begin(A, keeps_order=False)
             for fine, coarse in itertools.pairwise(levels):
                 R, P, A = (SELLMatrix(m, **self.options) for m in (fine.R, fine.P, coarse.A))
-                hierarchy.descend_by(R, P, A)
+                hierarchy.descend_to(A, R, P)
             if not (inverts := hierarchy.unknowns <= LARGEST_GIVEN):
                 block_size = getattr(levels[-1].A, "blocksize", [1])[0]
                 modes = getattr(levels[-1], "B", None)
                 hierarchy.coarsen(_choose_coarsening(hierarchy, A, block_size, modes))
                 inverts = hierarchy.unknowns <= LARGEST_INVERTED
-            return self._finish(hierarchy, "PyAMG's levels", inverts)
+            return replace(self, origin="PyAMG's levels").finish(hierarchy, inverts)
 
     def make_again(self, share: Share, old: Cycle) -> Cycle:
         with stored_of(A := self.with_options(share.own)).backend.activate():
             hierarchy = self._begin(A, keeps_order=old.order is not None)
+            hierarchy.use_blocks(self.block_sizes[0])
             for level in old.levels:
                 if level.restrict and level.prolong:
-                    hierarchy.descend_by(level.restrict, level.prolong)
-            return self._finish(hierarchy, self.origin, old.coarse is not None)
+                    hierarchy.descend_again(level.restrict, level.prolong, self.block_sizes[1])
+            return self.finish(hierarchy, old.coarse is not None)
 
     def describe(self, cycle: Cycle) -> str:
         rows, columns = cycle.shape
@@ -72,7 +77,7 @@ class Recipe:
         options = parse_options({k: value for k, value in self.options.items() if k != "dtype"})
         return Hierarchy(A, options, keeps_order)
 
-    def _finish(self, hierarchy: Hierarchy, origin: str, inverts: bool) -> Cycle:
+    def finish(self, hierarchy: Hierarchy, inverts: bool) -> Cycle:
         # Chebyshev's polynomial grows quickly away from the real axis.
         smoother = self.smoother if hierarchy.is_hermitian else "jacobi"
         inverts &= hierarchy.unknowns > 0
@@ -81,10 +86,10 @@ class Recipe:
             f"{'level':>5} {'unknowns':>13} {'entries':>15}",
             *(f"{depth:5} {rows:13,} {entries:15,}" for depth, (rows, entries) in enumerate(sizes)),
             f"operator complexity {sum(entries for _, entries in sizes) / max(sizes[0][1], 1):.2f}",
-            f"{origin}; {smoother} smoother of degree {self.degree}; "
+            f"{self.origin}; {smoother} smoother of degree {self.degree}; "
             f"the last level is {'inverted' if inverts else 'only smoothed'}",
         ]
-        done = replace(self, summary="\n".join(lines), origin=origin)
+        done = replace(self, summary="\n".join(lines))
         return Cycle(*hierarchy.finish(smoother, self.degree, inverts), done, hierarchy.order)
 
 
@@ -94,4 +99,6 @@ def _choose_coarsening(
     backend = hierarchy.backend
     if block_size == 1 and modes is None:
         return Classical(backend, hierarchy.level)
-    return Aggregation(backend, block_size, read_modes(A, block_size, modes))
+    modes = read_modes(A, block_size, modes)
+    hierarchy.use_blocks(block_size)
+    return Aggregation(backend, modes)

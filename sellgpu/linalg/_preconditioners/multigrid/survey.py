@@ -28,6 +28,7 @@ class Survey(NamedTuple):
     suits_single: bool
     first_not_finite: int | None
     first_zero_diagonal: int | None  # in a row that is not all zeros
+    block_size: int = 1  # whose blocks are full
 
     @classmethod
     def of(cls, backend: Backend, csr: Csr, weights: Array = 0, rounding: float = 0) -> Survey:
@@ -52,7 +53,9 @@ class Survey(NamedTuple):
             cells,
         )
         found = backend.to_host(cells)
-        faults = [None if row == primitives.NOTHING else int(row) for row in found[:2]]
+        not_finite, zero_diagonal = [
+            None if row == primitives.NOTHING else int(row) for row in found[:2]
+        ]
         least, greatest, ratio = found[2:].view(np.float64).tolist()
         backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, 0)
         if ratio > GOOD_RATIO:
@@ -62,7 +65,7 @@ class Survey(NamedTuple):
             bits = primitives.find(backend, "invert_sums", (dtype,), rows, *arrays)
             inverse = other if np.int64(bits or 0).view(np.float64) < ratio else inverse
         suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
-        return cls(csr, diagonal, sums, inverse, ratio, suits, *faults)
+        return cls(csr, diagonal, sums, inverse, ratio, suits, not_finite, zero_diagonal)
 
     def is_hermitian(self, backend: Backend, tolerance: float) -> bool:
         arguments = (len(self.diagonal), *self.csr[1:], self.diagonal, complex(tolerance))

@@ -1,0 +1,156 @@
+// CSR matrices that are made of full blocks, for _csr/blocks.py. The *outline* of such a matrix has
+// an entry for each block.
+#pragma once
+
+#include "core/numbers.cuh"
+#include "csr/pattern.cuh"
+
+namespace sell {
+
+// Finds the first row of square blocks in which one is not full.
+template <class>
+__global__ void find_partial_block(i64 block_rows, i64 size, const i64* indptr, const i32* columns,
+                                   i64* first) {
+  for_each(block_rows, [=](i64 row) {
+    const i64* const starts = indptr + row * size;
+    const i64 length = starts[1] - starts[0];
+    bool is_full = length % size == 0;
+    for (i64 i = 1; i < size; ++i) is_full &= starts[i + 1] - starts[i] == length;
+    for (i64 e = 0; e < length && is_full; e += size) {
+      // Columns ascend, so a block's row is full if its ends are right.
+      const i32 column = columns[starts[0] + e] / i32(size) * i32(size);
+      for (i64 i = 0; i < size; ++i) {
+        const i32* const run = columns + starts[i] + e;
+        is_full &= run[0] == column && run[size - 1] == column + size - 1;
+      }
+    }
+    if (!is_full) keep_least(*first, row);
+  });
+}
+
+template <class>
+__global__ void number_blocks(i64 count, i64 size, i32* blocks) {
+  for_each(count, [=](i64 i) { blocks[i] = i32(i / size); });
+}
+
+template <class>
+__global__ void outline_blocks(i64 block_rows, i64 height, i64 width, const i64* indptr,
+                               const i32* columns, i64* outline_indptr, i32* outline_columns) {
+  for_each(block_rows, [=](i64 row) {
+    const i64 begin = indptr[row * height], end = indptr[row * height + 1];
+    i64 to = begin / (height * width);
+    for (i64 e = begin; e < end; e += width) outline_columns[to++] = columns[e] / i32(width);
+    outline_indptr[row + 1] = to;
+  });
+}
+
+template <class>
+__global__ void expand_outline(i64 rows, i64 height, i64 width, const i64* outline_indptr,
+                               const i32* outline_columns, i64* indptr, i32* columns) {
+  for_each(rows, [=](i64 row) {
+    const i64 begin = outline_indptr[row / height], end = outline_indptr[row / height + 1];
+    i64 to = (begin * height + (end - begin) * (row % height)) * width;
+    for (i64 e = begin; e < end; ++e) {
+      for (i64 j = 0; j < width; ++j) columns[to++] = i32(outline_columns[e] * width + j);
+    }
+    indptr[row + 1] = to;
+  });
+}
+
+template <class T>
+struct BlockRow {
+  const i32* columns;  // of the outline
+  i64 length;
+  T* values;
+  i64 stride;  // from one row of a block to the next
+};
+
+template <class T>
+struct Blocked {
+  const i64* indptr;  // of the outline
+  const i32* columns;
+  T* values;
+
+  SELL_INLINE BlockRow<T> row(i64 row, i64 height, i64 width) const {
+    const i64 begin = indptr[row], length = indptr[row + 1] - begin;
+    return {columns + begin, length, values + begin * height * width, length * width};
+  }
+};
+
+// The part of each block of C that an item computes. A number may be of a type that is a constant.
+template <class Rows, class Columns>
+struct BlockPart {
+  i64 first_row, first_column;
+  Rows rows;
+  Columns columns;
+};
+
+// Adds a row of blocks of A @ B to C. A's blocks are `height` by `depth`, and C's by `width`.
+template <class T, class Depth, class Part>
+SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
+                                    i64 height, Depth depth, i64 width, Part part) {
+  const BlockRow<const T> left = a.row(row, height, depth);
+  const BlockRow<T> result = c.row(row, height, width);
+  for (i64 e = 0; e < left.length; ++e) {
+    const BlockRow<const T> right = b.row(left.columns[e], depth, width);
+    const T* __restrict__ const x = left.values + part.first_row * left.stride + e * depth;
+    for (i64 f = 0, place = 0; f < right.length; ++f) {
+      // Both rows are sorted, so the place is mostly near the last.
+      const i32 column = right.columns[f];
+      if (place + kNearRows < result.length && result.columns[place + kNearRows] <= column) {
+        place = partition_point(place, result.length,
+                                [=](i64 i) { return result.columns[i] < column; });
+      }
+      while (result.columns[place] < column) ++place;
+      const T* __restrict__ const y = right.values + f * width + part.first_column;
+      for (int i = 0; i < part.rows; ++i) {
+        T* __restrict__ const z = result.values + (part.first_row + i) * result.stride +
+                                  place * width + part.first_column;
+        for (int j = 0; j < part.columns; ++j) {
+          T sum = z[j];
+          for (int k = 0; k < depth; ++k)
+            sum = sum + x[i * left.stride + k] * y[k * right.stride + j];
+          z[j] = sum;
+        }
+      }
+    }
+  }
+}
+
+template <int N>
+struct Constant {
+  SELL_INLINE constexpr operator int() const { return N; }
+};
+
+// C starts as zeros. On a GPU an item is one element of all blocks in a row, which no other item
+// touches. On a CPU it is the whole row, with loops that are unrolled for the blocks of elasticity.
+template <class T>
+__global__ void multiply_blocks(i64 items, i64 height, i64 depth, i64 width, const i64* a_indptr,
+                                const i32* a_columns, const T* a_values, const i64* b_indptr,
+                                const i32* b_columns, const T* b_values, const i64* c_indptr,
+                                const i32* c_columns, T* c_values) {
+  const Blocked<const T> a{a_indptr, a_columns, a_values}, b{b_indptr, b_columns, b_values};
+  const Blocked<T> c{c_indptr, c_columns, c_values};
+#ifdef SELL_HOST
+  const auto run = [=](auto known_depth, auto known_width) {
+    const BlockPart<int, decltype(known_width)> whole{0, 0, int(height), known_width};
+    for_each(items, [=](i64 row) {
+      multiply_block_row(a, b, c, row, height, known_depth, known_width, whole);
+    });
+  };
+  if constexpr (!kIsComplex<T>) {
+    if (depth == 2 && width == 3) return run(Constant<2>{}, Constant<3>{});
+    if (depth == 3 && width == 3) return run(Constant<3>{}, Constant<3>{});
+    if (depth == 3 && width == 6) return run(Constant<3>{}, Constant<6>{});
+    if (depth == 6 && width == 6) return run(Constant<6>{}, Constant<6>{});
+  }
+  run(int(depth), int(width));
+#else
+  for_each(items, [=](i64 item) {
+    const BlockPart<Constant<1>, Constant<1> > one{item / width % height, item % width, {}, {}};
+    multiply_block_row(a, b, c, item / width / height, height, int(depth), width, one);
+  });
+#endif
+}
+
+}  // namespace sell
