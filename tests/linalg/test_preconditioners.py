@@ -59,6 +59,16 @@ def test_chebyshev_is_its_polynomial(backend):
     )
 
 
+@pytest.mark.parametrize("degree", [16, 61, 200])
+def test_a_high_degree_is_stable_in_single_precision(real_backend, rng, degree):
+    a, x = poisson(12), numbers(rng, 144, "float32")
+    single, double = (
+        linalg.chebyshev(SELLMatrix(a, dtype=dtype, backend=real_backend), degree) @ x
+        for dtype in ("float32", "float64")
+    )
+    assert_allclose(single, double, atol=1e-5 * abs(double).max())
+
+
 def test_cupyx_takes_the_preconditioners(gpu_backend, rng):
     import cupyx.scipy.sparse.linalg
 

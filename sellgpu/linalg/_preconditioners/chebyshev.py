@@ -13,7 +13,7 @@ from .._share import Share
 from .cycle import Cycle, Level
 from .diagonal import invert_diagonal, row_magnitudes, square_share
 from .preconditioner import Preconditioner
-from .smoother import Smoother, chebyshev_steps
+from .smoother import Smoother, chebyshev_weights
 from .spectrum import largest_eigenvalue
 
 SPREAD = 30  # The polynomial damps eigenvalues down to the largest over this.
@@ -63,7 +63,7 @@ class _Polynomial(NamedTuple):
             if A.order:
                 inverse = primitives.gather(backend, inverse, A.order.rows)
             backend.synchronize()  # from here on any stream may use it
-        smoother = Smoother(inverse, chebyshev_steps(largest / SPREAD, largest, self.degree))
+        smoother = Smoother(inverse, chebyshev_weights(largest / SPREAD, largest, self.degree))
         return Cycle([Level(share.operator, smoother)], None, self, A.order)
 
     def make_again(self, share: Share, old: Cycle) -> Cycle:

@@ -19,7 +19,7 @@ from ...._operators.products import linear_map_of
 from ...._sell.convert import to_csr
 from ...._sell.options import Options
 from ..cycle import Level, with_order
-from ..smoother import Smoother, chebyshev_steps
+from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
 from .galerkin import Coarsening, Step, galerkin
 from .survey import GOOD_RATIO, Survey, multiply_magnitudes
@@ -107,11 +107,11 @@ class Hierarchy:
         else:
             self._check_diagonal()
             self._levels.append((self._matrix(), self._inverse_diagonal(), None, None))
-        steps = [(0.0, JACOBI_WEIGHT)] * degree
+        weights = [JACOBI_WEIGHT] * degree
         if smoother == "chebyshev":
-            steps = chebyshev_steps(LEAST_SMOOTHED, 1, degree)
+            weights = chebyshev_weights(LEAST_SMOOTHED, 1, degree)
         backend.synchronize()  # from here on any stream may use them
-        return [Level(A, Smoother(d, steps), R, P) for A, d, R, P in self._levels], inverse
+        return [Level(A, Smoother(d, weights), R, P) for A, d, R, P in self._levels], inverse
 
     def _descend(
         self, step: Step, R: SELLMatrix, P: SELLMatrix, coarse: SELLMatrix | None = None
