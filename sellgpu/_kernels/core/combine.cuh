@@ -26,7 +26,7 @@ template <class T>
 __global__ void multiply_by_diagonal(i64 rows, const T* diagonal, const T* x, const T* y, T* out,
                                      complex128 alpha, complex128 beta) {
   const Output<T> output{y, out, alpha, beta};
-  for_each(rows, [&](i64 row) {
+  for_each(rows, [=](i64 row) {
     T product{};
     multiply_add(diagonal[row], x[row], product);
     output.store(row, product);

@@ -63,7 +63,7 @@ __global__ void find_strong(i64 rows, const i64* indptr, const i32* columns, con
     states[row] = is_linked ? 0 : kIsolated, leaks[row] = 1 - total;
     for (i64 e = begin; e < end; ++e) {
       const bool is_strong =
-          is_linked && columns[e] != row && a.pull(factor * values[e]) >= threshold.re * greatest;
+          is_linked & (columns[e] != row) & (a.pull(factor * values[e]) >= threshold.re * greatest);
       strong[e] = is_strong;
       if (is_strong) atomicAdd(&followers[columns[e]], 1u);
     }
@@ -85,12 +85,16 @@ __global__ void compare_ranks(i64 rows, const i64* indptr, const i32* columns, c
                               const u32* ranks, i64 round, i32* states) {
   for_each(rows, [=](i64 row) {
     if (states[row] < 0) return;
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      const i32 other = columns[e];
-      if (!strong[e] || states[other] < 0) continue;
-      const bool loses = ranks[row] == ranks[other] ? row < other : ranks[row] < ranks[other];
-      states[loses ? row : other] = i32(round);
+    const u64 own = u64(ranks[row]) << 32 | row;
+    bool loses = false;
+    for (i64 e = indptr[row], end = indptr[row + 1]; e < end; ++e) {
+      const i32 other = columns[e], state = states[other];
+      const bool is_rival = strong[e] & (state >= 0),
+                 is_lower = (u64(ranks[other]) << 32 | other) < own;
+      loses |= is_rival & !is_lower;
+      if (is_rival & is_lower & (state != round)) states[other] = i32(round);
     }
+    if (loses) states[row] = i32(round);
   });
 }
 
@@ -100,11 +104,11 @@ template <class>
 __global__ void settle_round(i64 rows, const i64* indptr, const i32* columns, const u8* strong,
                              i64 round, i32* states, i64* last_unfinished_round) {
   for_each(rows, [=](i64 row) {
-    const auto has_won = [=](i32 state) { return state >= kCoarse && state != round; };
+    const auto has_won = [=](i32 state) { return (state >= kCoarse) & (state != round); };
     if (states[row] < 0) return;
     i32 state = has_won(states[row]) ? kCoarse : i32(round);
-    for (i64 e = indptr[row]; e < indptr[row + 1] && state == round; ++e) {
-      if (strong[e] && has_won(states[columns[e]])) state = kFine;
+    for (i64 e = indptr[row], end = indptr[row + 1]; e < end && state == round; ++e) {
+      if (strong[e] & has_won(states[columns[e]])) state = kFine;
     }
     states[row] = state;
     if (state == round) keep_greatest(*last_unfinished_round, round);
@@ -116,13 +120,24 @@ __global__ void flag_coarse(i64 rows, const i32* states, i64* flags) {
   for_each(rows, [=](i64 row) { flags[row] = states[row] == kCoarse; });
 }
 
-template <class T>
-SELL_INLINE void exchange(T& a, T& b) {
-  const T old = a;
-  a = b, b = old;
-}
-
 constexpr int kMostParents = 4;  // as in classical.py
+
+// The largest of some sizes, in order. Each is kept as its leading bits above its place, so that no
+// branch depends on it. Sizes that only rounding sets apart are then taken by their places.
+struct LargestFew {
+  u64 keys[kMostParents] = {};
+
+  SELL_INLINE void offer(double size, u32 place) {
+    u64 key = bit_cast<u64>(size) >> 32 << 32 | place;
+    for (u64& kept : keys) {
+      const u64 smaller = lesser(kept, key);
+      kept = greater(kept, key), key = smaller;
+    }
+  }
+
+  SELL_INLINE double size(int rank) const { return bit_cast<double>(keys[rank] >> 32 << 32); }
+  SELL_INLINE u32 place(int rank) const { return u32(keys[rank]); }
+};
 
 // The coarse nodes that a node takes its value from. Places that are not used come last, with -1.
 template <class T>
@@ -130,28 +145,26 @@ struct alignas(16) Parents {
   i32 nodes[kMostParents];
   T weights[kMostParents];
 
-  SELL_INLINE void clear() {
-    for (int i = 0; i < kMostParents; ++i) nodes[i] = -1, weights[i] = T{};
-  }
-
-  // Keeps those with the largest weights, in that order.
-  SELL_INLINE void offer(i32 node, T weight) {
-    if (magnitude(weight) <= magnitude(weights[kMostParents - 1])) return;
-    bool is_placed = false;
+  // Takes those of the `most` largest that are above `least`, and scales their sizes to a `sum`.
+  // Returns their count.
+  SELL_INLINE int take(const LargestFew& largest, const i32* all_nodes, const T* all_weights,
+                       i64 most, double least, T sum) {
+    int count = 0;
     for (int i = 0; i < kMostParents; ++i) {
-      is_placed |= magnitude(weight) > magnitude(weights[i]);
-      if (is_placed) exchange(node, nodes[i]), exchange(weight, weights[i]);
+      const bool is_kept = (i < most) & (largest.size(i) > least);
+      nodes[i] = is_kept ? all_nodes[largest.place(i)] : -1;
+      weights[i] = is_kept ? all_weights[largest.place(i)] : T{};
+      count += is_kept;
     }
+    const T factor = count ? 1 / total() * sum : T{};
+    for (T& weight : weights) weight = factor * weight;
+    return count;
   }
 
   SELL_INLINE double total() const {
     double sum = 0;
     for (const T weight : weights) sum += magnitude(weight);
     return sum;
-  }
-
-  SELL_INLINE void scale(T factor) {
-    for (T& weight : weights) weight = factor * weight;
   }
 };
 
@@ -162,18 +175,29 @@ __global__ void find_parents(i64 rows, const i64* indptr, const i32* columns, co
                              const T* diagonal, const u8* strong, const i32* states,
                              Parents<T>* found) {
   for_each(rows, [=](i64 row) {
-    Parents<T> parents;
-    parents.clear();
-    if (states[row] == kCoarse) parents.offer(i32(row), scalar<T>({1, 0}));
-    double total = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1] && states[row] == kFine; ++e) {
-      if (!(strong[e] & (states[columns[e]] == kCoarse))) continue;
-      parents.offer(columns[e], values[e]);
-      total += magnitude(values[e]);
+    Parents<T> parents{{states[row] == kCoarse ? i32(row) : -1, -1, -1, -1}, {}};
+    if (states[row] == kCoarse) parents.weights[0] = scalar<T>({1, 0});
+    if (states[row] == kFine) {
+      LargestFew largest;
+      double total = 0;
+      const i64 begin = indptr[row];
+      for (i64 e = begin; e < indptr[row + 1]; ++e) {
+        const double size = (strong[e] & (states[columns[e]] == kCoarse)) * magnitude(values[e]);
+        largest.offer(size, u32(e - begin)), total += size;
+      }
+      const T sum = -total * turn_to_positive(diagonal[row]);
+      parents.take(largest, columns + begin, values + begin, kMostParents, 0, sum);
     }
-    if (total > 0) parents.scale(-total / parents.total() * turn_to_positive(diagonal[row]));
     found[row] = parents;
   });
+}
+
+SELL_INLINE int lowest_bit(u64 bits) {
+#ifdef __CUDA_ARCH__
+  return __ffsll(bits) - 1;
+#else
+  return __builtin_ctzll(bits);
+#endif
 }
 
 // The weights of the coarse nodes within two strong links of a node, in a small hash table. Only
@@ -238,23 +262,18 @@ __global__ void interpolate(i64 rows, const i64* indptr, const i32* columns, con
 
     leak = greater(leak - kSharedLeak * least_leak, 0.0);
 
-    Parents<T> kept;
-    kept.clear();
+    LargestFew largest;
     double total = candidates.left_out;
     for (u64 left = reached > 0 ? candidates.taken : 0; left; left &= left - 1) {
-      const int i = u32(left) ? __ffs(u32(left)) - 1 : __ffs(u32(left >> 32)) + 31;
-      kept.offer(candidates.nodes[i], candidates.weights[i]);
-      total += magnitude(candidates.weights[i]);
+      const int slot = lowest_bit(left);
+      largest.offer(magnitude(candidates.weights[slot]), slot);
+      total += magnitude(candidates.weights[slot]);
     }
-    const double least = least_share.re * magnitude(kept.weights[0]);
-    int length = 0;
-    for (int i = 0; i < kMostParents; ++i) {
-      if (i >= most || magnitude(kept.weights[i]) < least)
-        kept.nodes[i] = -1, kept.weights[i] = T{};
-      length += kept.nodes[i] >= 0;
-    }
-    if (length) kept.scale(scalar<T>({total / kept.total() / (reached + leak), 0}));
-    found[row] = kept, lengths[row] = length;
+    Parents<T> kept;
+    lengths[row] =
+        kept.take(largest, candidates.nodes, candidates.weights, most,
+                  least_share.re * largest.size(0), scalar<T>({total / (reached + leak), 0}));
+    found[row] = kept;
   });
 }
 

@@ -91,14 +91,14 @@ __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* 
   });
 }
 
-// Finds the first row whose sampled entry is not its mirror image's conjugate, within a tolerance
+// Finds a row whose sampled entry is not its mirror image's conjugate, within a tolerance
 // that is relative to the two diagonal entries. Only a few stray entries can escape the sample.
 template <class T>
 __global__ void find_asymmetry(i64 rows, const i64* indptr, const i32* columns, const T* values,
                                const T* diagonal, complex128 tolerance, i64* first) {
   for_each(rows, [=](i64 row) {
     const i64 length = indptr[row + 1] - indptr[row];
-    if (length == 0) return;
+    if (length == 0 || peek(*first) != kNothing) return;
     const i64 e = indptr[row] + (tie_breaker(row) * length >> 31);
     const i64 mirror = find_entry(indptr, columns, columns[e], i32(row));
     const double gap = magnitude(mirror < 0 ? values[e] : values[e] - conjugate(values[mirror]));
