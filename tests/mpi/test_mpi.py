@@ -1,4 +1,4 @@
-"""Runs `on_ranks.py` under mpiexec, and tests what needs no other rank."""
+"""Runs the `*_on_ranks.py` under mpiexec, and tests what needs no other rank."""
 
 import importlib.util
 import os
@@ -46,7 +46,8 @@ def mpiexec(ranks, *arguments):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_on_ranks(real_backend, ranks):
     options = ["-xq", "-p", "no:cacheprovider", "-k", f"{real_backend}_ranks"]
-    output = mpiexec(ranks, "-m", "pytest", *options, "tests/mpi/on_ranks.py")
+    files = [f"tests/mpi/{topic}_on_ranks.py" for topic in ("products", "krylov", "errors")]
+    output = mpiexec(ranks, "-m", "pytest", *options, *files)
     assert output.count(" passed") == ranks, output
 
 
