@@ -35,16 +35,36 @@ namespace simt {
 
 enum class Wait { kNothing, kWarp, kBlock, kExited };
 
+// Where a fiber goes on. swapcontext makes a system call, so it only starts one, except under
+// AddressSanitizer, which must see each change of stack.
+struct Context {
+  ucontext_t start;
+  void* registers[5];
+  bool can_jump = false;
+};
+
+[[gnu::noinline]] inline void jump(Context& to) { __builtin_longjmp(to.registers, 1); }
+
+[[gnu::noinline]] inline void switch_context(Context& from, Context& to) {
+#ifndef __SANITIZE_ADDRESS__
+  if (__builtin_setjmp(from.registers)) return;
+  from.can_jump = true;
+  if (to.can_jump) jump(to);
+#endif
+  swapcontext(&from.start, &to.start);
+}
+
 struct Fiber {
   static constexpr std::size_t kStack = 1 << 16;
-  ucontext_t context;
+  Context context;
   std::unique_ptr<char[]> stack{new char[kStack]};
+  bool is_between_kernels = false;
   Wait wait;
   unsigned long long offered, published;  // `published` is what the others read after a wait
 };
 
 inline Fiber fibers[1024];
-inline ucontext_t scheduler;
+inline Context scheduler;
 inline std::function<void()> kernel;
 inline std::mt19937 random;
 
@@ -54,7 +74,8 @@ inline void wait_for(Wait scope, unsigned long long offered) {
   Fiber& fiber = fibers[thread()];
   fiber.wait = scope;
   fiber.offered = offered;
-  swapcontext(&fiber.context, &scheduler);
+  fiber.is_between_kernels = scope == Wait::kExited;
+  switch_context(fiber.context, scheduler);
 }
 
 // Lets threads [first, first + count) go on if they all wait at `scope`.
@@ -81,17 +102,22 @@ inline std::vector<uint4> dynamic_shared;
 inline void run_block(unsigned threads) {
   for (unsigned t = 0; t < threads; ++t) {
     Fiber& fiber = fibers[t];
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {fiber.stack.get(), 0, Fiber::kStack};
     fiber.wait = Wait::kNothing;
-    makecontext(&fiber.context, [] { kernel(), wait_for(Wait::kExited, 0); }, 0);
+    if (fiber.is_between_kernels) continue;
+    getcontext(&fiber.context.start);
+    fiber.context.start.uc_stack = {fiber.stack.get(), 0, Fiber::kStack};
+    fiber.context.can_jump = false;
+    const auto run_kernels = [] {
+      for (;;) kernel(), wait_for(Wait::kExited, 0);
+    };
+    makecontext(&fiber.context.start, run_kernels, 0);
   }
   do {
     for (const unsigned warp : shuffled(threads / 32)) {
       do {
         for (unsigned t = warp * 32; t < warp * 32 + 32; ++t) {
           threadIdx = {t % blockDim.x, t / blockDim.x};
-          swapcontext(&scheduler, &fibers[t].context);
+          if (fibers[t].wait == Wait::kNothing) switch_context(scheduler, fibers[t].context);
         }
       } while (release(warp * 32, 32, Wait::kWarp));
     }
