@@ -106,6 +106,11 @@ def test_lanczos_finds_the_largest_eigenvalue(backend, rng):
 MAKERS = {"chebyshev": lambda A: linalg.chebyshev(A, 3), "multigrid": linalg.multigrid}
 
 
+def test_jacobi_inverts_the_largest_complex_numbers(backend):
+    A = SELLMatrix(sp.diags_array([1e308 + 1e308j, 3]), backend=backend)
+    assert_allclose(linalg.jacobi(A).diagonal(), [5e-309 - 5e-309j, 1 / 3], rtol=1e-13)
+
+
 def test_jacobi_of_a_lazy_sum(backend, rng):
     k, m = poisson(5), sp.diags_array(rng.uniform(1, 2, 25))
     K, M = (SELLMatrix(a, backend=backend) for a in (k, m))

@@ -31,7 +31,9 @@ __global__ void invert_diagonal(i64 rows, const T* diagonal, const double* row_s
                                 i64* first_bad) {
   for_each(rows, [=](i64 row) {
     const bool is_ignored = row_sums && row_sums[row] == 0;
-    convert(is_ignored ? Wide<T>{} : scalar<Wide<T>>({1, 0}) / widened(diagonal[row]),
+    // The division of complex numbers would overflow near the largest double.
+    const double half = exponent(widened(diagonal[row])) > 0 ? 0.5 : 1;
+    convert(is_ignored ? Wide<T>{} : scalar<Wide<T>>({half, 0}) / (half * widened(diagonal[row])),
             inverse[row]);
     if (!is_finite(inverse[row]) || !is_finite(diagonal[row])) keep_least(*first_bad, row);
   });
