@@ -14,7 +14,8 @@ static void list_kernels(Catalog& kernels) {
   SELL_DOUBLE(multiply_magnitudes) SELL_DOUBLE(survey_rows) SELL_DOUBLE(take_roots)
   SELL_DOUBLE(invert_sums) SELL_DOUBLE(find_asymmetry)
 
-  SELL_DOUBLE(vote_on_phases) SELL_DOUBLE(find_strong) SELL_UNTYPED(rank_nodes)
+  SELL_DOUBLE(vote_on_smoothness) SELL_DOUBLE(take_scales) SELL_DOUBLE(scale_links)
+  SELL_DOUBLE(find_strong) SELL_UNTYPED(rank_nodes)
   SELL_UNTYPED(compare_ranks) SELL_UNTYPED(settle_round) SELL_UNTYPED(flag_coarse)
   SELL_DOUBLE(find_parents) SELL_DOUBLE(interpolate) SELL_DOUBLE(list_parents)
 

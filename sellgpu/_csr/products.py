@@ -62,7 +62,10 @@ def multiply_unsorted(backend: Backend, a: Csr, b: Unsorted, most: float = math.
     if reserved > FEW_ENTRIES:
         sample = (np.arange(min(rows, SAMPLE)) * GOLDEN_RATIO % 1 * rows).astype(np.uint32)
         trial = _Rows(len(sample), backend.asarray(sample), slots)
-        length = _fill(backend, a, b, with_room(0), trial, batch) / len(sample)
+        _fill(backend, a, b, with_room(0), trial, batch)
+        lengths = backend.to_host(primitives.gather(backend, indptr[1:], trial.numbers.view("i4")))
+        # A dense row in the sample must not stand for all those that it passed over.
+        length = float(np.minimum(lengths, np.quantile(lengths, 0.98, method="lower")).mean())
         entries = reserved = round(length * rows)
         if is_cpu:
             batch = int(ROWS_PER_BATCH * length)

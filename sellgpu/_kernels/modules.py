@@ -34,7 +34,7 @@ MODULES = {
     "surveys": """
         survey_rows<T> invert_sums<T> find_asymmetry<T> multiply_magnitudes<T> take_roots<T>""",
     "interpolation": """
-        vote_on_phases<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
+        vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
     "coarse nodes": "rank_nodes compare_ranks settle_round flag_coarse",
     "blocks": "find_partial_block outline_blocks expand_outline",
     "aggregates": "drop_weak spread_bids settle_bids join_roots join_neighbours",

@@ -119,6 +119,8 @@ def multigrid(convert, put, rng):
         for options in ({}, {"block_size": 2}, {"block_size": 2, "modes": modes}):
             (M := linalg.multigrid(A + 0.1 * A, **options)).refresh()
             assert np.linalg.norm(x - a @ host(M @ put(x))) < 0.6 * np.linalg.norm(x)
+        scales = sp.diags_array(2 + x)
+        assert x @ host(linalg.multigrid(convert(scales @ a @ scales)) @ put(x)) > 0
 
 
 PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers, multigrid)

@@ -43,6 +43,15 @@ def turned(rng, a, phases):
     return result.real if phases == 2 else result
 
 
+def scaled(a, scales):
+    return sp.diags_array(scales) @ a @ sp.diags_array(scales)
+
+
+def stretched(rng):
+    stiffness, mass = line(-1, 2, -1.0, 60), line(1, 4, 1.0, 60)
+    return sp.kron(stiffness, mass) + 1e-4 * sp.kron(mass, stiffness)
+
+
 def hubs(rng, n=4000):
     ends = (n * rng.random((2, 6 * n)) ** [[3], [1]]).astype(int)
     return laplacian(sp.coo_array((np.ones(6 * n), ends), (n, n)), 1e-4)
@@ -72,6 +81,9 @@ SCALAR = {
         lambda rng: finite_elements(skfem.MeshTri().refined(5), skfem.ElementTriP2(), laplace)[0],
         14,
     ),
+    "stretched": (stretched, 14),
+    "scaled": (lambda rng: scaled(poisson(70), 10 ** rng.uniform(-2, 2, 4900)), 14),
+    "normalised": (lambda rng: scaled(a := jumping(rng), a.diagonal() ** -0.5), 16),
     "hubs": (hubs, 12),
     "signs": (lambda rng: turned(rng, poisson(50), 2), 12),
     "phases": (lambda rng: turned(rng, poisson(50), 100), 12),
@@ -125,8 +137,8 @@ def test_elasticity(real_backend, rng, axes, dtype):
 
 def test_the_whole_set_up_runs_on_the_device_code(tiled_backend, rng, monkeypatch):
     monkeypatch.setattr(HIERARCHY, "SMALL", 5)
-    a, x = poisson(5), numbers(rng, 25)
-    for options in ({}, {"modes": np.ones(25)}):
+    plain, x = poisson(5), numbers(rng, 25)
+    for a, options in [(plain, {}), (plain, {"modes": np.ones(25)}), (scaled(plain, 2 + x), {})]:
         ours, cpu = (
             linalg.multigrid(a, backend=name, **options) for name in (tiled_backend, "cpu")
         )
@@ -168,6 +180,20 @@ def test_singular_systems_converge_like_regular_ones(real_backend, rng, side, dt
         assert iterations(a, M, rng, rtol=1e-11 if dtype == "float64" else 1e-5) <= 22
 
 
+def test_singular_parts_that_shrink_to_a_node(real_backend, rng):
+    a = sp.csr_array(sp.block_diag([laplacian(poisson(40)), *[laplacian(poisson(2))] * 200]))
+    normalised = scaled(a, 10 ** rng.uniform(-1, 1, 2400))
+    assert iterations(normalised, linalg.multigrid(normalised, backend=real_backend), rng) <= 25
+    assert iterations(a, linalg.multigrid(a, modes=np.ones(2400), backend=real_backend), rng) <= 25
+
+
+def test_refresh_coarsens_what_did_not_before(real_backend, rng):
+    M = linalg.multigrid(A := SELLMatrix(0 * (a := poisson(40)), backend=real_backend))
+    A.set_values(a.data)
+    M.refresh()
+    assert iterations(a, M, rng) <= 12
+
+
 def test_what_does_not_coarsen(real_backend, rng):
     a = sp.csr_array(sp.diags_array(rng.uniform(1, 1e3, 5000)))
     for M in both_hierarchies(a, real_backend):
@@ -181,9 +207,9 @@ def test_what_does_not_coarsen(real_backend, rng):
         )
 
 
-@pytest.mark.parametrize("options", [{}, {"modes": np.ones(10_000)}])
+@pytest.mark.parametrize("options", [{}, {"modes": np.ones(40_000)}])
 def test_dense_rows_cost_little_memory_and_few_iterations(rng, options):
-    links = sp.lil_array(poisson(100))
+    links = sp.lil_array(poisson(200))
     links[:2, 2:] = 1e-3
     a = laplacian(links.tocsr(), 1e-6)
     A = SELLMatrix(a, backend="cpu", threads=2)

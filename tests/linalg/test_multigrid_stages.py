@@ -43,9 +43,9 @@ def test_the_smoothers_diagonal_bounds_the_spectrum_closely(backend, rng):
 def test_strength_and_the_coarse_nodes(backend, rng):
     a = network(rng)
     opened, level, _ = survey(a, backend)
-    flags, _, states = map(host, classical.Classical(opened, level).split(level))
+    flags, _, states = map(host, classical.Classical(opened, level, True).split(level))
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
-    theirs = pyamg.strength.classical_strength_of_connection(sp.csr_matrix(a), 0.25, norm="min")
+    theirs = pyamg.strength.classical_strength_of_connection(sp.csr_matrix(a), 0.3, norm="min")
     assert_array_equal(strong, (theirs.toarray() != 0) & ~np.eye(len(states), dtype=bool))
     assert list(np.flatnonzero(states == ISOLATED)) == [81]
     coarse = states == COARSE
@@ -72,7 +72,7 @@ def extended_weights(a, strong, states, i):
 def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     a = network(rng)
     opened, level, stored = survey(a, backend)
-    coarsening = classical.Classical(opened, level)
+    coarsening = classical.Classical(opened, level, True)
     flags, _, states = map(host, coarsening.split(level))
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
     wanted = np.diag(1.0 * (states == COARSE))

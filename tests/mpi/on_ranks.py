@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from mpi4py import MPI
 import scipy.sparse as sp
-from support import assert_product, native, numbers, (
-    GPU_BACKENDS,
-)
+from mpi4py import MPI
+from support import GPU_BACKENDS, assert_product, native, numbers
 
 from sellgpu._backends.placement import launched_place
 from sellgpu.mpi import DistributedMatrix

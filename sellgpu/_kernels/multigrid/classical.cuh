@@ -24,19 +24,42 @@ struct Links {
   SELL_INLINE double pull(T link) const { return has_phases ? magnitude(link) : real_part(link); }
 };
 
-// Adds up votes on whether the matrix has phases. A row votes for the view in which its pulls come
-// much closer to a sum of 1.
+// Counts votes on what smooth errors look like. A row votes for or against phases if its pulls come
+// much closer to a sum of 1 in that view. It votes for a scaling if they exceed 1 in both.
 template <class T>
-__global__ void vote_on_phases(i64 rows, const i64* indptr, const T* values, const T* diagonal,
-                               const double* sums, i64* votes) {
+__global__ void vote_on_smoothness(i64 rows, const i64* indptr, const T* values, const T* diagonal,
+                                   const double* sums, i64* votes) {
+  // A thread counts the two kinds in the two halves of its number.
   const auto vote = [=](i64 row, i64& mine) {
     T sum{};
     for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) sum = sum + values[e];
     const double size = magnitude(diagonal[row]), slack = size * 1e-3;
     const double without = magnitude(sum), with = fabs(2 * size - sums[row]);
-    mine += (2 * with + slack < without) - (2 * without + slack < with);
+    const bool is_overpulled = real_part(turn_to_positive(diagonal[row]) * sum) < -slack;
+    mine +=
+        (2 * with + slack < without) - (2 * without + slack < with) + is_overpulled * (1ll << 32);
   };
-  fold_each(rows, vote, [=](i64 mine) { add_to(*votes, mine); });
+  fold_each(rows, vote, [=](i64 mine) {
+    add_to(votes[0], i32(mine)), add_to(votes[1], (mine - i32(mine)) >> 32);
+  });
+}
+
+// Gives the magnitudes of a relaxed vector, but keeps them from vanishing beside its start's.
+template <class T>
+__global__ void take_scales(i64 rows, const T* relaxed, const double* start, double* scales) {
+  for_each(rows,
+           [=](i64 row) { scales[row] = greater(magnitude(relaxed[row]), 1e-4 * start[row]); });
+}
+
+// Multiplies each entry by its row's scale, and by its column's if there are any.
+template <class T>
+__global__ void scale_links(i64 rows, const i64* indptr, const i32* columns, const T* values,
+                            const double* row_scales, const double* column_scales, T* scaled) {
+  for_each(rows, [=](i64 row) {
+    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
+      scaled[e] = (column_scales ? column_scales[columns[e]] : 1) * (row_scales[row] * values[e]);
+    }
+  });
 }
 
 // A node's state is one of these, or else the last round in which a neighbour outranked it.

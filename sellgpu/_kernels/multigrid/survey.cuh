@@ -79,15 +79,16 @@ __global__ void take_roots(i64 rows, const T* diagonal, double* roots, double* r
 }
 
 // Gives the reciprocal of each sum, turned as that of the diagonal is, and finds the greatest ratio
-// of the two.
+// of the two. A row with no diagonal is not smoothed.
 template <class T>
 __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* inverse,
                             i64* greatest_ratio) {
   for_each(rows, [=](i64 row) {
-    inverse[row] = sums[row] == 0 ? T{} : 1 / sums[row] * turn_to_positive(diagonal[row]);
-    if (greatest_ratio && !is_zero(diagonal[row])) {
+    inverse[row] = T{};
+    if (is_zero(diagonal[row])) return;
+    inverse[row] = 1 / sums[row] * turn_to_positive(diagonal[row]);
+    if (greatest_ratio)
       keep_greatest(*greatest_ratio, leading_bits(sums[row] / magnitude(diagonal[row])));
-    }
   });
 }
 

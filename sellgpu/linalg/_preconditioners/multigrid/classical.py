@@ -17,13 +17,20 @@ from ...._backends import Backend
 from ...._backends.protocol import Grain
 from ...._base.types import Array
 from ...._csr.arrays import Csr
+from ...._csr.pattern import diagonal
 from ...._operators.interface import LinearMap
+from ...._operators.workspace import Workspace
+from ..smoother import Smoother, chebyshev_weights
 from .galerkin import Coarsening
-from .survey import Survey
+from .survey import Survey, diagonal_roots
 
-STRONG = 0.25  # the least pull of a strong link, as a share of the greatest in its row
+# The least pull of a strong link, as a share of the greatest in its row. The corners of a stretched
+# bilinear element have just over a quarter, and must be weak.
+STRONG = 0.3
 MOST_PARENTS = 4  # as in classical.cuh
 LEAST_WEIGHT = 0.15  # of a parent, as a share of the greatest
+SCALED_SHARE = 0.02  # of the rows, whose pulls exceed 1 if the unknowns are scaled
+RELAXATION = chebyshev_weights(0.05, 1, 12)
 ROWS = Grain(2048, 128)
 
 
@@ -36,16 +43,50 @@ class Splitting(NamedTuple):
 class Classical(Coarsening):
     name = "classical coarsening"
 
-    def __init__(self, backend: Backend, finest: Survey) -> None:
+    def __init__(self, backend: Backend, finest: Survey, is_hermitian: bool) -> None:
         super().__init__(backend)
-        a, votes = finest.csr, backend.xp.zeros(1, np.int64)
+        a, votes = finest.csr, backend.xp.zeros(2, np.int64)
         backend.run(
-            "vote_on_phases", (a.data.dtype,), a.shape[0],
+            "vote_on_smoothness", (a.data.dtype,), a.shape[0],
             a.indptr, a.data, finest.diagonal, finest.row_sums, votes, grain=primitives.FOLDING,
         )  # fmt: skip
-        self._has_phases = primitives.last(backend, votes) > 0
+        for_phases, for_scaling = backend.to_host(votes).tolist()
+        self._has_phases = for_phases > 0
+        may_be_scaled = is_hermitian and not self._has_phases
+        self._is_scaled = may_be_scaled and for_scaling > SCALED_SHARE * a.shape[0]
 
     def interpolations(self, level: Survey, A: LinearMap) -> Iterator[Csr]:
+        if not self._is_scaled:
+            yield from self._interpolations(level)
+            return
+        scales = self._smooth_vector(level, A)
+        scaled = self._scaled(level.csr, scales, scales)
+        for P in self._interpolations(
+            level._replace(csr=scaled, diagonal=diagonal(self.backend, scaled))
+        ):
+            yield self._scaled(P, scales, 0)
+
+    def _smooth_vector(self, level: Survey, A: LinearMap) -> Array:
+        """Returns what relaxation leaves of a positive vector, to be interpolated for a constant.
+
+        The idea is adaptive multigrid's (Brezina et al., *SIAM J. Sci. Comput.* 27, 2006).
+        """
+        backend, rows, dtype = self.backend, A.shape[0], level.diagonal.dtype
+        start, workspace = diagonal_roots(backend, level.diagonal)[1], Workspace(backend, dtype)
+        x, zeros = backend.copy(start, dtype), backend.xp.zeros(rows, dtype)
+        smoother = Smoother(level.inverse, RELAXATION)
+        relax = smoother.prepare(workspace, A.prepare(workspace), workspace.vectors(rows))
+        relax(backend.address(zeros), backend.address(x), False)
+        backend.run("take_scales", (dtype,), rows, x, start, scales := backend.xp.empty(rows, "f8"))
+        return scales
+
+    def _scaled(self, a: Csr, row_scales: Array, column_scales: Array) -> Csr:
+        data = self.backend.xp.empty(len(a.data), a.data.dtype)
+        arrays = (*a[1:], row_scales, column_scales, data)
+        self.backend.run("scale_links", (data.dtype,), a.shape[0], *arrays, grain=ROWS)
+        return a._replace(data=data)
+
+    def _interpolations(self, level: Survey) -> Iterator[Csr]:
         *_, states = splitting = self.split(level)
         numbers = self.backend.xp.zeros(len(states) + 1, np.int64)
         self.backend.run("flag_coarse", (), len(states), states, numbers[1:])

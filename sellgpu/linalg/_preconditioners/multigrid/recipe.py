@@ -62,7 +62,9 @@ class Recipe:
             for level in old.levels:
                 if level.restrict and level.prolong:
                     hierarchy.descend_again(level.restrict, level.prolong, self.block_sizes[1])
-            return self.finish(hierarchy, old.coarse is not None)
+            if old.coarse is None and self.origin == Classical.name:  # which may now get further
+                hierarchy.coarsen(_choose_coarsening(hierarchy, A, 1, None))
+            return self.finish(hierarchy, hierarchy.unknowns <= LARGEST_INVERTED)
 
     def describe(self, cycle: Cycle) -> str:
         rows, columns = cycle.shape
@@ -98,7 +100,7 @@ def _choose_coarsening(
 ) -> Coarsening:
     backend = hierarchy.backend
     if block_size == 1 and modes is None:
-        return Classical(backend, hierarchy.level)
+        return Classical(backend, hierarchy.level, hierarchy.is_hermitian)
     modes = read_modes(A, block_size, modes)
     hierarchy.use_blocks(block_size)
     return Aggregation(backend, modes)
