@@ -14,6 +14,7 @@ from .._base.types import Array, DType
 from .policies import BlockReduce, GridStride, Policy, count_blocks
 
 MOST_VECTORS = 8
+MOST_COLUMNS, COLUMN_THREADS = 16, 256
 JOB = np.dtype([("vectors", "i8", MOST_VECTORS), ("a", "c16"), ("b", "c16")])
 SUM_BYTES = 16  # the most that one sum takes
 MOST_BLOCKS = 2**31 - 1
@@ -29,15 +30,17 @@ class Stage(IntEnum):
 
 
 @cache
-def _name(step: str, dtype: DType) -> str:
-    return instantiation("sweep", [instantiation(step, [dtype])])
+def _name(kernel: str, step: str, dtype: DType) -> str:
+    return instantiation(kernel, [instantiation(step, [dtype])])
 
 
 class Sweeper:
     """Binds steps over vectors of one length and dtype, on the current stream.
 
     They share scratch for up to `sums` sums, so they must be launched one after another. There is a
-    job for each row of `table` or, with none, up to `jobs` that are given the same arguments.
+    job for each row of `table` or, with none, up to `jobs` that are given the same arguments. With
+    several `columns`, the `n` elements are those of a whole block, row by row, and it is the
+    columns that have a state each.
     """
 
     def __init__(
@@ -50,15 +53,18 @@ class Sweeper:
         table: Array | None = None,
         sums: int = 2,
         jobs: int = 1,
+        columns: int = 1,
     ) -> None:
         jobs = jobs if table is None else table.nbytes // JOB.itemsize
         policy = policy or (REDUCING if sums else STREAMING)
+        assert columns == 1 or (columns <= MOST_COLUMNS and policy.block == COLUMN_THREADS)
         blocks = min(count_blocks(policy, n, backend.limits), MOST_BLOCKS // jobs)
         self._backend, self._dtype, self._jobs = backend, dtype, jobs
         self._geometry = (n, blocks, int(policy.block))
+        self._kernel = "sweep" if columns == 1 else "sweep_columns"
         self._memory = (
-            0 if table is None else scratch.keep(table),
-            scratch.empty(blocks * jobs * sums * SUM_BYTES, np.dtype(np.uint8)) if sums else 0,
+            columns if columns > 1 else 0 if table is None else scratch.keep(table),
+            scratch.empty(blocks * jobs * columns * sums * SUM_BYTES, np.dtype(np.uint8)),
             scratch.counters(jobs) if sums else 0,
         )
 
@@ -81,7 +87,7 @@ class Sweeper:
         """
         (n, blocks, block), jobs = self._geometry, jobs or self._jobs
         launch = self._backend.bind_sweep(
-            _name(step, self._dtype),
+            _name(self._kernel, step, self._dtype),
             *(n * jobs, blocks * jobs, block),
             *(n, blocks, jobs, *self._memory, state, state_stride, int(stage), exchanged),
             *(complex(a), complex(b)),

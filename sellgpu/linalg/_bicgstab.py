@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.types import Array
 from ._solve import Solve, solve_by_residual
-from ._state import State, Status, Struct, status_of
+from ._state import States, Status, Struct, any_runs
 
 STATE = Struct(
     "BicgstabState<W>",
@@ -61,7 +61,7 @@ def bicgstab(
     return solve_by_residual("bicgstab", run, A, b, x0, rtol, atol, maxiter, M, callback)
 
 
-def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
+def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
     """An iteration is 2 products and 18 passes over a vector; M adds 2 products and a pass."""
     r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
     x, shadow, p, v, t = solve.x, solve.empty(), solve.zeros(), solve.zeros(), solve.empty()
@@ -83,7 +83,8 @@ def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
 
     while True:
         begin(r, shadow)
-        state = solve.iterate(iteration, per_graph=4)
+        states = solve.iterate(iteration, per_graph=4)
         # A breakdown is the shadow residual's fault, unless that has only just been set.
-        if status_of(state) != Status.BREAKDOWN or state["iteration"] == state["began_at"]:
-            return state
+        broke = states["status"] == Status.BREAKDOWN
+        if any_runs(states) or not (broke & (states["iteration"] > states["began_at"])).any():
+            return states

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.types import Array
 from ._solve import Solve, solve_by_residual
-from ._state import State, Struct
+from ._state import States, Struct
 
 STATE = Struct("CgState<W>", ("W rho alpha beta", "? x_is_behind"))
 
@@ -56,7 +56,7 @@ def cg(
     return solve_by_residual("cg", run, A, b, x0, rtol, atol, maxiter, M, callback)
 
 
-def run(solve: Solve, limit: int, rtol: float, atol: float) -> State:
+def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
     """An iteration is a product and 8 passes over a vector, or 10 if its dot product is not fused.
 
     M adds a product with a dot product of its own.

@@ -13,14 +13,14 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import Stage
 from ._solve import Solve
-from ._state import State, Status, Struct, info, status_of
+from ._state import State, States, Status, Struct, info
 from ._sweeps import shifted
 from ._system import System, stopping_rule
 
 STATE = Struct(
     "GmresState<W>",
     (
-        "i8 length stride projections next_norm",
+        "i8 length stride projections group_stride next_norm",
         "f8 estimate",
         "i8 cycles size columns",
         "f8 inner_tolerance safety_factor norm first_residual norm_ratio",
@@ -115,13 +115,13 @@ def gmres(
 
 def run(
     solve: Solve,
-    limit: int,
+    limit: Any,
     rtol: float,
-    atol: float,
+    atol: Any,
     restart: int | None = None,
     limits_cycles: bool = False,
     report: Callable[[State], None] | None = None,
-) -> State:
+) -> States:
     """Iteration j of a cycle is a product and 2 j + 6 passes over a vector; M adds a product."""
     x, n, sweeps = solve.x, len(solve.x), solve.sweeps
     length = min(restart or 20, max(solve.system.whole_shape[1], 1))
@@ -142,10 +142,11 @@ def run(
         tests_start=True,
         length=length,
         stride=stride,
-        projections=projections,
+        projections=projections + 2 * GROUP * sweeps.sum_type.itemsize * np.arange(solve.columns),
+        group_stride=GROUP * solve.columns,
         limits_cycles=limits_cycles,
     )
-    norm, extend = solve.reduction("GmresNorm"), sweeps.step("GmresExtend", 0)
+    norm, extend = solve.reduction("GmresNorm"), sweeps.on_states("GmresExtend")
     normalise, orthogonalise, accumulate = (
         sweeps.bind(sweeps.sweeper(n, sums=0), "Gmres" + name)
         for name in ("Normalise", "Orthogonalise", "Accumulate")
@@ -169,12 +170,12 @@ def run(
                 solve.A(u, r if solve.M else w)
                 solve.preconditioned(r, w)
             project[last // GROUP](u, w, storage)
-            sweeps.add_up(2 * (last + 1))
+            sweeps.add_up(2 * GROUP * (last // GROUP + 1))
             extend()
-            if (state := solve.peek()) is not None:
+            if (states := solve.peek()) is not None:
                 if report and j > 0:
-                    report(state)
-                if not state["cycle_is_open"] or status_of(state) != Status.RUNNING:
+                    report(states[0])
+                if Status.RUNNING not in states["status"][states["cycle_is_open"]].tolist():
                     break
             if j < length:
                 orthogonalise(u, w, storage)

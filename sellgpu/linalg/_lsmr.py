@@ -7,7 +7,7 @@ from typing import Any
 from .._base.checks import check_count, check_real
 from .._base.types import Array
 from ._solve import Solve
-from ._state import State, Status, Struct, status_of
+from ._state import States, Status, Struct, status_of
 from ._sweeps import shifted
 from ._system import System
 
@@ -106,7 +106,7 @@ def lsmr(
     return x, reason, steps, r_norm, gradient, norm, condition, x_norm
 
 
-def run(solve: Solve, limit: int, **fields: Any) -> State:
+def run(solve: Solve, limit: Any, **fields: Any) -> States:
     """An iteration is 2 products, 3 passes over a vector like b and 10 over one like x."""
     x, u, adjoint = solve.x, solve.start(STATE, limit=limit, **fields), solve.adjoint
     assert adjoint is not None

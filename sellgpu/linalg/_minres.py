@@ -9,8 +9,9 @@ import numpy as np
 
 from .._base.checks import check_real
 from .._base.types import Array
+from ._products import Apply
 from ._solve import Solve
-from ._state import State, Status, Struct, info, status_of
+from ._state import States, Status, Struct, info, status_of
 from ._sweeps import shifted
 from ._system import System, stopping_rule
 
@@ -104,25 +105,26 @@ def minres(
 
 
 def _check_hermitian(solve: Solve) -> None:
-    """SciPy's test: `A b . A b` must equal `b . A A b`, and the same for M."""
-    once, twice, epsilon = solve.empty(), solve.empty(), float(np.finfo(solve.system.dtype).eps)
-
-    def dot(*pair: Array) -> complex:
-        u, v = (solve.backend.to_host(x).astype(solve.sweeps.sum_type) for x in pair)
-        return sum(solve.ranks.gather(complex(np.vdot(u, v))))
-
+    """Has the tolerance of SciPy's test."""
+    epsilon = float(np.finfo(solve.system.dtype).eps)
     for name, apply in (("matrix", solve.A), ("preconditioner", solve.M)):
         if apply:
-            apply(solve.b, once)
-            apply(once, twice)
-            square, same = dot(once, once), dot(solve.b, twice)
-            if abs(square - same) > (square.real + epsilon) * epsilon ** (1 / 3):
+            defect, size = hermitian_defect(solve, apply)
+            if defect > (size + epsilon) * epsilon ** (1 / 3):
                 raise ValueError(f"non-symmetric {name}")
 
 
+def hermitian_defect(solve: Solve, apply: Apply) -> tuple[float, float]:
+    """Returns how far `b . A A b` is from `A b . A b`, and the size of the latter."""
+    apply(solve.b, once := solve.empty())
+    apply(once, twice := solve.empty())
+    square = solve.sweeps.dot(once, once)
+    return abs(square - solve.sweeps.dot(solve.b, twice)), square.real
+
+
 def run(
-    solve: Solve, limit: int, rtol: float, atol: float, shift: float = 0.0, scipy_rule: bool = False
-) -> State:
+    solve: Solve, limit: Any, rtol: float, atol: Any, shift: float = 0.0, scipy_rule: bool = False
+) -> States:
     """An iteration is a product and 15 passes over a vector; M adds a product and 2 more."""
     rule: dict[str, Any] = {"rtol": rtol, "atol": atol, "uses_scipy_rule": scipy_rule}
     x, r = solve.x, solve.start(STATE, limit=limit, shift=shift, tests_start=not scipy_rule, **rule)

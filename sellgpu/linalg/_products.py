@@ -25,7 +25,7 @@ Apply: TypeAlias = Callable[..., None]
 def common_order(system: System, with_adjoint: bool) -> Order | None:
     """The order that A is stored in, if all the solve's operators can take vectors in it."""
     A, M = system.A, system.M
-    if not system.is_native(A) or (order := linear_map_of(A).order) is None:
+    if system.columns > 1 or not system.is_native(A) or (order := linear_map_of(A).order) is None:
         return None
     others = [*([] if M is None else [M]), *([A.H] if with_adjoint else [])]
     follow = all(
@@ -41,7 +41,8 @@ def product_with(
     operator = getattr(system, name)
     if system.is_native(operator):
         linear_map = linear_map_of(operator.H if adjoint else operator)
-        apply: Apply = NativeProduct((order and linear_map.in_order(order)) or linear_map, system)
+        linear_map = (order and linear_map.in_order(order)) or linear_map
+        apply: Apply = NativeProduct(linear_map, system, sweeps.columns)
     else:
         apply = _foreign(name, operator, system, sweeps, adjoint)
     if name == "A" or not system.M_may_fail_alone:
@@ -57,25 +58,26 @@ def product_with(
 class NativeProduct:
     """An `Apply` for one of our operators. It has scratch of its own, which goes with the solve."""
 
-    def __init__(self, linear_map: LinearMap, system: System) -> None:
+    def __init__(self, linear_map: LinearMap, system: System, columns: int = 1) -> None:
         self._map, self._backend, self._dtype = linear_map, system.backend, system.dtype
+        self._columns = columns
         self._prepare()
 
     def _prepare(self) -> None:
-        self._workspace = Workspace(self._backend, self._dtype)
+        self._workspace = Workspace(self._backend, self._dtype, self._columns)
         self._launch = self._map.prepare(self._workspace)
 
     def __call__(self, x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
         if self._workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
             self._prepare()
-        address = self._backend.address
-        addend, beta = (0, ZERO) if y is None else (address(y), ONE)
-        self._launch(address(x), addend, address(out), complex(alpha), beta)
+        address, at = self._backend.address, self._workspace.vectors_at
+        addend, beta = (0, ZERO) if y is None else (at(address(y)), ONE)
+        self._launch(at(address(x)), addend, at(address(out)), complex(alpha), beta)
 
     def fused(self, step: str, sweeps: Sweeps, apart: Step) -> Step:
         """Returns what `apart` does, in one pass if the operator can take the dot product too."""
         address, workspace = self._backend.address, Workspace(self._backend, self._dtype)
-        if (fused := self._map.prepare_with_dot(workspace)) is None:
+        if self._columns > 1 or (fused := self._map.prepare_with_dot(workspace)) is None:
             return apart
         conclude = sweeps.from_parts(step, fused.parts)
 
@@ -95,13 +97,31 @@ def _foreign(name: str, operator: Any, system: System, sweeps: Sweeps, adjoint: 
         multiply = operator.rmatvec if adjoint else operator.matvec
     else:
         raise TypeError(f"{name} needs an rmatvec, since lsmr multiplies by its adjoint")
-    device = _device_for(operator, system)
+    device, columns = _device_for(operator, system), sweeps.columns
+    if columns > 1 and hasattr(operator, "matvec"):
+        multiply_block = _block_product(operator, adjoint)
+    else:
+        multiply_block = multiply
 
-    def apply(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+    def call(function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Array:
         # The solver deals with overflow and NaN, and its kernels are bound to this stream.
         with np.errstate(over="ignore", invalid="ignore"), system.backend.keeping_stream():
-            result = multiply(system.moved(x, device))
-        result = system.vector(f"the product with {name}", result, len(out))
+            result = function(system.moved(x, device))
+        return system.vector(f"the product with {name}", result, *shape)
+
+    def product(x: Array, rows: int) -> Array:
+        if columns == 1:
+            return call(multiply, x, (rows,))
+        backend, x = system.backend, x.reshape(-1, columns)
+        if multiply_block:
+            return call(multiply_block, x, (rows, columns))
+        result = backend.xp.empty((rows, columns), x.dtype)
+        for j in range(columns):
+            backend.assign(result[:, j], call(multiply, backend.copy(x[:, j]), (rows,)))
+        return result.reshape(-1)
+
+    def apply(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+        result = product(x, len(out) // columns)
         if y is not None:
             sweeps.step("LinearSum", len(out), alpha, 1)(result, y, out)
         elif alpha != 1:
@@ -110,6 +130,17 @@ def _foreign(name: str, operator: Any, system: System, sweeps: Sweeps, adjoint: 
             system.backend.assign(out, result)
 
     return apply
+
+
+def _block_product(operator: Any, adjoint: bool) -> Any:
+    """Returns the operator's own product with a block, if it has one.
+
+    SciPy makes one up from a `matvec` by giving that columns of shape (n, 1), which many a user's
+    function gets wrong.
+    """
+    name = "rmatmat" if adjoint else "matmat"
+    is_made_up = getattr(operator, f"_CustomLinearOperator__{name}_impl", True) is None
+    return None if is_made_up else getattr(operator, name, None)
 
 
 def _device_for(operator: Any, system: System) -> int | None:

@@ -14,7 +14,7 @@ from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from ._products import Apply, NativeProduct, common_order, product_with
-from ._state import HISTORY, State, Status, Struct, info, layout, status_of
+from ._state import HISTORY, State, States, Status, Struct, any_runs, info, layout, status_of
 from ._sweeps import Step, Sweeps, shifted
 from ._system import System, stopping_rule
 from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
@@ -22,34 +22,40 @@ from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
 # Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
 
-Watch: TypeAlias = Callable[[State], None]
+Watch: TypeAlias = Callable[[States], None]
 
 
 class Solve:
     """One call of a solver. Use it within `Solve.of`.
 
     `A`, `M`, `b` and `x` are those of the system in `units`, and so is every norm in a state.
-    They are in the order that `A` is stored in, if `M` can follow.
+    They are in the order that `A` is stored in, if `M` can follow. With several right-hand sides,
+    each vector is a flat block of `columns`, row by row. They advance together, and stop singly.
     """
 
     def __init__(self, system: System, with_adjoint: bool) -> None:
         self.system, self.backend, self.ranks = system, system.backend, system.ranks
-        self.sweeps = Sweeps(self.backend, self.ranks, system.dtype)
+        self.columns = k = system.columns
+        self.sweeps = Sweeps(self.backend, self.ranks, system.dtype, k)
         self.watch: Watch | None = None  # is called at each poll; with a callback, each iteration
-        self.units, self._has_chosen_units = Units(), False
-        self.b_has_image = False  # whether `choose_units` found a product with b that is not 0
+        self.gives_up: Callable[[States], bool] | None = None  # is asked after `watch`
+        self.column_units, self._has_chosen_units = [Units()] * k, False
+        self.b_has_image = [
+            False
+        ] * k  # whether `choose_units` found a product with b that is not 0
+        self.active = np.ones(k, bool)  # the columns that a run may change
         self._history: Array | None = None
         self._recording = False
-        rows, columns = system.shape
+        rows, unknowns = system.shape
         self._order = order = common_order(system, with_adjoint)
         self.A = product_with("A", system, self.sweeps, order)
         self.M = None if system.M is None else product_with("M", system, self.sweeps, order)
         self.adjoint = product_with("A", system, self.sweeps, order, True) if with_adjoint else None
-        self.b = self._in_order(system.vector("b", system.given_b, rows))
-        self.x = self.zeros(columns)
+        self.b = self._in_order(system.vector("b", system.b, rows, k))
+        self.x = self.zeros(unknowns * k)
         self.x_is_zero = system.x0 is None
         if system.x0 is not None and not isinstance(system.x0, str):
-            self.backend.assign(self.x, self._in_order(system.vector("x0", system.x0, columns)))
+            self.backend.assign(self.x, self._in_order(system.vector("x0", system.x0, unknowns, k)))
 
     @classmethod
     @contextmanager
@@ -61,15 +67,17 @@ class Solve:
                 system.backend.assign(solve.x, solve.preconditioned(solve.b, solve.empty()))
             elif system.x0 is not None and not system.is_native(system.A):
                 # As in SciPy, a start of zeros costs the user's operator no product.
-                solve.x_is_zero = solve.sweeps.norm(solve.x).fraction == 0
+                solve.x_is_zero = not any(norm.fraction for norm in solve.sweeps.norms(solve.x))
             try:
                 yield solve
             finally:
-                solve.watch = None  # it refers to the solve, and a cycle would keep its memory
+                solve.watch = solve.gives_up = None  # a cycle would keep the solve's memory
 
     # Vectors and steps.
 
     def empty(self, length: int | None = None) -> Array:
+        if self.columns > 1:  # a user's operator is also given the columns that nothing has written
+            return self.zeros(length)
         return self.backend.xp.empty(len(self.x) if length is None else length, self.system.dtype)
 
     def zeros(self, length: int | None = None) -> Array:
@@ -107,15 +115,21 @@ class Solve:
 
     # Units.
 
-    def in_safe_units(self, run: Callable[[], State]) -> State:
-        """Runs a solver on the system as it is given or, if that is out of range, on a scaled one.
+    @property
+    def units(self) -> Units:
+        """Those of a solve with one right-hand side."""
+        (units,) = self.column_units
+        return units
+
+    def in_safe_units(self, run: Callable[[], States]) -> State:
+        """Runs a solver on one column as it is given or, if that is out of range, as scaled.
 
         The solver finds out in its first iteration, so a system in range pays nothing for this.
         """
-        state = run()
+        (state,) = run()
         if status_of(state) == Status.OUT_OF_RANGE:
             self.choose_units()
-            state = run()
+            (state,) = run()
         if self.units.x and status_of(state) == Status.CONVERGED:
             before, after = self.sweeps.norm(self.x), self.sweeps.norm(self._unscaled_x())
             if before.is_regular and not after.is_regular:  # x cannot be represented
@@ -131,37 +145,38 @@ class Solve:
         sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
         safe = safe_exponent(dtype)
         b = v = Probe.of(self.b, sweeps)
-        of_b, of_A, of_M = b.norm.exponent if b.norm.is_regular else None, None, None
-        if of_b is not None:
+        of_b, of_A, of_M = b.exponents, None, None
+        if any(exponent is not None for exponent in of_b):
             if self.M:
                 of_M = gain(b, Mb := b.times(self.M, self.empty(), sweeps))
                 v = b if of_M is None else Mb
-            of_A = gain(v, v.times(self.adjoint or self.A, self.empty(), sweeps))
-            self.b_has_image = of_A is not None
-        if not self.x_is_zero and (x := Probe.of(self.x, sweeps)).norm.is_regular:
+            of_A = gain(v, image := v.times(self.adjoint or self.A, self.empty(), sweeps))
+            self.b_has_image = [norm.is_regular for norm in image.norms]
+        x = None if self.x_is_zero else Probe.of(self.x, sweeps)
+        if x and any(norm.is_regular for norm in x.norms):
             Ax = x.times(self.A, self.empty(len(self.b)), sweeps)
             of_A = gain(x, Ax) if of_A is None else of_A
-            if Ax.norm.is_regular:
-                of_b = Ax.norm.exponent if of_b is None else of_b
-                excess = Ax.norm.exponent - of_b
-                if may_drop_x0 and excess > np.finfo(dtype).nmant + 1:
-                    self.reset_x(None)
-                elif excess > safe:
-                    of_b += excess // 2  # the squares of b and of the residual must both fit
+            for j, (size, of_Ax) in enumerate(zip(b.exponents, Ax.exponents, strict=True)):
+                if size is None or of_Ax is None:
+                    of_b[j] = of_Ax if size is None else size
+                elif may_drop_x0 and of_Ax - size > np.finfo(dtype).nmant + 1:
+                    self.reset_x(None, np.arange(self.columns) == j)
+                elif of_Ax - size > safe:
+                    of_b[j] = size + (of_Ax - size) // 2  # b's square must fit, and the residual's
         # A shift or a damping is a part of the matrix.
         parts = of_A, exponent_of(settings.get("shift", 0)), exponent_of(settings.get("damp", 0))
         of_A = max((part for part in parts if part is not None), default=0)
-        units = Units(of_b or 0, of_A, of_M or 0)
-        if max(map(abs, units)) > safe:
+        units = [Units(size or 0, of_A, of_M or 0) for size in of_b]
+        if max(abs(exponent) for column in units for exponent in column) > safe:
             self._scale(units)
 
-    def _scale(self, units: Units) -> None:
-        sweeps, self.units = self.sweeps, units
-        self.b = sweeps.shift(self.b, -units.b)
-        sweeps.shift(self.x, -units.x, self.x)
-        self.A = scaled(self.A, units.A, sweeps, self.x)
-        self.M = self.M and scaled(self.M, units.M, sweeps, self.x)
-        self.adjoint = self.adjoint and scaled(self.adjoint, units.A, sweeps, self.b)
+    def _scale(self, units: list[Units]) -> None:
+        sweeps, self.column_units, common = self.sweeps, units, units[0]
+        self.b = sweeps.shift(self.b, [-column.b for column in units])
+        sweeps.shift(self.x, [-column.x for column in units], self.x)
+        self.A = scaled(self.A, common.A, sweeps, self.x)
+        self.M = self.M and scaled(self.M, common.M, sweeps, self.x)
+        self.adjoint = self.adjoint and scaled(self.adjoint, common.A, sweeps, self.b)
 
     def like_b(self, number: float) -> float:
         """Converts a number from the units of the user's b to those of this solve."""
@@ -172,45 +187,65 @@ class Solve:
         return shifted(number, -self.units.A)
 
     def _unscaled_x(self) -> Array:
-        return self.sweeps.shift(self.x, self.units.x) if self.units.x else self.x
+        exponents = [units.x for units in self.column_units]
+        return self.sweeps.shift(self.x, exponents) if any(exponents) else self.x
 
     def round_x(self) -> None:
         """Takes from x what would overflow or underflow in the user's units."""
-        if self.units.x:
-            self.sweeps.shift(self._unscaled_x(), -self.units.x, self.x)
+        if (x := self._unscaled_x()) is not self.x:
+            self.sweeps.shift(x, [-units.x for units in self.column_units], self.x)
 
-    def reset_x(self, x: Array | None) -> None:
-        """Goes back to `x`; None stands for zeros."""
-        self.backend.assign(self.x, self.zeros(1) if x is None else x)
-        self.x_is_zero = x is None
+    def reset_x(self, x: Array | None, which: Array) -> None:
+        """Goes back to `x` in the columns `which` are flagged; None stands for zeros."""
+        if which.any():
+            self.copy_columns(self.x, x, which)
+            self.x_is_zero = x is None and (self.x_is_zero or which.all())
 
-    def solution(self) -> Array:
-        """Returns x in the user's units and order, as the kind of array that `b` was."""
+    def copy_columns(self, target: Array, source: Array | None, which: Array) -> None:
+        k = self.columns
+        for part in (
+            [slice(None)] if which.all() else [slice(j, None, k) for j in which.nonzero()[0]]
+        ):
+            self.backend.assign(target[part], self.zeros(1) if source is None else source[part])
+
+    def users_x(self) -> Array:
+        """Returns x in the user's units, order and shape, on the back end. It may be x itself."""
         x = self._unscaled_x()
         if self._order:
             x = primitives.gather(self.backend, x, self._order.places)
-        return self.system.moved(x, device_of(self.system.given_b))
+        return x if self.columns == 1 else x.reshape(-1, self.columns)
+
+    def solution(self) -> Array:
+        """Returns `users_x` as the kind of array that b was."""
+        return self.system.moved(self.users_x(), device_of(self.system.given_b))
 
     # The state.
 
     def start(
         self, struct: Struct, *, r: Array | None = None, more_bytes: int = 0, **fields: Any
     ) -> Array:
-        """Sets up a state with these `fields`, and returns the first residual, in `r` if given."""
-        dtype = self.system.dtype
-        self._layout = layout(struct, self.sweeps.sum_type)
-        memory = np.zeros(self._layout.itemsize + more_bytes, np.uint8)
-        state = np.frombuffer(memory, self._layout, 1)[0]
-        state["epsilon"], state["preconditioned"] = np.finfo(dtype).eps, self.M is not None
-        state["safe_range"] = 0 if self._has_chosen_units else 2.0 ** safe_exponent(dtype)
-        state["history"] = 0 if self._history is None else self.backend.address(self._history)
+        """Sets up states with these `fields`, and returns the first residual, in `r` if given.
+
+        A field has one value, or one for each column. `more_bytes` follow each state.
+        """
+        dtype, backend = self.system.dtype, self.backend
+        self._layout = layout(struct, self.sweeps.sum_type, more_bytes)
+        memory = np.zeros(self.columns * self._layout.itemsize, np.uint8)
+        states = np.frombuffer(memory, self._layout)
+        states["status"][~self.active] = Status.ITERATION_LIMIT
+        states["epsilon"], states["preconditioned"] = np.finfo(dtype).eps, self.M is not None
+        states["safe_range"] = 0 if self._has_chosen_units else 2.0 ** safe_exponent(dtype)
+        if self._history is not None:
+            states["history"] = [backend.address(row) for row in self._history]
+            self.estimates: list[list[float]] = [[] for _ in states]  # one for each iteration
         for name, value in fields.items():
-            state[name] = value
-        self._state = self.backend.asarray(memory)[: self._layout.itemsize]
-        self.sweeps.use_state(self.backend.address(self._state))
+            states[name] = value
+        self._states = backend.asarray(memory)
+        self._read_bytes = len(memory) - more_bytes
+        self.sweeps.use_state(backend.address(self._states), self._layout.itemsize)
         r = self.empty(len(self.b)) if r is None else r
         if self.x_is_zero:
-            self.backend.assign(r, self.b)
+            backend.assign(r, self.b)
         else:
             self.A(self.x, r, -1, self.b)
             if shift := fields.get("shift"):
@@ -218,52 +253,65 @@ class Solve:
         self.sweeps.reduction("Start", len(r))(self.b, r)
         return r
 
-    def read(self) -> State:
-        """Returns a copy of the state, once the work queued so far is done."""
-        return np.frombuffer(self.backend.to_host(self._state).copy(), self._layout)[0]
+    def read(self) -> States:
+        """Returns a copy of the states, once the work queued so far is done."""
+        memory, count = np.empty(len(self._states), np.uint8), self._read_bytes
+        memory[:count] = self.backend.to_host(self._states[:count])
+        states = np.frombuffer(memory, self._layout)
+        if self._history is not None:
+            self._note_estimates(states)
+        return states
 
-    def peek(self) -> State | None:
-        """Reads the state, so that idle work can be skipped, unless a graph is being recorded."""
+    def peek(self) -> States | None:
+        """Reads the states, so that idle work can be skipped, unless a graph is being recorded."""
         return None if self._recording else self.read()
 
     def keep_history(self) -> None:
-        """Makes the states that start from now on record their residuals."""
-        self._history = self.backend.xp.empty(HISTORY, np.float64)
+        """Makes the states that start from now on record their residuals, in `estimates`."""
+        self._history = self.backend.xp.empty((self.columns, HISTORY), np.float64)
 
-    def history(self, first: int, last: int) -> Array:
-        """Returns the residuals after iterations `first` to `last`, which must be recent."""
-        if last < first:
-            return np.empty(0)
-        return self.backend.to_host(self._history)[np.arange(first, last + 1) % HISTORY]
+    def _note_estimates(self, states: States) -> None:
+        history = self.backend.to_host(self._history)
+        for own, ring, done in zip(
+            self.estimates, history, states["iteration"].tolist(), strict=True
+        ):
+            kept = max(len(own) - 1, 0)  # gmres replaces its last estimate by the true residual
+            assert done - kept <= HISTORY
+            own[kept:] = ring.take(range(kept + 1, done + 1), mode="wrap").tolist()
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        watchers, self.watch, self.gives_up = (self.watch, self.gives_up), None, None
+        yield
+        self.watch, self.gives_up = watchers
 
     # The loop.
 
-    def iterate(self, iteration: Callable[[], None], per_graph: int = 8, length: int = 1) -> State:
-        """Calls `iteration`, which advances by up to `length` iterations, until the status is set.
+    def iterate(self, iteration: Callable[[], None], per_graph: int = 8, length: int = 1) -> States:
+        """Calls `iteration`, which advances by up to `length` iterations, until each status is set.
 
-        A graph replays `per_graph` calls; 0 forbids one.
+        A graph replays `per_graph` calls; 0 forbids one. If `gives_up` says so, it ends sooner.
         """
-        state, replay = self._poll(), None
-        if status_of(state) == Status.RUNNING and per_graph and self.system.can_be_recorded:
+        states, replay = self._poll(), None
+        if any_runs(states) and per_graph and self.system.can_be_recorded:
             replay = self._record(iteration, per_graph)
         calls, most = 1, max(1, HISTORY // (2 * max(per_graph, 1) * length))
-        while status_of(state) == Status.RUNNING:
+        while any_runs(states) and not (self.gives_up and self.gives_up(states)):
             start = time.perf_counter()
             for _ in range(calls):
                 (replay or iteration)()
-            state = self._poll()
-            if replay:
+            states = self._poll()
+            if replay and not self.gives_up:  # whose answer must not depend on a timing
                 per_second = calls / (time.perf_counter() - start)
-                done, per_call = int(state["iteration"]), per_graph * length
+                done, per_call = int(states["iteration"].max()), per_graph * length
                 # Products go on after the stop, so queue only a fraction of the work so far.
                 wanted = max(done // per_call // 8, per_second * SHORTEST_WAIT)
-                left = ceil_div(int(state["limit"]) * length - done, per_call)
+                left = ceil_div(int(states["limit"].max()) * length - done, per_call)
                 calls = max(1, int(min(wanted, left, per_second * LONGEST_WAIT, most)))
-        if status_of(state) != Status.OUT_OF_RANGE:
+        if status_of(states[0]) != Status.OUT_OF_RANGE:
             self.x_is_zero = False
-            if state["b_norm"] == 0 and state["residual"] != 0:
-                self.reset_x(None)
-        return state
+            self.reset_x(None, (states["b_norm"] == 0) & (states["residual"] != 0))
+        return states
 
     def _record(self, iteration: Callable[[], None], calls: int) -> Callable[[], None] | None:
         def work() -> None:
@@ -276,22 +324,22 @@ class Solve:
         finally:
             self._recording = False
 
-    def _poll(self) -> State:
+    def _poll(self) -> States:
         if self.system.has_callback:
             self.sweeps.conclude_deferred()
-        state = self.read()
+        states = self.read()
         if self.watch:
-            self.watch(state)
-        return state
+            self.watch(states)
+        return states
 
     def call_with_each_iterate(self, callback: Callable[[Array], object] | None) -> None:
         """Sets up SciPy's usual callback, which other ranks may have if this one has none."""
         seen = 0
 
-        def watch(state: State) -> None:
+        def watch(states: States) -> None:
             nonlocal seen
-            if state["iteration"] > seen:
-                seen = int(state["iteration"])
+            if (done := int(states["iteration"][0])) > seen:
+                seen = done
                 with self.system.sharing_errors():
                     if callback is not None:
                         x = self.solution()
@@ -302,7 +350,7 @@ class Solve:
 
 def solve_by_residual(
     name: str,
-    run: Callable[[Solve, int, float, float], State],
+    run: Callable[[Solve, int, float, float], States],
     A: Any,
     b: Any,
     x0: Any,

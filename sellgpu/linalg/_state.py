@@ -15,6 +15,7 @@ HISTORY = 1024  # the residuals that `Control::history` has room for
 ALIGNMENT = 16  # of every state, in bytes
 
 State: TypeAlias = Any  # a NumPy record with the fields of a `Struct`
+States: TypeAlias = Any  # an array of them, with one for each right-hand side
 
 
 class Status(IntEnum):
@@ -47,7 +48,7 @@ CONTROL = (
 
 
 @cache
-def layout(struct: Struct, wide: DType) -> DType:
+def layout(struct: Struct, wide: DType, more_bytes: int = 0) -> DType:
     """The dtype of `struct` where W is `wide`. C++ aligns a complex to its whole size."""
     fields, end = {}, 0
     for line in (*CONTROL, *struct.fields):
@@ -57,13 +58,17 @@ def layout(struct: Struct, wide: DType) -> DType:
             offset = ceil_div(end, dtype.itemsize) * dtype.itemsize
             fields[name], end = (dtype, offset), offset + dtype.itemsize
     formats, offsets = zip(*fields.values(), strict=True)
-    size = ceil_div(end, ALIGNMENT) * ALIGNMENT
+    size = ceil_div(end, ALIGNMENT) * ALIGNMENT + more_bytes
     return np.dtype({"names": [*fields], "formats": formats, "offsets": offsets, "itemsize": size})
 
 
 def status_of(state: State) -> int:
     """A Python int compares with a `Status` much faster than a NumPy one does."""
     return int(state["status"])
+
+
+def any_runs(states: States) -> bool:
+    return Status.RUNNING in states["status"].tolist()
 
 
 def info(state: State) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,6 +29,19 @@ class Norm(NamedTuple):
     fraction: float
     exponent: int
 
+    @classmethod
+    def of_classes(cls, *squares: float) -> Norm:
+        """Makes one of the three sums of `SquaresByClass`."""
+        small, medium, large = map(math.sqrt, squares)
+        if large:
+            norm, shift = math.hypot(large, shifted(medium, -CLASS_EXPONENT)), CLASS_EXPONENT
+        elif medium:
+            norm, shift = math.hypot(medium, shifted(small, -CLASS_EXPONENT)), 0
+        else:
+            norm, shift = small, -CLASS_EXPONENT
+        fraction, exponent = math.frexp(norm)
+        return cls(fraction, exponent + shift)
+
     @property
     def is_regular(self) -> bool:
         """Whether it is finite and not zero."""
@@ -47,44 +60,56 @@ def shifted(value: float, exponent: int) -> float:
 
 
 class Sweeps:
-    """Binds steps to `state`, the address of a solver's state. All ranks make the same calls."""
+    """Binds steps to `state`, the address of a solver's state. All ranks make the same calls.
 
-    def __init__(self, backend: Backend, ranks: Ranks, dtype: DType) -> None:
-        self._backend, self._ranks, self._dtype = backend, ranks, dtype
+    With several `columns`, a vector is a flat block of them, row by row, and each has a state.
+    """
+
+    def __init__(self, backend: Backend, ranks: Ranks, dtype: DType, columns: int = 1) -> None:
+        self._backend, self._ranks, self._dtype, self.columns = backend, ranks, dtype, columns
         self.sum_type = np.result_type(dtype, np.float64)
-        self.state = 0
+        self.state = self._stride = 0
         self._scratch = Scratch(backend)
-        self._sweepers: dict[tuple[int, int, int], Sweeper] = {}
+        self._sweepers: dict[tuple[int, ...], Sweeper] = {}
         self._unconcluded: list[Step] = []
         if ranks.size > 1:
             self.reserve_sums(0)
 
-    def use_state(self, address: int) -> None:
-        self.state = address
+    def use_state(self, address: int, bytes_per_column: int = 0) -> None:
+        self.state, self._stride = address, bytes_per_column if self.columns > 1 else 0
         self._unconcluded.clear()
 
     def reserve_sums(self, count: int) -> int:
-        """Returns the address of room for `count` sums, which `add_up` turns into totals."""
+        """Returns the address of room for `count` sums a column, which `add_up` makes totals."""
         if self._ranks.size == 1:
-            return self._scratch.empty(count, self.sum_type)
-        self._sums = Mirror(self._backend, (max(count, 2 * MOST_SUMS),), self.sum_type)
+            return self._scratch.empty(count * self.columns, self.sum_type)
+        count = max(count, 2 * MOST_SUMS) * self.columns
+        self._sums = Mirror(self._backend, (count,), self.sum_type)
         return self._backend.address(self._sums.device)
 
-    def sweeper(self, length: int, sums: int = MOST_SUMS, jobs: int = 1) -> Sweeper:
-        if (key := (length, sums, jobs)) not in self._sweepers:
+    def sweeper(
+        self, length: int, sums: int = MOST_SUMS, jobs: int = 1, columns: int | None = None
+    ) -> Sweeper:
+        if (key := (length, sums, jobs, columns or self.columns)) not in self._sweepers:
+            sizes: dict[str, Any] = {"sums": sums, "jobs": jobs, "columns": key[-1]}
             self._sweepers[key] = Sweeper(
-                self._backend, self._scratch, self._dtype, length, sums=sums, jobs=jobs
+                self._backend, self._scratch, self._dtype, length, **sizes
             )
         return self._sweepers[key]
 
     def bind(self, sweeper: Sweeper, name: str, *factors: complex, **options: Any) -> Step:
         """As `Sweeper.bind`, for arrays in place of addresses."""
-        address, launch = self._backend.address, sweeper.bind(name, self.state, *factors, **options)
+        launch = sweeper.bind(name, self.state, *factors, state_stride=self._stride, **options)
+        address = self._backend.address
         return lambda *vectors: launch(*map(address, vectors))
 
     def step(self, name: str, length: int, *factors: complex) -> Step:
-        """Binds a step that sums nothing."""
-        return self.bind(self.sweeper(length), name, *factors)
+        """Binds a step that sums nothing. One with `factors` treats all columns alike."""
+        return self.bind(self.sweeper(length, columns=1 if factors else None), name, *factors)
+
+    def on_states(self, name: str) -> Step:
+        """Binds a step that has no vectors, for one thread to do on each column's state."""
+        return self.bind(self.sweeper(0, sums=0, jobs=self.columns, columns=1), name)
 
     def reduction(self, name: str, length: int, deferred: bool = False) -> Step:
         """Binds a step that sums, over all ranks.
@@ -95,7 +120,7 @@ class Sweeps:
         if self._ranks.size == 1:
             return self.step(name, length)
         at = self._backend.address(self._sums.device)
-        at += MOST_SUMS * self.sum_type.itemsize if deferred else 0
+        at += MOST_SUMS * self.columns * self.sum_type.itemsize if deferred else 0
         leave = self.bind(self.sweeper(length), name, stage=Stage.LEAVE_SUMS, exchanged=at)
         conclude = self.bind(self.sweeper(0), name, stage=Stage.TAKE_TOTALS, exchanged=at)
 
@@ -118,7 +143,7 @@ class Sweeps:
         """Makes totals of the first sums that steps have left, and lets those steps conclude."""
         if self._ranks.size > 1:
             self._sums.download()
-            self._ranks.add_up(self._sums.host[:count])
+            self._ranks.add_up(self._sums.host[: count * self.columns])
             self._sums.upload()
             while self._unconcluded:
                 self._unconcluded.pop(0)()
@@ -128,24 +153,46 @@ class Sweeps:
             self.add_up()
 
     def norm(self, x: Array) -> Norm:
-        """Returns the 2-norm, with no overflow or underflow. It waits for the device."""
-        backend, sums = self._backend, self._backend.xp.empty(3, np.float64)
-        options = {"stage": Stage.LEAVE_SUMS, "exchanged": backend.address(sums)}
-        self.bind(self.sweeper(len(x)), "SquaresByClass", **options)(x)
-        self._ranks.add_up(sums := backend.to_host(sums))
-        small, medium, large = map(math.sqrt, sums.tolist())
-        if large:
-            norm, shift = math.hypot(large, shifted(medium, -CLASS_EXPONENT)), CLASS_EXPONENT
-        elif medium:
-            norm, shift = math.hypot(medium, shifted(small, -CLASS_EXPONENT)), 0
-        else:
-            norm, shift = small, -CLASS_EXPONENT
-        fraction, exponent = math.frexp(norm)
-        return Norm(fraction, exponent + shift)
+        """Returns what `norms` does, if there is one column."""
+        (norm,) = self.norms(x)
+        return norm
 
-    def shift(self, x: Array, exponent: int, out: Array | None = None) -> Array:
-        """Returns `x * 2 ** exponent`, which is exact within the range of normal numbers."""
-        out = self._backend.xp.empty(len(x), self._dtype) if out is None else out
-        part = max(-LARGEST_SHIFT, min(exponent, LARGEST_SHIFT))
-        self.step("Scale", len(x), 2.0**part)(x, out)
-        return out if part == exponent else self.shift(out, exponent - part, out)
+    def norms(self, x: Array) -> list[Norm]:
+        """Returns each column's 2-norm, with no overflow or underflow. It waits for the device."""
+        sums = self._backend.xp.empty(3 * self.columns, np.float64)
+        sums = self._totals(self.sweeper(len(x)), "SquaresByClass", sums, x)
+        return [Norm.of_classes(*classes) for classes in sums.reshape(-1, 3).tolist()]
+
+    def dot(self, x: Array, y: Array) -> complex:
+        """Returns the sum of `conj(x) * y` over all columns. It waits for the device."""
+        total = self._backend.xp.empty(1, self.sum_type)
+        return complex(self._totals(self.sweeper(len(x), columns=1), "Dot", total, x, y)[0])
+
+    def _totals(self, sweeper: Sweeper, name: str, sums: Array, *vectors: Array) -> Array:
+        backend = self._backend
+        options = {"stage": Stage.LEAVE_SUMS, "exchanged": backend.address(sums)}
+        self.bind(sweeper, name, **options)(*vectors)
+        self._ranks.add_up(sums := backend.to_host(sums))
+        return sums
+
+    def shift(self, x: Array, exponent: int | Sequence[int], out: Array | None = None) -> Array:
+        """Returns `x * 2 ** exponent`, which is exact within the range of normal numbers.
+
+        Each column may have an exponent of its own.
+        """
+        backend, exponents = (
+            self._backend,
+            exponent if isinstance(exponent, Sequence) else [exponent],
+        )
+        out = backend.xp.empty(len(x), self._dtype) if out is None else out
+        parts = [max(-LARGEST_SHIFT, min(whole, LARGEST_SHIFT)) for whole in exponents]
+        if len(set(parts)) == 1:
+            self.step("Scale", len(x), 2.0 ** parts[0])(x, out)
+        else:
+            factors = backend.asarray(np.ldexp(1.0, parts))
+            scale = self.sweeper(len(x)).bind(
+                "ScaleColumns", backend.address(factors), state_stride=factors.itemsize
+            )
+            scale(backend.address(x), backend.address(out))
+        rest = [whole - part for whole, part in zip(exponents, parts, strict=True)]
+        return self.shift(out, rest, out) if any(rest) else out

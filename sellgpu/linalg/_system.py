@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -34,10 +35,12 @@ class System:
         settings: Callable[[], Mapping[str, Any]],
         callback: Any = None,
         least_squares: bool = False,
+        takes_blocks: bool = False,
     ) -> None:
         """`settings` checks the solver's other arguments, and returns them by name.
 
-        Every check is made here, so that bad input on one rank is an error on all.
+        If the solver `takes_blocks`, then b may have any number of `columns`. Every check is made
+        here, so that bad input on one rank is an error on all.
         """
         share = share_of(A)
         self.ranks = share.ranks
@@ -53,33 +56,37 @@ class System:
                 raise TypeError("M is distributed, but A is not")
             is_vector = x0 is not None and not isinstance(x0, str)
             self.x0 = _as_array("x0", x0) if is_vector else x0
-            self._place(share.operator, b, share_of(M).operator, least_squares)
+            self._place(share.operator, b, share_of(M).operator, least_squares, takes_blocks)
             if is_vector:
-                self._check_vector("x0", self.x0, self.shape[1])
+                self._check_vector("x0", self.x0, self.shape[1], self.columns)
             elif x0 is not None and self.shape[0] != self.shape[1]:
                 raise ValueError(f"x0='Mb' needs a square A, not one of shape {self.shape}")
             kind_of_M = None if self.M is None else name_on_all_ranks(self.M, self.ranks)
             must_match.update(solver=solver, A=name_on_all_ranks(self.A, self.ranks))
             must_match.update(self.settings, x0="a vector" if is_vector else x0, M=kind_of_M)
-            must_match["the dtype"] = self.dtype
+            must_match.update({"the dtype": self.dtype, "the columns of b": self.columns})
         self.whole_shape: tuple[int, ...] = share.whole_shape or self.shape
         has_foreign_M = self.M is not None and not self.is_native(self.M)
         of_ranks = self.ranks.gather((callback is not None, has_foreign_M))
         self.has_callback = any(given for given, _ in of_ranks)  # on any rank
         self.M_may_fail_alone = self.ranks.size > 1 and any(given for _, given in of_ranks)
 
-    def _place(self, A: Any, b: Any, M: Any, least_squares: bool) -> None:
+    def _place(self, A: Any, b: Any, M: Any, least_squares: bool, takes_blocks: bool) -> None:
         b, A = _as_array("b", b), _as_operator("A", A)
-        self.given_b = b = b.reshape(-1) if least_squares and b.squeeze().ndim < 2 else b
+        is_block = takes_blocks and b.ndim == 2 and b.shape[0] == A.shape[0]
+        self.columns: int = b.shape[1] if is_block else 1
+        is_one_line = least_squares and not is_block and b.squeeze().ndim < 2
+        self.given_b = self.b = b = b.reshape(-1) if is_one_line else b
         if M is None and hasattr(A, "psolve") and not least_squares:
             M = _Solves(A)  # as in SciPy
         M = None if M is None else _as_operator("M", M)
         self.shape = rows, columns = tuple(map(int, A.shape))
         if rows != columns and not least_squares:
             raise ValueError(f"A must be square, not of shape {self.shape}")
-        if b.shape not in ((rows,), (rows, 1)):
+        if b.shape not in ((rows,), (rows, self.columns)):
+            shapes = f"({rows},) or ({rows}, k)" if takes_blocks else f"({rows},)"
             raise ValueError(
-                f"b must have shape ({rows},) for A of shape {self.shape}, not {b.shape}"
+                f"b must have shape {shapes} for A of shape {self.shape}, not {b.shape}"
             )
         if M is not None and tuple(M.shape) != (columns, columns):
             raise ValueError(f"M must have shape {(columns, columns)}, not {tuple(M.shape)}")
@@ -94,9 +101,9 @@ class System:
         # A foreign operator on the host is best served there.
         self.backend = backend_for(device_of(b), operators=ours, repays_transfer=is_sparse(A))
         self.backend.check_device("b", b)
-        self.A, self.M = self._converted(A), self._converted(M)
+        self.A, self.M = self.converted(A), self.converted(M)
 
-    def _converted(self, a: Any) -> Any:
+    def converted(self, a: Any) -> Any:
         if not is_sparse(a):
             return a
         # Naming the dtype also allows large integers to be rounded, as in SciPy's solvers.
@@ -105,6 +112,24 @@ class System:
         backend = self.backend
         placement = {"backend": backend.name, "device": backend.device, "threads": backend.threads}
         return SELLMatrix(a, dtype=dtype, **placement)
+
+    def part(self, columns: slice) -> System:
+        """Returns the system of some right-hand sides, which it puts on the back end once."""
+        part = copy.copy(self)
+        if self.columns > 1:
+            part.b = self.b[:, columns]
+            part.columns = part.b.shape[1]
+            part.x0 = (
+                self.x0 if self.x0 is None or isinstance(self.x0, str) else self.x0[:, columns]
+            )
+        part.b = self.backend.asarray(part.b, self.dtype)
+        return part
+
+    def preconditioned_by(self, M: Any) -> System:
+        """Returns the same with another M, which must be ours or the only rank's."""
+        other = copy.copy(self)
+        other.M = M
+        return other
 
     def iteration_limit(self, per_unknown: int) -> int:
         """Returns `maxiter` or, by default, so many iterations for each unknown."""
@@ -144,20 +169,22 @@ class System:
                     raise message  # noqa: B904
             raise
 
-    def _check_vector(self, name: str, x: Array, length: int) -> None:
-        if x.size != length or x.shape[:1] not in ((length,), ()) or x.ndim > 2:
+    def _check_vector(self, name: str, x: Array, length: int, columns: int) -> None:
+        if columns != 1 and x.shape != (length, columns):
+            raise ValueError(f"{name} must have shape {(length, columns)}, not {x.shape}")
+        if x.size != length * columns or x.shape[:1] not in ((length,), ()) or x.ndim > 2:
             raise ValueError(f"{name} must have shape ({length},), not {x.shape}")
         if x.dtype.kind == "c" != self.dtype.kind:
             raise TypeError(f"{name} is complex, but A and b are real")
         self.backend.check_device(name, x)
 
-    def vector(self, name: str, x: Any, length: int) -> Array:
-        """Puts `x` on the back end. The result may be the user's own array: only read it."""
+    def vector(self, name: str, x: Any, length: int, columns: int = 1) -> Array:
+        """Puts `x` on the back end, flat. The result may be the user's own array: only read it."""
         x = _as_array(name, x)
-        if x.shape == (1, length):  # as a product with a `numpy.matrix` is
+        if columns == 1 and x.shape == (1, length):  # as a product with a `numpy.matrix` is
             x = x[0]
-        self._check_vector(name, x, length)
-        return self.backend.asarray(x, self.dtype).reshape(length)
+        self._check_vector(name, x, length, columns)
+        return self.backend.asarray(x, self.dtype).reshape(length * columns)
 
     def moved(self, x: Array, device: int | None) -> Array:
         """Moves one of the back end's vectors to that GPU, or to the host for None."""

@@ -59,34 +59,51 @@ def scaled(apply: Apply, exponent: int, sweeps: Sweeps, like: Array) -> Apply:
 
 
 class Probe(NamedTuple):
-    """A vector, with its norm. The norm's exponent may be larger than that of what is stored."""
+    """A vector, with its columns' norms. Their exponents may exceed those of what is stored."""
 
     stored: Array
-    stored_exponent: int
-    norm: Norm
+    stored_exponents: list[int]
+    norms: list[Norm]
 
     @classmethod
     def of(cls, x: Array, sweeps: Sweeps) -> Probe:
-        norm = sweeps.norm(x)
-        return cls(x, norm.exponent, norm)
+        norms = sweeps.norms(x)
+        return cls(x, [norm.exponent for norm in norms], norms)
+
+    @property
+    def exponents(self) -> list[int | None]:
+        """Each column's size as a power of two, if that tells anything."""
+        return [norm.exponent if norm.is_regular else None for norm in self.norms]
 
     def times(self, apply: Apply, out: Array, sweeps: Sweeps) -> Probe:
         """Its product with an operator, even if that is far out of the range of the dtype."""
         half = _half_range(out.dtype)
-        size = 0
-        for _ in range(2):
-            apply(sweeps.shift(self.stored, size - self.stored_exponent), out)
-            found = sweeps.norm(out)
-            exponent = self.norm.exponent - size + found.exponent
+
+        def at_sizes(sizes: list[int]) -> list[Norm]:
+            shifts = [size - now for size, now in zip(sizes, self.stored_exponents, strict=True)]
+            apply(sweeps.shift(self.stored, shifts), out)
+            return sweeps.norms(out)
+
+        def better_size(found: Norm) -> int:
             if found.is_regular and found.exponent > -half:
-                break
-            size = half if found.fraction < 1 else -half  # against underflow, or overflow
-        return Probe(out, found.exponent, Norm(found.fraction, exponent))
+                return 0
+            return half if found.fraction < 1 else -half  # against underflow, or overflow
+
+        found = at_sizes([0] * len(self.norms))
+        if any(sizes := list(map(better_size, found))):
+            found = at_sizes(sizes)
+        norms = [
+            Norm(after.fraction, before.exponent - size + after.exponent)
+            for before, size, after in zip(self.norms, sizes, found, strict=True)
+        ]
+        return Probe(out, [norm.exponent for norm in found], norms)
 
 
 def gain(before: Probe, after: Probe) -> int | None:
-    """The power of two by which a product has changed a norm, if that tells anything."""
-    return after.norm.exponent - before.norm.exponent if after.norm.is_regular else None
+    """The largest power of two by which a product has changed a norm, if that tells anything."""
+    pairs = zip(before.exponents, after.exponents, strict=True)
+    gains = [new - old for old, new in pairs if old is not None and new is not None]
+    return max(gains, default=None)
 
 
 def exponent_of(number: float) -> int | None:

@@ -43,6 +43,7 @@ def claims():
         yield f"k{member.name.title().replace('_', '')} == {member.value}"
     yield f"kHistory == {_state.HISTORY}"
     yield f"kGroup == {_gmres.GROUP}"
+    yield f"kMostColumns == {sweep.MOST_COLUMNS} && kColumnThreads == {sweep.COLUMN_THREADS}"
     yield f"kMostVectors == {sweep.MOST_VECTORS}"
     yield f"SquaresByClass<float>::kScale == 0x1p{_sweeps.CLASS_EXPONENT}"
 

@@ -14,6 +14,8 @@
 
 namespace sell {
 
+constexpr int kGroup = 4;  // the basis vectors of one job of GmresProject
+
 // GmresNorm measures M b once, and then the other two in each cycle.
 enum GmresNormOf : i64 { kPreconditionedB, kFirstVector, kTrueResidual };
 
@@ -27,6 +29,7 @@ struct GmresState : Control {
   i64 length;                      // the most iterations in a cycle
   i64 stride;                      // the elements from one vector of the basis to the next
   const Projections* projections;  // where GmresProject leaves them
+  i64 group_stride;  // from one group of them to the next, past those of other right-hand sides
   GmresNormOf next_norm;
   double estimate;  // of the norm of M r
   i64 cycles;
@@ -41,6 +44,10 @@ struct GmresState : Control {
   bool exhausted;  // the newest vector brought no new direction
 
   SELL_INLINE bool is_open() const { return status == kRunning && cycle_is_open; }
+
+  SELL_INLINE const Projections& on(i64 k) const {
+    return projections[u32(k) / kGroup * group_stride + u32(k) % kGroup];
+  }
 
   // These follow the struct: three arrays of length + 1 numbers, then two triangles, column by
   // column in turn.
@@ -60,41 +67,40 @@ struct GmresState : Control {
   }
 
   SELL_INLINE void extend() {
-    const Projections* on = projections;
     const i64 j = size;
-    double square = real_part(on[j].u);
-    W overlap = on[j].w;
+    double square = real_part(on(j).u);
+    W overlap = on(j).w;
 #pragma unroll 4
     for (i64 k = 0; k < j; ++k) {
-      square -= squared(on[k].u);
-      overlap = overlap - conjugate(on[k].u) * on[k].w;
+      square -= squared(on(k).u);
+      overlap = overlap - conjugate(on(k).u) * on(k).w;
     }
     const double u_norm = sqrt(greater(square, 0.0));  // of u, once Q is taken out
     exhausted = u_norm <= epsilon;
     if (j == 0) {
       right_side()[0] = scalar<W>({norm * u_norm, 0});
     } else {
-      close_column(on, exhausted ? 0 : norm * u_norm);
+      close_column(exhausted ? 0 : norm * u_norm);
     }
     if (!is_open()) return;
     W *h = h_column(j), *r = r_column(j);
     for (i64 k = 0; k < j; ++k) {
-      const Projections both = on[k];
+      const Projections both = on(k);
       r[k] = both.u, h[k] = both.w;
     }
     r[j] = scalar<W>({u_norm, 0}), h[j] = 1 / u_norm * overlap;
-    norm = sqrt(real_part(on[j + 1].w));
+    norm = sqrt(real_part(on(j + 1).w));
     ++size;
     check_range(norm);
   }
 
   // Adds the second projections to the newest column of H, and rotates it into the triangle.
-  SELL_INLINE void close_column(const Projections* on, double below) {
+  SELL_INLINE void close_column(double below) {
     const i64 j = columns++;
     W *h = h_column(j), *c = cosines(), *s = sines(), *g = right_side();
-    W lower = h[0] + norm * on[0].u;
+    W lower = h[0] + norm * on(0).u;
     for (i64 k = 0; k < j; ++k) {
-      const W cosine = c[k], sine = s[k], next = h[k + 1] + norm * on[k + 1].u;
+      const W cosine = c[k], sine = s[k], next = h[k + 1] + norm * on(k + 1).u;
       h[k] = conjugate(cosine) * lower + sine * next;
       lower = cosine * next - sine * lower;
     }
@@ -186,8 +192,6 @@ struct GmresNormalise : ArnoldiStep<GmresNormalise<T>, T, 1, 1> {
     out[0] = scale * v[0];
   }
 };
-
-constexpr int kGroup = 4;
 
 // Each job sums the projections on its own group of basis vectors, and leaves them for GmresExtend.
 // Vectors: u, w, the basis.

@@ -8,6 +8,10 @@ namespace sell {
 
 constexpr int kMostVectors = 8;
 
+// `sweep_columns` takes blocks of vectors, stored row by row. Each column has a state and sums of
+// its own, and may decline alone. A GPU's blocks then have kColumnThreads threads.
+constexpr int kMostColumns = 16, kColumnThreads = 256;
+
 // A job is the step's work on one set of arguments. A sweep's jobs are independent: they may run
 // in any order or at once, and one that declines does not hold up the others.
 struct Job {
@@ -17,7 +21,7 @@ struct Job {
 
 // What a job is told besides its vectors.
 struct Call {
-  void* state;  // the job's own, unless the sweep's `state_stride` is 0
+  void* state;  // the job's or the column's own, unless the sweep's `state_stride` is 0
   i64 job;      // counted from 0
   complex128 a, b;
 };
@@ -79,15 +83,15 @@ struct Sums {
   }
 };
 
-// `exchanged` has a place for each job, and is not used by kWhole.
+// `exchanged` has a place for each column of each job, and is not used by kWhole.
 template <class S>
 SELL_INLINE void finish_job(S& step, const Call& call, Sums<S>& sums, Stage stage,
-                            Sums<S>* exchanged) {
+                            Sums<S>* exchanged, i64 place) {
   if (stage == kLeaveSums) {
-    exchanged[call.job] = sums;
+    exchanged[place] = sums;
     return;
   }
-  if (stage == kTakeTotals) sums = exchanged[call.job];
+  if (stage == kTakeTotals) sums = exchanged[place];
   step.finish(call, sums.of);
 }
 

@@ -171,6 +171,21 @@ struct SquaresByClass : Step<T, 1, 0, 3, double> {
   }
 };
 
+// A column's state is its factor. Vectors: x -> the multiple.
+template <class T>
+struct ScaleColumns : Step<T, 1, 1> {
+  double factor;
+
+  SELL_INLINE bool begin(const Call& call) {
+    factor = *static_cast<const double*>(call.state);
+    return true;
+  }
+
+  SELL_INLINE void operator()(i64, const Wide<T>* v, Wide<T>* out, Wide<T>*) const {
+    out[0] = factor * v[0];
+  }
+};
+
 // Chebyshev's iteration from a residual r: d = a d + b r / diagonal, and x += d.
 // Vectors: r, 1 / diagonal, d, x -> d, x.
 template <class T>
