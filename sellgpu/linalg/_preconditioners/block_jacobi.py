@@ -1,0 +1,128 @@
+"""The block Jacobi preconditioner. `_kernels/precondition/blocks.cuh` has its kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ... import _primitives as primitives
+from ..._backends import Backend
+from ..._backends.protocol import Grain
+from ..._base.checks import at_least
+from ..._base.types import Array
+from ..._csr.arrays import Csr
+from ..._matrix import csr_of, stored_of
+from ..._operators.algebra import Algebra, converter_of, flip
+from ..._operators.interface import Launch
+from ..._operators.products import linear_map_of
+from ..._operators.workspace import Workspace
+from .._share import Share
+from .diagonal import square_share
+from .preconditioner import Preconditioner, SetUp
+from .survey import in_double
+
+LARGEST_FOUND = 32  # rows of a block that is found from the pattern
+
+
+def block_jacobi(A: Any, block_size: int | None = None) -> Preconditioner:
+    """Make the preconditioner that solves with the small dense blocks on the diagonal.
+
+    It is ``M = inv(D)``, where ``D`` is the block diagonal of `A`. The blocks are inverted on the
+    device, by Gauss-Jordan elimination with partial pivoting (Anzt, Dongarra, Flegar and
+    Quintana-Orti, *Parallel Computing* 81, 2019).
+
+    Parameters
+    ----------
+    A : SELLMatrix, lazy sum, DistributedMatrix or sparse matrix
+        Square. Of a `DistributedMatrix`, each rank takes its diagonal block.
+    block_size : int, optional
+        The rows of each block; the last may have fewer. By default a block is a run of up to 32
+        rows with the same pattern, such as the unknowns of one node.
+
+    Returns
+    -------
+    LinearOperator
+        On the back end of `A`. It is positive definite if `A` is, and then suits `cg` and `minres`.
+        Its ``refresh()`` follows new values of `A`.
+
+    Raises
+    ------
+    ValueError
+        If a block is singular or is not finite. The message names its rows.
+    """
+    share = square_share(A)
+    with share.ranks.all_or_none():
+        size = None if block_size is None else at_least(1)("block_size", block_size)
+    return Preconditioner.of(_BlockJacobi.of(share, size), A, share.own)
+
+
+class _BlockJacobi(SetUp):
+    def __init__(self, inverse: Algebra, block_size: int | None, largest: int) -> None:
+        super().__init__(linear_map_of(inverse).backend, inverse.dtype, inverse.shape)
+        self._inverse, self._block_size, self._largest = inverse, block_size, largest
+
+    @classmethod
+    def of(cls, share: Share, block_size: int | None) -> _BlockJacobi:
+        backend = stored_of(share.own).backend
+        with share.ranks.all_or_none(), backend.activate():
+            csr = csr_of(share.own)
+            firsts, indptr, largest = find_blocks(backend, csr, block_size)
+            inverse = _invert(backend, csr, firsts, indptr, largest, share.first_row)
+            return cls(converter_of(share.own)(inverse), block_size, largest)
+
+    def prepare(self, workspace: Workspace) -> Launch:
+        return linear_map_of(self._inverse).prepare(workspace)
+
+    def flipped(self, conjugate: bool) -> _BlockJacobi:
+        return _BlockJacobi(flip(self._inverse, conjugate), self._block_size, self._largest)
+
+    def refreshed(self, share: Share) -> _BlockJacobi:
+        return _BlockJacobi.of(share, self._block_size)
+
+    def describe(self) -> str:
+        n = self.shape[0]
+        return f"<{n}x{n} block_jacobi with blocks of up to {self._largest}, {self.backend.name}>"
+
+
+def find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, Array, int]:
+    """Returns the first row of each row's block, their row pointers, and the largest size."""
+    xp, rows = backend.xp, csr.shape[0]
+    if size is None:
+        flags = xp.empty(rows + 1, np.uint8)
+        backend.run("flag_new_patterns", (), rows + 1, csr.indptr, csr.indices, flags)
+        starts = primitives.flagged(backend, flags)
+    else:
+        starts = backend.asarray(np.array([0, rows], np.int64))
+    firsts, indptr = xp.empty(rows, np.int32), xp.zeros(rows + 1, np.int64)
+    runs = (starts, len(starts) - 1, min(size or LARGEST_FOUND, rows))
+    largest = primitives.find(backend, "cut_blocks", (), rows, *runs, firsts, indptr[1:])
+    backend.accumulate(indptr)
+    return firsts, indptr, largest or 0
+
+
+def _invert(
+    backend: Backend, csr: Csr, firsts: Array, indptr: Array, largest: int, first_row: int
+) -> Csr:
+    xp, rows, dtype = backend.xp, csr.shape[0], csr.data.dtype
+    csr, count = in_double(backend, csr), primitives.last(backend, indptr)
+    types, grain = (csr.data.dtype,), Grain(max(8192 // max(largest, 1), 1), 128)
+    columns, origins = xp.empty(count, np.int32), xp.empty(rows, np.int32)
+    old, new = (xp.empty(count, *types) for _ in range(2))
+    row_sizes, column_sizes = (xp.empty(rows, np.float64) for _ in range(2))
+    singular = primitives.findings(backend, 1)
+
+    def run(kernel: str, *arguments: Any) -> None:
+        backend.run(kernel, types, rows, firsts, indptr, *arguments, grain=grain)
+
+    run("load_blocks", *csr[1:], columns, old, row_sizes, origins)
+    for step in range(largest):
+        run("eliminate_in_blocks", origins, column_sizes, singular, old, new, step)
+        old, new = new, old
+    run("store_blocks", origins, row_sizes, old, complex(np.finfo(dtype).max), new, singular)
+    if (row := primitives.last(backend, singular)) != primitives.NOTHING:
+        first = first_row + int(primitives.element(backend, firsts, row))
+        last = first + int(np.diff(backend.to_host(indptr[row : row + 2]))[0]) - 1
+        which = f"row {first}" if first == last else f"rows {first} to {last}"
+        raise ValueError(f"the diagonal block of A in {which} is singular, or is not finite")
+    return Csr(csr.shape, indptr, columns, backend.asarray(new, dtype))

@@ -1,0 +1,49 @@
+"""Finds an order of the rows that puts large entries on the diagonal.
+
+The aim is the largest product of their magnitudes (Duff and Koster, SIAM J. Matrix Anal. Appl. 22,
+2001). An auction comes near it with all rows at work together (Hogg and Scott, "On the use of
+suboptimal matchings for scaling and ordering sparse symmetric matrices", 2015).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .... import _primitives as primitives
+from ...._backends import Backend
+from ...._csr.arrays import on_entries
+from ...._csr.permutation import Order
+from ..survey import Survey
+
+ROUNDS_PER_POLL = 32
+# The least raise in each series of rounds, in sixteenths of a bit. It is also how far from its best
+# a row may end up, so it grows only for rows that cannot agree.
+STEPS = [2 << series // 16 for series in range(128)]
+
+
+def match_rows(backend: Backend, survey: Survey) -> Order:
+    """No row may be empty. Rows that find no column of their own get those that are left."""
+    xp, csr, rows = backend.xp, survey.csr, survey.csr.shape[0]
+    costs = xp.empty(len(csr.indices), np.int32)
+    held, bids = xp.zeros(rows, np.int64), xp.zeros(rows, np.int64)
+    prices = (survey.row_sizes, costs, held)
+    on_entries(backend, "open_auction", (csr.data.dtype,), csr, csr.indices, csr.data, *prices)
+
+    bidders = primitives.arange(backend, rows, np.int32)
+    wanted, flags = xp.empty(rows, np.int32), xp.empty(rows, np.uint8)
+    for step in STEPS:
+        if not (count := len(bidders)):
+            break
+        bid = backend.bind_arrays(
+            "make_bids", (), count, bidders, csr.indptr, csr.indices, costs, held, bids, wanted
+        )
+        award = backend.bind_arrays("award_bids", (), count, bidders, wanted, bids, held, flags)
+        for _ in range(ROUNDS_PER_POLL):
+            bid(step)
+            award()
+        bidders = primitives.gather(backend, bidders, primitives.flagged(backend, flags[:count]))
+
+    owners = xp.empty(rows, np.int32)
+    backend.run("close_auction", (), rows, held, owners, flags)
+    primitives.scatter(backend, owners, primitives.flagged(backend, flags), bidders)
+    return Order.of(backend, owners)

@@ -1,0 +1,123 @@
+"""Chooses the entries of the factors, and the order of their rows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .... import _primitives as primitives
+from ...._backends import Backend
+from ...._base.types import Array
+from ...._csr.arrays import Csr
+from ...._csr.pattern import entry_rows
+from ...._csr.permutation import Order, permute, sort_rows
+from ...._csr.products import fill_product, plan_product
+from ...._csr.sums import add
+from ...._csr.triplets import assemble
+from ..survey import Survey
+from .stages import Stages
+
+FOLDED_FROM, FOLDED_WITH_FILL_FROM = 1 << 12, 1 << 16  # rows
+FEWEST_COLOURS, MOST_COLOURS = 16, 64
+MOST_LEVELS = 8192  # of a large matrix; a longer chain of rows is cut
+LONG_ROW = 10  # times the root of the number of rows, as in Amestoy, Davis and Duff's AMD
+
+
+class Pattern(NamedTuple):
+    """Row i of the factors is row `rows.rows[i]` of A, and likewise for the columns."""
+
+    rows: Order
+    columns: Order
+    starts: Array  # of the stages
+    lower: Csr  # strictly, and with no values
+    upper: Csr  # its transpose
+    follows_values: bool  # whether the order depends on them
+
+    @classmethod
+    def of(
+        cls,
+        backend: Backend,
+        survey: Survey,
+        matching: Order | None,
+        fill: int,
+        most_entries: float,
+    ) -> Pattern:
+        """It has the entries of A, once its rows are in the order of `matching`, and of A.T."""
+        graph, n = survey.csr, survey.csr.shape[0]
+        if matching or survey.first.unmirrored is not None:
+            graph = _mirrored(backend, graph, matching)
+        lengths = (graph.indptr, int(LONG_ROW * math.sqrt(n)))
+        diagonal = survey.diagonal if survey.needs_pivots and not matching else 0
+
+        def rank(shuffles: bool) -> Array:
+            arguments = (
+                *lengths,
+                diagonal,
+                survey.row_sizes,
+                shuffles,
+                backend.xp.empty(n, np.int64),
+            )
+            backend.run("rank_rows", (survey.diagonal.dtype,), n, *arguments)
+            return arguments[-1]
+
+        ranks = rank(shuffles=False)
+        for _ in range(fill):
+            filled = _filled(backend, graph, ranks, most_entries)
+            if len(filled.indices) == len(graph.indices):
+                break
+            graph = filled
+        colours = 0
+        if n >= (FOLDED_WITH_FILL_FROM if fill else FOLDED_FROM):
+            colours = min(max(2 * len(graph.indices) // n, FEWEST_COLOURS), MOST_COLOURS)
+        stages = Stages.of(backend, graph, ranks, colours, MOST_LEVELS if colours else None)
+        stages = stages or Stages.of(backend, graph, rank(shuffles=True), colours)
+        assert stages is not None
+        rows = columns = stages.order
+        if matching:
+            rows = Order.of(backend, primitives.gather(backend, matching.rows, columns.rows))
+        halves = (_triangle(backend, graph, columns.places, above) for above in (False, True))
+        # `permute` wants values to move, and any will do.
+        lower, upper = (
+            permute(backend, h._replace(data=h.indices), columns.places) for h in halves
+        )
+        lower, upper = lower._replace(data=None), upper._replace(data=None)
+        return cls(rows, columns, stages.starts, lower, upper, survey.needs_pivots)
+
+
+def _mirrored(backend: Backend, csr: Csr, matching: Order | None) -> Csr:
+    rows, count = entry_rows(backend, csr), len(csr.indices)
+    rows = primitives.gather(backend, matching.places, rows) if matching else rows
+    both = backend.xp.empty(3 * count, np.int32)
+    for part, indices in enumerate((rows, csr.indices, rows)):
+        backend.assign(both[part * count :][:count], indices)
+    zeros = backend.xp.zeros(2 * count, np.float32)
+    return assemble(backend, csr.shape, both[: 2 * count], both[count:], zeros)
+
+
+def _triangle(backend: Backend, graph: Csr, ranks: Array, above: bool) -> Csr:
+    rows = graph.shape[0]
+    indptr = backend.xp.zeros(rows + 1, np.int64)
+    take = backend.bind_arrays(
+        "take_triangle", (ranks.dtype,), rows, graph.indptr, graph.indices, ranks, above, indptr
+    )
+    take(0)
+    backend.accumulate(indptr)
+    indices = backend.xp.empty(primitives.last(backend, indptr), np.int32)
+    if len(indices):
+        take(backend.address(indices))
+    return Csr(graph.shape, indptr, indices, None)
+
+
+def _filled(backend: Backend, graph: Csr, ranks: Array, most_entries: float) -> Csr:
+    """Adds the entries that the product of the two triangles has."""
+
+    def with_zeros(pattern: Csr) -> Csr:
+        return pattern._replace(data=backend.xp.zeros(len(pattern.indices), np.float64))
+
+    lower, upper = (with_zeros(_triangle(backend, graph, ranks, above)) for above in (False, True))
+    if (plan := plan_product(backend, lower, upper)).entries > most_entries:
+        raise MemoryError(f"the factors would have over {plan.entries:,} entries")
+    product = sort_rows(backend, fill_product(backend, lower, upper, plan))
+    return add(backend, with_zeros(graph), 1, product)
