@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
 from .._base.types import Array
 from ._solve import Solve
@@ -12,43 +12,61 @@ NOISE_MARGIN = 2
 
 
 class Judge:
-    """Every norm is in the units of the solve. For lsmr, it is that of the normal equations."""
+    """Its numbers are arrays, with an element for each column.
+
+    Every norm is in the units of the solve, which are the user's divided by `2 ** units`. For lsmr,
+    it is that of the normal equations.
+    """
 
     def __init__(self, solve: Solve, rtol: float, atol: float) -> None:
-        self._solve, self._norm = solve, solve.sweeps.norm
-        self.at_zero = float(self._norm(self._weighted(solve.b)))
-        if self.at_zero == 0 and solve.b_has_image:  # so a part of the operator has underflowed
-            self.at_zero = math.nan
-        self.aim = max(rtol * self.at_zero if self.at_zero else 0.0, atol)
-        if self.at_zero == 0 and self._norm(solve.b).fraction == 0:
-            solve.reset_x(None)
-        self.at_start = self.residual()  # even at zero, since that shows a NaN in A
+        self._solve = solve
+        self.units = np.array([u.b + (u.A if solve.adjoint else 0) for u in solve.column_units])
+        self.at_zero = self._norms(self._weighted(solve.b))
+        # If b has an image and yet this is 0, a part of the operator has underflowed.
+        self.at_zero[(self.at_zero == 0) & solve.b_has_image] = np.nan
+        with np.errstate(all="ignore"):
+            relative = np.where(self.at_zero == 0, 0, rtol * self.at_zero)
+            self.aim = np.maximum(relative, np.ldexp(atol, -self.units))
+        if (self.at_zero == 0).any():
+            solve.reset_x(None, np.array([n.fraction == 0 for n in solve.sweeps.norms(solve.b)]))
+        self.at_start = self.residuals()  # even at zero, since that shows a NaN in A
 
-    def residual(self) -> float:
-        """Returns the residual of x as the user will get it."""
-        self._solve.round_x()
+    def residuals(self) -> Array:
+        """Returns the residuals of x as the user will get it."""
+        solve = self._solve
+        solve.round_x()
         # A sparse product does not see the entries of x whose columns are empty.
-        if not math.isfinite(self._norm(self._solve.x).fraction):
-            return math.nan
-        return float(self._norm(self._residual_of(self._solve.x)))
+        is_finite = np.isfinite([norm.fraction for norm in solve.sweeps.norms(solve.x)])
+        if not is_finite.any():
+            return np.full(solve.columns, np.nan)
+        return np.where(is_finite, self._norms(self._residual_of(solve.x)), np.nan)
 
-    def accepts(self, residual: float, before: float) -> bool:
-        """Whether x, which has this residual, may replace an iterate that had `before`.
+    def accepts(self, residuals: Array, before: Array) -> Array:
+        """Flags the active columns of x that may replace an iterate whose residuals were `before`.
 
         On a singular system x can grow until its residual is mostly rounding error, and small only
         by luck. So x must beat the start by more than that error.
         """
-        if residual <= self.aim:
-            return True
-        return residual <= before and residual + NOISE_MARGIN * self._noise() <= self.at_start
+        accepted = self._solve.active & (residuals <= self.aim)
+        if (better := self._solve.active & ~accepted & (residuals <= before)).any():
+            accepted |= better & (residuals + NOISE_MARGIN * self._noise() <= self.at_start)
+        return accepted
 
-    def _noise(self) -> float:
+    def is_out_of_reach(self, residuals: Array) -> Array:
+        """Flags the columns whose residuals are mostly rounding error, and yet miss the aim."""
+        noise = self._noise()
+        return (residuals <= 2 * NOISE_MARGIN * noise) & (self.aim < noise)
+
+    def _noise(self) -> Array:
         """Estimates a residual's rounding error, by computing it in two ways."""
         solve, step = self._solve, self._solve.sweeps.step
         step("Scale", len(solve.x), INEXACT_FACTOR)(solve.x, scaled := solve.empty())
         one, other = self._residual_of(solve.x), self._residual_of(scaled, 1 / INEXACT_FACTOR)
         step("LinearSum", len(one), 1, -1)(one, other, one)
-        return float(self._norm(one))
+        return self._norms(one)
+
+    def _norms(self, x: Array) -> Array:
+        return np.array([float(norm) for norm in self._solve.sweeps.norms(x)])
 
     def _residual_of(self, x: Array, factor: float = 1) -> Array:
         solve = self._solve

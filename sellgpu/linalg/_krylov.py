@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from .._base.checks import bad_value, check_tolerance
+from .._base.checks import bad_value, check_count, check_tolerance, listed
 from .._base.types import Array
-from . import _bicgstab, _cg, _gmres, _lsmr, _minres
-from ._judge import Judge
-from ._solve import Solve
-from ._state import HISTORY, State, Status
-from ._sweeps import shifted
+from ._attempts import METHODS, Attempt, Attempts, Choice
+from ._auto import solve_automatically
+from ._named import PRECONDITIONERS, Named
 from ._system import System, stopping_rule
-
-Outcome = Literal["converged", "iteration limit", "stagnated", "breakdown", "not finite"]
-
-# Each takes a solve, a limit, rtol and atol.
-METHODS: dict[str, Callable[..., State]] = {
-    "cg": _cg.run,
-    "minres": _minres.run,
-    "bicgstab": _bicgstab.run,
-    "gmres": _gmres.run,
-    "lsmr": lambda solve, limit, rtol, atol: _lsmr.run(solve, limit, atol=atol),
-}
-PROGRESS = 0.9  # a restart is worth it if the run before left less than this of the residual
 
 
 @dataclass(frozen=True)
 class KrylovResult:
     """What `krylov` found.
+
+    With several right-hand sides, `outcome`, `iterations` and `residual` are NumPy arrays and
+    `history` is a tuple, each with an element for every column.
 
     Attributes
     ----------
@@ -49,15 +36,26 @@ class KrylovResult:
         ``norm(b - A @ x)``, computed from `x`; for "lsmr", ``norm(A.H @ (b - A @ x))``.
     history : numpy.ndarray
         The method's estimate of `residual`, at the start and after each iteration.
+    method, preconditioner, restart
+        What gave `x`. Pass them to `krylov` as `method`, `M` and `restart` to ask for it directly.
+        `preconditioner` is None unless `M` was a name, and "splu" is the only one on the host.
+    attempts : tuple
+        All that was tried, in order. Each has `method`, `preconditioner`, `restart`, `outcome`,
+        `iterations` and `residual`, which are those of the worst column. The outcome of a
+        preconditioner that could not be made is "refused: " and the reason.
     """
 
     __module__ = "sellgpu.linalg"
 
     x: Array
-    outcome: Outcome
-    iterations: int
-    residual: float
-    history: Array
+    outcome: Any
+    iterations: Any
+    residual: Any
+    history: Any
+    method: str | None = None
+    preconditioner: str | None = None
+    restart: int | None = None
+    attempts: tuple[Attempt, ...] = ()
 
 
 def krylov(
@@ -70,6 +68,8 @@ def krylov(
     rtol: float = 1e-5,
     atol: float = 0.0,
     maxiter: int | None = None,
+    restart: int | None = None,
+    callback: Callable[[Array], object] | None = None,
     progress: bool = False,
 ) -> KrylovResult:
     """Solve ``A x = b``, and check the answer.
@@ -78,26 +78,38 @@ def krylov(
     the method starts again from `x`, for as long as this helps. If a run has made matters worse,
     a better iterate from before its end is taken. The units of `A`, `b` and `M` do not matter.
 
+    With ``method="auto", M="auto"`` it starts with what is cheap for such a matrix, and moves on to
+    something stronger whenever the residual falls too slowly. Its last resort is a factorisation on
+    the host, of at most 1 GiB.
+
     Each method's formula and paper are given with the function of its name.
 
     Parameters
     ----------
     A : SELLMatrix, sparse matrix or operator
-        Square, unless the method is "lsmr".
+        Square, unless the method is "lsmr" or "auto".
     b : array_like
-        A NumPy or CuPy vector.
+        A NumPy or CuPy array of shape ``(n,)``, or ``(n, k)`` for k systems. These share each
+        product with `A` and `M`, but stop one by one. ``(n, 1)`` is taken as a vector.
     x0 : array_like, optional
-        The first guess; by default 0.
-    method : {"gmres", "cg", "minres", "bicgstab", "lsmr"}
+        The first guess, with as many columns as `b`; by default 0.
+    method : {"gmres", "cg", "minres", "bicgstab", "lsmr", "auto"}
         "cg" needs a Hermitian positive definite `A`, and "minres" a Hermitian one. "lsmr" solves
-        the least-squares problem.
-    M : SELLMatrix, sparse matrix or operator, optional
-        An approximate inverse of `A`. Not for "lsmr".
+        the least-squares problem; "auto" takes it if `A` is not square.
+    M : SELLMatrix, sparse matrix, operator or str, optional
+        An approximate inverse of `A`, which is not for "lsmr"; or "auto"; or the name of one to
+        make: "jacobi", "block_jacobi", "multigrid", "ilu", "ilu(fill=1)", "ilu(fill=2)" or "splu".
     rtol, atol : float
         The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``. For "lsmr" both norms are taken
         after a product with ``A.H``.
     maxiter : int, optional
         The most iterations in all; by default 10 times the length of `x`.
+    restart : int, optional
+        The iterations in a cycle of "gmres"; by default 20, or more under "auto". The other methods
+        have no use for it.
+    callback : callable, optional
+        Called with a copy of `x` after each iteration, or after each cycle of "gmres", at the cost
+        of a wait for the device.
     progress : bool, default False
         Show a progress bar.
 
@@ -106,121 +118,55 @@ def krylov(
     KrylovResult
         The iterate, the outcome and the residuals.
     """
-    is_lsmr = isinstance(method, str) and method == "lsmr"
+    name = M if isinstance(M, str) else None
+    is_lsmr = isinstance(method, str) and (method == "lsmr" or (method == "auto" and _is_oblong(A)))
 
     def settings() -> dict[str, Any]:
-        if not isinstance(method, str) or method not in METHODS:
-            raise bad_value("method", method, f"one of {list(METHODS)}")
-        if is_lsmr and M is not None:
+        if not isinstance(method, str) or method not in (*METHODS, "auto"):
+            raise bad_value("method", method, f"one of {[*METHODS, 'auto']}")
+        if name not in (None, *PRECONDITIONERS, "auto"):
+            raise bad_value("M", M, f"an operator, {listed([*PRECONDITIONERS, 'auto'])}")
+        if is_lsmr and M is not None and name != "auto":
             raise ValueError("M is not supported with method='lsmr'")
-        return {"method": method} | stopping_rule(check_tolerance("rtol", rtol), atol, maxiter)
+        chosen = {"method": method, "M's name": name, "restart": check_count("restart", restart)}
+        return chosen | stopping_rule(check_tolerance("rtol", rtol), atol, maxiter)
 
-    system = System("krylov", A, b, x0, M, settings, least_squares=is_lsmr)
-    limit = system.iteration_limit(10)
-    with Solve.of(system, with_adjoint=is_lsmr) as solve:
-        solve.choose_units(may_drop_x0=True)
-        unit = solve.units.b + (solve.units.A if is_lsmr else 0)  # that of a residual
-        with closing(_Log(solve, unit, method, progress)) as log:
-            judge = Judge(solve, system.settings["rtol"], shifted(system.settings["atol"], -unit))
-            outcome, residual = _run_until_true(solve, method, judge, limit, log)
-        with np.errstate(over="ignore", under="ignore"):
-            history = np.ldexp(log.residuals, unit)
-        x = solve.solution()
-        return KrylovResult(x, outcome, log.iterations, shifted(residual, unit), history)
-
-
-def _run_until_true(
-    solve: Solve, method: str, judge: Judge, limit: int, log: _Log
-) -> tuple[Outcome, float]:
-    residual, before, status = judge.at_start, math.inf, Status.RUNNING
-    log.residuals.append(residual)
-    while True:
-        if not math.isfinite(residual) or not math.isfinite(judge.at_zero):
-            return "not finite", residual
-        if residual <= judge.aim:
-            return "converged", residual
-        if status == Status.NOT_FINITE:
-            return "not finite", residual
-        if log.iterations >= limit:
-            return "iteration limit", residual
-        if residual > PROGRESS * before:
-            return "breakdown" if status == Status.BREAKDOWN else "stagnated", residual
-        # After a miss, aim lower: the method's estimate has proved hopeful.
-        target = judge.aim if status == Status.RUNNING else judge.aim / 4
-        run = partial(METHODS[method], solve, rtol=0.0, atol=target)
-        start, before = None if solve.x_is_zero else solve.backend.copy(solve.x), residual
-        with log.watching() as first:
-            status = run(limit - log.iterations)["status"]
-        residual = judge.residual()
-        if not judge.accepts(residual, before):
-            status = status if math.isfinite(residual) else Status.NOT_FINITE
-            residual = _go_back(solve, judge, run, start, before, log.residuals[first:])
+    given_M = None if name else M
+    system = System("krylov", A, b, x0, given_M, settings, callback, is_lsmr, takes_blocks=True)
+    cycle = system.settings["restart"] if method in ("gmres", "auto") else None
+    choice = Choice("lsmr") if is_lsmr else Choice(method, name, cycle)
+    with system.backend.activate(), _progress_bar(system, progress) as bar:
+        attempts, named = Attempts(system, callback, bar), Named(system, A)
+        if "auto" in choice:
+            solve_automatically(attempts, named, choice)
+        else:
+            attempts.make(choice, named.make(choice.preconditioner))
+        return _result(attempts)
 
 
-def _go_back(
-    solve: Solve,
-    judge: Judge,
-    run: Callable[[int], State],
-    start: Array | None,
-    at_start: float,
-    estimates: list[float],
-) -> float:
-    """Sets x to the best iterate found of a run that ended worse than it began at `start`.
-
-    Keeping each iterate would slow every solve. So the run is repeated up to its lowest estimate,
-    and then, since late estimates can be false, up to the lowest in the first half of that, and so
-    on. This costs at most twice the run. It returns the residual.
-    """
-    best, least = start, at_start
-    promises = np.nan_to_num(estimates, nan=math.inf, posinf=math.inf)
-    while promises.size and promises.min() < PROGRESS * least:
-        iterations = int(promises.argmin()) + 1
-        solve.reset_x(start)
-        run(iterations)
-        if judge.accepts(residual := judge.residual(), least):
-            best, least = solve.backend.copy(solve.x), residual
-        promises = promises[: iterations // 2]
-    solve.reset_x(best)
-    return least
+def _is_oblong(A: Any) -> bool:
+    shape: Any = getattr(A, "shape", ())
+    return len(shape) == 2 and shape[0] != shape[1]
 
 
-class _Log:
-    """Collects the residuals of all runs, and shows them multiplied by `2 ** unit`."""
+def _progress_bar(system: System, is_wanted: bool) -> AbstractContextManager[Any]:
+    with system.ranks.all_or_none():
+        if not is_wanted or system.ranks.rank != 0:
+            return nullcontext()
+        from tqdm.auto import tqdm
 
-    def __init__(self, solve: Solve, unit: int, method: str, progress: bool) -> None:
-        self.residuals: list[float] = []
-        self._solve, self._unit, self._bar = solve, unit, None
-        solve.keep_history()
-        with solve.ranks.all_or_none():
-            if progress and solve.ranks.rank == 0:
-                from tqdm.auto import tqdm
+        return tqdm()
 
-                self._bar = tqdm(desc=method)
 
-    @property
-    def iterations(self) -> int:
-        return len(self.residuals) - 1
-
-    @contextmanager
-    def watching(self) -> Iterator[int]:
-        """Logs one run, and gives the place in `residuals` of its first iteration."""
-        first = len(self.residuals)
-
-        def watch(state: State) -> None:
-            seen, done = len(self.residuals) - first, int(state["iteration"])
-            assert done - seen <= HISTORY
-            self.residuals += self._solve.history(seen + 1, done).tolist()
-            if self._bar is not None:
-                latest = shifted(self.residuals[-1], self._unit)
-                self._bar.set_postfix_str(f"residual {latest:.2e}", refresh=False)
-                self._bar.update(done - seen)
-
-        self._solve.watch = watch
-        try:
-            yield first
-        finally:
-            self._solve.watch = None
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+def _result(attempts: Attempts) -> KrylovResult:
+    histories = tuple(map(np.array, attempts.histories))
+    facts: list[Any] = [np.array(attempts.outcomes, str), attempts.iterations, attempts.residuals]
+    if attempts.system.columns == 1:
+        facts = [fact.item() for fact in facts]
+    outcome, iterations, residual = facts
+    history = histories[0] if attempts.system.columns == 1 else histories
+    assert attempts.best is not None
+    return KrylovResult(
+        attempts.solution(), outcome, iterations, residual, history,
+        *attempts.best, tuple(attempts.made),
+    )  # fmt: skip

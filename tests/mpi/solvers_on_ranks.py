@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+from general_systems import convection, tridiagonal
 from numpy.testing import assert_allclose
 from on_ranks import COMM, LAST, SIZE, backend, on_last, part, spread  # noqa: F401
 from support import numbers, poisson
@@ -138,3 +139,26 @@ def test_all_ranks_begin_again_after_a_breakdown():
     x, info = linalg.bicgstab(A, part(b, A.rows), rtol=1e-9)
     assert info == 0
     assert_allclose(A @ x, part(b, A.rows), atol=1e-8)
+
+
+@pytest.mark.parametrize("make", [linalg.ilu, lambda A: linalg.block_jacobi(A, 99)])
+def test_each_rank_factorises_its_own_block(rng, make):
+    a = tridiagonal(24, -1.5, 3, -0.5)
+    A, x = spread(a, "even"), numbers(rng, 24)
+    rows = slice(A.rows.start, A.rows.stop)
+    assert_allclose(a[rows, rows] @ (make(A) @ x[rows]), x[rows])
+    with pytest.raises(ValueError, match="23"):
+        make(spread(sp.diags_array(np.arange(24.0)[::-1], format="csr"), "even"))
+
+
+@pytest.mark.parametrize("method", [*METHODS, "auto"])
+def test_many_columns(rng, method):
+    a = convection(20, 8) if method == "auto" else poisson(6)
+    A, X = spread(a, "even"), numbers(rng, (a.shape[0], 3)) * [1, 0, 1e200]
+    rows = slice(A.rows.start, A.rows.stop)
+    result = linalg.krylov(A, (a @ X)[rows], method=method, M="auto", rtol=1e-10)
+    assert (result.outcome == "converged").all()
+    assert_allclose(result.x / [1, 1, 1e200], X[rows] / [1, 1, 1e200], atol=1e-6)
+    assert len(set(COMM.allgather(result.attempts))) == 1
+    with pytest.raises(ValueError, match="the columns of b must be the same on every rank"):
+        linalg.krylov(A, X[rows, : on_last(2, 3)])

@@ -1,0 +1,115 @@
+"""`method="auto"` and `M="auto"`: a ladder of choices, each climbed when the last is too slow."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._matrix import SELLMatrix, csr_of, stored_of
+from ._attempts import Attempts, Choice
+from ._minres import hermitian_defect
+from ._named import HOST, Named
+from ._pace import Patience
+from ._preconditioners.survey import Survey
+from ._share import share_of
+from ._solve import Solve
+
+# The first rung is left once the next one's whole job would cost less than going on.
+BRIEF = Patience(least=32, most_to_come=200, share=1 / 3)
+FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)
+LONG = Patience(least=300, most_to_come=5000, share=3 / 4)  # before the host is asked
+DIRECT = Patience(least=20, most_to_come=200, share=1 / 2)
+LAST = Patience(least=1000, most_to_come=math.inf, share=1)
+RESTART = 60
+
+DEFINITE = ("jacobi", "multigrid", "ilu", "ilu(fill=1)")
+GENERAL = ("jacobi", "ilu", "multigrid", "ilu(fill=1)")
+
+
+class Traits(NamedTuple):
+    """What all ranks know of A and of the user's M."""
+
+    is_hermitian: bool
+    may_be_definite: bool
+    is_positive: bool = True  # This and the next are of the diagonal.
+    has_pivots: bool = True
+
+    @classmethod
+    def of(cls, A: SELLMatrix) -> Traits:
+        survey = Survey.of(stored_of(A).backend, csr_of(A))
+        is_positive = survey.first.not_positive is None
+        has_pivots = not survey.needs_pivots and survey.first.empty is None
+        return cls(survey.is_hermitian, survey.may_be_definite, is_positive, has_pivots)
+
+
+def solve_automatically(attempts: Attempts, named: Named, asked: Choice) -> None:
+    """`asked` has "auto" as its method, its preconditioner or both."""
+    chooses_M = asked.preconditioner == "auto" and named.matrix is not None
+    fixed = None if asked.preconditioner == "auto" else asked.preconditioner
+    traits = _traits(attempts, named, fixed)
+
+    def allowed(choice: Choice) -> Choice:
+        method = choice.method if asked.method == "auto" else asked.method
+        restart = asked.restart or choice.restart or RESTART if method == "gmres" else None
+        return Choice(method, choice.preconditioner if chooses_M else fixed, restart)
+
+    def climb(choice: Choice, patience: Patience) -> None:
+        if attempts.best is not None and not attempts.can_improve:
+            return
+        try:
+            M = named.make(choice.preconditioner, is_bounded=True)
+        except (ValueError, MemoryError) as reason:
+            return attempts.refuse(choice, reason)
+        attempts.make(choice, M, patience)
+
+    ladder = _preconditioners(traits, asked.method) if chooses_M else _methods(traits)
+    ladder = list(dict.fromkeys(map(allowed, ladder)))
+    last = allowed(Choice("minres" if traits.is_hermitian else "gmres"))  # which cannot diverge
+    if len(ladder) == 1:
+        return climb(ladder[0], LAST)
+    for choice in ladder:
+        climb(choice, BRIEF if chooses_M and choice is ladder[0] else FAIR)
+    if fastest := attempts.fastest():
+        climb(fastest, LONG)
+    if chooses_M:
+        climb(allowed(Choice("gmres", HOST, 20)), DIRECT)
+    climb(last, LAST)
+
+
+def _preconditioners(traits: Traits, method: str) -> list[Choice]:
+    strongest = Choice("gmres", "ilu(fill=2)")
+    suits_cg, suits_minres = traits.may_be_definite, traits.may_be_definite and traits.is_positive
+    if not {"cg": suits_cg, "minres": suits_minres}.get(method, True):
+        return [Choice(method)]  # since no preconditioner that we could make would be definite
+    if traits.may_be_definite:
+        return [*(Choice("cg", name) for name in DEFINITE), strongest]
+    if traits.has_pivots:
+        return [*(Choice("bicgstab", name) for name in GENERAL), strongest]
+    first = Choice("minres" if traits.is_hermitian else "bicgstab")
+    return [first, Choice("bicgstab", "ilu"), Choice("bicgstab", "ilu(fill=1)"), strongest]
+
+
+def _methods(traits: Traits) -> list[Choice]:
+    methods = ["cg"] * traits.may_be_definite + ["minres"] * traits.is_hermitian
+    return [Choice(method) for method in (*methods, "bicgstab", "gmres")]
+
+
+def _traits(attempts: Attempts, named: Named, preconditioner: str | None) -> Traits:
+    system, M = attempts.system, named.make(preconditioner)
+    traits = Traits(is_hermitian=True, may_be_definite=True)
+    if named.matrix is not None:
+        with system.ranks.all_or_none():
+            own = Traits.of(share_of(named.matrix).own)
+        traits = Traits(*map(all, zip(*system.ranks.gather(own), strict=True)))
+    # What no survey has seen is judged by its products with b.
+    is_seen = named.matrix is not None and system.ranks.size == 1
+    if traits.is_hermitian and attempts.parts and (not is_seen or M is not None):
+        with Solve.of(attempts.parts[0].preconditioned_by(M)) as solve:
+            solve.choose_units()
+            for apply in filter(None, (None if is_seen else solve.A, solve.M)):
+                defect, size = hermitian_defect(solve, apply)
+                if defect > size * math.sqrt(np.finfo(system.dtype).eps):
+                    return traits._replace(is_hermitian=False, may_be_definite=False)
+    return traits
