@@ -84,7 +84,7 @@ def _describe_for_solvers(a: Any, report: Report) -> None:
     else:
         report.add(symmetry=None, diagonal=None, dominant_rows=None)
     method = properties.default_method(a, preconditioned=False)
-    report.line("solver", f"'sellgpu solve' would take {method}", method=method)
+    report.line("solver", f"'sellgpu solve --method auto' would take {method}", method=method)
 
 
 def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:

@@ -86,7 +86,7 @@ def empty_lines(a: Any) -> dict[str, int]:
 
 
 def default_method(a: Any, *, preconditioned: bool) -> str:
-    """Return the Krylov method that ``sellgpu solve`` takes for a CSR matrix."""
+    """Return the Krylov method that ``sellgpu solve --method auto`` takes for a CSR matrix."""
     if a.shape[0] != a.shape[1]:
         return "lsmr"
     if not is_symmetric(a, conjugate=True):

@@ -44,6 +44,8 @@ def _without_nan(value: Any) -> Any:
     """Replace NaN and infinity, which JSON lacks, with None."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 import sys
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from .. import linalg
 from .._io.reading import read_vector
 from .._io.writing import VECTOR_SUFFIXES, write_vector
 from .._matrix import SELLMatrix
-from ..linalg._krylov import METHODS
+from ..linalg._attempts import METHODS, Choice
+from ..linalg._named import HOST
 from .arguments import (
     at_least,
     check_outputs,
@@ -27,16 +30,27 @@ from .properties import default_method
 from .report import Report, Status, busy, duration
 from .timing import timed
 
-PRECONDITIONERS = ("none", "jacobi", "chebyshev", "multigrid")
 CHEBYSHEV_DEGREE = 4
+PRECONDITIONERS: dict[str, Callable[[SELLMatrix], Any]] = {
+    "none": lambda A: None,
+    "jacobi": linalg.jacobi,
+    "block_jacobi": linalg.block_jacobi,
+    "chebyshev": lambda A: linalg.chebyshev(A, CHEBYSHEV_DEGREE),
+    "multigrid": linalg.multigrid,
+    "ilu": linalg.ilu,
+}
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     declare_matrix(parser)
     add = parser.add_argument
     add("--rhs", metavar="FILE", help="b, which may be in the matrix's own file (default: ones)")
-    add("--method", choices=["auto", *METHODS], default="auto", help="default: by the matrix")
-    add("--preconditioner", choices=PRECONDITIONERS, default="none", help="default: none")
+    add("--method", choices=["auto", *METHODS], help="auto is by the matrix alone")
+    add(
+        "--preconditioner",
+        choices=["auto", *PRECONDITIONERS],
+        help="default: none, or auto with no --method",
+    )
     add("--rtol", type=_tolerance, help="default: 1e-8, or 1e-5 in single precision")
     add("--maxiter", type=at_least(1), help="default: 10 times the unknowns")
     add("--out", metavar="FILE", type=ending_in(VECTOR_SUFFIXES), help="x, as .npy, .mtx or .txt")
@@ -56,28 +70,32 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     check_outputs([args.out, args.plot], [args.file, args.rhs])
     if args.plot:
         import_optional("matplotlib", "--plot")
-    if args.preconditioner == "multigrid":
-        import_optional("pyamg", "--preconditioner multigrid")
     A = load_matrix(args, report)
     b = _right_side(A, args.rhs)
     report.line("right side", args.rhs or "all ones, since there is no --rhs", rhs=args.rhs)
-    method = args.method
-    if method == "auto":
-        method = default_method(A.tocsr(), preconditioned=args.preconditioner != "none")
-    _check_choices(A, method, args.preconditioner)
+    method, name = args.method or "auto", args.preconditioner or ("none" if args.method else "auto")
+    if method == "auto" and name != "auto":
+        method = default_method(A.tocsr(), preconditioned=name != "none")
+    _check_choices(A, method, name)
     rtol = args.rtol
     if rtol is None:
         rtol = 1e-8 if np.finfo(A.dtype).bits == 64 else 1e-5
 
-    with busy("preconditioner"):
-        M, setup = timed(lambda: _preconditioner(A, args.preconditioner))
-    label = method if M is None else f"{method} with {args.preconditioner}"
-    text = label if M is None else f"{label}, set up in {duration(setup)}"
-    facts = {"method": method, "preconditioner": args.preconditioner, "setup_seconds": setup}
-    report.line("method", text, **facts)
+    M, setup = name, 0.0  # An automatic solve makes its preconditioners as it goes.
+    if name != "auto":
+        with busy("preconditioner"):
+            M, setup = timed(lambda: PRECONDITIONERS[name](A))
+        label = str(Choice(method, None if M is None else name))
+        text = label if M is None else f"{label}, set up in {duration(setup)}"
+        report.line("method", text, method=method, preconditioner=name)
+    report.add(setup_seconds=setup)
 
     settings = {"rtol": rtol, "maxiter": args.maxiter, "progress": sys.stderr.isatty()}
     result, seconds = timed(lambda: linalg.krylov(A, b, method=method, M=M, **settings))
+    # From x = 0, the first residual is the one that rtol refers to.
+    first = float(result.history[0]) or 1.0
+    if name == "auto":
+        label = _describe_attempts(result, first, report)
     converged = result.outcome == "converged"
     report.line(
         "outcome",
@@ -87,10 +105,8 @@ def run(args: argparse.Namespace, report: Report) -> Status:
         iterations=result.iterations,
         seconds=seconds,
     )
-    # From x = 0, the first residual is the one that rtol refers to.
-    first = float(result.history[0]) or 1.0
     relative = result.residual / first
-    reference = "A.H @ b, in the normal equations" if method == "lsmr" else "b"
+    reference = "A.H @ b, in the normal equations" if result.method == "lsmr" else "b"
     if (stored := A.options["storage_dtype"]) != A.dtype.name:
         reference += f", for the matrix as rounded to {stored}"
     facts = {"residual": result.residual, "relative_residual": relative, "rtol": rtol}
@@ -105,6 +121,26 @@ def run(args: argparse.Namespace, report: Report) -> Status:
         pictures.save(args.plot, pictures.of_solve(result, first, rtol, label), args.file)
         report.line("picture", args.plot, plot=args.plot)
     return Status.SUCCESS if converged else Status.NOT_CONVERGED
+
+
+def _describe_attempts(result: linalg.KrylovResult, first: float, report: Report) -> str:
+    """Report what an automatic solve has tried, and return the words for what gave its result."""
+    for attempt in result.attempts if len(result.attempts) > 1 else ():
+        text = (
+            f"{Choice(attempt.method, attempt.preconditioner, attempt.restart)}: {attempt.outcome}"
+        )
+        if attempt.iterations:
+            text += f" after {attempt.iterations:,} iterations, at {attempt.residual / first:.1e}"
+        report.line("tried", text)
+    label = str(Choice(str(result.method), result.preconditioner, result.restart))
+    report.line(
+        "method",
+        label + (", which factorises on the host" if result.preconditioner == HOST else ""),
+        method=result.method,
+        preconditioner=result.preconditioner or "none",
+        attempts=[asdict(attempt) for attempt in result.attempts],
+    )
+    return label
 
 
 def _right_side(A: SELLMatrix, path: str | None) -> Any:
@@ -122,19 +158,7 @@ def _right_side(A: SELLMatrix, path: str | None) -> Any:
 
 
 def _check_choices(A: SELLMatrix, method: str, preconditioner: str) -> None:
-    if method != "lsmr" and A.shape[0] != A.shape[1]:
+    if method not in ("lsmr", "auto") and A.shape[0] != A.shape[1]:
         raise ValueError(f"{method} needs a square matrix; use --method lsmr")
-    if method == "lsmr" and preconditioner != "none":
+    if method == "lsmr" and preconditioner not in ("none", "auto"):
         raise ValueError("lsmr takes no preconditioner")
-
-
-def _preconditioner(A: SELLMatrix, name: str) -> Any:
-    if name == "jacobi":
-        return linalg.jacobi(A)
-    if name == "chebyshev":
-        return linalg.chebyshev(A, CHEBYSHEV_DEGREE)
-    if name == "multigrid":
-        hierarchy = import_optional("pyamg", name).smoothed_aggregation_solver(A.tocsr())
-        placement = {key: A.options[key] for key in ("backend", "device", "threads")}
-        return linalg.multigrid(hierarchy, **placement)
-    return None

@@ -212,11 +212,27 @@ SYSTEMS = {
 def test_solve(real_backend, run, rng, method, out):
     sellgpu.save("a.mtx", a := SYSTEMS[method])
     scipy.io.mmwrite("b.mtx", b := numbers(rng, (36, 1)))
-    facts = run(f"solve a.mtx --rhs b.mtx --out {out} --backend {real_backend}")
-    assert (facts["method"], facts["converged"]) == (method, True)
+    facts = run(f"solve a.mtx --rhs b.mtx --out {out} --backend {real_backend} --method auto")
+    assert (facts["method"], facts["preconditioner"], facts["converged"]) == (method, "none", True)
     assert facts["relative_residual"] <= 1e-8
     wanted = np.linalg.lstsq(a.toarray(), b.ravel())[0]
     np.testing.assert_allclose(read_vector(out, a.shape[1]), wanted, atol=1e-6)
+
+
+def test_solve_chooses_for_itself(real_backend, run, capsys):
+    chain = sp.diags_array([-1.1, 2, -0.9], offsets=[-1, 0, 1], shape=(900, 900))
+    sellgpu.save("a.mtx", chain)
+    command = f"solve a.mtx --backend {real_backend}"
+    facts, direct = run(command), run(f"{command} --method bicgstab --preconditioner ilu")
+    assert (facts["method"], facts["preconditioner"]) == ("bicgstab", "ilu")
+    assert [attempt["preconditioner"] for attempt in facts["attempts"]] == ["jacobi", "ilu"]
+    assert facts.keys() - direct.keys() == {"attempts"}
+    assert direct.keys() <= facts.keys()
+    assert run(f"{command} --method gmres --preconditioner auto")["method"] == "gmres"
+    assert main(command.split()) == 0
+    assert re.search("tried +bicgstab with jacobi: stagnated", capsys.readouterr().out)
+    sellgpu.save("a.mtx", SYSTEMS["lsmr"])
+    assert (run(command)["method"], run(command)["preconditioner"]) == ("lsmr", "none")
 
 
 @pytest.mark.parametrize("name", ["petsc-mat-vec.dat", "petsc-vec-mat.dat", "octave-system.mat"])
@@ -255,10 +271,10 @@ def test_a_penalty_does_not_make_a_matrix_symmetric(run):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("preconditioner", ["jacobi", "chebyshev", "multigrid"])
+@pytest.mark.parametrize(
+    "preconditioner", ["jacobi", "block_jacobi", "chebyshev", "multigrid", "ilu"]
+)
 def test_preconditioners(real_backend, run, preconditioner, dtype):
-    if preconditioner == "multigrid":
-        pytest.importorskip("pyamg")
     scale = sp.diags_array(np.geomspace(1, 5, 100))
     sellgpu.save("a.mtx", scale @ poisson(10) @ scale)
     command = f"solve a.mtx --backend {real_backend} --dtype {dtype} --method cg --rtol 1e-4"
@@ -268,7 +284,9 @@ def test_preconditioners(real_backend, run, preconditioner, dtype):
 
 def test_a_solve_that_does_not_converge(real_backend, run):
     image = pytest.importorskip("matplotlib.image")
-    facts = run(f"solve a.mtx --maxiter 2 --backend {real_backend} --plot r.png --out x.npy", 3)
+    facts = run(
+        f"solve a.mtx --method cg --maxiter 2 --backend {real_backend} --plot r.png --out x.npy", 3
+    )
     assert (facts["outcome"], facts["iterations"]) == ("iteration limit", 2)
     assert facts["residual"] == pytest.approx(np.linalg.norm(1 - poisson(8) @ np.load("x.npy")))
     assert image.imread("r.png").std() > 0
