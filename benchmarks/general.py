@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import math
+import multiprocessing
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,13 +23,13 @@ from unittest import mock
 import applied
 import numpy as np
 import scipy.sparse as sp
-import scipy.sparse.linalg
 import suite
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu.linalg._preconditioners.factorisation import pattern
 
 RTOL, MAXITER = 1e-8, 3000
+LONGEST_SECONDS = 20  # that spsolve is given
 TEN = ["add32", "bcsstk16", "bcsstk17", "cage11", "ex40", "mhd1280b", "qc324", "sherman3", "wang4"]
 TEN += ["young1c"]
 krylov = partial(linalg.krylov, rtol=RTOL, maxiter=MAXITER)
@@ -66,6 +67,16 @@ def path_of(result: linalg.KrylovResult) -> str:
     return ", ".join(f"{a.method} + {a.preconditioner} ({a.iterations})" for a in result.attempts)
 
 
+def ends_in_time(work: Callable[[], Any]) -> bool:
+    """Tries it in a child, since SuperLU cannot be interrupted."""
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(LONGEST_SECONDS)
+    child.kill()
+    child.join()
+    return child.exitcode == 0
+
+
 def real(args: argparse.Namespace) -> None:
     print(f"{'ms':10}{'auto':>9}{'direct':>9}{'spsolve':>9}  host  attempts (iterations)")
     for name in TEN:
@@ -74,9 +85,12 @@ def real(args: argparse.Namespace) -> None:
         auto, found = system.time(partial(solve, method="auto", M="auto"))
         chosen = {"method": found.method, "M": found.preconditioner, "restart": found.restart}
         direct, _ = system.time(partial(solve, **chosen))
-        peer, _ = system.time(partial(sp.linalg.spsolve, system.a.tocsc(), system.host_b))
+        spsolve = partial(sp.linalg.spsolve, system.a.tocsc(), system.host_b)
+        peer = (
+            f"{system.time(spsolve)[0]:.1f}" if ends_in_time(spsolve) else f">{LONGEST_SECONDS} s"
+        )
         host = "yes" if "splu" in path_of(found) else "no"
-        print(f"{name:10}{auto:9.1f}{direct:9.1f}{peer:9.1f}  {host:6}{path_of(found)}")
+        print(f"{name:10}{auto:9.1f}{direct:9.1f}{peer:>9}  {host:6}{path_of(found)}")
 
 
 def choice(args: argparse.Namespace) -> None:

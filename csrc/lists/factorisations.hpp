@@ -12,8 +12,8 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(kernel, float64);  \
   SELL_ADD(kernel, complex128);
 #define SELL_ADD_SUBSTITUTE(Value, T) SELL_ADD(substitute, Value, T);
-  SELL_ADD_WIDE(survey_entries)
-  SELL_ADD_WIDE(survey_rows)
+  SELL_ADD_WIDE(census_of_entries)
+  SELL_ADD_WIDE(census_of_rows)
   SELL_ADD_WIDE(open_auction)
   SELL_ADD(make_bids, void);
   SELL_ADD(award_bids, void);
@@ -27,6 +27,8 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD_WIDE(eliminate)
   SELL_ADD_WIDE(store_factors)
   SELL_FOR_EACH_PRODUCT(SELL_ADD_SUBSTITUTE)
+  SELL_ADD(flag_chains, void);
+  SELL_ADD(find_gaps, void);
   SELL_ADD(flag_new_patterns, void);
   SELL_ADD(cut_blocks, void);
   SELL_ADD_WIDE(load_blocks)

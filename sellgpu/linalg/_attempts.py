@@ -49,10 +49,13 @@ class Choice(NamedTuple):
 class Attempt:
     """One element of `KrylovResult.attempts`. With many columns it tells of the worst."""
 
+    # Pickles name the class, and must not name a private module.
+    __module__, __qualname__ = "sellgpu.linalg", "KrylovResult.Attempt"
+
     method: str
     preconditioner: str | None
     restart: int | None
-    outcome: str  # as that of a result, or "refused: " and why there is no such preconditioner
+    outcome: str  # as that of a result, or "refused: " and why it could not be made
     iterations: int
     residual: float  # of the best x so far
 
@@ -97,9 +100,10 @@ class Attempts:
             (self.unsolved & has_time & np.isfinite(self.residuals) & ~self._at_floor).any()
         )
 
-    def fastest(self) -> Choice | None:
+    def fastest(self, choices: list[Choice]) -> Choice | None:
         """Returns the choice that gained most in an iteration, if any has halved a residual."""
-        return max(self._rates, key=self._rates.__getitem__, default=None)
+        rates = {choice: self._rates[choice] for choice in choices if choice in self._rates}
+        return max(rates, key=rates.__getitem__, default=None)
 
     def refuse(self, choice: Choice, reason: Exception) -> None:
         self.made.append(Attempt(*choice, f"refused: {reason}", 0, self._worst()[1]))
@@ -112,6 +116,9 @@ class Attempts:
         for number, columns in enumerate(self._columns):
             if self.unsolved[columns].any():
                 self._solve_part(number, choice, M, patience)
+        for j in np.flatnonzero(self.iterations < self.limit):
+            if self.outcomes[j] == "iteration limit":  # which was only this attempt's share
+                self.outcomes[j] = "stagnated"
         before = np.where(np.isnan(before), [history[0] for history in self.histories], before)
         if self.best is None or (self.residuals < before).any():
             self.best = choice

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .._base.checks import bad_value, check_count, check_tolerance, listed
+from .._base.checks import bad_value, check_count, check_tolerance
 from .._base.types import Array
-from ._attempts import METHODS, Attempt, Attempts, Choice
+from . import _attempts
+from ._attempts import METHODS, Attempts, Choice
 from ._auto import solve_automatically
-from ._named import PRECONDITIONERS, Named
+from ._named import Named, check_name
 from ._system import System, stopping_rule
 
 
@@ -55,7 +56,9 @@ class KrylovResult:
     method: str | None = None
     preconditioner: str | None = None
     restart: int | None = None
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[_attempts.Attempt, ...] = ()
+
+    Attempt: ClassVar = _attempts.Attempt
 
 
 def krylov(
@@ -98,7 +101,8 @@ def krylov(
         the least-squares problem; "auto" takes it if `A` is not square.
     M : SELLMatrix, sparse matrix, operator or str, optional
         An approximate inverse of `A`, which is not for "lsmr"; or "auto"; or the name of one to
-        make: "jacobi", "block_jacobi", "multigrid", "ilu", "ilu(fill=1)", "ilu(fill=2)" or "splu".
+        make: "jacobi", "block_jacobi", "multigrid", "multigrid(block_size=3)" and the like,
+        "ilu", "ilu(fill=1)", "ilu(fill=2)" or "splu".
     rtol, atol : float
         The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``. For "lsmr" both norms are taken
         after a product with ``A.H``.
@@ -124,8 +128,7 @@ def krylov(
     def settings() -> dict[str, Any]:
         if not isinstance(method, str) or method not in (*METHODS, "auto"):
             raise bad_value("method", method, f"one of {[*METHODS, 'auto']}")
-        if name not in (None, *PRECONDITIONERS, "auto"):
-            raise bad_value("M", M, f"an operator, {listed([*PRECONDITIONERS, 'auto'])}")
+        check_name(name)
         if is_lsmr and M is not None and name != "auto":
             raise ValueError("M is not supported with method='lsmr'")
         chosen = {"method": method, "M's name": name, "restart": check_count("restart", restart)}

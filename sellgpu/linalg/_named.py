@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,14 @@ import numpy as np
 import scipy.sparse
 
 from .._base.arrays import is_cupy
+from .._base.checks import bad_value, listed
 from .._operators.algebra import Algebra
-from ._preconditioners import block_jacobi, jacobi, multigrid
+from ._preconditioners.block_jacobi import block_jacobi
 from ._preconditioners.diagonal import square_share
 from ._preconditioners.host_lu import host_lu
 from ._preconditioners.ilu import bounded_ilu
+from ._preconditioners.jacobi import jacobi
+from ._preconditioners.multigrid import multigrid
 from ._share import Distributed, share_of
 from ._system import System
 
@@ -23,8 +27,14 @@ FILLS = {"ilu": 0, "ilu(fill=1)": 1, "ilu(fill=2)": 2}
 FUNCTIONS: dict[str, Any] = {"jacobi": jacobi, "block_jacobi": block_jacobi, "multigrid": multigrid}
 HOST = "splu"
 PRECONDITIONERS = (*FUNCTIONS, *FILLS, HOST)
+IN_NODES = re.compile(r"multigrid\(block_size=(\d+)\)")
 MOST_FILL = 20  # times the entries of A, which bounds the memory
 LONGEST_ROWS = 400  # on average, which bounds the work for each entry
+
+
+def check_name(name: str | None) -> None:
+    if name not in (None, "auto", *PRECONDITIONERS) and not IN_NODES.fullmatch(str(name)):
+        raise bad_value("M", name, f"an operator, {listed([*PRECONDITIONERS, 'auto'])}")
 
 
 class Named:
@@ -62,6 +72,8 @@ class Named:
             )
         if name in FUNCTIONS:
             return FUNCTIONS[name](self.matrix)
+        if nodes := IN_NODES.fullmatch(name):
+            return multigrid(self.matrix, block_size=int(nodes[1]))
         if name in FILLS:
             own = share_of(self.matrix).own
             most = min(MOST_FILL * own.nnz, LONGEST_ROWS * own.shape[0]) if is_bounded else math.inf

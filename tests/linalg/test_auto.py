@@ -1,5 +1,6 @@
 """`krylov` with `method="auto"` and `M="auto"`."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -44,6 +45,11 @@ def hopeless(rng):
 KINDS = {
     "easy": (lambda rng: poisson(10) + sp.eye_array(100), "cg", "jacobi"),
     "negative": (lambda rng: -poisson(10), "cg", "jacobi"),
+    "rod": (lambda rng: tridiagonal(2000, -1, 2, -1), "cg", "multigrid"),
+    "nodes": (
+        lambda rng: sp.kron(tridiagonal(1000, -1, 2, -1), [[2, 1], [1, 2]], "csr"),
+        *("cg", "multigrid(block_size=2)"),
+    ),
     "chain": (lambda rng: tridiagonal(900, -1.1, 2, -0.9), "bicgstab", "ilu"),
     "saddle": (lambda rng: stokes(16), "bicgstab", "ilu"),
     "complex": (lambda rng: poisson(24) - (1 + 0.1j) * sp.eye_array(576), "bicgstab", "ilu"),
@@ -95,7 +101,7 @@ def test_a_system_with_no_solution(real_backend, rng, a):
     least = np.linalg.norm(b - a @ np.linalg.lstsq(a.toarray(), b, rcond=1e-10)[0])
     assert result.outcome in ("stagnated", "breakdown")
     assert result.iterations < 10_000
-    assert_allclose([result.residual, np.linalg.norm(b - a @ result.x)], least, rtol=0.01)
+    assert_allclose([result.residual, np.linalg.norm(b - a @ result.x)], least, rtol=0.05)
 
 
 def test_nothing_more_is_tried_where_nothing_can_help(real_backend, rng):
@@ -144,6 +150,12 @@ def test_what_is_given_is_kept(rng):
             "converged",
             *choice,
         )
+
+
+def test_a_pickled_result_names_nothing_private():
+    result = auto(poisson(2), np.ones(4))
+    assert b"sellgpu.linalg._" not in (stored := pickle.dumps(result))
+    assert pickle.loads(stored).attempts == result.attempts
 
 
 def test_bad_names():

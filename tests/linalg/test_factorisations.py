@@ -12,9 +12,9 @@ from support import box_grid, host, native, numbers, poisson, with_values
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._matrix import csr_of, stored_of
+from sellgpu.linalg._preconditioners.census import Census
 from sellgpu.linalg._preconditioners.factorisation import pattern, stages
 from sellgpu.linalg._preconditioners.factorisation.matching import match_rows
-from sellgpu.linalg._preconditioners.survey import Survey
 
 MAKERS = [linalg.block_jacobi, linalg.ilu]
 
@@ -113,7 +113,7 @@ def test_the_auction_finds_a_large_diagonal(backend, rng):
     a = in_odd_units(rng, with_rows_shuffled(rng, a), 3)
     A = SELLMatrix(a, backend=backend)
     with (opened := stored_of(A).backend).activate():
-        rows = host(match_rows(opened, Survey.of(opened, csr_of(A))).rows)
+        rows = host(match_rows(opened, Census.of(opened, csr_of(A))).rows)
     with np.errstate(divide="ignore"):
         bits = np.log2(abs(a.toarray()))
     best = bits[scipy.optimize.linear_sum_assignment(bits, maximize=True)].sum()
@@ -137,6 +137,14 @@ def test_blocks_are_found_and_pivoted(backend, rng, dtype):
     M = linalg.block_jacobi(SELLMatrix(sp.csr_array(a), backend=backend))
     scale = abs(inverse).max(axis=0)
     assert_allclose(dense(M) / scale, inverse / scale, atol=30 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("coupling", [np.ones((3, 3)), np.eye(3)])
+def test_the_unknowns_of_a_node_are_a_block(backend, rng, coupling):
+    nodes = sp.kron(sp.eye_array(9), np.ones((3, 3)), "csr")
+    a = dominant(rng, sp.kron(poisson(3), sp.coo_array(coupling), "csr") + 9 * nodes)
+    x = numbers(rng, 27)
+    assert_allclose((a * nodes) @ (linalg.block_jacobi(SELLMatrix(a, backend=backend)) @ x), x)
 
 
 @pytest.mark.parametrize(("size", "ends"), [(None, [32, 40]), (17, [17, 34, 40]), (99, [40])])

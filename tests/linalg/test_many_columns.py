@@ -11,9 +11,11 @@ from test_hard_systems import neumann
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._backends import Scratch, open_named
+from sellgpu._backends.cpu import CpuBackend
 from sellgpu._steps.policies import BlockReduce
 from sellgpu._steps.sweep import Sweeper
 from sellgpu.linalg._cg import STATE
+from sellgpu.linalg._solve import Solve
 from sellgpu.linalg._state import Status, layout
 
 METHODS = ["cg", "minres", "bicgstab", "gmres", "lsmr"]
@@ -74,6 +76,20 @@ def test_each_column_keeps_its_best_iterate(real_backend, rng, method):
     assert ((result.outcome == "converged") == [True, False, True, False]).all()
     assert_allclose(result.residual, np.linalg.norm(B - a @ result.x, axis=0), rtol=1e-2)
     assert (relative_residual(a, result.x, B) < 0.5).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_steps_after_a_stop_change_nothing(rng, monkeypatch, method):
+    """A graph replays whole cycles and several iterations, with no look at the states."""
+    A, B = SELLMatrix(poisson(6), backend="cpu"), numbers(rng, (36, 3))
+    B[:, 1] = 1
+    wanted = linalg.krylov(A, B, method=method, restart=7)
+    monkeypatch.setattr(CpuBackend, "record", lambda backend, work: work)
+    monkeypatch.setattr(Solve, "peek", lambda solve: None)
+    found = linalg.krylov(A, B, method=method, restart=7)
+    assert len(set(wanted.iterations)) > 1
+    assert_array_equal(found.x, wanted.x)
+    assert_array_equal(np.concatenate(found.history), np.concatenate(wanted.history))
 
 
 def test_more_columns_than_a_sweep_takes(real_backend, rng):

@@ -9,24 +9,45 @@
 
 namespace sell {
 
-// Flags the rows whose pattern differs from that of the row before, and the end. The diagonal
-// counts as stored.
+// A chain is a run of rows, each of which is linked to the next in both directions. This flags the
+// first row of each, and the end.
 template <class>
-__global__ void flag_new_patterns(i64 items, const i64* indptr, const i32* columns, u8* flags) {
+__global__ void flag_chains(i64 items, const i64* indptr, const i32* columns, u8* flags) {
   for_each(items, [=](i64 row) {
-    flags[row] = true;
-    if (row == 0 || row == items - 1) return;
-    const auto is_own = [=](i64 entry) {
-      return columns[entry] == row || columns[entry] == row - 1;
-    };
-    if (find_entry(indptr, columns, row, i32(row - 1)) < 0) return;
-    if (find_entry(indptr, columns, row - 1, i32(row)) < 0) return;
+    flags[row] = row == 0 || row == items - 1 ||
+                 find_entry(indptr, columns, row, i32(row - 1)) < 0 ||
+                 find_entry(indptr, columns, row - 1, i32(row)) < 0;
+  });
+}
+
+// Finds, for each chain, a row that is not linked to all the others.
+template <class>
+__global__ void find_gaps(i64 rows, const i64* indptr, const i32* columns, const i64* starts,
+                          i64 chains, i64* gaps) {
+  for_each(rows, [=](i64 row) {
+    const i64 chain = row_of_entry(starts, chains, row);
+    i64 links = 0;
+    for (i64 e = indptr[row]; e < indptr[row + 1] && columns[e] < starts[chain + 1]; ++e) {
+      links += columns[e] >= starts[chain] && columns[e] != row;
+    }
+    if (links + 1 < starts[chain + 1] - starts[chain]) keep_least(gaps[chain], row);
+  });
+}
+
+// Cuts the chains that have gaps wherever the pattern changes. The diagonal counts as stored.
+template <class>
+__global__ void flag_new_patterns(i64 rows, const i64* indptr, const i32* columns,
+                                  const i64* starts, i64 chains, const i64* gaps, u8* flags) {
+  for_each(rows, [=](i64 row) {
+    if (flags[row] || gaps[row_of_entry(starts, chains, row)] == kNothing) return;
+    const auto is_own = [=](i64 e) { return columns[e] == row || columns[e] == row - 1; };
     for (i64 e = indptr[row - 1], f = indptr[row];; ++e, ++f) {
       while (e < indptr[row] && is_own(e)) ++e;
       while (f < indptr[row + 1] && is_own(f)) ++f;
       const bool one_ends = e == indptr[row], other_ends = f == indptr[row + 1];
+      if (!one_ends && !other_ends && columns[e] == columns[f]) continue;
       flags[row] = !(one_ends && other_ends);
-      if (one_ends || other_ends || columns[e] != columns[f]) return;
+      return;
     }
   });
 }

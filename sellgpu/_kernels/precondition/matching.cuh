@@ -43,7 +43,7 @@ __global__ void make_bids(i64 count, const i32* bidders, const i64* indptr, cons
     const i32 row = bidders[i];
     if (row < 0) return;
     i64 best = 1ll << 62, second = best;
-    i32 choice = 0;
+    i32 choice = -1;
     for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
       if (costs[entry] == kNoEntry) continue;
       const i32 column = columns[entry];
@@ -51,9 +51,10 @@ __global__ void make_bids(i64 count, const i32* bidders, const i64* indptr, cons
       second = lesser(second, greater(best, total));
       if (total < best) best = total, choice = column;
     }
+    wanted[i] = choice;
+    if (choice < 0) return;
     const i64 price = Offer::price(held[choice]) + lesser(second - best, kLargestRaise) + step;
     keep_greatest(bids[choice], Offer::of(price, row));
-    wanted[i] = choice;
   });
 }
 
@@ -62,7 +63,7 @@ template <class>
 __global__ void award_bids(i64 count, i32* bidders, const i32* wanted, const i64* bids, i64* held,
                            u8* still_bids) {
   for_each(count, [=](i64 i) {
-    if (bidders[i] >= 0 && Offer::row(bids[wanted[i]]) == bidders[i]) {
+    if (bidders[i] >= 0 && wanted[i] >= 0 && Offer::row(bids[wanted[i]]) == bidders[i]) {
       bidders[i] = Offer::row(held[wanted[i]]);
       held[wanted[i]] = bids[wanted[i]];
     }

@@ -2,7 +2,7 @@
 // linalg/_preconditioners/factorisation/stages.py.
 #pragma once
 
-#include "precondition/survey.cuh"
+#include "precondition/census.cuh"
 
 namespace sell {
 

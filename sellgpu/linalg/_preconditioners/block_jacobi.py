@@ -18,9 +18,9 @@ from ..._operators.interface import Launch
 from ..._operators.products import linear_map_of
 from ..._operators.workspace import Workspace
 from .._share import Share
+from .census import in_double
 from .diagonal import square_share
 from .preconditioner import Preconditioner, SetUp
-from .survey import in_double
 
 LARGEST_FOUND = 32  # rows of a block that is found from the pattern
 
@@ -38,7 +38,7 @@ def block_jacobi(A: Any, block_size: int | None = None) -> Preconditioner:
         Square. Of a `DistributedMatrix`, each rank takes its diagonal block.
     block_size : int, optional
         The rows of each block; the last may have fewer. By default a block is a run of up to 32
-        rows with the same pattern, such as the unknowns of one node.
+        rows that have the same pattern or a dense block of their own, as the unknowns of a node do.
 
     Returns
     -------
@@ -67,7 +67,7 @@ class _BlockJacobi(SetUp):
         backend = stored_of(share.own).backend
         with share.ranks.all_or_none(), backend.activate():
             csr = csr_of(share.own)
-            firsts, indptr, largest = find_blocks(backend, csr, block_size)
+            firsts, indptr, largest = _find_blocks(backend, csr, block_size)
             inverse = _invert(backend, csr, firsts, indptr, largest, share.first_row)
             return cls(converter_of(share.own)(inverse), block_size, largest)
 
@@ -85,20 +85,34 @@ class _BlockJacobi(SetUp):
         return f"<{n}x{n} block_jacobi with blocks of up to {self._largest}, {self.backend.name}>"
 
 
-def find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, Array, int]:
+def node_size(backend: Backend, csr: Csr) -> int:
+    """Returns the size of the blocks that the pattern has, if all are alike, and otherwise 1."""
+    _, indptr, largest = _find_blocks(backend, csr, None)
+    return largest if largest and primitives.last(backend, indptr) == largest * csr.shape[0] else 1
+
+
+def _find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, Array, int]:
     """Returns the first row of each row's block, their row pointers, and the largest size."""
     xp, rows = backend.xp, csr.shape[0]
-    if size is None:
-        flags = xp.empty(rows + 1, np.uint8)
-        backend.run("flag_new_patterns", (), rows + 1, csr.indptr, csr.indices, flags)
-        starts = primitives.flagged(backend, flags)
-    else:
-        starts = backend.asarray(np.array([0, rows], np.int64))
+    starts = _alike_rows(backend, csr) if size is None else backend.asarray(np.array([0, rows]))
     firsts, indptr = xp.empty(rows, np.int32), xp.zeros(rows + 1, np.int64)
     runs = (starts, len(starts) - 1, min(size or LARGEST_FOUND, rows))
     largest = primitives.find(backend, "cut_blocks", (), rows, *runs, firsts, indptr[1:])
     backend.accumulate(indptr)
     return firsts, indptr, largest or 0
+
+
+def _alike_rows(backend: Backend, csr: Csr) -> Array:
+    """Returns where the runs of rows that belong together start, and where the last one ends."""
+    rows, pattern = csr.shape[0], (csr.indptr, csr.indices)
+    backend.run(
+        "flag_chains", (), rows + 1, *pattern, flags := backend.xp.empty(rows + 1, np.uint8)
+    )
+    starts = primitives.flagged(backend, flags)
+    chains = (starts, len(starts) - 1, primitives.findings(backend, len(starts)))
+    backend.run("find_gaps", (), rows, *pattern, *chains)
+    backend.run("flag_new_patterns", (), rows, *pattern, *chains, flags)
+    return primitives.flagged(backend, flags)
 
 
 def _invert(

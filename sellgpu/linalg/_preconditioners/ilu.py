@@ -16,13 +16,13 @@ from ..._operators.ranks import Ranks
 from ..._operators.workspace import Workspace
 from .._share import Share
 from .._sweeps import Sweeps
+from .census import Census
 from .diagonal import square_share
 from .factorisation.elimination import eliminate
 from .factorisation.factors import Factors, Values
 from .factorisation.matching import match_rows
 from .factorisation.pattern import Pattern
 from .preconditioner import Preconditioner, SetUp
-from .survey import Survey
 
 # The last makes any row of a definite matrix dominant, however long it is.
 SHIFTS = (0.002, 0.02, 0.08, 0.2, 0.5, 2.0, 8.0, 32.0, 2.0**10, 2.0**31)
@@ -95,18 +95,18 @@ class _Ilu(SetUp):
         """`known` is the pattern for other values."""
         A, backend = share.own, stored_of(share.own).backend
         with share.ranks.all_or_none(), backend.activate():
-            survey = Survey.of(backend, csr_of(A))
-            survey.check_finite(share.first_row)
-            if (row := survey.first.empty) is not None:
+            census = Census.of(backend, csr_of(A))
+            census.check_finite(share.first_row)
+            if (row := census.first.empty) is not None:
                 where = "A" if share.ranks.size == 1 else "this rank's diagonal block of A"
                 raise ValueError(f"row {share.first_row + row} of {where} is all zeros: no pivot")
-            best = _soundest(A, survey, fill, most_entries, known)
+            best = _soundest(A, census, fill, most_entries, known)
             if best.growth == math.inf:
                 row = share.first_row + _least_pivot_row(best.factors)
                 raise ValueError(
                     f"the factors of A overflow {A.dtype}; row {row} has the least pivot"
                 )
-        return cls(best.factors, fill, best.shift, survey.may_be_definite)
+        return cls(best.factors, fill, best.shift, census.may_be_definite)
 
     def prepare(self, workspace: Workspace) -> Launch:
         return self._factors.prepare(workspace)
@@ -132,32 +132,32 @@ class _Ilu(SetUp):
 
 
 def _soundest(
-    A: SELLMatrix, survey: Survey, fill: int, most_entries: float, known: Pattern | None
+    A: SELLMatrix, census: Census, fill: int, most_entries: float, known: Pattern | None
 ) -> _Trial:
     """Changes A as little as it takes: first the order of its rows, and then its diagonal."""
-    choose = partial(Pattern.of, stored_of(A).backend, survey, most_entries=most_entries)
-    if not survey.needs_pivots:
-        best = _try(A, survey, known if known and not known.follows_values else choose(None, fill))
+    choose = partial(Pattern.of, stored_of(A).backend, census, most_entries=most_entries)
+    if not census.needs_pivots:
+        best = _try(A, census, known if known and not known.follows_values else choose(None, fill))
     else:
         # Fill is not spent on an order that fails without it, since shuffled rows have far more.
-        best = _try(A, survey, choose(None, 0))
+        best = _try(A, census, choose(None, 0))
         if fill and not best.lost_a_pivot:
-            best = _try(A, survey, choose(None, fill))
+            best = _try(A, census, choose(None, fill))
         if best.growth > MOST_GROWTH:
-            matched = _try(A, survey, choose(match_rows(stored_of(A).backend, survey), fill))
+            matched = _try(A, census, choose(match_rows(stored_of(A).backend, census), fill))
             best = matched if best.lost_a_pivot else _better(best, matched)
-    is_wild = best.growth > WILD_GROWTH and not best.lost_a_pivot
+    is_wild = best.growth > WILD_GROWTH and not census.may_be_definite
     for shift in SHIFTS[3 * is_wild :]:
         if best.growth > MOST_GROWTH:
-            best = _better(best, _try(A, survey, best.factors.pattern, shift))
+            best = _better(best, _try(A, census, best.factors.pattern, shift))
     return best
 
 
-def _try(A: SELLMatrix, survey: Survey, pattern: Pattern, shift: float = 0.0) -> _Trial:
+def _try(A: SELLMatrix, census: Census, pattern: Pattern, shift: float = 0.0) -> _Trial:
     backend = stored_of(A).backend
-    values, lost_a_pivot = eliminate(backend, survey, pattern, shift)
+    values, lost_a_pivot = eliminate(backend, census, pattern, shift)
     factors = Factors(backend, pattern, Values(*(backend.asarray(v, A.dtype) for v in values)))
-    growth = math.inf if lost_a_pivot and survey.may_be_definite else max(_growth(A, factors), 1)
+    growth = math.inf if lost_a_pivot and census.may_be_definite else max(_growth(A, factors), 1)
     return _Trial(factors, shift, lost_a_pivot, growth * (LOST_PIVOT if lost_a_pivot else 1))
 
 

@@ -13,7 +13,7 @@ from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._csr.arrays import on_entries
 from ...._csr.permutation import Order
-from ..survey import Survey
+from ..census import Census
 
 ROUNDS_PER_POLL = 32
 # The least raise in each series of rounds, in sixteenths of a bit. It is also how far from its best
@@ -21,12 +21,12 @@ ROUNDS_PER_POLL = 32
 STEPS = [2 << series // 16 for series in range(128)]
 
 
-def match_rows(backend: Backend, survey: Survey) -> Order:
-    """No row may be empty. Rows that find no column of their own get those that are left."""
-    xp, csr, rows = backend.xp, survey.csr, survey.csr.shape[0]
+def match_rows(backend: Backend, census: Census) -> Order:
+    """Rows that find no column of their own get those that are left."""
+    xp, csr, rows = backend.xp, census.csr, census.csr.shape[0]
     costs = xp.empty(len(csr.indices), np.int32)
     held, bids = xp.zeros(rows, np.int64), xp.zeros(rows, np.int64)
-    prices = (survey.row_sizes, costs, held)
+    prices = (census.row_sizes, costs, held)
     on_entries(backend, "open_auction", (csr.data.dtype,), csr, csr.indices, csr.data, *prices)
 
     bidders = primitives.arange(backend, rows, np.int32)

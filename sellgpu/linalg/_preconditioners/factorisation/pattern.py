@@ -10,13 +10,13 @@ import numpy as np
 from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._base.types import Array
-from ...._csr.arrays import Csr
+from ...._csr.arrays import Csr, Unsorted
 from ...._csr.pattern import entry_rows
 from ...._csr.permutation import Order, permute, sort_rows
-from ...._csr.products import fill_product, plan_product
+from ...._csr.products import multiply_unsorted
 from ...._csr.sums import add
 from ...._csr.triplets import assemble
-from ..survey import Survey
+from ..census import Census
 from .stages import Stages
 
 FOLDED_FROM, FOLDED_WITH_FILL_FROM = 1 << 12, 1 << 16  # rows
@@ -39,27 +39,27 @@ class Pattern(NamedTuple):
     def of(
         cls,
         backend: Backend,
-        survey: Survey,
+        census: Census,
         matching: Order | None,
         fill: int,
         most_entries: float,
     ) -> Pattern:
         """It has the entries of A, once its rows are in the order of `matching`, and of A.T."""
-        graph, n = survey.csr, survey.csr.shape[0]
-        if matching or survey.first.unmirrored is not None:
+        graph, n = census.csr, census.csr.shape[0]
+        if matching or census.first.unmirrored is not None:
             graph = _mirrored(backend, graph, matching)
         lengths = (graph.indptr, int(LONG_ROW * math.sqrt(n)))
-        diagonal = survey.diagonal if survey.needs_pivots and not matching else 0
+        diagonal = census.diagonal if census.needs_pivots and not matching else 0
 
         def rank(shuffles: bool) -> Array:
             arguments = (
                 *lengths,
                 diagonal,
-                survey.row_sizes,
+                census.row_sizes,
                 shuffles,
                 backend.xp.empty(n, np.int64),
             )
-            backend.run("rank_rows", (survey.diagonal.dtype,), n, *arguments)
+            backend.run("rank_rows", (census.diagonal.dtype,), n, *arguments)
             return arguments[-1]
 
         ranks = rank(shuffles=False)
@@ -83,7 +83,7 @@ class Pattern(NamedTuple):
             permute(backend, h._replace(data=h.indices), columns.places) for h in halves
         )
         lower, upper = lower._replace(data=None), upper._replace(data=None)
-        return cls(rows, columns, stages.starts, lower, upper, survey.needs_pivots)
+        return cls(rows, columns, stages.starts, lower, upper, census.needs_pivots)
 
 
 def _mirrored(backend: Backend, csr: Csr, matching: Order | None) -> Csr:
@@ -117,7 +117,7 @@ def _filled(backend: Backend, graph: Csr, ranks: Array, most_entries: float) -> 
         return pattern._replace(data=backend.xp.zeros(len(pattern.indices), np.float64))
 
     lower, upper = (with_zeros(_triangle(backend, graph, ranks, above)) for above in (False, True))
-    if (plan := plan_product(backend, lower, upper)).entries > most_entries:
-        raise MemoryError(f"the factors would have over {plan.entries:,} entries")
-    product = sort_rows(backend, fill_product(backend, lower, upper, plan))
+    product = sort_rows(
+        backend, multiply_unsorted(backend, lower, Unsorted.of(upper), most_entries)
+    )
     return add(backend, with_zeros(graph), 1, product)

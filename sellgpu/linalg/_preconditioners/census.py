@@ -16,7 +16,7 @@ ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart
 
 
 class FirstRows(NamedTuple):
-    """The first row of each kind, if there is one. It is `Survey` in precondition/survey.cuh."""
+    """The first row of each kind, if there is one. It is `Census` in precondition/census.cuh."""
 
     not_finite: int | None
     empty: int | None  # with nothing but zeros; it is of none of the kinds below
@@ -29,14 +29,14 @@ class FirstRows(NamedTuple):
     not_negative: int | None
 
 
-class Survey(NamedTuple):
+class Census(NamedTuple):
     csr: Csr  # in double precision
     diagonal: Array
     row_sizes: Array  # the largest magnitude in each row
     first: FirstRows
 
     @classmethod
-    def of(cls, backend: Backend, csr: Csr) -> Survey:
+    def of(cls, backend: Backend, csr: Csr) -> Census:
         """It takes one pass over the entries, and waits for the device."""
         tolerance = complex(ROUNDINGS * np.finfo(csr.data.dtype).eps)
         csr = in_double(backend, csr)
@@ -44,9 +44,9 @@ class Survey(NamedTuple):
         diagonal, sizes = pattern.diagonal(backend, csr), backend.xp.zeros(rows, np.float64)
         found = primitives.findings(backend, len(FirstRows._fields))
         on_entries(
-            backend, "survey_entries", types, csr, *csr[2:], diagonal, tolerance, sizes, found
+            backend, "census_of_entries", types, csr, *csr[2:], diagonal, tolerance, sizes, found
         )
-        backend.run("survey_rows", types, rows, diagonal, sizes, found, grain=primitives.LIGHT)
+        backend.run("census_of_rows", types, rows, diagonal, sizes, found, grain=primitives.LIGHT)
         first = (None if row < 0 else row for row in backend.to_host(found).tolist())
         return cls(csr, diagonal, sizes, FirstRows(*first))
 

@@ -1,4 +1,4 @@
-// What a square matrix is like, for linalg/_preconditioners/survey.py. Its values are doubles.
+// What a square matrix is like, for linalg/_preconditioners/census.py. Its values are doubles.
 #pragma once
 
 #include "core/numbers.cuh"
@@ -9,7 +9,7 @@ namespace sell {
 
 // Each cell gets the first row of its kind. Once `not_hermitian` is set, the search for it and for
 // `not_definite` ends, so that those two tell only whether there is such a row.
-struct Survey {
+struct Census {
   i64 not_finite, empty, unmirrored, not_hermitian, not_definite, zero, weak, not_positive,
       not_negative;
 };
@@ -24,9 +24,9 @@ SELL_INLINE bool is_weak(W diagonal, double row_size) {
 // entry, since an entry that cancels in assembly is left with nothing but noise. `row_sizes` start
 // at 0 and get the bits of the largest magnitudes: positive doubles sort as those do.
 template <class W>
-__global__ void survey_entries(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                               const W* data, const W* diagonal, complex128 tolerance,
-                               i64* row_sizes, Survey* found) {
+__global__ void census_of_entries(i64 items, i64 rows, const i64* indptr, const i32* columns,
+                                  const W* data, const W* diagonal, complex128 tolerance,
+                                  i64* row_sizes, Census* found) {
   for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
     double largest = 0;
     for (i64 entry = first; entry < end; ++entry) {
@@ -51,7 +51,8 @@ __global__ void survey_entries(i64 items, i64 rows, const i64* indptr, const i32
 }
 
 template <class W>
-__global__ void survey_rows(i64 rows, const W* diagonal, const double* row_sizes, Survey* found) {
+__global__ void census_of_rows(i64 rows, const W* diagonal, const double* row_sizes,
+                               Census* found) {
   for_each(rows, [=](i64 row) {
     if (row_sizes[row] == 0) return keep_least(found->empty, row);
     if (is_zero(diagonal[row])) keep_least(found->zero, row);
