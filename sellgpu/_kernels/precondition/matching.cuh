@@ -29,7 +29,9 @@ __global__ void open_auction(i64 items, i64 rows, const i64* indptr, const i32* 
   for_each_entry(items, rows, indptr, [&](i64 row, i64 entry) {
     costs[entry] = kNoEntry;
     if (is_zero(data[entry])) return;
-    costs[entry] = i32(kCostPerBit * (log2(row_sizes[row]) - log2(magnitude(data[entry]))));
+    // A double's bits are its logarithm, to within a tenth of a bit.
+    const i64 ratio = bit_cast<i64>(row_sizes[row]) - bit_cast<i64>(magnitude(data[entry]));
+    costs[entry] = i32(ratio / ((1ll << 52) / kCostPerBit));
     keep_greatest(held[columns[entry]], Offer::of(kDearest - costs[entry], kNothing));
   });
 }

@@ -49,8 +49,8 @@ def ilu(A: Any, *, fill: int = 0) -> Preconditioner:
     A : SELLMatrix, lazy sum, DistributedMatrix or sparse matrix
         Square. Of a `DistributedMatrix`, each rank takes its diagonal block.
     fill : int, default 0
-        How often the pattern grows to that of ``L @ U``. 1 gives ILU(1), and enough give the
-        complete factors. Each costs about twice the memory and time of the one before, or more.
+        How often the pattern grows to that of ``L @ U``. 1 gives ILU(1).
+        Each costs about twice the memory and time of the one before, or more.
 
     Returns
     -------
