@@ -64,7 +64,7 @@ class NativeProduct:
         self._prepare()
 
     def _prepare(self) -> None:
-        self._workspace = Workspace(self._backend, self._dtype, self._columns)
+        self._workspace = Workspace(self._backend, self._dtype, self._columns, is_replayed=True)
         self._launch = self._map.prepare(self._workspace)
 
     def __call__(self, x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:

@@ -10,8 +10,9 @@ from support import host, native, numbers, poisson
 from test_hard_systems import neumann
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._backends import Scratch, open_named
+from sellgpu._backends import Backend, Scratch, open_named
 from sellgpu._backends.cpu import CpuBackend
+from sellgpu._sell import launch_plan
 from sellgpu._steps.policies import BlockReduce
 from sellgpu._steps.sweep import Sweeper
 from sellgpu.linalg._cg import STATE
@@ -90,6 +91,19 @@ def test_steps_after_a_stop_change_nothing(rng, monkeypatch, method):
     assert len(set(wanted.iterations)) > 1
     assert_array_equal(found.x, wanted.x)
     assert_array_equal(np.concatenate(found.history), np.concatenate(wanted.history))
+
+
+def test_a_graph_gets_no_memory_that_goes_back_to_the_pool(tiled_backend, rng, monkeypatch):
+    """Rows of three vectors are first copied into scratch, if they are read sparsely."""
+    monkeypatch.setattr(launch_plan, "interleaving_pays", lambda profile: True)
+    A, B, taken = SELLMatrix(a := poisson(2), backend=tiled_backend), numbers(rng, (4, 3)), []
+    temporary = Backend.temporary
+    monkeypatch.setattr(Backend, "temporary", lambda *given: taken.append(1) or temporary(*given))
+    result = linalg.krylov(A, B, method="bicgstab")
+    assert (relative_residual(a, result.x, B) <= 1e-5).all()
+    assert not taken
+    A @ B
+    assert taken
 
 
 def test_more_columns_than_a_sweep_takes(real_backend, rng):
