@@ -20,6 +20,8 @@ from ._solve import Solve
 
 # The first rung is left once the next one's whole job would cost less than going on.
 BRIEF = Patience(least=32, most_to_come=250, share=1 / 3)
+# On a large grid, early forecasts are several times too hopeful.
+BRIEFER, LARGE = BRIEF._replace(most_to_come=100), 1 << 16  # unknowns
 FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)
 STEADY = Patience(least=300, most_to_come=math.inf, share=1 / 2)  # if only the method can change
 LONG = Patience(least=300, most_to_come=5000, share=3 / 4)  # before the host is asked
@@ -63,7 +65,7 @@ def solve_automatically(attempts: Attempts, named: Named, asked: Choice) -> None
     def climb(choice: Choice, patience: Patience) -> None:
         if attempts.best is not None and not attempts.can_improve:
             return
-        if choice.method == "cg" and patience is not BRIEF:
+        if choice.method == "cg" and patience not in (BRIEF, BRIEFER):
             patience = patience._replace(least=CG_GRACE * patience.least)
         try:
             M = named.make(choice.preconditioner, is_bounded=True)
@@ -86,7 +88,7 @@ def solve_automatically(attempts: Attempts, named: Named, asked: Choice) -> None
             climb(choice, STEADY)
         return climb(attempts.fastest(ladder) or last, LAST)
     first, *stronger = ladder
-    climb(first, BRIEF)
+    climb(first, BRIEF if attempts.system.whole_shape[0] < LARGE else BRIEFER)
     for choice in stronger:
         climb(choice, FAIR)
     # The first has had the easy gains, so its rate says little.

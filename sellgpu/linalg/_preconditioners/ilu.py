@@ -83,12 +83,8 @@ class _Trial(NamedTuple):
 class _Ilu(SetUp):
     def __init__(self, factors: Factors, fill: int, shift: float, is_definite: bool) -> None:
         super().__init__(factors.backend, factors.dtype, factors.shape)
-        self._factors, self._fill, self._shift, self._is_definite = (
-            factors,
-            fill,
-            shift,
-            is_definite,
-        )
+        self._factors, self._fill, self._shift = factors, fill, shift
+        self._is_definite = is_definite
 
     @classmethod
     def of(cls, share: Share, fill: int, most_entries: float, known: Pattern | None = None) -> _Ilu:
@@ -113,9 +109,8 @@ class _Ilu(SetUp):
 
     def flipped(self, conjugate: bool) -> _Ilu:
         with self.backend.activate():
-            return _Ilu(
-                self._factors.flipped(conjugate), self._fill, self._shift, self._is_definite
-            )
+            factors = self._factors.flipped(conjugate)
+        return _Ilu(factors, self._fill, self._shift, self._is_definite)
 
     def refreshed(self, share: Share) -> _Ilu:
         return _Ilu.of(share, self._fill, math.inf, self._factors.pattern)
