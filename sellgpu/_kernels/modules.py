@@ -40,6 +40,12 @@ MODULES = {
     "aggregates": "drop_weak spread_bids settle_bids join_roots join_neighbours",
     "smoothed aggregation": """
         weigh_blocks<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
+    "census": "census_of_entries<T> census_of_rows<T>",
+    "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
+    "elimination": "rank_rows<T> load_factors<T> eliminate<T> store_factors<T>",
+    "auction": "make_bids award_bids close_auction",
+    "finding blocks": "flag_chains find_gaps flag_new_patterns cut_blocks",
+    "diagonal blocks": "load_blocks<T> eliminate_in_blocks<T> store_blocks<T>",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
 }
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .._backends import Backend, Scratch
-from .._base.types import DType
+from .._base.types import Array, DType
 
 T = TypeVar("T")
 
@@ -39,8 +40,12 @@ def address_of(vectors: Vectors) -> int:
 class Workspace(Scratch):
     """The memory of launches that multiply `count` vectors of `dtype`, one launch at a time."""
 
-    def __init__(self, backend: Backend, dtype: DType, count: int = 1) -> None:
+    def __init__(
+        self, backend: Backend, dtype: DType, count: int = 1, is_replayed: bool = False
+    ) -> None:
+        """It `is_replayed` if its launches may go into a graph of `Backend.record`."""
         super().__init__(backend)
+        self._is_replayed = is_replayed
         self.dtype, self.count = dtype, count
         self.has_intermediates = False
         self.has_expired = False
@@ -55,6 +60,10 @@ class Workspace(Scratch):
     def vectors_at(self, address: int) -> Vectors:
         """Those of a contiguous array, row by row."""
         return address if self.count == 1 else Block(address, self.count, 1)
+
+    def temporaries(self) -> Callable[[tuple[int, ...], DType], Array]:
+        """Makes arrays for one call of a launch. A replay needs them for as long as the launch."""
+        return cache(self.backend.xp.empty) if self._is_replayed else self.backend.temporary
 
     def hold(self, memory: T) -> T:
         """Keeps alive what belongs to an operator, so that no launch can read freed memory."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES, PACKET_BYTES
 from .._backends.protocol import BoundKernel, instantiation
 from .._base.indexing import ceil_div
-from .._base.types import DType
+from .._base.types import Array, DType
 from .._operators.interface import ONE, ZERO, Launch
 from .._operators.workspace import Block, Vectors, Workspace, as_block
 from . import launch_plan
@@ -38,14 +39,15 @@ class Strips:
         )
 
     def prepare(self, workspace: Workspace) -> Launch:
-        counters = workspace.counters(self._carriers)
-        return partial(self._launch, workspace.dtype, workspace.count, counters)
+        counters, temporary = workspace.counters(self._carriers), workspace.temporaries()
+        return partial(self._launch, workspace.dtype, workspace.count, counters, temporary)
 
     def _launch(
         self,
         dtype: DType,
         count: int,
         counters: int,
+        temporary: Callable[[tuple[int, ...], DType], Array],
         x: Block,
         y: Vectors,
         out: Block,
@@ -67,7 +69,7 @@ class Strips:
         (rows, columns), panels = layout.shape, layout.panels
         kernel, packets = self._bind(dtype, strip, counters, 1), step * itemsize // PACKET_BYTES
         lengths = (columns * gathers, rows * panels * in_parts, self._carriers * 2 * LANES)
-        scratch = backend.temporary((sum(lengths), step), dtype)
+        scratch = temporary((sum(lengths), step), dtype)
         offsets = itertools.accumulate(lengths[:-1], initial=0)
         x_by_rows, parts, carries = (
             backend.address(scratch) + i * step * itemsize for i in offsets

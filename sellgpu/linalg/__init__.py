@@ -12,9 +12,9 @@ from ._gmres import gmres
 from ._krylov import KrylovResult, krylov
 from ._lsmr import lsmr
 from ._minres import minres
-from ._preconditioners import chebyshev, jacobi, multigrid, rigid_body_modes
+from ._preconditioners import block_jacobi, chebyshev, ilu, jacobi, multigrid, rigid_body_modes
 
 __all__ = [
-    "KrylovResult", "bicgstab", "cg", "chebyshev", "gmres", "jacobi", "krylov", "lsmr", "minres",
-    "multigrid", "rigid_body_modes",
+    "KrylovResult", "bicgstab", "block_jacobi", "cg", "chebyshev", "gmres", "ilu", "jacobi",
+    "krylov", "lsmr", "minres", "multigrid", "rigid_body_modes",
 ]  # fmt: skip

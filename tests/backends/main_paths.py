@@ -123,7 +123,18 @@ def multigrid(convert, put, rng):
         assert x @ host(linalg.multigrid(convert(scales @ a @ scales)) @ put(x)) > 0
 
 
+def general_systems(convert, put, rng):
+    a = sp.csr_array(np.array([[0, 0, 2, 1], [1, 0, 0, 0], [0, 3, 0, 0], [0, 1, 1, 0.0]]))
+    A, B = convert(a), numbers(rng, (4, 2)) * [1, 1e200]
+    for M in (linalg.block_jacobi(A, 4), linalg.ilu(A, fill=1)):
+        M.refresh()
+        assert (M.T @ put(B)).shape == (4, 2)
+    assert (linalg.krylov(A, put(B), method="auto", M="auto").outcome == "converged").all()
+    assert linalg.krylov(convert(poisson(2)), put(B[:, 0]), method="auto", M="ilu").method == "cg"
+
+
 PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers, multigrid)
+PATHS += (general_systems,)
 
 
 def run(path, backend, put=lambda array: array):

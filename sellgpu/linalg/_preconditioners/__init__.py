@@ -1,8 +1,10 @@
 """Preconditioners, as operators that stay on a matrix's back end. Each has a file or a folder."""
 
+from .block_jacobi import block_jacobi
 from .chebyshev import chebyshev
+from .ilu import ilu
 from .jacobi import jacobi
 from .multigrid import multigrid
 from .multigrid.modes import rigid_body_modes
 
-__all__ = ["chebyshev", "jacobi", "multigrid", "rigid_body_modes"]
+__all__ = ["block_jacobi", "chebyshev", "ilu", "jacobi", "multigrid", "rigid_body_modes"]
