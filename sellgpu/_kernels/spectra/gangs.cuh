@@ -1,0 +1,197 @@
+// A gang works on consecutive rows of some vectors at once. On a GPU it is a warp, whose threads
+// each have a row. On a CPU it is one thread, which has the rows in a vector register. `Rows<T>` is
+// what one thread has of a vector, so a kernel written with this file serves both.
+#pragma once
+
+#include "core/numbers.cuh"
+#ifndef SELL_HOST
+#include "core/collectives.cuh"
+#endif
+
+namespace sell {
+
+// The rows from `first` to `end`, in groups that start `step` apart.
+struct Chunk {
+  i64 first, end, step;
+};
+
+#ifdef SELL_HOST
+#pragma GCC diagnostic ignored "-Wpsabi"  // no register is passed to a function that is not inlined
+
+constexpr int kGangThreads = 1;
+constexpr int kGangRegisters = 8;      // for sums, of the 16 that AVX2 has
+constexpr i64 kRowsInCache = 1 << 10;  // of each of some dozen vectors
+
+template <class R>
+struct Simd {
+  static constexpr int kCount = 32 / sizeof(R);
+  typedef R Vector __attribute__((vector_size(32)));
+  Vector of;
+
+  friend SELL_INLINE Simd operator+(const Simd& a, const Simd& b) { return {a.of + b.of}; }
+  friend SELL_INLINE Simd operator-(const Simd& a, const Simd& b) { return {a.of - b.of}; }
+  friend SELL_INLINE Simd operator*(const Simd& a, const Simd& b) { return {a.of * b.of}; }
+};
+
+template <class T>
+using Rows = std::conditional_t<kIsComplex<T>, Complex<Simd<Real<T>>>, Simd<Real<T>>>;
+
+template <class T>
+constexpr int kGangRows = Simd<Real<T>>::kCount;
+
+// Parts two registers of complex numbers into their real and imaginary parts, or joins those again.
+template <class R, int... I>
+SELL_INLINE Complex<Simd<R>> exchanged(const Simd<R>& a, const Simd<R>& b,
+                                       std::integer_sequence<int, I...>) {
+  using Vector = typename Simd<R>::Vector;
+  const Vector x = a.of, y = b.of;
+  return {{Vector{(I % 2 ? y[I & ~1] : x[I & ~1])...}}, {Vector{(I % 2 ? y[I | 1] : x[I | 1])...}}};
+}
+
+template <class T>
+using EachRow = std::make_integer_sequence<int, kGangRows<T>>;
+
+template <class T>
+SELL_INLINE Rows<T> load_rows(const T* from) {
+  if constexpr (kIsComplex<T>) {
+    return exchanged(load_rows(&from->re), load_rows(&from->re + kGangRows<T>), EachRow<T>());
+  } else {
+    Rows<T> rows;
+    memcpy(&rows.of, from, sizeof(rows));
+    return rows;
+  }
+}
+
+template <class T>
+SELL_INLINE void store_rows(T* to, const Rows<T>& rows) {
+  if constexpr (kIsComplex<T>) {
+    const Rows<T> joined = exchanged(rows.re, rows.im, EachRow<T>());
+    store_rows(&to->re, joined.re), store_rows(&to->re + kGangRows<T>, joined.im);
+  } else {
+    memcpy(to, &rows.of, sizeof(rows));
+  }
+}
+
+template <class T>
+SELL_INLINE Rows<T> in_every_row(const T& value) {
+  if constexpr (kIsComplex<T>) {
+    return {in_every_row(value.re), in_every_row(value.im)};
+  } else {
+    return {value - typename Rows<T>::Vector{}};
+  }
+}
+
+template <class T>
+SELL_INLINE Wide<T> sum_of_rows(const Rows<T>& rows) {
+  if constexpr (kIsComplex<T>) {
+    return {sum_of_rows<Real<T>>(rows.re), sum_of_rows<Real<T>>(rows.im)};
+  } else {
+    double sum = 0;
+    for (int i = 0; i < kGangRows<T>; ++i) sum += rows.of[i];
+    return sum;
+  }
+}
+
+template <class W>
+SELL_INLINE W sum_over_gang(W sum) {
+  return sum;
+}
+
+SELL_INLINE int place_in_gang() { return 0; }
+
+// A core follows only a few streams by itself.
+SELL_INLINE void fetch_ahead(const void* p) { __builtin_prefetch(static_cast<const char*>(p) + 512); }
+
+// A core reads fastest in sequence.
+SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
+  const i64 groups = length / group;
+  return {groups * chunk / chunks * group, groups * (chunk + 1) / chunks * group, group};
+}
+
+#ifdef __x86_64__
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(Body body, i64 gang) {
+  body(gang);
+}
+#endif
+
+template <class Body>
+void for_each_gang(i64 threads, Body body) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return for_each(threads, [&](i64 gang) { run_with_avx2(body, gang); });
+  }
+#endif
+  for_each(threads, body);
+}
+
+#else
+
+constexpr int kGangThreads = kLanes;
+constexpr int kGangRegisters = 16;
+constexpr i64 kRowsInCache = i64(1) << 60;  // each gang has one tile, and so reads no row twice
+
+template <class T>
+using Rows = Own<T>;
+
+template <class T>
+constexpr int kGangRows = kLanes;
+
+SELL_INLINE int place_in_gang() { return threadIdx.x % kLanes; }
+
+template <class T>
+SELL_INLINE Rows<T> load_rows(const T* from) {
+  return converted<Own<T>>(from[place_in_gang()]);
+}
+
+template <class T>
+SELL_INLINE void store_rows(T* to, Rows<T> rows) {
+  to[place_in_gang()] = converted<T>(rows);
+}
+
+template <class T>
+SELL_INLINE Rows<T> in_every_row(T value) {
+  return converted<Own<T>>(value);
+}
+
+template <class W>
+SELL_INLINE W sum_over_gang(W sum) {
+  return sum_over_lanes(sum, 1);
+}
+
+template <class T>
+SELL_INLINE Wide<T> sum_of_rows(Rows<T> rows) {
+  return sum_over_gang(converted<Wide<T>>(rows));
+}
+
+SELL_INLINE void fetch_ahead(const void*) {}
+
+// Gangs take the groups in turn, so that the whole device moves through memory together.
+SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
+  return {chunk * group, length, chunks * group};
+}
+
+template <class Body>
+SELL_INLINE void for_each_gang(i64 threads, Body body) {
+  for_each(threads, [&](i64 thread) { body(thread / kLanes); });
+}
+
+#endif
+
+// sum += a * b, or conj(a) * b, as multiply-adds.
+template <bool CONJUGATE, class R>
+SELL_INLINE void add_product(const R& a, const R& b, R& sum) {
+  sum = sum + a * b;
+}
+
+template <bool CONJUGATE, class R>
+SELL_INLINE void add_product(const Complex<R>& a, const Complex<R>& b, Complex<R>& sum) {
+  sum.re = sum.re + a.re * b.re, sum.im = sum.im + a.re * b.im;
+  if constexpr (CONJUGATE) {
+    sum.re = sum.re + a.im * b.im, sum.im = sum.im - a.im * b.re;
+  } else {
+    sum.re = sum.re - a.im * b.im, sum.im = sum.im + a.im * b.re;
+  }
+}
+
+}  // namespace sell

@@ -1,0 +1,187 @@
+"""The iteration of LOBPCG, with an orthonormal basis (Duersch, Shao, Yang and Gu, 2018).
+
+The basis is one panel `[Y, X, P, W]`: the constraints, the Ritz vectors, the directions of the last
+step and the preconditioned residuals. X and P come out of the small eigenproblem orthonormal, so only
+W has to be made so, and a direction of W that brings nothing new is dropped. That keeps the
+basis sound near convergence, where P and W vanish.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._base.types import Array
+from .operands import BAD_PRODUCT, Product, not_finite
+from .probes import choose_unit, not_definite
+from .space import Panel, Space, hermitian, inverse_factor
+
+PASSES = 4  # of orthogonalisation; each gains half the digits
+SOUND = 0.1  # the least eigenvalue of a Gram matrix whose basis is used as it is
+MEASURE_EVERY = 16  # iterations; in between, the products of X and P are taken from the last one
+NEAR_ROUNDING = 1e3  # a residual below this many rounding errors makes every iteration measure
+
+
+class BlockIteration:
+    """All products are scaled, and so are `values` and the residuals."""
+
+    def __init__(
+        self,
+        space: Space,
+        products: tuple[Product, Product | None, Product | None],
+        k: int,
+        constraints: int,
+        largest: bool,
+    ) -> None:
+        self._space, (self._A, self._B, self._M) = space, products
+        self._k, self._largest = k, largest
+        self._whole = space.panel(constraints + 3 * k)
+        self._whole_images = space.panel(constraints + 3 * k) if self._B else self._whole
+        self._first = constraints
+        self._S, self._BS = self._whole[constraints:], self._whole_images[constraints:]
+        self._AS = space.panel(3 * k)
+        self._size = k  # of X and P together
+        self._projected = np.empty((0, 0))  # A in the basis of X and P
+        self._steps, self._norm, self._is_near_rounding = 0, 0.0, False
+        self.values = np.empty(0)
+
+    @property
+    def X(self) -> list[Array]:
+        return [self._space.vector(self._S, i) for i in range(self._k)]
+
+    def start(self, X: Array, Y: Array | None) -> None:
+        """Takes blocks of the back end."""
+        if Y is not None and self._load("Y", Y, 0) < self._first:
+            raise ValueError("Linearly dependent constraints: the columns of Y must have full rank")
+        if self._load("X", X, self._first) < self._k:
+            raise ValueError(
+                "Linearly dependent initial approximations: the columns of X must be independent "
+                "of each other, and of those of Y"
+            )
+        self.refresh()
+
+    def _load(self, name: str, block: Array, first: int) -> int:
+        space, count = self._space, block.shape[1]
+        space.backend.assign(space.columns(self._whole[first : first + count]), block)
+        for i in range(first, first + count):
+            if not np.isfinite(space.normalise(space.vector(self._whole, i)).fraction):
+                raise ValueError(not_finite(name))
+        return len(self._orthonormalise(first, count, is_strict=True).T)
+
+    def refresh(self) -> None:
+        """Drops P, and takes the Ritz pairs of X from new products, free of past rounding errors."""
+        self._size = self._k
+        for product, images in ((self._A, self._AS), (self._B, self._BS)):
+            if product:
+                self._multiply(product, self._S[: self._k], images[: self._k])
+        self._rayleigh_ritz(np.empty((self._k, 0)), np.empty(0, int), measures_all=True)
+
+    def residual_norms(self) -> Array:
+        """Leaves the residuals where `step` expects them, and returns their norms."""
+        space, residuals = self._space, self._residuals(self._k)
+        for i, value in enumerate(self.values):
+            vectors = (space.vector(panel, i) for panel in (self._AS, self._BS, residuals))
+            space.add(1, next(vectors), -value, *vectors)
+        squares = space.inner_products(residuals, residuals, upper=True).diagonal().real
+        if not np.isfinite(squares).all():
+            raise ValueError(BAD_PRODUCT)
+        self._norms = np.sqrt(squares)
+        return self._norms
+
+    def step(self, active: Array) -> bool:
+        """Improves the pairs at these positions. Returns False if there is no new direction."""
+        space, size, count = self._space, self._size, len(active)
+        residuals = self._residuals(self._k)
+        for place, i in enumerate(active):
+            if place != i:
+                space.backend.assign(residuals[place], residuals[i])
+        if self._M:
+            if self._steps == 0:
+                space.normalise(first := space.vector(residuals))
+                choose_unit(self._M, first, space.vector(self._S, size), space)
+            self._multiply(self._M, residuals[:count], self._S[size : size + count])
+        self._steps += 1
+        gram = self._orthonormalise(self._first + size, count)[self._first :]
+        if not (count := gram.shape[1]):
+            return False
+        self._multiply(self._A, self._S[size : size + count], self._AS[size : size + count])
+        is_near_rounding = self._norms[active].min() < NEAR_ROUNDING * space.eps * self._norm
+        self._rayleigh_ritz(gram, active, is_near_rounding or self._steps % MEASURE_EVERY == 0)
+        return True
+
+    def _residuals(self, count: int) -> Panel:
+        """They are W itself or, if M makes W of them, lie where A W will."""
+        return (self._AS if self._M else self._S)[self._size : self._size + count]
+
+    def _multiply(self, product: Product, x: Panel, out: Panel) -> None:
+        product(self._space.columns(x), self._space.columns(out))
+
+    def _orthonormalise(self, first: int, count: int, is_strict: bool = False) -> Array:
+        """Makes vectors of the whole panel independent of each other and of those before.
+
+        It drops those that are not, and returns the inner products of all with the rest. Unless it
+        `is_strict`, it stops as soon as a Cholesky factor can safely do what remains. This is SVQB
+        (Stathopoulos and Wu, 2002).
+        """
+        space, whole, images = self._space, self._whole, self._whole_images
+        for done in range(PASSES + 1):
+            end = first + count
+            if self._B:
+                self._multiply(self._B, whole[first:end], images[first:end])
+            gram = space.inner_products(whole[:end], images[first:end], upper=True)
+            if not np.isfinite(gram).all():
+                raise ValueError(BAD_PRODUCT)
+            old, new = gram[:first], hermitian(gram[first:])
+            squares = new.diagonal().real
+            scale = np.divide(1, np.sqrt(abs(squares)), where=squares != 0, out=np.zeros(count))
+            sizes, directions = np.linalg.eigh(scale[:, None] * (new - old.conj().T @ old) * scale)
+            if self._B and sizes[0] < -np.sqrt(space.eps) * 100:
+                raise ValueError(not_definite(self._B.name))
+            # What is left of the constraints is not corrected later, so it must be mere rounding.
+            exact = first if is_strict else self._first
+            is_exact = (abs(old[:exact] * scale) <= 8 * space.eps).all() or (done and was_sound)
+            was_sound: bool = sizes[0] > SOUND
+            if was_sound and is_exact and (done or not is_strict):
+                if is_strict:
+                    self._combine(old, scale[:, None] * directions / np.sqrt(sizes), end)
+                return np.vstack([old, new])
+            # A direction that is lost in the rounding of the Gram matrix gets one more chance.
+            noise = count * space.eps
+            keep = sizes > (noise if done else -np.inf) if squares.all() else sizes > noise
+            weights = scale[:, None] * directions[:, keep] / np.sqrt(np.maximum(sizes[keep], noise))
+            if not (count := weights.shape[1]):
+                break
+            self._combine(old, weights, end, with_images=False)
+        return np.empty((first, 0))
+
+    def _combine(self, old: Array, weights: Array, end: int, with_images: bool = True) -> None:
+        first, weights = len(old), np.vstack([-old @ weights, weights])
+        for panel in (self._whole, self._whole_images)[: 2 if self._B and with_images else 1]:
+            self._space.recombine(panel[:end], weights, panel[first : first + weights.shape[1]])
+
+    def _rayleigh_ritz(self, gram: Array, active: Array, measures_all: bool) -> None:
+        """Replaces X and P by the best in the whole basis. `gram` has W's inner products."""
+        space, k, size, end = self._space, self._k, self._size, len(gram)
+        S, AS, BS = self._S[:end], self._AS[:end], self._BS[:end]
+        of_A, of_B = np.zeros((end, end), space.wide), np.eye(end, dtype=space.wide)
+        of_B[:, size:] = gram
+        if measures_all:
+            of_A = space.inner_products(S, AS, upper=True)
+            of_B[:size, :size] = space.inner_products(S[:size], BS[:size], upper=True)
+        else:
+            of_A[:size, :size] = self._projected
+            of_A[:, size:] = space.inner_products(S, AS[size:], upper=True)
+        if not np.isfinite(of_A).all():
+            raise ValueError(BAD_PRODUCT)
+        to_orthonormal = inverse_factor(of_B)
+        of_A = to_orthonormal.conj().T @ hermitian(of_A) @ to_orthonormal
+        values, vectors = np.linalg.eigh(of_A)
+        if self._largest:
+            values, vectors = values[::-1], vectors[:, ::-1]
+        # P spans what the old active vectors have outside of the new X (Hetmaniuk and Lehoucq).
+        rest = vectors[:, k:]
+        directions = rest @ np.linalg.qr(rest[active].conj().T)[0] if end > k else rest
+        kept = np.hstack([vectors[:, :k], directions])
+        self.values, self._projected = values[:k], kept.conj().T @ of_A @ kept
+        self._norm, self._size = max(self._norm, abs(values).max()), kept.shape[1]
+        for panel in (S, AS, BS)[: 3 if self._B else 2]:
+            space.recombine(panel, to_orthonormal @ kept, panel[: self._size])

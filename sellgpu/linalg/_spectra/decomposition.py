@@ -1,0 +1,261 @@
+"""A Krylov decomposition `OP V[:, :-1] = V H`, by the Lanczos or the Golub-Kahan process.
+
+Golub and Kahan's process is that of Lanczos for `[[0, A.H], [A, 0]]`, whose vectors have only their
+upper and their lower part in turn. So a basis has one *side* or two, and its vector t is number
+`t // sides` of side `t % sides`.
+
+The steps come in *legs*. Within a leg, a vector is made orthogonal only to those that the short
+recurrence names, and the host does not wait. Then one pass over the basis measures all inner
+products, and their Cholesky factor R makes the leg orthonormal: V becomes `V inv(R)`, and H becomes
+`R H inv(R)`. The decomposition holds whether or not V is orthogonal (Stewart, "A Krylov-Schur
+algorithm for large eigenproblems", 2001), so this is as accurate as orthogonalising every step in
+full, if R is well conditioned. The steps for which it is not are dropped, and legs become shorter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+
+from ..._base.types import Array
+from .operands import BAD_PRODUCT, Product
+from .probes import not_definite
+from .space import Panel, Space, inverse_factor
+
+LEAST_PIVOT = 0.95  # the sine of a vector's angle to those before it, below which it is not taken
+LEAST_SQUARE = 1e-16  # a vector should have a norm near 1; far below that it may have underflowed
+PROJECTIONS = 3  # if so many leave no new direction, there is none
+
+
+class Side(NamedTuple):
+    space: Space
+    vectors: Panel
+    images: Panel  # their products with the inner product's matrix; with none, `vectors` itself
+    # Takes one of its vectors, that one's image and `out`, and queues out = OP @ vector.
+    apply: Callable[[Array, Array, Array], None]
+
+    @classmethod
+    def of(
+        cls, space: Space, room: int, apply: Callable[..., None], has_images: bool = False
+    ) -> Side:
+        vectors = space.panel(room)
+        return cls(space, vectors, space.panel(room) if has_images else vectors, apply)
+
+    def at(self, index: int) -> tuple[Array, Array]:
+        return self.space.vector(self.vectors, index), self.space.vector(self.images, index)
+
+    def recombine(self, weights: Array, first: int = 0) -> None:
+        """Replaces the vectors from `first` on by combinations of those from the start."""
+        p, q = weights.shape
+        self.space.recombine(self.vectors[:p], weights, self.vectors[first : first + q])
+        if self.images is not self.vectors:
+            self.space.recombine(self.images[:p], weights, self.images[first : first + q])
+
+    def orthonormalise(self, count: int) -> None:
+        """Corrects the first vectors, which must be nearly orthonormal."""
+        gram = self.space.inner_products(self.vectors[:count], self.images[:count], upper=True)
+        self.recombine(inverse_factor(gram))
+
+
+class Decomposition:
+    """It has `size` orthonormal vectors. If it `is_exhausted`, the last of them is zero."""
+
+    def __init__(
+        self,
+        sides: Sequence[Side],
+        seeds: Iterator[int],
+        inner: Product | None = None,
+        inverts: bool = False,
+    ) -> None:
+        """If OP `inverts`, a step is too dear to drop, and a start must be brought into its range."""
+        self.sides, self._seeds, self._inner, self.inverts = sides, seeds, inner, inverts
+        self.space = space = sides[0].space
+        room, empty = len(sides[0].vectors), space.backend.xp.empty
+        self._most = most = sum(len(side.vectors) for side in sides)
+        self._H = np.zeros((most, most), space.wide)
+        self._leg = 1 if inverts else most
+        self._products = empty(max(room, 9), space.wide)
+        self._weights = empty((most, room), space.dtype)  # of each step of a leg
+        # The last leg's `inv(R)`, which waits in case a restart can apply it in the same pass.
+        self._pending: Array | None = None
+        self.size = self.steps = 0
+        self.is_exhausted = self._follows_restart = False
+
+    @property
+    def H(self) -> Array:
+        return self._H[: self.size, : self.size - 1]
+
+    def begin(self, locked: Array, start: Array | None = None) -> None:
+        """Keeps the first vectors, for which H is `locked`, and goes on from `start` or from noise."""
+        self.size = t = len(locked)
+        self._H[:], self._H[:t, :t] = 0, locked
+        self.is_exhausted, self._follows_restart, self._pending = False, True, None
+        if start is not None:
+            self._set(t, start)
+        if start is None or not self._admit(t):
+            self._admit_noise(t)
+
+    def extend(self, size: int) -> None:
+        while self.size < size and not self.is_exhausted:
+            self._apply_pending()
+            first, steps = self.size, min(self._leg, size - self.size)
+            windows = [self._step(t, t - first) for t in range(first, first + steps)]
+            self._note(first, windows)
+            taken, overlap = self._settle(steps)
+            if taken < steps:
+                self._leg = max(taken - 1, 1)
+            elif steps == self._leg and overlap < self.space.eps**0.25 and not self.inverts:
+                self._leg += 1
+            if not taken and not self._admit(first):
+                self._admit_noise(first)  # the basis spans an invariant subspace
+
+    def restart(self, weights: Array, H: Array | None = None, unchanged: int = 0) -> None:
+        """Replaces the basis by `V @ weights`, in which no column mixes sides. `H` is the new one.
+
+        The weights leave so many vectors of each side `unchanged`.
+        """
+        if self._pending is not None:
+            first = self.size - self._pending.shape[1]
+            moved = self._pending @ weights[first:]
+            moved[:first] += weights[:first]
+            weights, self._pending = moved, None
+        for number, side in enumerate(self.sides):
+            of_side = weights[number :: len(self.sides), number :: len(self.sides)]
+            side.recombine(of_side[:, unchanged:], unchanged)
+        self.size, self._follows_restart = weights.shape[1], True
+        if H is not None:
+            self._H[:], self._H[: self.size, : self.size - 1] = 0, H
+
+    def _locate(self, t: int) -> tuple[Side, int]:
+        return self.sides[t % len(self.sides)], t // len(self.sides)
+
+    def _step(self, t: int, slot: int) -> int:
+        """Queues the step that makes vector t, and returns how many vectors it takes out of it."""
+        (source, before), (side, index) = self._locate(t - 1), self._locate(t)
+        source.apply(*source.at(before), side.at(index)[0])
+        self._update_image(t)
+        self.steps += 1
+        is_full, self._follows_restart = self._follows_restart, False
+        return self._project(t, slot, None if is_full else min(index, 2 // len(self.sides)))
+
+    def _project(self, t: int, slot: int, window: int | None) -> int:
+        """Takes from vector t the `window` before it or, with None, all: those must be settled."""
+        side, index = self._locate(t)
+        space, backend = side.space, side.space.backend
+        p, q = (index + 1, 1) if window is None else (window + 1, window + 1)
+        vectors, products = side.vectors[index + 1 - p : index + 1], self._products
+        space.queue_inner_products(vectors, side.images[index + 1 - q : index + 1], products, True)
+        if space.ranks.size > 1:
+            products = backend.asarray(space.totals(products[: p * q]))
+        weights = self._weights[slot]
+        backend.run("gram_schmidt_weights", (space.dtype,), 1, p, q, products, weights)
+        space.recombine_by(vectors, weights, vectors[-1:])
+        self._update_image(t)
+        return p - 1
+
+    def _update_image(self, t: int) -> None:
+        if self._inner:
+            side, index = self._locate(t)
+            self._inner(*side.at(index))
+
+    def _note(self, first: int, windows: list[int], is_new: bool = True) -> None:
+        """Waits, and enters in H what the projections have done to the vectors from `first` on."""
+        H, stride = self._H, len(self.sides)
+        rows = self.space.backend.to_host(self._weights[: len(windows)])
+        for t, (window, row) in enumerate(zip(windows, rows, strict=True), first):
+            weights = row[: window + 1].astype(H.dtype)
+            if not (np.isfinite(weights).all() and weights[-1]):
+                raise ValueError(BAD_PRODUCT)
+            if is_new:
+                H[:, t - 1], H[t, t - 1] = 0, 1
+            H[t, t - 1] /= weights[-1]
+            H[t - window * stride : t : stride, t - 1] -= H[t, t - 1] * weights[:-1]
+
+    def _settle(self, steps: int) -> tuple[int, float]:
+        """Takes new vectors for as long as they are nearly orthogonal to those before.
+
+        It returns how many those are, and the largest cosine of an angle that it has corrected.
+        """
+        first, end = self.size, self.size + steps
+        gram = self._measure(first, end)
+        old, new = gram[:first], gram[first:]
+        squares = new.diagonal().real
+        if self._inner and squares[0] < -0.5:
+            raise ValueError(not_definite(self._inner.name))
+        potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (gram,))
+        factor, failed = potrf(new - old.conj().T @ old)
+        pivots = factor.diagonal().real[: failed - 1 if failed else steps]
+        squares = squares[: len(pivots)]
+        is_sound = (pivots**2 >= LEAST_PIVOT**2 * squares) & (squares > LEAST_SQUARE)
+        if not (taken := int(np.logical_and.accumulate(is_sound).sum())):
+            return 0, 1.0
+        self.size = end = first + taken
+        R = np.eye(end, dtype=gram.dtype)
+        R[:first, first:], R[first:, first:] = old[:, :taken], factor[:taken, :taken]
+        inverse = trtri(R)[0]
+        self._H[:end, : end - 1] = R @ self.H @ inverse[:-1, :-1]
+        self._H[end:], self._H[:, end - 1 :] = 0, 0
+        self._pending = inverse[:, first:]
+        return taken, float(abs(np.triu(R, 1)[:, first:] / pivots[:taken]).max())
+
+    def _measure(self, first: int, end: int) -> Array:
+        """Waits, and returns the upper part of columns `first` to `end` of the Gram matrix."""
+        space, count = self.space, len(self.sides)
+        # How many vectors each side has in all, and how many of those are new.
+        totals = [len(range(number, end, count)) for number in range(count)]
+        shapes = [(p, p - len(range(number, first, count))) for number, p in enumerate(totals)]
+        starts = np.cumsum([0, *(p * q for p, q in shapes)]).tolist()
+        products = space.backend.xp.empty(starts[-1], space.wide)
+        for side, (p, q), start in zip(self.sides, shapes, starts, strict=False):
+            if q:
+                vectors, images = side.vectors[:p], side.images[p - q : p]
+                side.space.queue_inner_products(vectors, images, products[start:], upper=True)
+        products, gram = space.totals(products), np.zeros((end, end - first), space.wide)
+        for number, (p, q) in enumerate(shapes):
+            part = products[starts[number] : starts[number + 1]]
+            gram[number::count, (number - first) % count :: count] = part.reshape(p, q)
+        return gram
+
+    def _apply_pending(self) -> None:
+        if self._pending is not None:
+            first, count = self.size - self._pending.shape[1], len(self.sides)
+            for number, side in enumerate(self.sides):
+                weights = self._pending[number::count, (number - first) % count :: count]
+                side.recombine(weights, len(weights) - weights.shape[1])
+            self._pending = None
+
+    def _admit(self, t: int) -> bool:
+        """Projects vector t again and again, and returns whether that left a new direction."""
+        for _ in range(PROJECTIONS):
+            self._note(t, [self._project(t, 0, None)], is_new=False)
+            if self._settle(1)[0]:
+                return True
+        self._H[t, t - 1] = 0
+        return False
+
+    def _admit_noise(self, t: int) -> None:
+        side, index = self._locate(t)
+        space, vector = side.space, side.at(index)[0]
+        self._follows_restart = True
+        if index < space.dimension:
+            space.fill_with_noise(vector, next(self._seeds))
+            self._set(t, vector)
+            if self._admit(t):
+                return
+        self.size, self.is_exhausted = t + 1, True
+        side.recombine(np.zeros((1, 1)), index)
+
+    def _set(self, t: int, start: Array) -> None:
+        side, index = self._locate(t)
+        space, (vector, image) = side.space, side.at(index)
+        space.backend.assign(vector, start)
+        if self.inverts and self._inner:
+            # This clears it of what a singular inner product cannot see (Nour-Omid et al., 1987).
+            self._update_image(t)
+            side.apply(vector, image, result := space.backend.copy(vector))
+            space.backend.assign(vector, result)
+        space.normalise(vector)
+        self._update_image(t)

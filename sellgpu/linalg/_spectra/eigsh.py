@@ -1,0 +1,199 @@
+"""`eigsh`: a few eigenpairs of a Hermitian matrix or pencil."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse.linalg import ArpackNoConvergence
+
+from ..._base.arrays import is_cupy
+from ..._base.checks import bad_value, check_count, check_real, listed
+from ..._base.types import Array
+from .decomposition import Decomposition, Side
+from .operands import Operands, seeds_from
+from .pencil import Pencil
+from .probes import check_dense
+from .search import Search, room_for
+from .wanted import ranking
+
+WHICH = ("LM", "SM", "LA", "SA", "BE")
+MODES = ("normal", "buckling", "cayley")
+
+
+def eigsh(
+    A: Any,
+    k: int = 6,
+    M: Any = None,
+    sigma: float | None = None,
+    which: str = "LM",
+    v0: Any = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0,
+    return_eigenvectors: bool = True,
+    Minv: Any = None,
+    OPinv: Any = None,
+    mode: str = "normal",
+    rng: Any = None,
+    *,
+    progress: bool = False,
+) -> Any:
+    """Find `k` solutions of ``A x = w M x`` for Hermitian matrices, as SciPy's `eigsh` does.
+
+    This is the Lanczos method with thick restarts (Wu and Simon, "Thick-restart Lanczos method for
+    large symmetric eigenvalue problems", 2000). Each pair is checked by its true residual, and a
+    second run from a random start looks for further copies of repeated eigenvalues.
+
+    Parameters
+    ----------
+    A : SELLMatrix, sparse matrix, operator or DistributedMatrix
+        Real symmetric or complex Hermitian.
+    k : int, default 6
+        How many eigenvalues; fewer than ``N``.
+    M : SELLMatrix, sparse matrix, operator or DistributedMatrix, optional
+        The mass matrix: Hermitian and positive definite or, with `sigma`, semidefinite.
+    sigma : float, optional
+        Find eigenvalues near it. `which` then refers to ``1 / (w - sigma)``.
+    which : {"LM", "SM", "LA", "SA", "BE"}
+        The largest or the smallest, in magnitude or algebraically; or half from both ends.
+    v0 : array_like, optional
+        The start, a NumPy or CuPy vector; by default random.
+    ncv : int, optional
+        The vectors in the basis; by default ``max(2 * k + 1, 20)``, and at most ``N``.
+    maxiter : int, optional
+        The most restarts; by default ``10 * N``.
+    tol : float, default 0
+        The aim is ``norm(A @ x - w * x) <= tol * abs(w)``, or as little as rounding allows.
+    return_eigenvectors : bool, default True
+        Whether to return `v` too.
+    Minv, OPinv : operator, optional
+        The inverse of `M`, if there is no `sigma`; that of ``A - sigma * M``, if there is one. By
+        default each product with it is a solve by `minres`.
+    mode : {"normal", "buckling", "cayley"}
+        With "buckling", `which` refers to ``w / (w - sigma)``, and `A` must be positive definite in
+        place of `M`. With "cayley", it refers to ``(w + sigma) / (w - sigma)``.
+    rng : numpy.random.Generator or seed, optional
+        Gives the seed of the random vectors. By default that is fixed.
+    progress : bool, default False
+        Show a progress bar.
+
+    Returns
+    -------
+    w : ndarray
+        The eigenvalues, in SciPy's order: ascending, if `A` is real and `v` is returned.
+    v : ndarray
+        The eigenvectors as columns, orthonormal in the inner product of `M`. Both are CuPy arrays
+        if `v0` is one or, with no `v0`, if `A` is CuPy's.
+
+    Raises
+    ------
+    scipy.sparse.linalg.ArpackNoConvergence
+        If not all pairs converge. It holds those that have.
+    ValueError
+        If a matrix is plainly not Hermitian or not finite, or `v0` is zero.
+    """
+
+    def settings(operands: Operands) -> dict[str, Any]:
+        operands.check_square()
+        operands.check_start(operands.shape[0])
+        _check_method(which, sigma, mode, M, Minv, OPinv)
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k <= 0:
+            raise bad_value("k", k, "an integer greater than 0")
+        n = operands.whole_shape[0]
+        size = min(check_count("ncv", ncv) or max(2 * k + 1, 20), n)
+        if size <= k < n:
+            raise ValueError(f"ncv must be greater than k, which is {k}, not {ncv}")
+        return {
+            "k": int(k),
+            "which": which,
+            "ncv": size,
+            "maxiter": check_count("maxiter", maxiter) or 10 * n,
+            "tol": max(check_real("tol", tol), 0),
+            "sigma": None if sigma is None else _check_shift(sigma),
+            "mode": mode,
+        }
+
+    operators = {"A": A, "M": M, "Minv": Minv, "OPinv": OPinv}
+    operands = Operands("eigsh", operators, {"v0": v0}, settings, takes_distributed=True)
+    with operands.backend.activate():
+        if k >= operands.whole_shape[0]:
+            return _all_pairs(operands, A, return_eigenvectors)
+        with operands.progress(progress, unit=" products") as bar:
+            return _some_pairs(operands, rng, return_eigenvectors, bar)
+
+
+def _check_method(which: Any, sigma: Any, mode: Any, M: Any, Minv: Any, OPinv: Any) -> None:
+    if not isinstance(which, str) or which not in WHICH:
+        raise bad_value("which", which, listed(WHICH))
+    if not isinstance(mode, str) or mode not in MODES:
+        raise bad_value("mode", mode, listed(MODES))
+    if OPinv is not None and sigma is None:
+        raise ValueError("OPinv is the inverse of A - sigma * M, and so needs sigma")
+    if Minv is not None and (M is None or sigma is not None):
+        raise ValueError("Minv is only for a problem that has M and no sigma")
+    if mode != "normal" and sigma is not None and sigma == 0:
+        raise ValueError(f"sigma must not be 0 in mode {mode!r}, where all eigenvalues would be 1")
+
+
+def _check_shift(sigma: Any) -> float:
+    if not math.isfinite(shift := check_real("sigma", sigma)):
+        raise bad_value("sigma", sigma, "finite")
+    return shift
+
+
+def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
+    """As in SciPy, only a dense matrix may be asked for all its eigenvalues."""
+    k, n = operands.settings["k"], operands.whole_shape[0]
+    M = operands.operators.get("M")
+    if not (isinstance(A, np.ndarray) or is_cupy(A)) or not (
+        M is None or hasattr(M, "toarray") or not hasattr(M, "matvec")
+    ):
+        raise TypeError(
+            f"k must be less than the order of A, which is {n}, not {k}; for all eigenvalues use "
+            "scipy.linalg.eigh on dense arrays"
+        )
+    warnings.warn("k >= N, so eigsh uses scipy.linalg.eigh", RuntimeWarning, stacklevel=3)
+    matrices = [check_dense(name, operands.dense(name)) for name in ("A", "M")]
+    if not with_vectors:
+        return operands.from_host(scipy.linalg.eigh(*matrices, eigvals_only=True))
+    return tuple(map(operands.from_host, scipy.linalg.eigh(*matrices)))
+
+
+def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> Any:
+    settings = dict(operands.settings)
+    sigma, mode = settings.pop("sigma"), settings.pop("mode")
+    with operands.ranks.all_or_none():
+        seeds = seeds_from(rng)
+    pencil = Pencil(operands, sigma, mode, settings["tol"])
+    space, inverts, has_inner = pencil.space, sigma is not None, pencil.inner is not None
+    start = operands.start(space)
+    room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
+    side = Side.of(space, room, pencil.apply, has_inner)
+    basis = Decomposition([side], seeds, pencil.inner, inverts)
+    search = Search(basis, partial(pencil.check, side), **settings, bar=bar, noise=pencil.noise)
+    found = search.run(start)
+
+    with_vectors = with_vectors or bool(found.failure)
+    order = _order(found.values, found.ritz_values, operands, with_vectors)
+    values = np.ldexp(found.values[order], pencil.value_unit).astype(np.finfo(space.dtype).dtype)
+    values = operands.from_host(values)
+    if not with_vectors:
+        return values
+    vectors = operands.result([side.at(i)[0] for i in order], space, pencil.vector_unit).T
+    if found.failure:
+        raise ArpackNoConvergence(found.failure, values, vectors)
+    return values, vectors
+
+
+def _order(values: Array, ritz_values: Array, operands: Operands, with_vectors: bool) -> Array:
+    """SciPy's order, as far as it has one: for a complex A it depends on ARPACK's Schur form."""
+    which, is_real = operands.settings["which"], operands.dtype.kind == "f"
+    is_shifted = operands.settings["sigma"] is not None
+    if which == "BE" or (is_real and (with_vectors or is_shifted)):
+        return np.argsort(values, kind="stable")
+    return ranking(ritz_values, which)[:: 1 if with_vectors else -1]

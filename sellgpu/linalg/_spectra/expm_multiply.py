@@ -1,0 +1,122 @@
+"""`expm_multiply`: the action of a matrix exponential."""
+
+from __future__ import annotations
+
+import cmath
+from typing import Any
+
+import numpy as np
+
+from ..._base.arrays import empty_beside, is_sparse
+from ..._base.checks import check_number
+from ..._base.types import Array
+from .operands import Operands
+from .taylor import Taylor
+
+
+def expm_multiply(
+    A: Any,
+    B: Any,
+    start: complex | None = None,
+    stop: complex | None = None,
+    num: int | None = None,
+    endpoint: bool | None = None,
+    traceA: complex | None = None,
+    *,
+    progress: bool = False,
+) -> Array:
+    """Compute ``exp(A) @ B``, or ``exp(t * A) @ B`` for many `t`, as SciPy's `expm_multiply` does.
+
+    It takes steps of a truncated Taylor series of the shifted matrix (Al-Mohy and Higham,
+    "Computing the action of the matrix exponential, with an application to exponential
+    integrators", 2011). It needs only products with `A`, so ``-1j * t * H`` makes no copy of `H`.
+
+    Parameters
+    ----------
+    A : SELLMatrix, sparse matrix, operator or DistributedMatrix
+        Any square matrix.
+    B : array_like
+        A NumPy or CuPy vector, or a block of shape ``(N, K)``.
+    start, stop, num, endpoint : optional
+        The times, as for `numpy.linspace`. They may be complex. With none of these, the time is 1.
+    traceA : scalar, optional
+        The trace of `A`. By default it is estimated, at the cost of one product.
+    progress : bool, default False
+        Show a progress bar.
+
+    Returns
+    -------
+    ndarray
+        Of the same kind and shape as `B`; for a range of times, with one more axis in front.
+
+    Raises
+    ------
+    ValueError
+        If `A`, `B` or a time is not finite.
+    """
+    is_range = any(given is not None for given in (start, stop, num, endpoint))
+
+    def settings(operands: Operands) -> dict[str, Any]:
+        operands.check_square()
+        shape = np.shape(operands.arrays.get("B"))
+        if len(shape) not in (1, 2) or shape[0] != operands.shape[1]:
+            n = operands.shape[1]
+            raise ValueError(f"B must have shape ({n},) or ({n}, K), not {shape}")
+        times = _times(start, stop, num, endpoint) if is_range else np.ones(1)
+        operands.widen_to("B")
+        if is_range:  # as in SciPy, which makes these double
+            operands.dtype = np.result_type(operands.dtype, times.dtype)
+        trace = None if traceA is None else _finite("traceA", traceA)
+        if trace is not None and operands.dtype.kind == "f":
+            trace = trace.real
+        return {"times": times.tolist(), "traceA": trace, "the columns of B": shape[1:]}
+
+    arrays = {"B": B.toarray() if is_sparse(B) else B}
+    operands = Operands("expm_multiply", {"A": A}, arrays, settings, takes_distributed=True)
+    given, times = operands.arrays["B"], np.array(operands.settings["times"])
+    backend = operands.backend
+    with backend.activate():
+        result = empty_beside(given, (len(times), *given.shape), operands.dtype)
+        if operands.whole_shape[0] and 0 not in given.shape[1:]:
+            with operands.progress(progress, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+                _fill(result, times, operands, bar)
+    return result if is_range else result[0]
+
+
+def _finite(name: str, value: Any) -> complex:
+    is_long = isinstance(value, np.longdouble | np.clongdouble)
+    number = complex(value if is_long else check_number(name, value))
+    if not cmath.isfinite(number):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return number if np.iscomplexobj(value) else number.real
+
+
+def _times(start: Any, stop: Any, num: Any, endpoint: Any) -> Array:
+    ends = _finite("start", start), _finite("stop", stop)
+    times = np.linspace(*ends, 50 if num is None else num, endpoint is None or endpoint)
+    if len(times) < 2:
+        raise ValueError(f"num must be 2 or more, not {num}")
+    return times
+
+
+def _fill(result: Array, times: Array, operands: Operands, bar: Any) -> None:
+    """Goes both ways from the time that is nearest to 0.
+
+    To go on from a far time back towards 0 would have to recover what has decayed on the way there.
+    """
+    backend, nearest = operands.backend, int(abs(times).argmin())
+    B = backend.asarray(operands.arrays["B"])
+    taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
+    branches = [range(nearest, len(times)), range(nearest - 1, -1, -1)]
+    ways = [abs(times[branch[0]]) + abs(times[branch[-1]] - times[branch[0]]) for branch in branches if branch]
+    gone = 0.0
+    for branch in filter(None, branches):
+        taylor.reset(B)
+        for leg in filter(None, (branch[:1], branch[1:])):
+            places, way = iter(leg), abs(times[leg[-1]] - taylor.time)
+            for share, solutions in taylor.visit(times[leg]):
+                for solution in solutions:
+                    backend.copy_out(solution, result[next(places)])
+                if bar is not None:
+                    bar.update(min((gone + share * way) / (sum(ways) or 1), 1) - bar.n)
+            gone += way

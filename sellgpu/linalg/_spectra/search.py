@@ -1,0 +1,272 @@
+"""Finds the wanted pairs of a Krylov decomposition, by thick restarts (Wu and Simon, 2000).
+
+A *pair* is a value with a vector on each side. The search goes in *rounds*, each from a start of
+its own. The pairs that have passed the check of their true residual are *locked* for the next: they
+stay first in the basis, and new vectors are kept orthogonal to them.
+
+A start has only one direction in each eigenspace. So once all pairs are found, a round from a
+random start looks for further copies of their values, until it has found them or ruled them out.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._base.types import Array
+from .decomposition import Decomposition
+from .wanted import Suspects, displaced_by_copy, ranking
+
+ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
+SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
+ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
+DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+NONE = np.empty(0)
+
+
+class Checked(NamedTuple):
+    """What true products say of the pairs at the start of the basis."""
+
+    values: Array  # in the terms of the user's problem
+    residuals: Array
+    tolerated: Array  # what `tol` allows
+    scales: Array  # what rounding errors are relative to
+
+
+class Found(NamedTuple):
+    """The pairs that have converged, whose vectors are now the first of the basis."""
+
+    values: Array
+    ritz_values: Array
+    failure: str | None = None  # why they are too few
+
+
+class Ritz(NamedTuple):
+    values: Array
+    vectors: Array  # by their weights in the basis, then by pair, and then by side
+
+    def at(self, positions: Array) -> Ritz:
+        return Ritz(self.values[positions], self.vectors[:, positions])
+
+    @property
+    def weights(self) -> Array:
+        rows, pairs, sides = self.vectors.shape
+        return self.vectors.reshape(rows, pairs * sides)
+
+
+class Round(NamedTuple):
+    values: Array  # of the pairs that are now first in the basis
+    new: Array  # those that were not locked
+    has_ended: bool  # within `maxiter`
+
+
+def room_for(k: int, ncv: int, dimension: int) -> int:
+    """Returns how many vectors a side needs, without the one that only ends the decomposition."""
+    return min(max(ncv, k + ROOM_TO_SEARCH), dimension)
+
+
+@dataclass
+class Search:
+    basis: Decomposition
+    check: Callable[[Array, float], Checked]  # takes the Ritz values, and the norm of OP
+    k: int
+    which: str
+    ncv: int
+    tol: float
+    maxiter: int  # the most restarts in a round
+    bar: Any = None
+    noise: float = 0  # the relative error of a product, if that is known to be above rounding
+
+    def __post_init__(self) -> None:
+        self._sides, self._eps = len(self.basis.sides), self.basis.space.eps
+        self._norm = 0.0  # of OP, from below
+        self._met_invariant_subspace = False
+
+    def run(self, start: Array | None) -> Found:
+        latest = self._round(NONE, start)
+        # A start that lies in an invariant subspace can miss any value, and not only copies.
+        doubts_all = start is not None and self._met_invariant_subspace
+        while True:
+            found, new = self._verify(latest)
+            values = found.ritz_values
+            suspected = values if doubts_all else self._whose_copies_matter(new, values)
+            if found.failure or self.basis.is_exhausted or not suspected.size:
+                return found
+            latest, doubts_all = self._round(values, None, suspected), False
+            if not latest.has_ended:
+                message = f"maxiter={self.maxiter} has cut short the search for repeated values"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            if not latest.new.size:
+                return found
+
+    def _verify(self, latest: Round) -> tuple[Found, Array]:
+        """Checks true residuals, and goes on from the pairs that fail. Also returns what is new."""
+        new, most_locked, attempts = latest.new, 0, 0
+        while True:
+            checked = self.check(latest.values, self._norm)
+            allowed = SLACK * checked.tolerated + self._rounding() * checked.scales
+            passes = checked.residuals <= allowed
+            if passes.sum() == self.k:
+                return Found(checked.values, latest.values), new
+            # The errors of locked pairs add up in the others, so those must pass with room to spare.
+            locks = checked.residuals <= allowed / (2 + math.sqrt(self.k))
+            attempts = attempts + 1 if locks.sum() <= most_locked else 0
+            most_locked = max(most_locked, locks.sum())
+            if passes.all() or not latest.has_ended or attempts == ATTEMPTS:
+                self._set_apart(passes, ~passes)
+                failure = self._explain(checked, passes, latest.has_ended)
+                return Found(checked.values[passes], latest.values[passes], failure), new
+            # A value far above the others drowns them in its errors, until it is locked.
+            sizes = np.where(locks, 0, abs(latest.values))
+            mixed = sizes == sizes.max() if attempts > 1 else ~locks
+            latest = self._round(latest.values[locks], self._set_apart(locks, mixed))
+            new = latest.values
+
+    def _round(self, locked: Array, start: Array | None, suspected: Array = NONE) -> Round:
+        """Restarts until the wanted pairs seem to have converged, and puts them first.
+
+        A round that looks for `suspected` values and finds none leaves the locked pairs as they are.
+        """
+        basis, count, dimension = self.basis, len(locked), self.basis.space.dimension
+        basis.begin(self._exact(locked), start)
+        size = room_for(self.k, self.ncv, dimension) if count else self.ncv
+        suspects = Suspects(suspected, basis.H, dimension)
+        if basis.inverts:  # the locked pairs may have had nearly all of the norm
+            self._norm = 0.0
+        for cycle in range(1, self.maxiter + 1):
+            basis.extend(size * self._sides + 1)
+            ritz, estimates = self._ritz_pairs(count)
+            is_met = estimates <= np.maximum(self.tol * abs(ritz.values), self._eps * self._norm)
+            order = ranking(np.concatenate([locked, ritz.values]), self.which)
+            kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
+            wanted, others = np.split(active, [self.k - len(kept)])
+            suspects.follow(basis.H)
+            looks_on = any(not self._is_among(v, ritz.values[wanted]) for v in suspects.values)
+            # Nothing is missing either once the best of the rest have converged, at each end.
+            looks_on &= not is_met[others[: 2 if self.which in ("BE", "LM") else 1]].all()
+            self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], looks_on)
+            has_ended = bool(is_met[wanted].all() and not looks_on)
+            if has_ended or cycle == self.maxiter:
+                break
+            chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
+            suspects.restart(self._restart(count, ritz.at(chosen)))
+        if suspected.size and not (has_ended and wanted.size):
+            return Round(locked, NONE, has_ended)
+        return Round(self._extract(locked, kept, ritz.at(wanted)), ritz.values[wanted], has_ended)
+
+    def _ritz_pairs(self, locked: int) -> tuple[Ritz, Array]:
+        """Returns the pairs that are not locked, and the estimates of their residuals."""
+        H, first = self.basis.H, locked * self._sides
+        values, active = self._decompose(H[first:-1, first:])
+        vectors = np.zeros((len(H), *active.shape[1:]), H.dtype)
+        vectors[first:-1] = active
+        self._norm = max(self._norm, abs(values).max(initial=0))
+        if self.basis.steps < len(H):
+            self._met_invariant_subspace = abs(H.diagonal(-1)).min() <= self._eps**0.5 * self._norm
+        # Only the vector on the side before the last vector's has a residual.
+        return Ritz(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
+
+    def _decompose(self, H: Array) -> Ritz:
+        if self._sides == 1:
+            values, vectors = np.linalg.eigh(H)
+            vectors = vectors[:, :, None]
+        else:
+            left, values, right = np.linalg.svd(H[1::2, ::2])
+            vectors = np.zeros((len(H), len(values), 2), H.dtype)
+            vectors[::2, :, 0], vectors[1::2, :, 1] = right.conj().T, left
+        # LAPACK may choose other signs on another rank's processor.
+        return self.basis.space.ranks.gather(Ritz(values, vectors))[0]
+
+    def _exact(self, values: Array) -> Array:
+        """Returns H for pairs that have no residual."""
+        H = np.zeros((len(values) * self._sides,) * 2, self.basis.space.wide)
+        for side in range(self._sides):
+            np.fill_diagonal(H[side :: self._sides, self._sides - 1 - side :: self._sides], values)
+        return H
+
+    def _rounding(self) -> float:
+        """Errors in the decomposition add up like a random walk."""
+        return self._eps * (32 + 4 * math.sqrt(self.basis.steps)) + 8 * self.noise
+
+    def _is_among(self, value: float, values: Array) -> bool:
+        rounding = self._rounding() * (abs(value) if self.basis.inverts else self._norm)
+        return bool(np.any(abs(values - value) <= max(self.tol * abs(value), rounding)))
+
+    def _whose_copies_matter(self, new: Array, values: Array) -> Array:
+        """Returns the new values of which a further copy would change the result."""
+        displaced = ((v, displaced_by_copy(v, values, self.which)) for v in new)
+        return np.array([v for v, other in displaced if not self._is_among(v, other)])
+
+    def _restart(self, locked: int, ritz: Ritz) -> Array:
+        """Keeps the locked pairs, these Ritz pairs and the last vector. Returns their weights."""
+        H, first = self.basis.H, locked * self._sides
+        identity = np.eye(len(H))
+        weights = np.hstack([identity[:, :first], ritz.weights, identity[:, -1:]])
+        new = weights.conj().T @ H @ weights[:-1, :-1]
+        new[first:-1, first:] = self._exact(ritz.values)
+        self.basis.restart(weights, new, unchanged=locked)
+        return weights
+
+    def _extract(self, locked: Array, kept: Array, ritz: Ritz) -> Array:
+        """Leaves only the locked pairs that are `kept` and these Ritz pairs. Returns the values."""
+        H, sides, new = self.basis.H, self._sides, ritz.weights
+        values = np.concatenate([locked[kept], ritz.values])
+        rows = (kept[:, None] * sides + np.arange(sides)).ravel()
+        if self.basis.inverts and ritz.values.all():
+            # H gives a step of inverse iteration for nothing. It clears the vectors of what a
+            # singular M cannot see, and of what the errors of the solves have mixed in.
+            by_size = ranking(ritz.values, "LM")
+            new[len(locked) :, by_size] = np.linalg.qr(H[len(locked) :] @ new[:-1, by_size])[0]
+        weights = np.hstack([np.eye(len(H))[:, rows], new])
+        if rows.size and new.size and not self.basis.inverts:
+            # Locked pairs are only within the tolerance, and so are coupled with the new ones.
+            projected = self._exact(values)
+            projected[: rows.size, rows.size :] = coupling = H[rows] @ new[:-1]
+            projected[rows.size :, : rows.size] = coupling.conj().T
+            rotated = self._decompose(projected)
+            values, weights = rotated.values, weights @ rotated.weights
+        self.basis.restart(weights)
+        if self.basis.steps > DRIFTS_AFTER:
+            for side in self.basis.sides:
+                side.orthonormalise(len(values))
+        return values
+
+    def _set_apart(self, kept: Array, mixed: Array) -> Array:
+        """Takes two masks. It puts the `kept` pairs first, and returns the sum of the `mixed`."""
+        weights = np.hstack([np.eye(len(kept))[:, kept], mixed[:, None]])
+        self.basis.restart(np.kron(weights, np.eye(self._sides))[:, : 1 - self._sides or None])
+        return self.basis.sides[0].at(kept.sum())[0]
+
+    def _explain(self, checked: Checked, passes: Array, has_ended: bool) -> str:
+        counts = f"{passes.sum()}/{self.k} converged"
+        if not has_ended:
+            return f"No convergence ({self.maxiter} iterations, {counts})"
+        if passes.all():
+            return f"No convergence ({counts}): there are no more finite eigenvalues"
+        worst = (checked.residuals / checked.scales)[~passes].max()
+        return (
+            f"No convergence ({counts}): a true residual stays at {worst:.1e} of the norm; "
+            "if the products or the solves are no more accurate than that, raise tol"
+        )
+
+    def _report(self, converged: int, estimates: Array, looks_for_copies: bool) -> None:
+        if self.bar is not None:
+            worst = estimates.max(initial=0) / (self._norm or 1)
+            state = "looking for copies" if looks_for_copies else f"residual {worst:.1e}"
+            self.bar.set_postfix_str(f"{converged}/{self.k} converged, {state}", refresh=False)
+            self.bar.update(self.basis.steps - self.bar.n)
+
+
+def _count_to_keep(wanted: int, size: int, cycle: int) -> int:
+    """Restarts of one size come to drop the same Ritz values again and again, and so stagnate.
+
+    This share of the unwanted pairs runs evenly through a range, and never repeats.
+    """
+    share = 0.15 + 0.5 * (cycle * GOLDEN_RATIO % 1)
+    return min(max(wanted + int((size - wanted) * share), 1), size - 1)

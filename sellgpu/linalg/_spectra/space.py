@@ -1,0 +1,175 @@
+"""Panels of vectors of one length, and their products (`_kernels/spectra/panels.cuh`)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._backends import Backend
+from ..._backends.limits import LANES
+from ..._backends.protocol import BoundKernel, Grain, instantiation
+from ..._base.indexing import ceil_div
+from ..._base.types import Array, DType
+from ..._operators.ranks import Ranks
+from ..._primitives import LIGHT
+from .._sweeps import Norm, Sweeps
+
+# A back end's array with a vector in each row, and zeros behind each. Its slices are panels too.
+Panel: TypeAlias = Array
+
+PADDING = 128  # the most rows that a gang takes at once
+SKEW = 32  # more elements between two vectors, which spread a panel over the sets of a cache
+SPILLED_ROWS = 64  # of each gang and vector
+CACHE_LINE = 64
+ROWS_PER_CORE, MOST_CPU_CHUNKS = 4096, 128  # the length alone decides, and so the bits
+ELEMENTS_PER_THREAD = 1 << 17  # fewer are done before another thread has woken
+
+
+class Space:
+    """The vectors of one length and dtype, of which this rank has the rows from `first_row` on."""
+
+    def __init__(
+        self, backend: Backend, ranks: Ranks, dtype: DType, length: int, first_row: int = 0
+    ) -> None:
+        self.backend, self.ranks, self.dtype, self.length = backend, ranks, dtype, length
+        self.dimension = sum(ranks.gather(length))
+        self.wide = np.result_type(dtype, np.float64)  # the dtype of sums, and of small matrices
+        self.eps = float(np.finfo(dtype).eps)
+        self.sweeps = Sweeps(backend, ranks, dtype)
+        self._first_row = first_row
+        self._padded = max(ceil_div(length, PADDING), 1) * PADDING
+        self._stride = self._padded + SKEW
+        self._gang = 1 if backend.limits.is_cpu else LANES
+        self._inner_products: dict[tuple[int, int, bool], Callable[..., None]] = {}
+        self._recombinations: dict[tuple[int, bool], BoundKernel] = {}
+        self._parts = backend.xp.empty(0, self.wide)
+
+    # Vectors.
+
+    def panel(self, count: int) -> Panel:
+        """Returns `count` vectors of zeros. All ranks must call it."""
+        size, itemsize = count * self._stride, self.dtype.itemsize
+        with self.ranks.all_or_none():  # one rank alone may lack the memory
+            memory = self.backend.xp.zeros(size + CACHE_LINE // itemsize, self.dtype)
+        start = -self.backend.address(memory) % CACHE_LINE // itemsize
+        return memory[start : start + size].reshape(count, self._stride)
+
+    def vector(self, panel: Panel, index: int = 0) -> Array:
+        return panel[index, : self.length]
+
+    def columns(self, panel: Panel) -> Array:
+        """Returns a view of the vectors as the columns of a matrix."""
+        return panel[:, : self.length].T
+
+    def fill_with_noise(self, x: Array, seed: int) -> None:
+        parts, real = (2 if self.dtype.kind == "c" else 1), np.finfo(self.dtype).dtype
+        first = self._first_row * parts
+        self.backend.run("fill_with_noise", (real,), len(x) * parts, seed, first, x, grain=LIGHT)
+
+    def add(self, a: complex, x: Array, b: complex, y: Array, out: Array) -> None:
+        """Queues `out = a * x + b * y`, for vectors."""
+        self.sweeps.step("LinearSum", len(out), a, b)(x, y, out)
+
+    def norm(self, x: Array) -> float:
+        return float(self.sweeps.norm(x))
+
+    def normalise(self, x: Array) -> Norm:
+        """Divides a vector of any size by the power of two in its norm, and returns that norm."""
+        if (norm := self.sweeps.norm(x)).is_regular:
+            self.sweeps.shift(x, -norm.exponent, x)
+        return norm
+
+    # Products of panels.
+
+    def queue_inner_products(self, x: Panel, y: Panel, out: Array, upper: bool = False) -> None:
+        """Queues this rank's part of `x^H y`, row by row into the flat array `out`.
+
+        With `upper`, it is the last columns of a Hermitian matrix, with zeros under the diagonal.
+        """
+        key, address = (len(x), len(y), upper), self.backend.address
+        if key not in self._inner_products:
+            self._inner_products[key] = self._bind_inner_products(*key)
+        self._inner_products[key](address(x), address(y), address(out))
+
+    def inner_products(self, x: Panel, y: Panel, upper: bool = False) -> Array:
+        """Waits, and returns `x^H y` on the host. `queue_inner_products` explains `upper`."""
+        out = self.backend.xp.empty(len(x) * len(y), self.wide)
+        self.queue_inner_products(x, y, out, upper)
+        return self.totals(out).reshape(len(x), len(y))
+
+    def totals(self, parts: Array) -> Array:
+        """Waits, and returns on the host the sum over the ranks of a flat array."""
+        self.ranks.add_up(on_host := self.backend.to_host(parts))
+        return on_host
+
+    def recombine(self, x: Panel, weights: Array, out: Panel, adds: bool = False) -> None:
+        """Queues `out = x @ weights`, or `out += x @ weights`. `out` may overlap `x`."""
+        if len(out):
+            weights = np.ascontiguousarray(weights, self.dtype)
+            self.recombine_by(x, self.backend.asarray(weights), out, adds)
+
+    def recombine_by(self, x: Panel, weights: Array, out: Panel, adds: bool = False) -> None:
+        """As `recombine`, with weights that are on the back end already."""
+        address, p, q = self.backend.address, len(x), len(out)
+        gangs = self._count_chunks(1)
+        if (key := (p + q, q > 1)) not in self._recombinations:
+            types = self.dtype, str(q > 1).lower()
+            launch = self._bind("recombine", types, gangs, p + q, self._padded, self._stride)
+            self._recombinations[key] = launch
+        source, target, spill = address(x), address(out), None
+        if q > 1 and source < target + out.nbytes and target < source + x.nbytes:
+            spill = self.backend.xp.empty(gangs * q * SPILLED_ROWS, self.dtype)
+        self._recombinations[key](
+            source, p, address(weights), target, q, int(adds), 0 if spill is None else address(spill)
+        )
+
+    def _count_chunks(self, sharers: int) -> int:
+        if self.backend.limits.is_cpu:
+            return min(ceil_div(self._padded, ROWS_PER_CORE), MOST_CPU_CHUNKS)
+        return max(min(self._padded // PADDING, self.backend.limits.warps // sharers), 1)
+
+    def _bind(
+        self, kernel: str, types: tuple[object, ...], gangs: int, vectors: int, *arguments: int
+    ) -> BoundKernel:
+        """Binds a kernel of gangs that together read that many vectors."""
+        per_thread = math.ceil(gangs * ELEMENTS_PER_THREAD / max(vectors * self._padded, 1))
+        return self.backend.bind_for_each(
+            instantiation(kernel, types),
+            gangs * self._gang,
+            *arguments,
+            grain=Grain(per_thread, per_block=min(gangs, 8) * LANES),
+        )
+
+    def _bind_inner_products(self, p: int, q: int, upper: bool) -> Callable[..., None]:
+        tiles = ceil_div(p, 2 if self.dtype.kind == "c" else 4) * ceil_div(q, 2)
+        sharers = 1 if self.backend.limits.is_cpu else tiles
+        chunks, below = self._count_chunks(sharers), p - q if upper else p
+        if len(self._parts) < chunks * p * q:
+            self._parts = self.backend.xp.empty(2 * chunks * p * q, self.wide)
+            self._inner_products.clear()
+        parts = self.backend.address(self._parts)
+        multiply = self._bind(
+            "inner_products", (self.dtype,), chunks * sharers, p + q,
+            chunks, self._padded, self._stride, p, q, below, parts,
+        )  # fmt: skip
+        add_up = self._bind("add_parts", (self.wide,), p * q, 0, chunks, q, below, parts)
+
+        def launch(x: int, y: int, out: int) -> None:
+            multiply(x, y)
+            add_up(out)
+
+        return launch
+
+
+def hermitian(upper: Array) -> Array:
+    """The Hermitian matrix that has this upper triangle."""
+    above = np.triu(upper, 1)
+    return above + above.conj().T + np.diag(upper.diagonal().real)
+
+
+def inverse_factor(gram: Array) -> Array:
+    """The weights that make vectors orthonormal, from the upper triangle of their Gram matrix."""
+    return np.linalg.inv(np.linalg.cholesky(hermitian(gram), upper=True))

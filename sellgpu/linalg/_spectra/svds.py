@@ -1,0 +1,215 @@
+"""`svds`: a few singular triplets, by Golub-Kahan bidiagonalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import ArpackNoConvergence
+
+from ..._base.arrays import is_cupy
+from ..._base.types import Array
+from .decomposition import Decomposition, Side
+from .operands import Operands, Product, seeds_from
+from .probes import choose_unit
+from .search import Checked, Search, room_for
+from .space import Space
+
+SOLVERS = ("arpack", "lobpcg", "propack")
+FEW_COLUMNS = 128  # up to which the smallest values come sooner from a whole basis
+
+
+def svds(
+    A: Any,
+    k: int = 6,
+    ncv: int | None = None,
+    tol: float = 0,
+    which: str = "LM",
+    v0: Any = None,
+    maxiter: int | None = None,
+    return_singular_vectors: bool | str = True,
+    solver: str = "arpack",
+    rng: Any = None,
+    options: Any = None,
+    *,
+    random_state: Any = None,
+    progress: bool = False,
+) -> Any:
+    """Find `k` singular values of `A` and their vectors, as SciPy's `svds` does.
+
+    This is Golub-Kahan bidiagonalisation with thick restarts (Baglama and Reichel, "Augmented
+    implicitly restarted Lanczos bidiagonalization methods", 2005). It never forms ``A.H @ A``, so
+    small values are as accurate as large ones. Triplets are checked as `eigsh` checks its pairs.
+
+    Parameters
+    ----------
+    A : SELLMatrix, sparse matrix or operator
+        Of shape ``(M, N)``. An operator needs `rmatvec`.
+    k : int, default 6
+        How many values; fewer than ``min(M, N)``, or with "propack" as many.
+    ncv : int, optional
+        The vectors in each of the two bases; by default ``max(2 * k + 1, 20)``.
+    tol : float, default 0
+        As in SciPy, its square counts: the aim for a residual is ``tol**2 * s``, or as little as
+        rounding allows.
+    which : {"LM", "SM"}
+        The largest values, or the smallest.
+    v0 : array_like, optional
+        The start, a NumPy or CuPy vector of length ``min(M, N)``, or with "propack" ``M``.
+    maxiter : int, optional
+        The most restarts; by default ``10 * min(M, N)``.
+    return_singular_vectors : {True, False, "u", "vh"}
+        With "u" or "vh", the other comes back as None.
+    solver : {"arpack", "lobpcg", "propack"}
+        It decides only which of SciPy's rules hold for the arguments. The method is the same.
+    rng : numpy.random.Generator or seed, optional
+        Gives the seed of the random vectors. By default that is fixed.
+    options : dict, optional
+        Not used, as in SciPy.
+    random_state : optional
+        SciPy's older name for `rng`.
+    progress : bool, default False
+        Show a progress bar.
+
+    Returns
+    -------
+    u : ndarray
+        The left singular vectors, as ``(M, k)``.
+    s : ndarray
+        The singular values, ascending. With ``return_singular_vectors=False``, only they come back.
+    vh : ndarray
+        The conjugates of the right singular vectors, as ``(k, N)``. All are CuPy arrays if `v0` is
+        one or, with no `v0`, if `A` is CuPy's.
+
+    Raises
+    ------
+    scipy.sparse.linalg.ArpackNoConvergence
+        If not all triplets converge; with "propack", `numpy.linalg.LinAlgError`.
+    """
+    if (solver := str(solver).lower()) not in SOLVERS:
+        raise ValueError(f"solver must be one of {SOLVERS}, not {solver!r}")
+    if return_singular_vectors not in (True, False, "u", "vh"):
+        raise ValueError("`return_singular_vectors` must be in (True, False, 'u', 'vh')")
+    if rng is not None and random_state is not None:
+        raise TypeError("give only one of rng and random_state")
+    if v0 is not None and (v0 if is_cupy(v0) else np.asarray(v0)).dtype.kind not in "fc":
+        raise ValueError("`v0` must be of floating or complex floating data type.")
+    settings = partial(_settings, k, ncv, tol, which, maxiter, solver)
+    operands = Operands("svds", {"A": A}, {"v0": v0}, settings)
+    seeds = seeds_from(random_state if rng is None else rng)
+    with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
+        process = _Bidiagonalisation(operands, seeds)
+        basis = Decomposition(process.sides, seeds)
+        found = Search(basis, process.check, **operands.settings, bar=bar).run(process.start())
+        if found.failure and solver == "propack":
+            raise np.linalg.LinAlgError(found.failure)
+        order = np.argsort(found.values, kind="stable")
+        values = np.ldexp(found.values[order], process.unit).astype(np.finfo(operands.dtype).dtype)
+        s, (right, left) = operands.from_host(values), process.right_and_left
+
+        def vectors(side: Side, conjugate: bool = False) -> Array:
+            rows = [side.at(i)[0] for i in order]
+            return operands.result(rows, side.space, conjugate=conjugate)
+
+        if found.failure:
+            raise ArpackNoConvergence(found.failure, s, vectors(right).T)
+        if not return_singular_vectors:
+            return s
+        u = None if return_singular_vectors == "vh" else vectors(left).T
+        return u, s, None if return_singular_vectors == "u" else vectors(right, conjugate=True)
+
+
+def _settings(
+    k: Any, ncv: Any, tol: Any, which: Any, maxiter: Any, solver: str, operands: Operands
+) -> dict[str, Any]:
+    """Programs match the start of SciPy's messages, so these start as those do."""
+    rows, shorter = operands.shape[0], min(operands.shape)
+    if shorter == 0:
+        raise ValueError("`A` must not be empty.")
+    if int(k) != k or not 0 < k <= shorter - (solver != "propack"):
+        raise ValueError(f"`k` must be an integer satisfying `0 < k < {shorter}`, not {k!r}")
+    if solver != "arpack":
+        ncv = None
+    elif ncv is not None and (int(ncv) != ncv or not k < ncv < shorter):
+        raise ValueError(f"`ncv` must be an integer satisfying `{k} < ncv < {shorter}`, not {ncv!r}")
+    if tol < 0 or not math.isfinite(tol):
+        raise ValueError("`tol` must be a non-negative floating point value.")
+    if (which := str(which).upper()) not in ("LM", "SM"):
+        raise ValueError(f"`which` must be in ('LM', 'SM'), not {which!r}")
+    if maxiter is not None and (int(maxiter) != maxiter or maxiter <= 0):
+        raise ValueError("`maxiter` must be a positive integer.")
+    length = rows if solver == "propack" else shorter
+    if "v0" in operands.arrays and operands.arrays["v0"].shape != (length,):
+        raise ValueError(f"`v0` must have shape ({length},), not {operands.arrays['v0'].shape}")
+    operands.check_start(length)
+    if ncv is None:
+        ncv = shorter if which == "SM" and shorter <= FEW_COLUMNS else max(2 * k + 1, 20)
+    return {
+        "k": int(k),
+        "which": which,
+        "ncv": min(int(ncv), shorter),
+        "tol": float(tol) ** 2,
+        "maxiter": int(maxiter or 10 * shorter),
+    }
+
+
+class _Bidiagonalisation:
+    """It starts on the shorter side, since the longer has zeros that are no singular values."""
+
+    def __init__(self, operands: Operands, seeds: Iterator[int]) -> None:
+        self._operands, is_wide = operands, operands.shape[0] < operands.shape[1]
+        short, long = map(operands.space, sorted(operands.shape))
+        self._products = forth, back = [operands.product("A", flip) for flip in (is_wide, not is_wide)]
+        room = room_for(operands.settings["k"], operands.settings["ncv"], short.dimension)
+        self._work = [space.panel(1) for space in (short, long)]
+        x, y = short.vector(self._work[0]), long.vector(self._work[1])
+        stir = partial(_stir, long, y, seeds) if operands.settings["which"] == "SM" else None
+        self.sides = [
+            Side.of(short, room + 1, partial(_apply, forth, stir)),
+            Side.of(long, room, partial(_apply, back, None)),
+        ]
+        self.right_and_left = self.sides[::-1] if is_wide else self.sides
+        short.fill_with_noise(x, next(seeds_from(None)))
+        short.normalise(x)
+        choose_unit(forth, x, y, long)
+        self.unit = back.exponent = forth.exponent
+
+    def start(self) -> Array | None:
+        short, long = (side.space for side in self.sides)
+        if len(self._operands.arrays.get("v0", ())) in (0, short.length):
+            return self._operands.start(short)
+        self._products[1](self._operands.start(long), start := short.vector(self._work[0]))
+        return start
+
+    def check(self, ritz_values: Array, norm: float) -> Checked:
+        """Computes the residuals of the first triplets, on both sides."""
+        residuals = np.zeros(len(ritz_values))
+        for i, value in enumerate(ritz_values):
+            for number, product in enumerate(self._products):
+                source, target = self.sides[number], self.sides[1 - number]
+                product(source.at(i)[0], rest := target.space.vector(self._work[1 - number]))
+                target.space.add(1, rest, -value, target.at(i)[0], rest)
+                residuals[i] = math.hypot(residuals[i], target.space.norm(rest))
+        tolerated = self._operands.settings["tol"] * ritz_values
+        return Checked(ritz_values, residuals, tolerated, np.full(len(residuals), norm))
+
+
+def _apply(
+    product: Product, stir: Callable[[Array], None] | None, x: Array, image: Array, out: Array
+) -> None:
+    product(x, out)
+    if stir:
+        stir(out)
+
+
+def _stir(space: Space, noise: Array, seeds: Iterator[int], x: Array) -> None:
+    """Adds noise of the size of a rounding error.
+
+    The left vector of a singular value of 0 is outside of the range of A, so only errors can bring
+    it into the basis. The product with an empty row makes none.
+    """
+    space.fill_with_noise(noise, next(seeds))
+    space.add(1, x, space.eps / math.sqrt(space.dimension) / 4, noise, x)

@@ -1,0 +1,56 @@
+"""Which values are wanted, and whether a further copy of one can still be missing."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._base.types import Array
+
+RISK = 1e-4  # about the chance that a copy which exists is ruled out
+
+
+def ranking(values: Array, which: str) -> Array:
+    """Returns the positions of the values, from the most wanted to the least."""
+    if which == "BE":
+        rising = np.argsort(values, kind="stable")
+        return np.stack([rising[::-1], rising], axis=1).ravel()[: len(values)]
+    keys = abs(values) if which[1] == "M" else values
+    return np.argsort(-keys if which[0] == "L" else keys, kind="stable")
+
+
+def displaced_by_copy(value: float, values: Array, which: str) -> float:
+    """Returns the value that a further copy would push out, or its negative if that is as good."""
+    more = np.append(values, value)
+    last = float(more[ranking(more, which)[-1]])
+    return math.copysign(last, value) if which[1] == "M" else last
+
+
+class Suspects:
+    """Values that may have a further eigenvector z, which is orthogonal to all locked ones.
+
+    From `z.H @ OP = value * z.H`, a decomposition gives the component along z of each of its
+    vectors, as a multiple of that of its start. No unit vector has one above 1, and a random start
+    hardly has one far below `1 / sqrt(n)`. So a multiple far above `sqrt(n)` rules z out. That takes
+    fewer steps than it would for the next eigenvalue to converge.
+    """
+
+    def __init__(self, values: Array, H: Array, dimension: int) -> None:
+        """The last row of `H` is that of the start."""
+        self.values, self._limit = values, math.sqrt(dimension) / RISK
+        self._multiples = np.zeros((len(H), len(values)), H.dtype)
+        self._multiples[-1] = 1
+
+    def follow(self, H: Array) -> None:
+        """Takes in the vectors that are new, and forgets the values that they rule out."""
+        known, c = len(self._multiples), np.zeros((len(H), len(self.values)), H.dtype)
+        c[:known] = self._multiples
+        with np.errstate(all="ignore"):  # an invariant subspace makes them infinite
+            for t in range(known, len(H)) if len(self.values) else ():
+                c[t] = (self.values * c[t - 1] - H[:t, t - 1] @ c[:t]) / H[t, t - 1]
+            remain = np.linalg.norm(c, axis=0) < self._limit
+        self.values, self._multiples = self.values[remain], c[:, remain]
+
+    def restart(self, weights: Array) -> None:
+        self._multiples = weights.T @ self._multiples
