@@ -1,10 +1,10 @@
-"""The lowest modes of a rectangular drum, by SciPy's `eigsh` and `lobpcg` on sellgpu's products."""
+"""The lowest modes of a rectangular drum, by `eigsh` and by `lobpcg`."""
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import eigsh, lobpcg
 
 import sellgpu
+from sellgpu.linalg import eigsh, lobpcg
 
 
 def drum(width, height):

@@ -100,7 +100,9 @@ SELL_INLINE W sum_over_gang(W sum) {
 SELL_INLINE int place_in_gang() { return 0; }
 
 // A core follows only a few streams by itself.
-SELL_INLINE void fetch_ahead(const void* p) { __builtin_prefetch(static_cast<const char*>(p) + 512); }
+SELL_INLINE void fetch_ahead(const void* p) {
+  __builtin_prefetch(static_cast<const char*>(p) + 512);
+}
 
 // A core reads fastest in sequence.
 SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {

@@ -1,8 +1,8 @@
 // The products of tall, thin matrices, in which the eigensolvers spend most of their time;
 // linalg/_spectra/space.py launches them.
 //
-// A panel is some vectors that start `stride` elements apart. Each is padded with zeros to `length`,
-// which is a multiple of 128, so no kernel has a remainder to deal with.
+// A panel is some vectors that start `stride` elements apart. Each is padded with zeros to
+// `length`, which is a multiple of 128, so no kernel has a remainder to deal with.
 #pragma once
 
 #include "spectra/gangs.cuh"
@@ -32,9 +32,9 @@ struct Tile {
   }
 };
 
-// Leaves a part of the p x q matrix X^H Y for each chunk of rows. Entries that lie more than `below`
-// under the diagonal may be left out. The gangs of a chunk share out its tiles, and are neighbours,
-// so that all but the first find the rows in the cache.
+// Leaves a part of the p x q matrix X^H Y for each chunk of rows. Entries that lie more than
+// `below` under the diagonal may be left out. The gangs of a chunk share out its tiles, and are
+// neighbours, so that all but the first find the rows in the cache.
 template <class T>
 __global__ void __launch_bounds__(256, 4)
     inner_products(i64 threads, i64 chunks, i64 length, i64 stride, i64 p, i64 q, i64 below,
@@ -87,10 +87,11 @@ __global__ void add_parts(i64 threads, i64 chunks, i64 q, i64 below, const W* pa
 
 // out = X weights, plus the old `out` if it `adds`. X has p vectors, and the weights are p x q, row
 // by row. If `out` overlaps X, a gang's results wait in `spill` until it has read its rows for the
-// last time; that needs room for 64 q elements for each gang. A kernel that is not WIDE is for q = 1.
+// last time; that needs room for 64 q elements for each gang. A kernel that is not WIDE is for q
+// = 1.
 template <class T, bool WIDE>
 __global__ void __launch_bounds__(256, WIDE ? 2 : 4)
-    recombine(i64 threads, i64 length, i64 stride, const T* x, i64 p, const T* weights, T* out,
+    recombine(i64 threads, i64 stride, i64 length, const T* x, i64 p, const T* weights, T* out,
               i64 q, i64 adds, T* spill) {
   constexpr int kParts = kIsComplex<T> ? 2 : 1;
   constexpr int kDepth = WIDE ? 2 : 4 / kParts, kGroup = kDepth * kGangRows<T>;

@@ -1,8 +1,8 @@
 """Eigenvalues, singular values and exponentials.
 
 `space.py` has the products of tall, thin matrices, and `operands.py` those with the user's
-operators. `eigsh` and `svds` share `decomposition.py`, which builds a Krylov basis, and `search.py`,
-which restarts it.
+operators. `eigsh` and `svds` share `decomposition.py`, which builds a Krylov basis, and
+`search.py`, which restarts it.
 """
 
 from .eigsh import eigsh

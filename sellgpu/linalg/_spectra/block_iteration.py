@@ -1,8 +1,8 @@
 """The iteration of LOBPCG, with an orthonormal basis (Duersch, Shao, Yang and Gu, 2018).
 
 The basis is one panel `[Y, X, P, W]`: the constraints, the Ritz vectors, the directions of the last
-step and the preconditioned residuals. X and P come out of the small eigenproblem orthonormal, so only
-W has to be made so, and a direction of W that brings nothing new is dropped. That keeps the
+step and the preconditioned residuals. X and P come out of the small eigenproblem orthonormal, so
+only W has to be made so, and a direction of W that brings nothing new is dropped. That keeps the
 basis sound near convergence, where P and W vanish.
 """
 
@@ -15,7 +15,7 @@ from .operands import BAD_PRODUCT, Product, not_finite
 from .probes import choose_unit, not_definite
 from .space import Panel, Space, hermitian, inverse_factor
 
-PASSES = 4  # of orthogonalisation; each gains half the digits
+PASSES = 5  # of orthogonalisation; each gains half the digits
 SOUND = 0.1  # the least eigenvalue of a Gram matrix whose basis is used as it is
 MEASURE_EVERY = 16  # iterations; in between, the products of X and P are taken from the last one
 NEAR_ROUNDING = 1e3  # a residual below this many rounding errors makes every iteration measure
@@ -41,8 +41,8 @@ class BlockIteration:
         self._AS = space.panel(3 * k)
         self._size = k  # of X and P together
         self._projected = np.empty((0, 0))  # A in the basis of X and P
-        self._steps, self._norm, self._is_near_rounding = 0, 0.0, False
-        self.values = np.empty(0)
+        self._steps, self._norm = 0, 0.0  # that of A, from below
+        self.values = self._norms = np.empty(0)
 
     @property
     def X(self) -> list[Array]:
@@ -68,7 +68,7 @@ class BlockIteration:
         return len(self._orthonormalise(first, count, is_strict=True).T)
 
     def refresh(self) -> None:
-        """Drops P, and takes the Ritz pairs of X from new products, free of past rounding errors."""
+        """Drops P, and takes the Ritz pairs of X from new products, free of past errors."""
         self._size = self._k
         for product, images in ((self._A, self._AS), (self._B, self._BS)):
             if product:
@@ -77,10 +77,13 @@ class BlockIteration:
 
     def residual_norms(self) -> Array:
         """Leaves the residuals where `step` expects them, and returns their norms."""
-        space, residuals = self._space, self._residuals(self._k)
+        space, residuals = self._space, self._residuals
         for i, value in enumerate(self.values):
-            vectors = (space.vector(panel, i) for panel in (self._AS, self._BS, residuals))
-            space.add(1, next(vectors), -value, *vectors)
+            Ax, Bx, out = (space.vector(panel, i) for panel in (self._AS, self._BS, residuals))
+            space.add(1, Ax, -value, Bx, out)
+        if self._first:  # the forces that hold X to the constraints are no error
+            Y, BY = self._whole[: self._first], self._whole_images[: self._first]
+            space.recombine(BY, -space.inner_products(Y, residuals), residuals, adds=True)
         squares = space.inner_products(residuals, residuals, upper=True).diagonal().real
         if not np.isfinite(squares).all():
             raise ValueError(BAD_PRODUCT)
@@ -90,7 +93,7 @@ class BlockIteration:
     def step(self, active: Array) -> bool:
         """Improves the pairs at these positions. Returns False if there is no new direction."""
         space, size, count = self._space, self._size, len(active)
-        residuals = self._residuals(self._k)
+        residuals = self._residuals
         for place, i in enumerate(active):
             if place != i:
                 space.backend.assign(residuals[place], residuals[i])
@@ -108,22 +111,25 @@ class BlockIteration:
         self._rayleigh_ritz(gram, active, is_near_rounding or self._steps % MEASURE_EVERY == 0)
         return True
 
-    def _residuals(self, count: int) -> Panel:
+    @property
+    def _residuals(self) -> Panel:
         """They are W itself or, if M makes W of them, lie where A W will."""
-        return (self._AS if self._M else self._S)[self._size : self._size + count]
+        return (self._AS if self._M else self._S)[self._size : self._size + self._k]
 
     def _multiply(self, product: Product, x: Panel, out: Panel) -> None:
         product(self._space.columns(x), self._space.columns(out))
 
     def _orthonormalise(self, first: int, count: int, is_strict: bool = False) -> Array:
-        """Makes vectors of the whole panel independent of each other and of those before.
+        """Makes vectors of the whole panel independent of each other and of those before, by SVQB.
 
         It drops those that are not, and returns the inner products of all with the rest. Unless it
-        `is_strict`, it stops as soon as a Cholesky factor can safely do what remains. This is SVQB
-        (Stathopoulos and Wu, 2002).
+        `is_strict`, it stops as soon as a Cholesky factor can safely do what remains (Stathopoulos
+        and Wu, "A block orthogonalization procedure with constant synchronization", 2002).
         """
         space, whole, images = self._space, self._whole, self._whole_images
-        for done in range(PASSES + 1):
+        # A part of the constraints is not taken out later, so it needs a pass that was sound.
+        sound_passes_left = int(is_strict or self._first > 0)
+        for done in range(PASSES):
             end = first + count
             if self._B:
                 self._multiply(self._B, whole[first:end], images[first:end])
@@ -131,32 +137,24 @@ class BlockIteration:
             if not np.isfinite(gram).all():
                 raise ValueError(BAD_PRODUCT)
             old, new = gram[:first], hermitian(gram[first:])
-            squares = new.diagonal().real
-            scale = np.divide(1, np.sqrt(abs(squares)), where=squares != 0, out=np.zeros(count))
-            sizes, directions = np.linalg.eigh(scale[:, None] * (new - old.conj().T @ old) * scale)
-            if self._B and sizes[0] < -np.sqrt(space.eps) * 100:
+            norms = np.sqrt(abs(new.diagonal()))
+            scale = np.divide(1, norms, where=norms > 0, out=np.zeros(count))[:, None]
+            sizes, directions = np.linalg.eigh(scale * (new - old.conj().T @ old) * scale.T)
+            if self._B and sizes[0] < -100 * space.eps**0.5:
                 raise ValueError(not_definite(self._B.name))
-            # What is left of the constraints is not corrected later, so it must be mere rounding.
-            exact = first if is_strict else self._first
-            is_exact = (abs(old[:exact] * scale) <= 8 * space.eps).all() or (done and was_sound)
-            was_sound: bool = sizes[0] > SOUND
-            if was_sound and is_exact and (done or not is_strict):
-                if is_strict:
-                    self._combine(old, scale[:, None] * directions / np.sqrt(sizes), end)
-                return np.vstack([old, new])
-            # A direction that is lost in the rounding of the Gram matrix gets one more chance.
-            noise = count * space.eps
-            keep = sizes > (noise if done else -np.inf) if squares.all() else sizes > noise
-            weights = scale[:, None] * directions[:, keep] / np.sqrt(np.maximum(sizes[keep], noise))
+            if sizes[0] > SOUND:
+                if not sound_passes_left:
+                    return np.vstack([old, new])
+                sound_passes_left -= 1
+            # A residual that is lost in the rounding of the Gram matrix gets one more chance.
+            noise = 8 * count * space.eps
+            keep = (sizes > noise) | (done == 0 and not is_strict and norms.all())
+            weights = scale * directions[:, keep] / np.sqrt(np.maximum(sizes[keep], noise))
             if not (count := weights.shape[1]):
                 break
-            self._combine(old, weights, end, with_images=False)
+            weights = np.vstack([-old @ weights, weights])
+            space.recombine(whole[:end], weights, whole[first : first + count])
         return np.empty((first, 0))
-
-    def _combine(self, old: Array, weights: Array, end: int, with_images: bool = True) -> None:
-        first, weights = len(old), np.vstack([-old @ weights, weights])
-        for panel in (self._whole, self._whole_images)[: 2 if self._B and with_images else 1]:
-            self._space.recombine(panel[:end], weights, panel[first : first + weights.shape[1]])
 
     def _rayleigh_ritz(self, gram: Array, active: Array, measures_all: bool) -> None:
         """Replaces X and P by the best in the whole basis. `gram` has W's inner products."""

@@ -14,6 +14,8 @@ full, if R is well conditioned. The steps for which it is not are dropped, and l
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ from .space import Panel, Space, inverse_factor
 
 LEAST_PIVOT = 0.95  # the sine of a vector's angle to those before it, below which it is not taken
 LEAST_SQUARE = 1e-16  # a vector should have a norm near 1; far below that it may have underflowed
+LONGEST_LEG = 64
 PROJECTIONS = 3  # if so many leave no new direction, there is none
 
 
@@ -69,16 +72,24 @@ class Decomposition:
         seeds: Iterator[int],
         inner: Product | None = None,
         inverts: bool = False,
+        stir: Callable[[Array], None] | None = None,
     ) -> None:
-        """If OP `inverts`, a step is too dear to drop, and a start must be brought into its range."""
+        """If OP `inverts`, a step is too dear to drop, and a start must be brought into its range.
+
+        `stir` may change the first product after each restart, by as much as a rounding error.
+        """
+        self._stir = stir
         self.sides, self._seeds, self._inner, self.inverts = sides, seeds, inner, inverts
         self.space = space = sides[0].space
         room, empty = len(sides[0].vectors), space.backend.xp.empty
-        self._most = most = sum(len(side.vectors) for side in sides)
+        most = sum(len(side.vectors) for side in sides)
         self._H = np.zeros((most, most), space.wide)
-        self._leg = 1 if inverts else most
+        self._potrf, self._trtri = get_lapack_funcs(("potrf", "trtri"), (self._H,))
+        self._leg = self._longest_leg = LONGEST_LEG
         self._products = empty(max(room, 9), space.wide)
-        self._weights = empty((most, room), space.dtype)  # of each step of a leg
+        self._weights = space.backend.xp.zeros(
+            (LONGEST_LEG, room), space.dtype
+        )  # of each step of a leg
         # The last leg's `inv(R)`, which waits in case a restart can apply it in the same pass.
         self._pending: Array | None = None
         self.size = self.steps = 0
@@ -88,8 +99,13 @@ class Decomposition:
     def H(self) -> Array:
         return self._H[: self.size, : self.size - 1]
 
-    def begin(self, locked: Array, start: Array | None = None) -> None:
-        """Keeps the first vectors, for which H is `locked`, and goes on from `start` or from noise."""
+    def begin(self, locked: Array, start: Array | None = None, is_careful: bool = False) -> None:
+        """Keeps the first vectors, for which H is `locked`, and goes on from `start` or from noise.
+
+        Whatever is wrong with that H enters the rest, as far as a leg strays into those vectors.
+        If it `is_careful`, legs have a single step, and nothing enters.
+        """
+        self._longest_leg = 1 if is_careful or self.inverts else LONGEST_LEG
         self.size = t = len(locked)
         self._H[:], self._H[:t, :t] = 0, locked
         self.is_exhausted, self._follows_restart, self._pending = False, True, None
@@ -100,14 +116,13 @@ class Decomposition:
 
     def extend(self, size: int) -> None:
         while self.size < size and not self.is_exhausted:
-            self._apply_pending()
-            first, steps = self.size, min(self._leg, size - self.size)
+            self.apply_pending()
+            first, steps = self.size, min(self._leg, self._longest_leg, size - self.size)
             windows = [self._step(t, t - first) for t in range(first, first + steps)]
-            self._note(first, windows)
-            taken, overlap = self._settle(steps)
+            taken, overlap = self._settle(windows)
             if taken < steps:
                 self._leg = max(taken - 1, 1)
-            elif steps == self._leg and overlap < self.space.eps**0.25 and not self.inverts:
+            elif steps == self._leg and overlap < self.space.eps**0.25:
                 self._leg += 1
             if not taken and not self._admit(first):
                 self._admit_noise(first)  # the basis spans an invariant subspace
@@ -136,9 +151,11 @@ class Decomposition:
         """Queues the step that makes vector t, and returns how many vectors it takes out of it."""
         (source, before), (side, index) = self._locate(t - 1), self._locate(t)
         source.apply(*source.at(before), side.at(index)[0])
+        is_full, self._follows_restart = self._follows_restart, False
+        if is_full and self._stir and side is self.sides[-1]:
+            self._stir(side.at(index)[0])
         self._update_image(t)
         self.steps += 1
-        is_full, self._follows_restart = self._follows_restart, False
         return self._project(t, slot, None if is_full else min(index, 2 // len(self.sides)))
 
     def _project(self, t: int, slot: int, window: int | None) -> int:
@@ -161,32 +178,36 @@ class Decomposition:
             side, index = self._locate(t)
             self._inner(*side.at(index))
 
-    def _note(self, first: int, windows: list[int], is_new: bool = True) -> None:
-        """Waits, and enters in H what the projections have done to the vectors from `first` on."""
-        H, stride = self._H, len(self.sides)
-        rows = self.space.backend.to_host(self._weights[: len(windows)])
-        for t, (window, row) in enumerate(zip(windows, rows, strict=True), first):
-            weights = row[: window + 1].astype(H.dtype)
-            if not (np.isfinite(weights).all() and weights[-1]):
+    def _note(self, windows: list[int], weights: Array, is_new: bool) -> None:
+        """Enters in H what the projections with these weights have done to the newest vectors."""
+        H, stride, first = self._H, len(self.sides), self.size
+        if is_new:
+            H[:, first - 1 :] = 0
+        for t, (window, row) in enumerate(
+            zip(windows, weights.astype(H.dtype), strict=True), first
+        ):
+            if not 0 < (scale := row[window].real) < math.inf:
                 raise ValueError(BAD_PRODUCT)
-            if is_new:
-                H[:, t - 1], H[t, t - 1] = 0, 1
-            H[t, t - 1] /= weights[-1]
-            H[t - window * stride : t : stride, t - 1] -= H[t, t - 1] * weights[:-1]
+            H[t, t - 1] = below = (1 if is_new else H[t, t - 1]) / scale
+            H[t - window * stride : t : stride, t - 1] -= below * row[:window]
 
-    def _settle(self, steps: int) -> tuple[int, float]:
-        """Takes new vectors for as long as they are nearly orthogonal to those before.
+    def _settle(self, windows: list[int], is_new: bool = True) -> tuple[int, float]:
+        """Waits, and takes new vectors for as long as they are nearly orthogonal to those before.
 
         It returns how many those are, and the largest cosine of an angle that it has corrected.
         """
-        first, end = self.size, self.size + steps
-        gram = self._measure(first, end)
+        first, steps = self.size, len(windows)
+        weights = self.space.backend.to_host(self._weights[:steps])
+        collect = self._measure(first, first + steps)
+        self._note(windows, weights, is_new)  # while a GPU measures
+        gram = collect()
         old, new = gram[:first], gram[first:]
         squares = new.diagonal().real
         if self._inner and squares[0] < -0.5:
             raise ValueError(not_definite(self._inner.name))
-        potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (gram,))
-        factor, failed = potrf(new - old.conj().T @ old)
+        if not np.isfinite(squares[0]):
+            raise ValueError(BAD_PRODUCT)
+        factor, failed = self._potrf(new - old.conj().T @ old)
         pivots = factor.diagonal().real[: failed - 1 if failed else steps]
         squares = squares[: len(pivots)]
         is_sound = (pivots**2 >= LEAST_PIVOT**2 * squares) & (squares > LEAST_SQUARE)
@@ -195,31 +216,36 @@ class Decomposition:
         self.size = end = first + taken
         R = np.eye(end, dtype=gram.dtype)
         R[:first, first:], R[first:, first:] = old[:, :taken], factor[:taken, :taken]
-        inverse = trtri(R)[0]
+        inverse = self._trtri(R)[0]
         self._H[:end, : end - 1] = R @ self.H @ inverse[:-1, :-1]
         self._H[end:], self._H[:, end - 1 :] = 0, 0
         self._pending = inverse[:, first:]
-        return taken, float(abs(np.triu(R, 1)[:, first:] / pivots[:taken]).max())
+        np.fill_diagonal(R, 0)
+        return taken, float(abs(R[:, first:] / pivots[:taken]).max())
 
-    def _measure(self, first: int, end: int) -> Array:
-        """Waits, and returns the upper part of columns `first` to `end` of the Gram matrix."""
+    def _measure(self, first: int, end: int) -> Callable[[], Array]:
+        """Queues the upper part of columns `first` to `end` of the Gram matrix, for a later wait."""
         space, count = self.space, len(self.sides)
         # How many vectors each side has in all, and how many of those are new.
         totals = [len(range(number, end, count)) for number in range(count)]
         shapes = [(p, p - len(range(number, first, count))) for number, p in enumerate(totals)]
-        starts = np.cumsum([0, *(p * q for p, q in shapes)]).tolist()
+        starts = [0, *itertools.accumulate(p * q for p, q in shapes)]
         products = space.backend.xp.empty(starts[-1], space.wide)
         for side, (p, q), start in zip(self.sides, shapes, starts, strict=False):
             if q:
                 vectors, images = side.vectors[:p], side.images[p - q : p]
                 side.space.queue_inner_products(vectors, images, products[start:], upper=True)
-        products, gram = space.totals(products), np.zeros((end, end - first), space.wide)
-        for number, (p, q) in enumerate(shapes):
-            part = products[starts[number] : starts[number + 1]]
-            gram[number::count, (number - first) % count :: count] = part.reshape(p, q)
-        return gram
 
-    def _apply_pending(self) -> None:
+        def collect() -> Array:
+            flat, gram = space.totals(products), np.zeros((end, end - first), space.wide)
+            for number, (p, q) in enumerate(shapes):
+                part = flat[starts[number] : starts[number + 1]]
+                gram[number::count, (number - first) % count :: count] = part.reshape(p, q)
+            return gram
+
+        return collect
+
+    def apply_pending(self) -> None:
         if self._pending is not None:
             first, count = self.size - self._pending.shape[1], len(self.sides)
             for number, side in enumerate(self.sides):
@@ -230,8 +256,7 @@ class Decomposition:
     def _admit(self, t: int) -> bool:
         """Projects vector t again and again, and returns whether that left a new direction."""
         for _ in range(PROJECTIONS):
-            self._note(t, [self._project(t, 0, None)], is_new=False)
-            if self._settle(1)[0]:
+            if self._settle([self._project(t, 0, None)], is_new=False)[0]:
                 return True
         self._H[t, t - 1] = 0
         return False
@@ -252,8 +277,8 @@ class Decomposition:
         side, index = self._locate(t)
         space, (vector, image) = side.space, side.at(index)
         space.backend.assign(vector, start)
-        if self.inverts and self._inner:
-            # This clears it of what a singular inner product cannot see (Nour-Omid et al., 1987).
+        if self.inverts:
+            # This also clears it of what a singular M cannot see (Nour-Omid et al., 1987).
             self._update_image(t)
             side.apply(vector, image, result := space.backend.copy(vector))
             space.backend.assign(vector, result)

@@ -78,7 +78,9 @@ def expm_multiply(
     with backend.activate():
         result = empty_beside(given, (len(times), *given.shape), operands.dtype)
         if operands.whole_shape[0] and 0 not in given.shape[1:]:
-            with operands.progress(progress, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+            with operands.progress(
+                progress, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"
+            ) as bar:
                 _fill(result, times, operands, bar)
     return result if is_range else result[0]
 
@@ -108,7 +110,11 @@ def _fill(result: Array, times: Array, operands: Operands, bar: Any) -> None:
     B = backend.asarray(operands.arrays["B"])
     taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
     branches = [range(nearest, len(times)), range(nearest - 1, -1, -1)]
-    ways = [abs(times[branch[0]]) + abs(times[branch[-1]] - times[branch[0]]) for branch in branches if branch]
+    ways = [
+        abs(times[branch[0]]) + abs(times[branch[-1]] - times[branch[0]])
+        for branch in branches
+        if branch
+    ]
     gone = 0.0
     for branch in filter(None, branches):
         taylor.reset(B)

@@ -1,14 +1,16 @@
-"""The inverses that `eigsh` needs if the user gives none: by LAPACK if dense, and else by `minres`."""
+"""The inverses that `eigsh` needs if the user gives none: by `minres` or, if small, by factors."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, splu
 
 from ..._base.types import Array
 from ..._matrix import SELLMatrix
@@ -18,6 +20,7 @@ from .._share import Distributed, Share
 from .operands import Operands, Product
 from .space import Space
 
+SMALL = 20_000  # unknowns; up to here the factors of a mesh, even in 3-D, cost less than the solves
 USELESS = 1e-2  # a solve that leaves this share of its right-hand side has failed
 MARGIN = 100  # by which a solve is more accurate than the eigenpairs are to be
 MATRICES = {"Minv": "M", "OPinv": "A - sigma * M"}
@@ -29,20 +32,33 @@ Terms: TypeAlias = dict[str | None, float]
 def inverse_of(name: str, operands: Operands, space: Space, terms: Terms, tol: float) -> Product:
     """Returns the product that the user could have given under that name."""
     terms = {term: factor for term, factor in terms.items() if factor}
-    if not all(isinstance(operands.operators[term], np.ndarray) for term in terms if term):
+    operators = [operands.operators[term] for term in terms if term]
+    is_explicit = all(isinstance(a, np.ndarray | SELLMatrix) for a in operators)
+    is_dense = any(isinstance(a, np.ndarray) for a in operators)
+    if not is_explicit or operands.ranks.size > 1 or (space.length > SMALL and not is_dense):
         return _Solves(name, operands, space, terms, tol)
-    identity = np.eye(space.length, dtype=space.dtype)
-    matrix = sum(f * (operands.operators[term] if term else identity) for term, f in terms.items())
-    matrix = np.asarray(matrix, space.dtype)
-    *factors, zero_pivot = scipy.linalg.get_lapack_funcs("getrf", (matrix,))(matrix)
-    if zero_pivot:
-        raise RuntimeError(f"{MATRICES[name]} is exactly singular")
-    solve = partial(scipy.linalg.lu_solve, factors, check_finite=False)
-    return Product(name, operands, LinearOperator(matrix.shape, solve, dtype=matrix.dtype))
+    parts = {None: scipy.sparse.eye_array(space.length)} | operands.operators
+    on_host = ((f, parts[term]) for term, f in terms.items())
+    matrix = sum(f * (a.tocsr() if isinstance(a, SELLMatrix) else a) for f, a in on_host)
+    solve = _factorise(MATRICES[name], matrix.astype(space.dtype))
+    return Product(name, operands, LinearOperator(matrix.shape, solve, dtype=space.dtype))
+
+
+def _factorise(name: str, matrix: Any) -> Callable[[Array], Array]:
+    if isinstance(matrix, np.ndarray):
+        *factors, zero_pivot = scipy.linalg.get_lapack_funcs("getrf", (matrix,))(matrix)
+        if not zero_pivot:
+            return partial(scipy.linalg.lu_solve, factors, check_finite=False)
+    else:
+        with suppress(RuntimeError):
+            return splu(matrix.tocsc()).solve
+    raise RuntimeError(f"{name} is exactly singular")
 
 
 class _Solves(Product):
-    def __init__(self, name: str, operands: Operands, space: Space, terms: Terms, tol: float) -> None:
+    def __init__(
+        self, name: str, operands: Operands, space: Space, terms: Terms, tol: float
+    ) -> None:
         super().__init__(name, operands, None)
         operators = operands.operators
         matrix: Any

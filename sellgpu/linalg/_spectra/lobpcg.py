@@ -89,7 +89,11 @@ def lobpcg(
         if "X" not in operands.arrays:
             raise ValueError("X must be given: its columns are the first guess")
         for name, block in operands.arrays.items():
-            if block.ndim != 2 or len(block) != operands.shape[0] or (name == "X" and not block.size):
+            if (
+                block.ndim != 2
+                or len(block) != operands.shape[0]
+                or (name == "X" and not block.size)
+            ):
                 shape = f"({operands.shape[0]}, k)"
                 raise ValueError(f"{name} must have shape {shape}, not {block.shape}")
             operands.widen_to(name)
@@ -115,7 +119,9 @@ def lobpcg(
             run.iterate(_printing if verbosityLevel else _updating(bar))
         asked = retLambdaHistory, retResidualNormsHistory
         histories = ([*map(np.squeeze, rows)] for rows in (run.values, run.residuals))
-        return *run.result(), *(rows for rows, is_asked in zip(histories, asked, strict=True) if is_asked)
+        return *run.result(), *(
+            rows for rows, is_asked in zip(histories, asked, strict=True) if is_asked
+        )
 
 
 class _Function:
@@ -138,7 +144,9 @@ def _solve_densely(operands: Operands, k: int, largest: bool) -> tuple[Array, Ar
     warnings.warn(f"{message}, and returns no history", UserWarning, stacklevel=3)
     A, B = (check_dense(name, operands.dense(name)) for name in "AB")
     try:
-        values, vectors = scipy.linalg.eigh(A, B, subset_by_index=(n - k, n - 1) if largest else (0, k - 1))
+        values, vectors = scipy.linalg.eigh(
+            A, B, subset_by_index=(n - k, n - 1) if largest else (0, k - 1)
+        )
     except np.linalg.LinAlgError as error:
         raise ValueError(not_definite("B")) from error
     step = -1 if largest else 1

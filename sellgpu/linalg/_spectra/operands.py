@@ -248,7 +248,9 @@ def _home_of(operator: Any) -> int | None:
     """The GPU of one of CuPy's arrays, sparse matrices or operators. All else gets None."""
     if is_sparse(operator):
         return device_of(getattr(operator, "data", None))
-    if isinstance(operator, getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())):
+    if isinstance(
+        operator, getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
+    ):
         return int(sys.modules["cupy"].cuda.Device().id)
     return device_of(operator)
 

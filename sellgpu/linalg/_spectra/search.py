@@ -26,6 +26,7 @@ ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
 SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
+FAR_SMALLER = 1e-2
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
@@ -109,8 +110,10 @@ class Search:
         """Checks true residuals, and goes on from the pairs that fail. Also returns what is new."""
         new, most_locked, attempts = latest.new, 0, 0
         while True:
-            checked = self.check(latest.values, self._norm)
-            allowed = SLACK * checked.tolerated + self._rounding() * checked.scales
+            checked, allowed = self._check(latest.values)
+            if self.basis.inverts and latest.has_ended and (checked.residuals > allowed).any():
+                latest = latest._replace(values=self._iterate_inversely(latest.values))
+                checked, allowed = self._check(latest.values)
             passes = checked.residuals <= allowed
             if passes.sum() == self.k:
                 return Found(checked.values, latest.values), new
@@ -128,13 +131,33 @@ class Search:
             latest = self._round(latest.values[locks], self._set_apart(locks, mixed))
             new = latest.values
 
+    def _check(self, values: Array) -> tuple[Checked, Array]:
+        """Also returns the residuals that are allowed."""
+        checked = self.check(values, self._norm)
+        return checked, SLACK * checked.tolerated + self._rounding() * checked.scales
+
+    def _iterate_inversely(self, values: Array) -> Array:
+        """Multiplies each vector by OP, the largest value's first, and returns the values in order.
+
+        Near a cluster, the errors of the solves make OP far from Hermitian. Its images are good
+        eigenvectors all the same, but Lanczos mixes others into them.
+        """
+        basis, order = self.basis, ranking(values, "LM")
+        basis.restart(np.eye(len(values))[:, order])
+        for i in range(len(values)):
+            basis.begin(self._exact(values[order[:i]]), basis.sides[0].at(i)[0])
+            basis.apply_pending()
+        return values[order]
+
     def _round(self, locked: Array, start: Array | None, suspected: Array = NONE) -> Round:
         """Restarts until the wanted pairs seem to have converged, and puts them first.
 
         A round that looks for `suspected` values and finds none leaves the locked pairs as they are.
         """
         basis, count, dimension = self.basis, len(locked), self.basis.space.dimension
-        basis.begin(self._exact(locked), start)
+        # The tolerance of a large locked value is no small error for a value near 0.
+        seeks_small = self.tol and np.any(abs(suspected) < FAR_SMALLER * abs(locked).max(initial=0))
+        basis.begin(self._exact(locked), start, bool(seeks_small if suspected.size else count))
         size = room_for(self.k, self.ncv, dimension) if count else self.ncv
         suspects = Suspects(suspected, basis.H, dimension)
         if basis.inverts:  # the locked pairs may have had nearly all of the norm

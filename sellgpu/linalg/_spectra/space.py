@@ -25,6 +25,8 @@ SKEW = 32  # more elements between two vectors, which spread a panel over the se
 SPILLED_ROWS = 64  # of each gang and vector
 CACHE_LINE = 64
 ROWS_PER_CORE, MOST_CPU_CHUNKS = 4096, 128  # the length alone decides, and so the bits
+MOST_ENTRIES = 1 << 12  # of the inner products of one launch, for each of which a chunk needs room
+WORK_PER_LAUNCH = 1 << 30  # multiply-adds for each multiprocessor, so that Ctrl-C is heard
 ELEMENTS_PER_THREAD = 1 << 17  # fewer are done before another thread has woken
 
 
@@ -43,7 +45,8 @@ class Space:
         self._padded = max(ceil_div(length, PADDING), 1) * PADDING
         self._stride = self._padded + SKEW
         self._gang = 1 if backend.limits.is_cpu else LANES
-        self._inner_products: dict[tuple[int, int, bool], Callable[..., None]] = {}
+        self._most_work = WORK_PER_LAUNCH * backend.limits.multiprocessors
+        self._inner_products: dict[tuple[int, int, int], Callable[..., None]] = {}
         self._recombinations: dict[tuple[int, bool], BoundKernel] = {}
         self._parts = backend.xp.empty(0, self.wide)
 
@@ -89,10 +92,14 @@ class Space:
 
         With `upper`, it is the last columns of a Hermitian matrix, with zeros under the diagonal.
         """
-        key, address = (len(x), len(y), upper), self.backend.address
-        if key not in self._inner_products:
-            self._inner_products[key] = self._bind_inner_products(*key)
-        self._inner_products[key](address(x), address(y), address(out))
+        address, p, q = self.backend.address, len(x), len(y)
+        most = max(min(self._most_work // self._padded, MOST_ENTRIES) // q // 4, 1) * 4
+        for top in range(0, p, most):
+            key = min(most, p - top), q, (p - q if upper else p) - top
+            if key not in self._inner_products:
+                self._inner_products[key] = self._bind_inner_products(*key)
+            left = address(x) + top * self._stride * self.dtype.itemsize
+            self._inner_products[key](left, address(y), address(out) + top * q * self.wide.itemsize)
 
     def inner_products(self, x: Panel, y: Panel, upper: bool = False) -> Array:
         """Waits, and returns `x^H y` on the host. `queue_inner_products` explains `upper`."""
@@ -114,17 +121,19 @@ class Space:
     def recombine_by(self, x: Panel, weights: Array, out: Panel, adds: bool = False) -> None:
         """As `recombine`, with weights that are on the back end already."""
         address, p, q = self.backend.address, len(x), len(out)
-        gangs = self._count_chunks(1)
+        gangs, source, target = self._count_chunks(1), address(x), address(out)
         if (key := (p + q, q > 1)) not in self._recombinations:
             types = self.dtype, str(q > 1).lower()
-            launch = self._bind("recombine", types, gangs, p + q, self._padded, self._stride)
-            self._recombinations[key] = launch
-        source, target, spill = address(x), address(out), None
-        if q > 1 and source < target + out.nbytes and target < source + x.nbytes:
-            spill = self.backend.xp.empty(gangs * q * SPILLED_ROWS, self.dtype)
-        self._recombinations[key](
-            source, p, address(weights), target, q, int(adds), 0 if spill is None else address(spill)
-        )
+            self._recombinations[key] = self._bind("recombine", types, gangs, p + q, self._stride)
+        spills = q > 1 and source < target + out.nbytes and target < source + x.nbytes
+        spill = self.backend.xp.empty(gangs * q * SPILLED_ROWS, self.dtype) if spills else None
+        most = max(self._most_work // (p * q * PADDING), 1) * PADDING
+        for first in range(0, self._padded, most):
+            offset, length = first * self.dtype.itemsize, min(most, self._padded - first)
+            self._recombinations[key](
+                length, source + offset, p, address(weights), target + offset, q, int(adds),
+                address(spill) if spills else 0,
+            )  # fmt: skip
 
     def _count_chunks(self, sharers: int) -> int:
         if self.backend.limits.is_cpu:
@@ -143,10 +152,10 @@ class Space:
             grain=Grain(per_thread, per_block=min(gangs, 8) * LANES),
         )
 
-    def _bind_inner_products(self, p: int, q: int, upper: bool) -> Callable[..., None]:
+    def _bind_inner_products(self, p: int, q: int, below: int) -> Callable[..., None]:
         tiles = ceil_div(p, 2 if self.dtype.kind == "c" else 4) * ceil_div(q, 2)
         sharers = 1 if self.backend.limits.is_cpu else tiles
-        chunks, below = self._count_chunks(sharers), p - q if upper else p
+        chunks = self._count_chunks(sharers)
         if len(self._parts) < chunks * p * q:
             self._parts = self.backend.xp.empty(2 * chunks * p * q, self.wide)
             self._inner_products.clear()

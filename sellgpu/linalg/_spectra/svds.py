@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -102,7 +102,7 @@ def svds(
     seeds = seeds_from(random_state if rng is None else rng)
     with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
         process = _Bidiagonalisation(operands, seeds)
-        basis = Decomposition(process.sides, seeds)
+        basis = Decomposition(process.sides, seeds, stir=process.stir)
         found = Search(basis, process.check, **operands.settings, bar=bar).run(process.start())
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
@@ -134,7 +134,9 @@ def _settings(
     if solver != "arpack":
         ncv = None
     elif ncv is not None and (int(ncv) != ncv or not k < ncv < shorter):
-        raise ValueError(f"`ncv` must be an integer satisfying `{k} < ncv < {shorter}`, not {ncv!r}")
+        raise ValueError(
+            f"`ncv` must be an integer satisfying `{k} < ncv < {shorter}`, not {ncv!r}"
+        )
     if tol < 0 or not math.isfinite(tol):
         raise ValueError("`tol` must be a non-negative floating point value.")
     if (which := str(which).upper()) not in ("LM", "SM"):
@@ -162,19 +164,22 @@ class _Bidiagonalisation:
     def __init__(self, operands: Operands, seeds: Iterator[int]) -> None:
         self._operands, is_wide = operands, operands.shape[0] < operands.shape[1]
         short, long = map(operands.space, sorted(operands.shape))
-        self._products = forth, back = [operands.product("A", flip) for flip in (is_wide, not is_wide)]
+        self._products = forth, back = [
+            operands.product("A", flip) for flip in (is_wide, not is_wide)
+        ]
         room = room_for(operands.settings["k"], operands.settings["ncv"], short.dimension)
         self._work = [space.panel(1) for space in (short, long)]
         x, y = short.vector(self._work[0]), long.vector(self._work[1])
-        stir = partial(_stir, long, y, seeds) if operands.settings["which"] == "SM" else None
         self.sides = [
-            Side.of(short, room + 1, partial(_apply, forth, stir)),
-            Side.of(long, room, partial(_apply, back, None)),
+            Side.of(short, room + 1, partial(_apply, forth)),
+            Side.of(long, room, partial(_apply, back)),
         ]
         self.right_and_left = self.sides[::-1] if is_wide else self.sides
         short.fill_with_noise(x, next(seeds_from(None)))
         short.normalise(x)
         choose_unit(forth, x, y, long)
+        stirs = operands.settings["which"] == "SM" and long.norm(y) > 0
+        self.stir = partial(_stir, long, y, seeds) if stirs else None
         self.unit = back.exponent = forth.exponent
 
     def start(self) -> Array | None:
@@ -197,12 +202,8 @@ class _Bidiagonalisation:
         return Checked(ritz_values, residuals, tolerated, np.full(len(residuals), norm))
 
 
-def _apply(
-    product: Product, stir: Callable[[Array], None] | None, x: Array, image: Array, out: Array
-) -> None:
+def _apply(product: Product, x: Array, image: Array, out: Array) -> None:
     product(x, out)
-    if stir:
-        stir(out)
 
 
 def _stir(space: Space, noise: Array, seeds: Iterator[int], x: Array) -> None:

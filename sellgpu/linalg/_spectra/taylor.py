@@ -65,10 +65,8 @@ class Taylor:
         space.normalise(noise)
         choose_unit(A, self._block(terms), self._block(terms, 1), space)
         self._unit = 2.0**A.exponent
-        if trace is None:  # Hutchinson's estimate, whose error falls with the size of A
-            A(self._block(terms), self._block(terms, 1))
-            square, product = space.inner_products(terms[:1], terms[:2])[0].tolist()
-            self._shift = product / square
+        if trace is None:
+            self._shift = self._estimate_mean()
         else:
             self._shift = trace / self._operands.whole_shape[0] / self._unit
         # The powers of noise alone would be slow to show what B has much of.
@@ -76,11 +74,25 @@ class Taylor:
         norms = [space.norm(noise)]
         for power in range(POWERS):
             source, target = power % 2, 1 - power % 2
-            A(self._block(terms, source), self._block(terms, target), 1 / (norms[-1] or 1), self._shift)
+            A(
+                self._block(terms, source),
+                self._block(terms, target),
+                1 / (norms[-1] or 1),
+                self._shift,
+            )
             norms.append(space.norm(space.vector(terms, target)))
         self._growth = math.sqrt(norms[-1] * norms[-2]) * self._unit
         if not math.isfinite(self._growth):
             raise ValueError(f"{not_finite('A')}, or its product overflows")
+
+    def _estimate_mean(self) -> complex:
+        """Hutchinson's estimate from the noise in the first term, or 0 if it may be all error."""
+        space, pair = self._space, self._terms[:2]
+        self._A(self._block(pair), self._block(pair, 1))
+        (square, product), (_, image_square) = space.inner_products(pair, pair).tolist()
+        mean = product / square
+        variance = (abs(image_square / square) - abs(mean) ** 2) / space.dimension
+        return mean if abs(mean) ** 2 > 16 * variance else 0
 
     def visit(self, times: Array) -> Iterator[tuple[float, list[Array]]]:
         """Goes to each time in turn; they lie in order on a line that leads away from this one.
@@ -139,7 +151,9 @@ class Taylor:
             shrink = math.log(HUMP[self._bits] / 2) / math.log(hump) if hump < math.inf else 0.25
             self._longest = length * shrink
             return False
-        self._longest = max(self._longest, 1.25 * length) if hump < HUMP[self._bits] / 8 else self._longest
+        self._longest = (
+            max(self._longest, 1.25 * length) if hump < HUMP[self._bits] / 8 else self._longest
+        )
         exponent = math.frexp(total)[1]
         space.sweeps.shift(space.vector(sums, -1), -exponent, space.vector(self._state))
         self._exponent += exponent
@@ -147,7 +161,9 @@ class Taylor:
 
     def _degree(self, reach: float) -> int:
         """Returns the terms that `exp(reach)` needs, so that a small part of B is not cut short."""
-        terms = itertools.accumulate(range(1, MOST_TERMS), lambda term, j: term * reach / j, initial=1.0)
+        terms = itertools.accumulate(
+            range(1, MOST_TERMS), lambda term, j: term * reach / j, initial=1.0
+        )
         return next((j for j, term in enumerate(terms) if term <= self._space.eps), MOST_TERMS)
 
     def _finish(self, index: int, time: complex) -> Array:

@@ -1,0 +1,219 @@
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import laplacian
+from spectra_support import Counted, assert_pairs, poisson_eigenvalues, with_eigenvalues
+from support import DTYPES, host, load_real, native, poisson
+
+from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._spectra import inverse
+
+SPREAD = np.r_[-9, -7.5, np.linspace(-5, -2, 20), -0.3, 0.5, 1, np.linspace(2.2, 6, 20), 8, 10]
+WANTED = {
+    "LM": [-9, 8, 10], "SM": [-0.3, 0.5, 1], "LA": [6, 8, 10], "SA": [-9, -7.5, -5], "BE": [-9, 8, 10],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("which", WANTED)
+def test_every_which(rng, real_backend, dtype, which):
+    a = with_eigenvalues(rng, SPREAD, dtype)
+    v0 = native(real_backend, np.ones(len(SPREAD), dtype))
+    w, v = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, which=which, v0=v0)
+    assert (type(w), type(v), v.dtype) == (type(v0), type(v0), dtype)
+    order = np.argsort(host(w))
+    assert_pairs(a, host(w)[order], host(v)[:, order], WANTED[which])
+
+
+@pytest.mark.parametrize("sigma", [None, 0.7])
+@pytest.mark.parametrize("which", WANTED)
+def test_the_order_is_scipys(which, sigma):
+    a, options = sp.diags_array(SPREAD).tocsc(), {"k": 4, "which": which, "sigma": sigma}
+    assert_allclose(linalg.eigsh(a, **options)[0], sla.eigsh(a, **options)[0])
+    options["return_eigenvectors"] = False
+    assert_allclose(linalg.eigsh(a, **options), sla.eigsh(a, **options))
+
+
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_each_copy_of_a_repeated_eigenvalue(real_backend, tol):
+    """In a diagonal matrix, not even rounding errors bring the other copies in."""
+    values = np.r_[[1.0] * 4, [1.5] * 2, np.linspace(2, 30, 300)]
+    A = SELLMatrix(sp.diags_array(values), backend=real_backend)
+    w, v = linalg.eigsh(A, 7, which="SA", tol=tol, v0=np.ones(len(values)))
+    assert_allclose(w, values[:7], rtol=max(tol, 1e-13))
+    assert_allclose(v.T @ v, np.eye(7), atol=1e-13)
+    assert np.all(np.linalg.norm(A @ v - v * w, axis=0) <= 2 * tol * w + 1e-11)
+
+
+def test_the_zeros_of_a_graph_in_three_parts():
+    a = laplacian(sp.block_diag([abs(poisson(side)) for side in (5, 6, 7)])).tocsr()
+    wanted = scipy.linalg.eigvalsh(a.toarray())[:5]
+    for options in ({"which": "SA", "tol": 1e-6}, {"sigma": -1e-10}):
+        assert_allclose(linalg.eigsh(a, 5, **options)[0], wanted, atol=1e-10)
+
+
+def test_ruling_copies_out_costs_less_than_the_search(rng):
+    counted = Counted(sp.diags_array(np.linspace(0, 1, 500) ** 0.5))
+    linalg.eigsh(counted, 1, which="SA", tol=1e-8)
+    assert counted.products < 100  # one pair needs no second look
+    counted.products = 0
+    linalg.eigsh(counted, 4, which="SA", tol=1e-8)
+    assert counted.products < 230
+
+
+@pytest.mark.parametrize(
+    ("values", "k"),
+    [([0.0] * 30, 3), ([2.0] * 30, 29), ([1.0] * 20 + [3.0] * 3, 5), ([1.0, 2.0], 1)],
+)
+def test_few_distinct_eigenvalues(values, k):
+    a = sp.diags_array(values).tocsr()
+    assert_pairs(a, *linalg.eigsh(a, k), values[-k:])
+
+
+def test_a_start_in_an_invariant_subspace_hides_nothing():
+    values = np.linspace(0, 1, 400)
+    w, _ = linalg.eigsh(sp.diags_array(values), 1, which="LA", v0=np.eye(400)[-2])
+    assert_allclose(w, [1])
+
+
+def test_eigenvalues_far_from_the_rest_leave_no_ghosts(rng):
+    values = np.r_[np.linspace(0, 1, 80), 30, 1e3, 1e6]
+    a = with_eigenvalues(rng, values)
+    assert_pairs(a, *linalg.eigsh(a, 5), values[-5:])
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [("f8", 1e-170), ("f8", 1e150), ("f4", 1e-18)])
+def test_units_do_not_matter(dtype, unit):
+    a, m = poisson(6).astype(dtype), sp.eye_array(36, dtype=dtype)
+    accuracy, wanted = 1e3 * np.finfo(dtype).eps, poisson_eigenvalues(6)[:3]
+    assert_allclose(
+        linalg.eigsh(a * unit, 3, which="SA", v0=np.full(36, unit))[0], wanted * unit, accuracy
+    )
+    w, v = linalg.eigsh(a, 3, m * unit, sigma=0.1 / unit)
+    assert_allclose(w, wanted / unit, accuracy)
+    assert_allclose(np.linalg.norm(v * unit**0.5, axis=0), 1, accuracy)
+
+
+@pytest.mark.parametrize("solves", ["factors", "minres", "minres on others' operators", "given"])
+@pytest.mark.parametrize("mode", [None, "normal", "buckling", "cayley"])
+def test_a_mass_matrix(rng, real_backend, monkeypatch, mode, solves):
+    dtype, sigma = "complex128" if mode == "normal" else "float64", 3.1 if mode else None
+    a, m = (with_eigenvalues(rng, np.linspace(1, end, 24), dtype) for end in (9, 2))
+    A, M = (SELLMatrix(x, backend=real_backend) for x in (a, m))
+    options = {"sigma": sigma, "mode": mode or "normal"}
+    if solves == "given":
+        options["OPinv" if mode else "Minv"] = np.linalg.inv(
+            (a - sigma * m if mode else m).toarray()
+        )
+    elif solves == "minres":
+        monkeypatch.setattr(inverse, "SMALL", 0)
+    elif solves != "factors":
+        M = sla.aslinearoperator(m)
+    w, v = linalg.eigsh(A, 1, M, **options)
+    exact = scipy.linalg.eigvalsh(a.toarray(), m.toarray())
+    above = {"normal": 1, "buckling": exact, "cayley": exact + 3.1}
+    wanted = exact[[np.argmax(abs(above[mode] / (exact - sigma) if mode else exact))]]
+    assert_pairs(a, w, v * (np.sqrt(w) if mode == "buckling" else 1), wanted, m)
+
+
+def test_a_mass_matrix_may_be_singular_with_a_shift():
+    a, masses = poisson(9), (np.arange(81) % 3 > 0) * 1.0
+    wanted = 1 / scipy.linalg.eigvalsh(np.diag(masses), a.toarray())[:-9:-1]
+    m = sp.diags_array(masses)
+    assert_pairs(a, *linalg.eigsh(a, 8, m, sigma=0, ncv=12), wanted, m)
+
+
+def test_a_shift_that_nearly_hits_a_repeated_eigenvalue(rng):
+    values = np.r_[[1.0] * 3, np.linspace(1.5, 9, 50)]
+    a = with_eigenvalues(rng, values)
+    assert_pairs(a, *linalg.eigsh(a, 5, sigma=1 + 1e-12), values[:5])
+
+
+def test_a_singular_shift_is_explained(monkeypatch):
+    a = sp.diags_array(np.arange(30.0))
+    with pytest.raises(RuntimeError, match="A - sigma \\* M is exactly singular"):
+        linalg.eigsh(a, 2, sigma=3)
+    monkeypatch.setattr(inverse, "SMALL", 0)
+    with pytest.raises(RuntimeError, match="pass its inverse as OPinv"):
+        linalg.eigsh(a, 2, sigma=3)
+
+
+def test_a_wrong_inverse_is_found_out():
+    a = poisson(6)
+    wrong = np.linalg.inv(a.toarray() + np.diag(np.linspace(0, 1e-5, 36)))
+    with pytest.raises(sla.ArpackNoConvergence, match="a true residual stays at") as caught:
+        linalg.eigsh(a, 2, sigma=0, OPinv=wrong)
+    assert caught.value.eigenvectors.shape == (36, 0)
+    assert_allclose(
+        linalg.eigsh(a, 2, sigma=0, OPinv=wrong, tol=1e-5)[0], poisson_eigenvalues(6)[:2]
+    )
+
+
+def test_what_has_converged_comes_with_the_exception():
+    a = sp.diags_array(np.r_[np.linspace(0, 1, 500), 5]).tocsr()
+    with pytest.raises(sla.ArpackNoConvergence, match="2 iterations, 1/3 converged") as caught:
+        linalg.eigsh(a, 3, maxiter=2)
+    assert_pairs(a, caught.value.eigenvalues, caught.value.eigenvectors, [5])
+
+
+def test_a_run_repeats_bit_for_bit(real_backend):
+    A = SELLMatrix(poisson(7), backend=real_backend)
+    first, again, seeded, seeded_again = (linalg.eigsh(A, 2, rng=r)[1] for r in (None, None, 1, 1))
+    assert_array_equal(first, again)
+    assert_array_equal(seeded, seeded_again)
+    assert not np.array_equal(first, seeded)
+
+
+def changed(a, row, column, value):
+    a = a.tolil()
+    a[row, column] = value
+    return a.tocsr()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"k": 0}, ValueError, "k must be an integer greater than 0, not 0"),
+        ({"k": 25}, TypeError, "k must be less than the order of A, which is 25"),
+        ({"ncv": 6}, ValueError, "ncv must be greater than k"),
+        ({"which": "LR"}, ValueError, "which must be 'LM', "),
+        ({"A": poisson(5)[:20]}, ValueError, "A must be square"),
+        ({"A": changed(poisson(5), 3, 3, np.nan)}, ValueError, "A holds a NaN"),
+        ({"A": changed(poisson(5), 3, 4, -1.1)}, ValueError, "A must be symmetric or Hermitian"),
+        ({"A": poisson(5) * (1 + 0.01j)}, ValueError, "A must be symmetric or Hermitian"),
+        ({"M": poisson(4)}, ValueError, "M must have shape"),
+        ({"M": -poisson(5)}, ValueError, "M must be positive definite"),
+        ({"M": changed(sp.eye_array(25), 3, 3, -1)}, ValueError, "M must be positive definite"),
+        ({"v0": np.zeros(25)}, ValueError, "v0 must not be zero"),
+        ({"v0": np.full(25, np.inf)}, ValueError, "v0 holds a NaN or an infinity"),
+        ({"v0": np.ones(24)}, ValueError, "v0 must have shape"),
+        ({"v0": np.ones(25, complex)}, TypeError, "v0 is complex"),
+        ({"sigma": 1j}, ValueError, "sigma must be a real number"),
+        ({"OPinv": np.eye(25)}, ValueError, "needs sigma"),
+        ({"sigma": 1, "OPinv": np.full((25, 25), np.nan)}, ValueError, "has given a NaN"),
+        ({"tol": np.nan}, ValueError, "tol must be a real number"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        linalg.eigsh(**{"A": poisson(5)} | options)
+
+
+def test_all_eigenvalues_of_a_dense_matrix():
+    with pytest.warns(RuntimeWarning, match="k >= N"):
+        assert_pairs(poisson(2), *linalg.eigsh(poisson(2).toarray(), 4), [2, 4, 4, 6])
+
+
+def test_the_progress_bar(capsys):
+    linalg.eigsh(poisson(8), 3, progress=True)
+    assert "3/3 converged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["bcsstk16", "mhd1280b", "email-Enron"])
+def test_real_matrices(real_backend, name):
+    a = load_real(name)
+    w, v = linalg.eigsh(SELLMatrix(a, backend=real_backend))
+    assert_pairs(a, w, v, sorted(sla.eigsh(a, rng=0)[0], reverse=a.dtype.kind == "c"))

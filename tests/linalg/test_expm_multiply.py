@@ -1,0 +1,167 @@
+import os
+import signal
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from numpy.testing import assert_allclose, assert_array_equal
+from spectra_support import Counted
+from support import DTYPES, box_grid, host, load_real, native, numbers, poisson, with_values
+
+from sellgpu import SELLMatrix, linalg
+
+
+def assert_close(found, wanted, errors=2000):
+    found = host(found)
+    assert found.shape == wanted.shape
+    assert np.linalg.norm(found - wanted) <= errors * np.finfo(found.dtype).eps * np.linalg.norm(
+        wanted
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(25,), (25, 1), (25, 3)])
+@pytest.mark.parametrize("size", [1e-3, 8])
+def test_vectors_and_blocks(rng, real_backend, dtype, shape, size):
+    a, B = with_values(rng, poisson(5), dtype) * size, numbers(rng, shape, dtype)
+    given = native(real_backend, B)
+    found = linalg.expm_multiply(SELLMatrix(a, backend=real_backend), given)
+    assert (type(found), found.dtype) == (type(given), dtype)
+    assert_close(found, scipy.linalg.expm(a.toarray().astype(complex)) @ B, 200)
+    assert_array_equal(host(given), B)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"start": 0, "stop": 0.5},
+        {"start": 0.3, "stop": 9, "num": 3, "endpoint": False},
+        {"start": 12, "stop": 0, "num": 4},
+        {"start": -1, "stop": 2, "num": 8},
+        {"start": 1, "stop": 1, "num": 20},
+        {"start": 0, "stop": -7j, "num": 40},
+        {"start": 1 - 2j, "stop": 1 + 3j, "num": 5},
+    ],
+    ids=str,
+)
+def test_ranges_of_times(rng, real_backend, times):
+    a, B = -poisson(4), numbers(rng, (16, 2))
+    found = linalg.expm_multiply(
+        SELLMatrix(a, backend=real_backend), native(real_backend, B), **times
+    )
+    w, v = np.linalg.eigh(a.toarray())
+    for t, solution in zip(np.linspace(**times), found, strict=True):
+        assert_close(solution, (v * np.exp(t * w)) @ v.T @ B)
+
+
+def test_a_lazy_operator_makes_no_copy_of_its_matrix(rng):
+    a = box_grid(14, 3)
+    a = with_values(rng, a @ a)
+    H, b = SELLMatrix(a, backend="cpu"), numbers(rng, a.shape[0], complex)
+    tracemalloc.start()
+    found = linalg.expm_multiply(-0.1j * H, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12 * b.nbytes < a.data.nbytes
+    assert_close(found, sla.expm_multiply(-0.1j * a, b))
+
+
+def test_the_shift_is_found_without_the_trace(rng):
+    counted, b = Counted(1j * (poisson(8) + 1e4 * sp.eye_array(64))), numbers(rng, 64)
+    wanted = np.exp(1e4j) * scipy.linalg.expm(1j * poisson(8).toarray()) @ b
+    assert_close(linalg.expm_multiply(counted, b), wanted, 1e5)
+    assert counted.products < 60
+
+
+@pytest.mark.parametrize(
+    ("diagonal", "b"),
+    [
+        ([0, 100], [1, 1e-40]),  # what grows is at first far below rounding
+        ([-900, -890], [1e300, 1e300]),  # the exponential alone underflows
+        ([800, 790], [1e-300, 1e-300]),
+        ([0, 0], [1, 2]),
+        ([1, 2], [0, 0]),
+    ],
+)
+def test_extremes(diagonal, b):
+    with np.errstate(divide="ignore"):
+        wanted = np.exp(diagonal + np.log(b))
+    found = linalg.expm_multiply(sp.diags_array(np.array(diagonal, float)), b)
+    assert_allclose(found, wanted, rtol=1e-10, atol=1e-13 * wanted.max())
+
+
+def test_a_step_that_proves_too_long_is_taken_again():
+    """The products from which the length of a step is chosen see a far smaller matrix."""
+    a = sp.diags_array([60.0, -60.0], offsets=[1, -1], shape=(163, 163))
+
+    class Hidden(Counted):
+        def matvec(self, x):
+            return super().matvec(x) * (1e-3 if self.products <= 10 else 1)
+
+    b = np.ones(163)
+    assert_close(
+        linalg.expm_multiply(Hidden(a.tocsr()), b), scipy.linalg.expm(a.toarray()) @ b, 1e4
+    )
+
+
+def test_a_matrix_far_from_normal():
+    a = np.array([[-1, 1e9], [0, -1.0]])
+    assert_allclose(linalg.expm_multiply(a, [1, 1], traceA=-2), np.array([1e9 + 1, 1]) / np.e)
+    assert_allclose(linalg.expm_multiply(a, [1, 1]), np.array([1e9 + 1, 1]) / np.e)
+
+
+def test_nothing_to_do_and_the_progress_bar(capsys):
+    assert linalg.expm_multiply(poisson(3), np.ones((9, 0)), 0, 1, 4).shape == (4, 9, 0)
+    assert linalg.expm_multiply(sp.csr_array((0, 0)), np.ones(0)).shape == (0,)
+    linalg.expm_multiply(poisson(3), np.ones(9), -1, 2, progress=True)
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"A": poisson(3) * np.nan}, ValueError, "A holds a NaN"),
+        ({"A": poisson(3) * 1e200}, ValueError, "too many steps"),
+        ({"A": poisson(3)[:5]}, ValueError, "A must be square"),
+        ({"B": np.full(9, np.inf)}, ValueError, "B holds a NaN or an infinity"),
+        ({"B": np.ones(8)}, ValueError, r"B must have shape \(9,\) or \(9, K\)"),
+        ({"start": 0, "stop": np.inf}, ValueError, "stop must be finite"),
+        ({"stop": 1}, TypeError, "start must be a Python or NumPy number"),
+        ({"start": 0, "stop": 1, "num": 1}, ValueError, "num must be 2 or more"),
+        ({"traceA": np.nan}, ValueError, "traceA must be finite"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        linalg.expm_multiply(**{"A": poisson(3), "B": np.ones(9)} | options)
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda A: linalg.expm_multiply(1e9j * A, np.ones(A.shape[0])),
+        lambda A: linalg.eigsh(A, which="SA"),
+        lambda A: linalg.svds(A, which="SM"),
+        lambda A: linalg.lobpcg(A, np.eye(A.shape[0], 2), tol=1e-30, maxiter=10**9),
+    ],
+)
+def test_ctrl_c_is_heard(real_backend, endless):
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(20_000, 20_000))
+    A = SELLMatrix(line, backend=real_backend)
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        endless(A)
+    assert_allclose(A @ np.ones(20_000), line @ np.ones(20_000))
+
+
+@pytest.mark.parametrize("name", ["young1c", "wang4", "wb-cs-stanford"])
+def test_real_matrices(rng, real_backend, name):
+    a = load_real(name)
+    a, b = a * (30 / sla.norm(a, 1)), numbers(rng, a.shape[0])
+    assert_close(
+        linalg.expm_multiply(SELLMatrix(a, backend=real_backend), b), sla.expm_multiply(a, b)
+    )

@@ -1,0 +1,73 @@
+"""eigsh and expm_multiply on several ranks. Every rank runs all; `test_spectra.py` starts them."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from numpy.testing import assert_allclose
+from on_ranks import COMM, LAST, backend, part, spread  # noqa: F401
+from spectra_support import assert_pairs, poisson_eigenvalues
+from support import numbers, poisson
+
+from sellgpu import linalg
+
+
+def whole(x):
+    return np.concatenate(COMM.allgather(x))
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+def test_eigsh(rows):
+    w, v = linalg.eigsh(spread(poisson(6), rows), 4, which="SA")
+    assert_pairs(poisson(6), w, whole(v), poisson_eigenvalues(6)[:4])
+    assert len({w.tobytes() for w in COMM.allgather(w)}) == 1
+
+
+def test_a_mass_matrix_and_a_shift():
+    a, m = poisson(3), sp.diags_array(np.linspace(1, 2, 9)).tocsr()
+    exact = scipy.linalg.eigvalsh(a.toarray(), m.toarray())
+    w, v = linalg.eigsh(spread(a), 2, spread(m))
+    assert_pairs(a, w, whole(v), exact[-2:], m)
+    w, v = linalg.eigsh(spread(a), 1, sigma=0.5)
+    assert_pairs(a, w, whole(v), poisson_eigenvalues(3)[:1])
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+@pytest.mark.parametrize("shape", [(25,), (25, 2)])
+def test_expm_multiply(rng, rows, shape):
+    A, B = spread(poisson(5), rows), numbers(rng, shape)
+    found = linalg.expm_multiply(A, part(B, A.rows), 0, -3j, 3)
+    assert_allclose(whole(found[2]), scipy.linalg.expm(-3j * poisson(5).toarray()) @ B, atol=1e-12)
+
+
+def test_the_others_refuse():
+    A = spread(poisson(4))
+    with pytest.raises(TypeError, match="DistributedMatrix, which svds does not take"):
+        linalg.svds(A)
+    with pytest.raises(TypeError, match="DistributedMatrix, which lobpcg does not take"):
+        linalg.lobpcg(A, np.ones((len(A.rows), 1)))
+
+
+def test_what_goes_wrong_on_one_rank_raises_on_all():
+    A = spread(poisson(4), "even")
+    ones = np.ones(len(A.rows))
+
+    def solve(x):
+        if LAST:
+            raise ValueError("the user's own")
+        return x
+
+    failing = sla.LinearOperator((len(ones),) * 2, solve, dtype=float)
+    for call, message in [
+        (lambda: linalg.eigsh(A, 2 + LAST), "k must be the same on every rank"),
+        (lambda: linalg.eigsh(A, v0=ones[LAST:]), "v0 must have shape"),
+        (lambda: linalg.eigsh(A, v0=ones if LAST else None), "must be the same on every rank"),
+        (lambda: linalg.eigsh(A, v0=ones * (np.nan if LAST else 1)), "v0 holds a NaN"),
+        (lambda: linalg.eigsh(A, sigma=0, OPinv=failing), "the user's own"),
+        (lambda: linalg.expm_multiply(A, ones * (1j if LAST else 1)), "the dtype must be the same"),
+        (lambda: linalg.expm_multiply(A, ones, 0, 1 + LAST), "times must be the same"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_allclose(linalg.eigsh(A, 1)[0], poisson_eigenvalues(4)[-1:])
