@@ -13,8 +13,12 @@ from sellgpu.linalg._spectra import inverse
 
 SPREAD = np.r_[-9, -7.5, np.linspace(-5, -2, 20), -0.3, 0.5, 1, np.linspace(2.2, 6, 20), 8, 10]
 WANTED = {
-    "LM": [-9, 8, 10], "SM": [-0.3, 0.5, 1], "LA": [6, 8, 10], "SA": [-9, -7.5, -5], "BE": [-9, 8, 10],
-}  # fmt: skip
+    "LM": [-9, 8, 10],
+    "SM": [-0.3, 0.5, 1],
+    "LA": [6, 8, 10],
+    "SA": [-9, -7.5, -5],
+    "BE": [-9, 8, 10],
+}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -26,6 +26,13 @@ def test_to_the_last_digits_with_B_M_and_Y(rng, real_backend, dtype, largest):
     assert_array_equal(host(given), X)
 
 
+def test_constraints_need_not_be_eigenvectors(rng):
+    a, Y = poisson(6), numbers(rng, (36, 3))
+    free = scipy.linalg.null_space(Y.T)
+    w, _ = linalg.lobpcg(a, numbers(rng, (36, 2)), M=a, Y=Y, tol=1e-10, maxiter=200)
+    assert_allclose(w, scipy.linalg.eigvalsh(free.T @ a @ free)[:-3:-1])
+
+
 def test_its_iterates_are_scipys(rng):
     a, X = poisson(12), numbers(rng, (144, 4))
     with pytest.warns(UserWarning, match="Exited"):

@@ -57,7 +57,7 @@ def test_noise_is_the_same_on_every_back_end_and_rank(backend):
 
     whole = noise("cpu", 3000)
     assert_array_equal(noise(backend, 100, 50), whole[50:150])
-    assert abs(whole.mean()) < 0.05 and abs(np.mean(whole[1:] * whole[:-1])) < 0.05  # noqa: PT018
+    assert max(abs(whole.mean()), abs(np.mean(whole[1:] * whole[:-1]))) < 0.05
     assert whole.real.var() == pytest.approx(1 / 3, rel=0.1)
 
 
@@ -81,9 +81,8 @@ def test_all_four_on_the_device_code(rng, tiled_backend):
 
     a = with_values(rng, poisson(2)[:3], "complex64")
     u, s, vh = map(host, linalg.svds(SELLMatrix(a, backend=tiled_backend), 2))
-    assert_allclose(
-        u.conj().T @ a @ vh.conj().T, np.diag(scipy.linalg.svdvals(a.toarray())[1::-1]), atol=1e-5
-    )
+    assert_allclose(s, scipy.linalg.svdvals(a.toarray())[1::-1], atol=1e-5)
+    assert_allclose(u.conj().T @ a @ vh.conj().T, np.diag(s), atol=1e-5)
 
     a, B = poisson(2), numbers(rng, (4, 2))
     X = linalg.expm_multiply(-1j * SELLMatrix(a, backend=tiled_backend), put(B), 0, 0.1, 3)

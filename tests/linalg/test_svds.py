@@ -63,7 +63,7 @@ def test_a_rank_below_k(rank, which):
 
 def test_what_comes_back(rng):
     a = with_singular_values(rng, [1, 2, 3, 4], (6, 4))
-    u, s, vh = linalg.svds(a, 2)
+    vh = linalg.svds(a, 2)[2]
     assert_allclose(linalg.svds(a, 2, return_singular_vectors=False), [3, 4])
     assert linalg.svds(a, 2, return_singular_vectors="u")[2] is None
     assert_allclose(linalg.svds(a, 2, return_singular_vectors="vh")[2], vh)

@@ -81,15 +81,13 @@ class Decomposition:
         self._stir = stir
         self.sides, self._seeds, self._inner, self.inverts = sides, seeds, inner, inverts
         self.space = space = sides[0].space
-        room, empty = len(sides[0].vectors), space.backend.xp.empty
+        room, xp = len(sides[0].vectors), space.backend.xp
         most = sum(len(side.vectors) for side in sides)
         self._H = np.zeros((most, most), space.wide)
         self._potrf, self._trtri = get_lapack_funcs(("potrf", "trtri"), (self._H,))
         self._leg = self._longest_leg = LONGEST_LEG
-        self._products = empty(max(room, 9), space.wide)
-        self._weights = space.backend.xp.zeros(
-            (LONGEST_LEG, room), space.dtype
-        )  # of each step of a leg
+        self._products = xp.empty(max(room, 3 * 3), space.wide)
+        self._weights = xp.zeros((LONGEST_LEG, room), space.dtype)  # of each step of a leg
         # The last leg's `inv(R)`, which waits in case a restart can apply it in the same pass.
         self._pending: Array | None = None
         self.size = self.steps = 0
@@ -224,7 +222,7 @@ class Decomposition:
         return taken, float(abs(R[:, first:] / pivots[:taken]).max())
 
     def _measure(self, first: int, end: int) -> Callable[[], Array]:
-        """Queues the upper part of columns `first` to `end` of the Gram matrix, for a later wait."""
+        """Queues the upper part of columns `first` to `end` of the Gram matrix, to be collected."""
         space, count = self.space, len(self.sides)
         # How many vectors each side has in all, and how many of those are new.
         totals = [len(range(number, end, count)) for number in range(count)]

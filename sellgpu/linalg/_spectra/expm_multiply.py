@@ -13,6 +13,8 @@ from ..._base.types import Array
 from .operands import Operands
 from .taylor import Taylor
 
+BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
+
 
 def expm_multiply(
     A: Any,
@@ -58,7 +60,7 @@ def expm_multiply(
 
     def settings(operands: Operands) -> dict[str, Any]:
         operands.check_square()
-        shape = np.shape(operands.arrays.get("B"))
+        shape: tuple[int, ...] = getattr(operands.arrays.get("B"), "shape", ())
         if len(shape) not in (1, 2) or shape[0] != operands.shape[1]:
             n = operands.shape[1]
             raise ValueError(f"B must have shape ({n},) or ({n}, K), not {shape}")
@@ -78,9 +80,7 @@ def expm_multiply(
     with backend.activate():
         result = empty_beside(given, (len(times), *given.shape), operands.dtype)
         if operands.whole_shape[0] and 0 not in given.shape[1:]:
-            with operands.progress(
-                progress, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"
-            ) as bar:
+            with operands.progress(progress, total=1, bar_format=BAR) as bar:
                 _fill(result, times, operands, bar)
     return result if is_range else result[0]
 
@@ -109,20 +109,17 @@ def _fill(result: Array, times: Array, operands: Operands, bar: Any) -> None:
     backend, nearest = operands.backend, int(abs(times).argmin())
     B = backend.asarray(operands.arrays["B"])
     taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
-    branches = [range(nearest, len(times)), range(nearest - 1, -1, -1)]
-    ways = [
-        abs(times[branch[0]]) + abs(times[branch[-1]] - times[branch[0]])
-        for branch in branches
-        if branch
-    ]
+    branches = [b for b in (range(nearest, len(times)), range(nearest - 1, -1, -1)) if b]
+    whole_way = sum(abs(times[b[0]]) + abs(times[b[-1]] - times[b[0]]) for b in branches)
     gone = 0.0
-    for branch in filter(None, branches):
-        taylor.reset(B)
+    for branch in branches:
+        if gone:
+            taylor.reset(B)
         for leg in filter(None, (branch[:1], branch[1:])):
             places, way = iter(leg), abs(times[leg[-1]] - taylor.time)
             for share, solutions in taylor.visit(times[leg]):
                 for solution in solutions:
                     backend.copy_out(solution, result[next(places)])
                 if bar is not None:
-                    bar.update(min((gone + share * way) / (sum(ways) or 1), 1) - bar.n)
+                    bar.update(min((gone + share * way) / (whole_way or 1), 1) - bar.n)
             gone += way

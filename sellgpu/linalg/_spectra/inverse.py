@@ -39,7 +39,7 @@ def inverse_of(name: str, operands: Operands, space: Space, terms: Terms, tol: f
         return _Solves(name, operands, space, terms, tol)
     parts = {None: scipy.sparse.eye_array(space.length)} | operands.operators
     on_host = ((f, parts[term]) for term, f in terms.items())
-    matrix = sum(f * (a.tocsr() if isinstance(a, SELLMatrix) else a) for f, a in on_host)
+    matrix: Any = sum(f * (a.tocsr() if isinstance(a, SELLMatrix) else a) for f, a in on_host)
     solve = _factorise(MATRICES[name], matrix.astype(space.dtype))
     return Product(name, operands, LinearOperator(matrix.shape, solve, dtype=space.dtype))
 
@@ -84,7 +84,7 @@ class _Solves(Product):
             raise RuntimeError(
                 f"minres cannot solve with {MATRICES[self.name]}: it ends as '{result.outcome}', "
                 f"with a relative residual of {result.residual / norm:.1e}. If that matrix is not "
-                f"singular, pass its inverse as {self.name}, such as one by scipy.sparse.linalg.splu"
+                f"singular, pass its inverse as {self.name}, for example by SciPy's splu"
             )
         return self._space.backend.asarray(result.x)
 

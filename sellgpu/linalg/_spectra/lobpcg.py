@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ def lobpcg(
     Y : array_like, optional
         Constraints: the eigenvectors are orthogonal to its columns, in the inner product of `B`.
     tol : float, optional
-        The aim for ``norm(A @ x - w * B @ x)``; by default ``N * sqrt(eps)``.
+        The aim for ``norm(A @ x - w * B @ x)``, without its part along ``B @ Y``; by default
+        ``N * sqrt(eps)``.
     maxiter : int, default 20
         As in SciPy, it makes at most ``maxiter + 1`` iterations.
     largest : bool, default True
@@ -81,13 +83,13 @@ def lobpcg(
     Warns
     -----
     UserWarning
-        If a true residual is above `tol` at the end, or the problem is so small that LAPACK solves it.
+        If a true residual is above `tol` at the end, or if it leaves a small problem to LAPACK.
     """
 
     def settings(operands: Operands) -> dict[str, Any]:
-        operands.check_square()
         if "X" not in operands.arrays:
             raise ValueError("X must be given: its columns are the first guess")
+        operands.check_square()
         for name, block in operands.arrays.items():
             if (
                 block.ndim != 2
@@ -106,22 +108,19 @@ def lobpcg(
             "growth": 2.0 ** min(check_real("restartControl", restartControl), 1000),
         }
 
-    order = np.shape(X)[0] if len(getattr(X, "shape", ()) or np.shape(X)) else 0
+    order = next(iter(np.shape(X)), 0)
     operators = {name: _as_operator(a, order) for name, a in {"A": A, "B": B, "M": M}.items()}
     operands = Operands("lobpcg", operators, {"X": X, "Y": Y}, settings)
     (n, k), constraints = operands.arrays["X"].shape, np.shape(Y)[1] if Y is not None else 0
     with operands.backend.activate():
-        if n - constraints < DENSE_BELOW * k and not constraints:
+        if n < DENSE_BELOW * k and not constraints:
             return _solve_densely(operands, min(k, n), largest)
         limit = operands.settings["maxiter"] + 1
         with operands.progress(progress, total=limit) as bar:
             run = _Run(operands, k, constraints, largest)
             run.iterate(_printing if verbosityLevel else _updating(bar))
-        asked = retLambdaHistory, retResidualNormsHistory
-        histories = ([*map(np.squeeze, rows)] for rows in (run.values, run.residuals))
-        return *run.result(), *(
-            rows for rows, is_asked in zip(histories, asked, strict=True) if is_asked
-        )
+        asked = compress((run.values, run.residuals), (retLambdaHistory, retResidualNormsHistory))
+        return *run.result(), *([*map(np.squeeze, history)] for history in asked)
 
 
 class _Function:

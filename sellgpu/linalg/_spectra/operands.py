@@ -37,7 +37,7 @@ class Operands(System):
         settings: Callable[[Operands], Mapping[str, Any]],
         takes_distributed: bool = False,
     ) -> None:
-        """The first operator is A. `settings` checks the solver's other arguments, and returns them.
+        """The first operator is A. `settings` checks the other arguments, and returns them.
 
         Every check is made here, so that bad input on one rank is an error on all.
         """
@@ -248,9 +248,8 @@ def _home_of(operator: Any) -> int | None:
     """The GPU of one of CuPy's arrays, sparse matrices or operators. All else gets None."""
     if is_sparse(operator):
         return device_of(getattr(operator, "data", None))
-    if isinstance(
-        operator, getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
-    ):
+    of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
+    if isinstance(operator, of_cupy):
         return int(sys.modules["cupy"].cuda.Device().id)
     return device_of(operator)
 

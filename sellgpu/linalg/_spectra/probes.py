@@ -73,7 +73,8 @@ def check_dense(name: str, matrix: Array | None) -> Array | None:
     """Returns a matrix on the host, unless it is plainly not Hermitian."""
     if matrix is not None and matrix.any():
         scaled = matrix / abs(matrix).max()
-        check_asymmetry(name, np.linalg.norm(scaled - scaled.conj().T) / np.linalg.norm(scaled))
+        difference = np.linalg.norm(scaled - scaled.conj().T)
+        check_asymmetry(name, float(difference / np.linalg.norm(scaled)))
     return matrix
 
 

@@ -26,7 +26,7 @@ ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
 SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
-FAR_SMALLER = 1e-2
+FAR_SMALLER = 1e-2  # this share of the largest locked value
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
@@ -117,7 +117,7 @@ class Search:
             passes = checked.residuals <= allowed
             if passes.sum() == self.k:
                 return Found(checked.values, latest.values), new
-            # The errors of locked pairs add up in the others, so those must pass with room to spare.
+            # The errors of locked pairs add up in the others, so those need room to spare.
             locks = checked.residuals <= allowed / (2 + math.sqrt(self.k))
             attempts = attempts + 1 if locks.sum() <= most_locked else 0
             most_locked = max(most_locked, locks.sum())
@@ -152,7 +152,7 @@ class Search:
     def _round(self, locked: Array, start: Array | None, suspected: Array = NONE) -> Round:
         """Restarts until the wanted pairs seem to have converged, and puts them first.
 
-        A round that looks for `suspected` values and finds none leaves the locked pairs as they are.
+        A round that looks for `suspected` values and finds none leaves the locked pairs alone.
         """
         basis, count, dimension = self.basis, len(locked), self.basis.space.dimension
         # The tolerance of a large locked value is no small error for a value near 0.

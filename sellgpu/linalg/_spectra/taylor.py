@@ -9,7 +9,6 @@ that sum, or digits have cancelled. A step that fails is taken again, shorter.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -59,7 +58,7 @@ class Taylor:
         return self._space.vector(panel, index).reshape(self._shape)
 
     def _examine(self, trace: complex | None) -> None:
-        """Finds the unit of A, its shift in that unit, and the first of its powers."""
+        """Finds the unit of A, its shift in that unit, and the growth of its powers."""
         space, terms, A = self._space, self._terms, self._A
         space.fill_with_noise(noise := space.vector(terms), next(seeds_from(None)))
         space.normalise(noise)
@@ -73,14 +72,9 @@ class Taylor:
         space.add(1, noise, 1, space.vector(self._state), noise)
         norms = [space.norm(noise)]
         for power in range(POWERS):
-            source, target = power % 2, 1 - power % 2
-            A(
-                self._block(terms, source),
-                self._block(terms, target),
-                1 / (norms[-1] or 1),
-                self._shift,
-            )
-            norms.append(space.norm(space.vector(terms, target)))
+            source, target = self._block(terms, power % 2), self._block(terms, 1 - power % 2)
+            A(source, target, 1 / (norms[-1] or 1), self._shift)
+            norms.append(space.norm(target.reshape(-1)))
         self._growth = math.sqrt(norms[-1] * norms[-2]) * self._unit
         if not math.isfinite(self._growth):
             raise ValueError(f"{not_finite('A')}, or its product overflows")
@@ -151,9 +145,8 @@ class Taylor:
             shrink = math.log(HUMP[self._bits] / 2) / math.log(hump) if hump < math.inf else 0.25
             self._longest = length * shrink
             return False
-        self._longest = (
-            max(self._longest, 1.25 * length) if hump < HUMP[self._bits] / 8 else self._longest
-        )
+        if hump < HUMP[self._bits] / 8:
+            self._longest = max(self._longest, 1.25 * length)
         exponent = math.frexp(total)[1]
         space.sweeps.shift(space.vector(sums, -1), -exponent, space.vector(self._state))
         self._exponent += exponent
@@ -161,10 +154,8 @@ class Taylor:
 
     def _degree(self, reach: float) -> int:
         """Returns the terms that `exp(reach)` needs, so that a small part of B is not cut short."""
-        terms = itertools.accumulate(
-            range(1, MOST_TERMS), lambda term, j: term * reach / j, initial=1.0
-        )
-        return next((j for j, term in enumerate(terms) if term <= self._space.eps), MOST_TERMS)
+        terms = np.cumprod(reach / np.arange(1, MOST_TERMS + 1))
+        return int((terms > self._space.eps).sum()) + 1
 
     def _finish(self, index: int, time: complex) -> Array:
         """Gives a sum the factors that it lacks, in an order that cannot overflow early."""

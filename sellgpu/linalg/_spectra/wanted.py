@@ -32,8 +32,8 @@ class Suspects:
 
     From `z.H @ OP = value * z.H`, a decomposition gives the component along z of each of its
     vectors, as a multiple of that of its start. No unit vector has one above 1, and a random start
-    hardly has one far below `1 / sqrt(n)`. So a multiple far above `sqrt(n)` rules z out. That takes
-    fewer steps than it would for the next eigenvalue to converge.
+    hardly has one far below `1 / sqrt(n)`. So a multiple far above `sqrt(n)` rules z out. That
+    takes fewer steps than it would for the next eigenvalue to converge.
     """
 
     def __init__(self, values: Array, H: Array, dimension: int) -> None:
