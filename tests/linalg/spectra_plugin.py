@@ -9,6 +9,7 @@ from collections import Counter
 from functools import wraps
 
 import pytest
+import scipy
 
 from sellgpu import linalg
 
@@ -17,7 +18,7 @@ OURS = ("eigsh", "expm_multiply", "lobpcg", "svds")
 NOT_OF_OURS = re.compile(
     r"nonsymmetric_(modes|starting|no_conv)|test_eigen_bad|test_eigs_for|test_real_eigs|_1459_"
     r"|arpackng|gh24358|deallocation|b_orthonormalize|test_theta|p_max|onenormest|test_scaled_"
-    r"|interval_status|parallel_threads"
+    r"|interval_status"
 )
 # These ask for what docs/spectra.md lists as a difference.
 DIFFERENT = re.compile(
@@ -27,6 +28,9 @@ DIFFERENT = re.compile(
     r"|test_inplace_warning|validation_A\[args[123]"
     # It counts the iterations of those two methods.
     r"|(LOBPCG|PROPACK)::test_svd_maxiter"
+    # In SciPy 1.16 it overflows, and expects NaNs where ours has infinities.
+    + r"|Simple::test_expm_multiply$"
+    * scipy.__version__.startswith("1.16.")
 )
 # Ours have no cause for these warnings. The rest of a test that expects one still counts.
 NEVER_WARNED = {
@@ -51,6 +55,12 @@ def pytest_collection_modifyitems(items):
     ]
     for module in {item.module for item in items}:
         vars(module).update({name: counted(name) for name in OURS if hasattr(module, name)})
+
+
+@pytest.fixture
+def num_parallel_threads():
+    """SciPy's conftest.py has this too, but needs more packages."""
+    return 1
 
 
 @pytest.fixture(autouse=True)

@@ -77,10 +77,12 @@ def test_few_distinct_eigenvalues(values, k):
     assert_pairs(a, *linalg.eigsh(a, k), values[-k:])
 
 
-def test_a_start_in_an_invariant_subspace_hides_nothing():
-    values = np.linspace(0, 1, 400)
-    w, _ = linalg.eigsh(sp.diags_array(values), 1, which="LA", v0=np.eye(400)[-2])
-    assert_allclose(w, [1])
+@pytest.mark.parametrize("ncv", [3, 20])
+@pytest.mark.parametrize("dimension", [1, 2])
+def test_a_start_in_an_invariant_subspace_hides_nothing(rng, ncv, dimension):
+    a = with_eigenvalues(rng, np.linspace(0, 1, 30))
+    v0 = np.linalg.eigh(a.toarray())[1][:, -1 - dimension : -1].sum(axis=1)
+    assert_allclose(linalg.eigsh(a, 1, which="LA", v0=v0, ncv=ncv, tol=1e-8)[0], [1])
 
 
 def test_eigenvalues_far_from_the_rest_leave_no_ghosts(rng):

@@ -233,6 +233,8 @@ def not_finite(name: str) -> str:
 
 def seeds_from(rng: Any) -> Iterator[int]:
     """Returns seeds for `Space.fill_with_noise`, which are always the same if `rng` is None."""
+    if isinstance(rng, np.random.RandomState):  # which older NumPy's default_rng refuses
+        rng = rng.randint(2**31)
     first = 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
     return ((first + SEED_SPACING * count) % 2**63 for count in itertools.count(1))
 

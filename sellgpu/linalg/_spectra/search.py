@@ -165,6 +165,9 @@ class Search:
         for cycle in range(1, self.maxiter + 1):
             basis.extend(size * self._sides + 1)
             ritz, estimates = self._ritz_pairs(count)
+            if cycle == 1 and not count:
+                least = abs(basis.H.diagonal(-1)).min()
+                self._met_invariant_subspace = least <= self._eps**0.5 * self._norm
             is_met = estimates <= np.maximum(self.tol * abs(ritz.values), self._eps * self._norm)
             order = ranking(np.concatenate([locked, ritz.values]), self.which)
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
@@ -190,8 +193,6 @@ class Search:
         vectors = np.zeros((len(H), *active.shape[1:]), H.dtype)
         vectors[first:-1] = active
         self._norm = max(self._norm, abs(values).max(initial=0))
-        if self.basis.steps < len(H):
-            self._met_invariant_subspace = abs(H.diagonal(-1)).min() <= self._eps**0.5 * self._norm
         # Only the vector on the side before the last vector's has a residual.
         return Ritz(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
 
@@ -241,7 +242,7 @@ class Search:
         H, sides, new = self.basis.H, self._sides, ritz.weights
         values = np.concatenate([locked[kept], ritz.values])
         rows = (kept[:, None] * sides + np.arange(sides)).ravel()
-        if self.basis.inverts and ritz.values.all():
+        if self.basis.inverts and self.which == "LM" and ritz.values.all():
             # H gives a step of inverse iteration for nothing. It clears the vectors of what a
             # singular M cannot see, and of what the errors of the solves have mixed in.
             by_size = ranking(ritz.values, "LM")

@@ -100,7 +100,9 @@ class Taylor:
         longest = REACH[self._bits] / self._growth if self._growth else math.inf
         while len(distances):
             if not (whole - done) * 2.0**-40 <= (most := min(longest, self._longest)):
-                raise ValueError("t * A is so large that its exponential would take too many steps")
+                raise ValueError(
+                    "exp(t * A) would take too many steps: t * A is huge, or not finite"
+                )
             steps = math.ceil((whole - done) / most)
             end = whole if steps <= 1 else done + (whole - done) / steps
             count = min(int(np.searchsorted(distances, end, "right")), len(self._sums))
