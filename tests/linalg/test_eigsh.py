@@ -222,4 +222,4 @@ def test_the_progress_bar(capsys):
 def test_real_matrices(real_backend, name):
     a = load_real(name)
     w, v = linalg.eigsh(SELLMatrix(a, backend=real_backend))
-    assert_pairs(a, w, v, sorted(sla.eigsh(a, rng=0)[0], reverse=a.dtype.kind == "c"))
+    assert_pairs(a, w, v, sorted(sla.eigsh(a)[0], reverse=a.dtype.kind == "c"))

@@ -126,4 +126,4 @@ def test_a_real_matrix(rng, real_backend):
     a = load_real("mhd1280b")
     A = SELLMatrix(a, backend=real_backend)
     w, v = linalg.lobpcg(A, numbers(rng, (1280, 4)), tol=1e-11, maxiter=200)
-    assert_pairs(a, w, v, np.sort(sla.eigsh(a, 4, rng=0)[0])[::-1], errors=3000)
+    assert_pairs(a, w, v, np.sort(sla.eigsh(a, 4)[0])[::-1], errors=3000)
