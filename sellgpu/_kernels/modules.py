@@ -46,12 +46,14 @@ MODULES = {
     "auction": "make_bids award_bids close_auction",
     "finding blocks": "flag_chains find_gaps flag_new_patterns cut_blocks",
     "diagonal blocks": "load_blocks<T> eliminate_in_blocks<T> store_blocks<T>",
+    "panels": """
+        inner_products<T> recombine<T,false> recombine<T,true> gram_schmidt_weights<T>""",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
 }
 
 
 def members(module: str, value_type: str) -> list[str]:
-    names = MODULES[module].replace("<T>", f"<{value_type}>").split()
+    names = MODULES[module].replace("<T", f"<{value_type}").split()
     return [name if "<" in name else f"{name}<void>" for name in names]
 
 

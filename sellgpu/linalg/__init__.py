@@ -1,9 +1,9 @@
-"""Krylov solvers and preconditioners that run whole on the GPU, with SciPy's signatures.
+"""Solvers, eigensolvers and preconditioners that run whole on the GPU, with SciPy's signatures.
 
 `b` may be a NumPy or a CuPy array, and `x` comes back as the same kind. `A` and `M` may be a
 `SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
 array. `cg`, `minres`, `bicgstab`, `gmres` and `lsmr` stop by SciPy's rules, which can claim too
-much. `krylov` checks the true residual.
+much. `krylov` checks the true residual, and so do `eigsh`, `lobpcg` and `svds`.
 """
 
 from ._bicgstab import bicgstab
@@ -13,8 +13,10 @@ from ._krylov import KrylovResult, krylov
 from ._lsmr import lsmr
 from ._minres import minres
 from ._preconditioners import block_jacobi, chebyshev, ilu, jacobi, multigrid, rigid_body_modes
+from ._spectra import eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
-    "KrylovResult", "bicgstab", "block_jacobi", "cg", "chebyshev", "gmres", "ilu", "jacobi",
-    "krylov", "lsmr", "minres", "multigrid", "rigid_body_modes",
+    "KrylovResult", "bicgstab", "block_jacobi", "cg", "chebyshev", "eigsh", "expm_multiply",
+    "gmres", "ilu", "jacobi", "krylov", "lobpcg", "lsmr", "minres", "multigrid", "rigid_body_modes",
+    "svds",
 ]  # fmt: skip

@@ -133,8 +133,23 @@ def general_systems(convert, put, rng):
     assert linalg.krylov(convert(poisson(2)), put(B[:, 0]), method="auto", M="ilu").method == "cg"
 
 
-PATHS = (reading, layouts, new_order, products, new_values, assembly, solvers, multigrid)
-PATHS += (general_systems,)
+def spectra(convert, put, rng):
+    a = poisson(3)[:5, :5]
+    A, (w, v) = convert(a), np.linalg.eigh(a.toarray())
+    for found in (
+        linalg.eigsh(A, 1, v0=put(np.ones(5) + v[:, -1]))[0],
+        linalg.lobpcg(A, put(v[:, -1:] + 1e-3), M=linalg.jacobi(A), tol=1e-3)[0],
+        linalg.svds(1j * A, 1)[1],
+    ):
+        np.testing.assert_allclose(host(found), w[-1:], rtol=1e-5)
+    found = linalg.expm_multiply(A, put(v[:, :2]), 0, 0.01, 2)
+    np.testing.assert_allclose(host(found)[1], v[:, :2] * np.exp(0.01 * w[:2]), atol=1e-12)
+
+
+PATHS = (
+    reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
+    general_systems, spectra,
+)  # fmt: skip
 
 
 def run(path, backend, put=lambda array: array):

@@ -17,6 +17,7 @@ FOLDERS_BELOW = {
     "solvers": ["core", "steps"],
     "precondition": ["core", "csr", "sell"],
     "multigrid": ["core", "csr", "sell", "precondition"],
+    "spectra": ["core"],
     "assembly": ["core"],
 }
 

@@ -74,7 +74,7 @@ class Operands(System):
         )
         for name, x in self.arrays.items():
             self.backend.check_device(name, x)
-        self.operators = {name: self._converted(a) for name, a in self.operators.items()}
+        self.operators = {name: self.converted(a) for name, a in self.operators.items()}
 
     def widen_to(self, name: str) -> None:
         """Lets the array of that name have its say in the dtype."""
