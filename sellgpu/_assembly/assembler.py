@@ -16,6 +16,7 @@ from .._base.types import Array
 from .._csr.arrays import MAX_DIMENSION
 from .._csr.triplets import sort_triplets
 from .._csr.values import as_values, cast
+from .._interop import takes_tensors
 from .._matrix import SELLMatrix, from_csr, refill
 from .._sell.options import Options, parse_options
 from .analysis import Analysis
@@ -30,7 +31,7 @@ class Assembler:
     Parameters
     ----------
     rows, cols : array_like of int
-        NumPy or CuPy arrays of one shape, in any order. They are not kept. A triplet with a
+        Arrays or tensors of one shape, in any order. They are not kept. A triplet with a
         negative row or column is dropped.
     shape : tuple of int
         That of the matrix.
@@ -54,6 +55,7 @@ class Assembler:
 
     __module__ = "sellgpu"
 
+    @takes_tensors
     def __init__(
         self, rows: Any, cols: Any, shape: tuple[int, int], *, backend: str | None = None
     ) -> None:
@@ -67,6 +69,7 @@ class Assembler:
         self._values_shape: tuple[int, ...] = rows.shape
 
     @classmethod
+    @takes_tensors
     def from_elements(
         cls,
         dofs: Any,
@@ -162,13 +165,14 @@ class Assembler:
         """The memory that the analysis holds."""
         return self._analysis.nbytes
 
+    @takes_tensors
     def matrix(self, values: Any, *, dtype: DTypeLike | None = None, **options: Any) -> SELLMatrix:
         """Sum the triplets into a new matrix.
 
         Parameters
         ----------
         values : array_like
-            A NumPy or CuPy array of the shape of `rows`, or ``(elements, p, q)``; or that, flat.
+            An array or tensor of the shape of `rows`, or ``(elements, p, q)``; or that, flat.
         dtype : data-type, optional
             By default that of `values`.
         **options
@@ -194,6 +198,7 @@ class Assembler:
                 data = cast(backend, data, value_type, "dtype")
             return from_csr(pattern._replace(data=data), chosen, backend)
 
+    @takes_tensors
     def refill(self, A: SELLMatrix, values: Any, add: bool = False) -> None:
         """Replace the values of a matrix by the sums of the triplets, or add those to it.
 

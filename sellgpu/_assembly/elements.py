@@ -14,10 +14,12 @@ from .._base.arrays import as_operand, device_of, empty_beside, overlap
 from .._base.checks import check_out
 from .._base.indexing import ceil_div
 from .._base.types import Array, natural_type
+from .._interop import takes_tensors
 
 PATCH_ROWS = 8
 
 
+@takes_tensors
 def element_matrices(
     basis: Any, qdata: Any, *, out: Array | None = None, backend: str | None = None
 ) -> Array:
@@ -40,7 +42,7 @@ def element_matrices(
     out : ndarray, optional
         Takes the result. It must match that in shape, dtype and device, and overlap no input.
     backend : {"auto", "cuda", "cupy", "cpu"}, optional
-        By default the CPU for NumPy `qdata`, and its GPU for CuPy.
+        By default the CPU or the GPU that `qdata` is on.
 
     Returns
     -------

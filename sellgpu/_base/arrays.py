@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,51 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_foreign(x: object) -> bool:
+    """Return whether `x` is a tensor, or an array of another library than NumPy and CuPy."""
+    return is_tensor(x) or (
+        hasattr(type(x), "__dlpack__") and not isinstance(x, np.ndarray) and not is_cupy(x)
+    )
+
+
+def is_distributed(a: object) -> bool:
+    return isinstance(a, getattr(sys.modules.get("sellgpu.mpi"), "DistributedMatrix", ()))
+
+
+def as_numpy_type(dtype: Any) -> Any:
+    """Return the name of a dtype of PyTorch's, which NumPy understands, and others as they are."""
+    is_of_torch = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
+    return str(dtype).removeprefix("torch.") if is_of_torch else dtype
+
+
+@dataclass(frozen=True, eq=False)
+class SparseArrays:
+    """A sparse tensor's arrays, under SciPy's names. `SELLMatrix` and `read_csr` take it."""
+
+    format: str
+    shape: tuple[int, ...]
+    data: Array
+    indptr: Array = None
+    indices: Array = None
+    row: Array = None
+    col: Array = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    def __matmul__(self, x: object) -> Any:
+        """Mark it as an operator for the solvers, which convert it before they multiply."""
+        return NotImplemented
+
+
 def is_sparse(a: object) -> bool:
+    if isinstance(a, SparseArrays):
+        return True
     cupyx = sys.modules.get("cupyx.scipy.sparse")
     return scipy.sparse.issparse(a) or (cupyx is not None and cupyx.issparse(a))
 
@@ -48,11 +93,6 @@ def as_operand(name: str, x: Any) -> Array:
     if not is_supported(x.dtype):
         raise TypeError(f"{name} must hold numbers of at most double precision, not {x.dtype}")
     return x
-
-
-def as_vectors(name: str, x: Any) -> Array:
-    """Do as `as_operand` does, but let a tensor through, since products take them."""
-    return x if is_tensor(x) else as_operand(name, x)
 
 
 def plain_view(array: Array) -> Array:

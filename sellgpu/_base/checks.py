@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import is_cupy, overlap, place
+from .arrays import as_numpy_type, is_cupy, overlap, place
 from .types import VALUE_TYPES, Array, DType, is_supported
 
 
@@ -58,7 +58,7 @@ def flag(name: str, value: object) -> bool:
 def check_value_type(name: str, value: Any) -> DType:
     """Return `value` as one of the four types that a matrix can have."""
     try:
-        dtype = np.dtype(value).newbyteorder("=")
+        dtype = np.dtype(as_numpy_type(value)).newbyteorder("=")
     except (TypeError, ValueError):
         raise bad_value(name, value, listed([dtype.name for dtype in VALUE_TYPES])) from None
     if dtype not in VALUE_TYPES:

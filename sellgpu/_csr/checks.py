@@ -19,7 +19,7 @@ def check_matrix(a: Any) -> None:
     if not is_sparse(a):
         raise TypeError(
             f"a must be a SciPy or cupyx sparse matrix or a SELLMatrix, not {type(a).__name__}; "
-            "scipy.sparse.csr_array(a) converts a dense array"
+            "scipy.sparse.csr_array(a) converts a dense array, and a.to_sparse() a dense tensor"
         )
     if a.ndim != 2:
         raise ValueError(f"a must have 2 dimensions, not {a.ndim}")

@@ -1,14 +1,14 @@
-"""Vector operations on NumPy and CuPy arrays, after SUNDIALS' N_Vector. Each is one pass.
+"""Vector operations on arrays and tensors, after SUNDIALS' N_Vector. Each is one pass.
 
 A vector argument may also be a stack ``(..., n)`` or a list of vectors, and a factor a sequence.
 They broadcast against each other as in NumPy, and all go in one launch.
 
-Every function takes two more keywords. `backend` is "cuda", "cupy" or "cpu"; by default NumPy
-arrays use the CPU and CuPy arrays their GPU. `policy` is a `ThreadDirect`, `GridStride` or
+Every function takes two more keywords. `backend` is "cuda", "cupy" or "cpu"; by default the
+work is done on the device that the vectors are on. `policy` is a `ThreadDirect`, `GridStride` or
 `BlockReduce`, and sets the launch geometry.
 
-Results are of the kind given. So a reduction of CuPy arrays is a CuPy array, which stays on the
-device until it is read. Sums are in double precision, and give the same bits every time.
+Results are of the kind given. So a reduction of CuPy arrays or tensors is one of those, and stays
+on the device until it is read. Sums are in double precision, and give the same bits every time.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array
+from .._interop import takes_tensors
 from .._steps.policies import BlockReduce, GridStride, Policy, ThreadDirect
 from ._call import Call, combine, run
 
@@ -52,7 +53,10 @@ __all__ = [
 for _policy in (BlockReduce, GridStride, ThreadDirect):
     _policy.__module__ = __name__
 
+_takes_tensors = takes_tensors(scalars=True)  # A reduction of tensors is a tensor on a CPU too.
 
+
+@_takes_tensors
 def fill(c: Any, out: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Set every element to a number.
 
@@ -73,6 +77,7 @@ def fill(c: Any, out: Any, *, backend: str | None = None, policy: Policy | None 
     return run("Fill", Call({"out": out}, {"c": c}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def linear_sum(
     a: Any,
     x: Any,
@@ -106,6 +111,7 @@ def linear_sum(
     )[0]
 
 
+@_takes_tensors
 def multiply(
     x: Any, y: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -128,6 +134,7 @@ def multiply(
     return run("Multiply", Call({"x": x, "y": y}, {}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def divide(
     x: Any, y: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -150,6 +157,7 @@ def divide(
     return run("Divide", Call({"x": x, "y": y}, {}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def scale(
     c: Any, x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -174,6 +182,7 @@ def scale(
     return run("Scale", Call({"x": x}, {"c": c}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def abs(
     x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -196,6 +205,7 @@ def abs(
     return run("Abs", Call({"x": x}, {}, backend, policy), out, writes="real")[0]
 
 
+@_takes_tensors
 def reciprocal(
     x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -218,6 +228,7 @@ def reciprocal(
     return run("Reciprocal", Call({"x": x}, {}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def add_const(
     x: Any, c: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -242,6 +253,7 @@ def add_const(
     return run("AddConst", Call({"x": x}, {"c": c}, backend, policy), out, writes="same")[0]
 
 
+@_takes_tensors
 def compare(
     c: Any, x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -269,6 +281,7 @@ def compare(
     return run("Compare", call, out, writes="real")[0]
 
 
+@_takes_tensors
 def vdot(x: Any, y: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Take the dot product, with `x` conjugated.
 
@@ -287,6 +300,7 @@ def vdot(x: Any, y: Any, *, backend: str | None = None, policy: Policy | None = 
     return run("Dot", Call({"x": x, "y": y}, {}, backend, policy), gives="same")[1]
 
 
+@_takes_tensors
 def max_norm(x: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Find the largest magnitude.
 
@@ -305,6 +319,7 @@ def max_norm(x: Any, *, backend: str | None = None, policy: Policy | None = None
     return run("MaxNorm", Call({"x": x}, {}, backend, policy), gives="real")[1]
 
 
+@_takes_tensors
 def l1_norm(x: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Add up the magnitudes.
 
@@ -323,6 +338,7 @@ def l1_norm(x: Any, *, backend: str | None = None, policy: Policy | None = None)
     return run("L1Norm", Call({"x": x}, {}, backend, policy), gives="real")[1]
 
 
+@_takes_tensors
 def min(x: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Find the smallest element of a real vector.
 
@@ -341,6 +357,7 @@ def min(x: Any, *, backend: str | None = None, policy: Policy | None = None) -> 
     return run("Min", _real(Call({"x": x}, {}, backend, policy)), gives="same")[1]
 
 
+@_takes_tensors
 def wl2_norm(x: Any, w: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Take the weighted 2-norm.
 
@@ -359,6 +376,7 @@ def wl2_norm(x: Any, w: Any, *, backend: str | None = None, policy: Policy | Non
     return _weighted("Norm", x, w, None, backend, policy)
 
 
+@_takes_tensors
 def wrms_norm(
     x: Any, w: Any, *, mask: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -381,6 +399,7 @@ def wrms_norm(
     return _weighted("Norm", x, w, mask, backend, policy, mean=True)
 
 
+@_takes_tensors
 def wsqr_sum(
     x: Any, w: Any, *, mask: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -403,6 +422,7 @@ def wsqr_sum(
     return _weighted("Squares", x, w, mask, backend, policy)
 
 
+@_takes_tensors
 def min_quotient(
     x: Any, y: Any, *, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -425,6 +445,7 @@ def min_quotient(
     return run("MinQuotient", call, gives="same")[1]
 
 
+@_takes_tensors
 def inv_test(
     x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> tuple[Array, Any]:
@@ -449,6 +470,7 @@ def inv_test(
     return run("InvTest", Call({"x": x}, {}, backend, policy), out, writes="same", gives="bool")
 
 
+@_takes_tensors
 def constraint_mask(
     c: Any, x: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> tuple[Array, Any]:
@@ -477,6 +499,7 @@ def constraint_mask(
     return run("ConstraintMask", call, out, writes="same", gives="bool")
 
 
+@_takes_tensors
 def linear_combination(
     c: Any, X: Any, *, out: Any = None, backend: str | None = None, policy: Policy | None = None
 ) -> Any:
@@ -501,6 +524,7 @@ def linear_combination(
     return combine(Call({"X": X}, {"c": c}, backend, policy), out)
 
 
+@_takes_tensors
 def scale_add_multi(
     a: Any,
     x: Any,
@@ -537,6 +561,7 @@ def scale_add_multi(
     return run("LinearSum", call, out, writes="same")[0]
 
 
+@_takes_tensors
 def vdot_multi(x: Any, Y: Any, *, backend: str | None = None, policy: Policy | None = None) -> Any:
     """Take the dot products of one vector, conjugated, with several.
 

@@ -1,0 +1,214 @@
+"""PyTorch's tensors as NumPy and CuPy arrays, and its streams as CuPy's."""
+
+# ruff: noqa: SLF001
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from .._base.arrays import SparseArrays, is_cupy
+from .._base.types import Array, is_supported
+
+Tensor: TypeAlias = Any
+
+NUMPY_TYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in {
+        np.dtype(code).name for code in np.typecodes["All"] if is_supported(np.dtype(code))
+    }
+}
+WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # NumPy lacks these
+FORMATS = {torch.sparse_coo: "coo", torch.sparse_csr: "csr", torch.sparse_csc: "csc"}
+
+
+def _dispatch_keys(names: str) -> int:
+    sets = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names.split())
+    return reduce(operator.or_, sets).raw_repr()
+
+
+# Any other key of PyTorch's dispatcher marks a tracer, a transform or a tensor that is not simply
+# its memory.
+_SPECIAL = ~_dispatch_keys(
+    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+)
+_MODES = torch._C._TorchDispatchModeKey
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_keys_of_thread, _keys_of = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys
+
+
+def is_eager() -> bool:
+    """Whether no compiler, tracer or transform is watching, so that a kernel may just run."""
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or _keys_of_thread().raw_repr() & _SPECIAL
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether it is dense, and its numbers are those in its memory on the CPU or a GPU."""
+    return type(tensor) in _PLAIN_TYPES and not _keys_of(tensor).raw_repr() & _SPECIAL
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether a result that is made from it is due a derivative, in either mode."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    if forward_ad._current_level < 0 or not forward_ad._is_fwd_grad_enabled():
+        return False
+    return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_traced() -> bool:
+    """Whether `make_fx` or `torch.jit.trace` is recording the operators that are called."""
+    return torch.jit.is_tracing() or torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+
+
+def check_dense(name: str, tensor: Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
+        layout = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(
+            f"{name} must be a dense tensor on the CPU or a CUDA device, not one with the layout "
+            f"{layout} on {tensor.device}"
+        )
+    if tensor.dtype not in NUMPY_TYPES and tensor.dtype not in WIDENED:
+        raise TypeError(
+            f"{name} has the dtype {tensor.dtype}, which NumPy lacks; use {name}.float()"
+        )
+
+
+def check_writable(name: str, tensor: Tensor) -> None:
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError(f"{name} must not be a lazily conjugated or negated view")
+    if tensor.dtype in WIDENED:
+        raise ValueError(f"{name} must have the result's dtype, not {tensor.dtype}")
+
+
+def view(name: str, tensor: Tensor, is_written: bool = False) -> Any:
+    """Returns its memory for a call that PyTorch cannot see, unless that would lose something."""
+    if is_tracked(tensor):
+        raise ValueError(
+            f"{name} is due a gradient, and this call cannot carry one. Pass {name}.detach(), or "
+            "use sellgpu.torch.matmul and sellgpu.torch.solve, which are differentiable"
+        )
+    if is_traced():
+        raise RuntimeError(f"PyTorch cannot trace this call, and would take {name} for a constant")
+    if tensor.layout in FORMATS and not is_written:
+        return _sparse_view(name, tensor)
+    if tensor.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        raise TypeError(f"{name} has the layout {tensor.layout}; {name}.to_sparse() converts it")
+    check_dense(name, tensor)
+    if is_written:
+        check_writable(name, tensor)
+        torch.autograd.graph.increment_version(tensor)
+    elif tensor.dtype in WIDENED:
+        tensor = tensor.to(WIDENED[tensor.dtype])
+    elif tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.clone()
+    if _keys_of(tensor).raw_repr() & _SPECIAL:
+        raise TypeError(
+            f"{name} has no memory of its own, as under torch.func's transforms; of sellgpu's "
+            "calls, only the products and sellgpu.torch work there"
+        )
+    return memory_of(tensor)
+
+
+def _sparse_view(name: str, tensor: Tensor) -> SparseArrays:
+    if (tensor.ndim, tensor.sparse_dim()) != (2, 2):
+        raise ValueError(
+            f"{name} must have 2 dimensions, both sparse, not {tensor.ndim} of which "
+            f"{tensor.sparse_dim()} are sparse"
+        )
+    shape, kind = tuple(tensor.shape), FORMATS[tensor.layout]
+    values = tensor._values() if kind == "coo" else tensor.values()
+    data = view(name, values.float() if values.dtype == torch.float16 else values)
+    if kind == "coo":
+        row, col = (view(name, side) for side in tensor._indices())
+        return SparseArrays(kind, shape, data, row=row, col=col)
+    if kind == "csr":
+        indptr, indices = tensor.crow_indices(), tensor.col_indices()
+    else:
+        indptr, indices = tensor.ccol_indices(), tensor.row_indices()
+    return SparseArrays(kind, shape, data, view(name, indptr), view(name, indices))
+
+
+def memory_of(tensor: Tensor) -> Array:
+    """Returns an array that keeps a plain tensor alive.
+
+    `Tensor.numpy` would forbid `resize_` for good, and DLPack would order streams that are one.
+    """
+    shape, dtype = tuple(tensor.shape), NUMPY_TYPES[tensor.dtype]
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    if not tensor.is_cuda:
+        if not tensor.numel():
+            return np.empty(shape, dtype)
+        data = (tensor.data_ptr(), False)
+        interface = {
+            "version": 3,
+            "data": data,
+            "shape": shape,
+            "strides": strides,
+            "typestr": dtype.str,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
+    import cupy
+
+    storage = tensor.untyped_storage()
+    memory = cupy.cuda.UnownedMemory(
+        storage.data_ptr(), storage.nbytes(), tensor, tensor.device.index
+    )
+    start = tensor.storage_offset() * dtype.itemsize if tensor.numel() else 0
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, start), strides)
+
+
+def wrap(array: Array, like: Tensor = None) -> Tensor:
+    """Returns a tensor on the memory of a NumPy or CuPy array."""
+    if any(stride < 0 for stride in array.strides) or not (is_cupy(array) or array.flags.writeable):
+        array = array.copy()  # PyTorch has neither negative strides nor read-only tensors.
+    return torch.from_dlpack(array) if is_cupy(array) else torch.from_numpy(array)
+
+
+def uncompiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it unseen by `torch.compile`, which would turn its NumPy calls into PyTorch's."""
+    # The compiler takes a second to import, so it is left alone unless the user has loaded it.
+    return (_call_unseen if "torch._dynamo" in sys.modules else operator.call)(function, *arguments)
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _call_unseen(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+class _Handle(NamedTuple):
+    """CUDA's stream protocol, which older PyTorch lacks."""
+
+    stream: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream
+
+
+def on_stream_of(x: Tensor) -> AbstractContextManager[None]:
+    """Makes the GPU of `x`, if it has one, and PyTorch's stream there the current ones of CuPy."""
+    return _on_current_stream(x.device.index) if x.is_cuda else nullcontext()
+
+
+@contextmanager
+def _on_current_stream(device: int) -> Iterator[None]:
+    from cupy.cuda import Device, Stream
+
+    from .._backends.streams import using
+
+    handle = torch.cuda.current_stream(device).cuda_stream
+    with Device(device), using(Stream.from_external(_Handle(handle)) if handle else Stream.null):
+        yield
