@@ -21,11 +21,15 @@ from ._csr import pattern
 from ._csr.arrays import MAX_DIMENSION, Csr
 from ._csr.checks import check_matrix
 from ._csr.reading import read_csr
+from ._csr.sampled import Coordinates
 from ._csr.values import as_values, cast
+from ._interop import takes_tensors
+from ._interop.compiling import made_once_if_compiled
 from ._operators.algebra import Explicit
 from ._sell.family import CSR_ORDER, Family, Orientation, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
+from ._sell.slots import Slots
 from ._sell.stats import Stats, measure_stats
 from ._sell.stored import Stored
 from ._sell.tune import fastest
@@ -42,8 +46,9 @@ class SELLMatrix(Explicit):
     Parameters
     ----------
     a : sparse matrix or SELLMatrix
-        Any SciPy or ``cupyx`` sparse matrix or array. It is neither changed nor kept, and its
-        duplicate entries are summed. A `SELLMatrix` passes on the options that it was given.
+        Any SciPy or ``cupyx`` sparse matrix or array, or a COO, CSR or CSC tensor. It is neither
+        changed nor kept, and its duplicate entries are summed. A `SELLMatrix` passes on the
+        options that it was given.
     dtype : data-type, optional
         float32, float64, complex64 or complex128. By default that of `a`; integers and booleans
         become float64.
@@ -94,6 +99,7 @@ class SELLMatrix(Explicit):
 
     __module__ = "sellgpu"  # Pickles name the class, and must not name a private module.
 
+    @takes_tensors
     def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
         value_type = None if dtype is None else check_value_type("dtype", dtype)
         chosen = parse_options(options)
@@ -143,12 +149,15 @@ class SELLMatrix(Explicit):
             self._relatives.setdefault(orientation, child)
         return self._relatives[orientation]
 
+    @made_once_if_compiled
     def _transpose(self) -> SELLMatrix:
         return self._flipped(conjugate=False)
 
+    @made_once_if_compiled
     def _adjoint(self) -> SELLMatrix:
         return self._flipped(conjugate=self.dtype.kind == "c")
 
+    @takes_tensors
     def set_values(self, values: Any) -> None:
         """Replace the values, and keep the pattern.
 
@@ -161,9 +170,8 @@ class SELLMatrix(Explicit):
         Parameters
         ----------
         values : array_like, sparse matrix or SELLMatrix
-            A flat NumPy or CuPy array in the order of ``A.tocsr().data``, or a matrix of any
-            format. An entry that such a matrix leaves out, as SciPy does where a sum cancels,
-            becomes 0.
+            A flat array or tensor in the order of ``A.tocsr().data``, or a matrix of any format.
+            An entry that such a matrix leaves out, as SciPy does where a sum cancels, becomes 0.
 
         Raises
         ------
@@ -362,6 +370,23 @@ def stored_of(A: SELLMatrix) -> Stored:
 
 def given_options(A: SELLMatrix) -> Options:
     return A._family.options
+
+
+def slots_of(A: SELLMatrix, adjoint: bool) -> Slots:
+    """Return the pattern of `A` or of `A.H`, for values in A's order. Activate its back end."""
+    return A._family.slots(A._orientation, adjoint)
+
+
+def coordinates_of(A: SELLMatrix) -> Coordinates:
+    return A._family.coordinates(A._orientation)
+
+
+def with_values(A: SELLMatrix, values: Array, adjoint: bool) -> SELLMatrix:
+    """Return a matrix on the indices of `A`, or its adjoint, for the current stream only."""
+    A._backend.check_device("values", values)
+    with A._backend.activate():
+        stored = slots_of(A, adjoint).matrix(values)
+    return _blank()._join(Family(stored, A._family.options), Orientation())
 
 
 def refill(A: SELLMatrix, source: Source, values: Array, add: bool) -> None:

@@ -70,13 +70,14 @@ class ForeignStream(Scope):
         self.last_use.record()
 
     def noting_use(self, launch: Callable[..., None]) -> Callable[..., None]:
-        record = self.last_use.record
+        # The stream is named, since a product of tensors does not make it the current one of CuPy.
+        record, event, stream = cupy.cuda.runtime.eventRecord, self.last_use, self.arena[0]
 
         def launch_and_note(*arguments: Any) -> None:
             try:
                 launch(*arguments)
             finally:
-                record()
+                record(event.ptr, stream)
 
         return launch_and_note
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,11 @@ class Multiplier:
         backend, dtype = linear_map.backend, linear_map.dtype
         self._caches = {dtype: LaunchCache(linear_map, dtype)}
         launches: object = self._caches[dtype]
+        # For tensors: the launches that need no more than a look-up, by the key of their stream.
+        self.known_launches: Mapping[Hashable, Launch] = self._caches[dtype]
+        self.type_code = dtype.char  # which `torch.compile` can read, unlike a dtype
         if linear_map.collective:
+            self.known_launches = {}
             launches = _AfterConfirming(linear_map.collective, dtype, self._caches[dtype])
         # Takes x and `out`, and returns the product, or None unless they are plain vectors.
         self.shortcut = _cpu.shortcut(
@@ -64,23 +67,22 @@ class Multiplier:
             self._run(request, out)
         return out
 
-    def result_type(self, request: Request) -> tuple[tuple[int, ...], DType]:
-        """The shape and dtype of the result."""
-        x, axis, _, y, alpha, beta = request
+    def result_shape(self, shape: Sequence[int], axis: int) -> tuple[int, ...]:
+        """Takes the shape of x, and raises if that does not fit."""
         rows, columns = self.linear_map.shape
-        if x.ndim < -axis or x.shape[axis] != columns:
+        if len(shape) < -axis or shape[axis] != columns:
             wanted = f"(..., {columns})" if axis == -1 else f"(..., {columns}, K)"
             raise ValueError(
                 f"dimension mismatch: x must have shape {wanted} for an operator of shape "
-                f"{self.linear_map.shape}, not {x.shape}"
+                f"{self.linear_map.shape}, not {tuple(shape)}"
             )
-        shape = (*x.shape[:axis], rows, *x.shape[x.ndim + axis + 1 :])
-        types = (self.linear_map.dtype, x.dtype, *(() if y is None else [y.dtype]))
-        return shape, np.result_type(*types, alpha, beta)
+        return (*shape[:axis], rows, *shape[len(shape) + axis + 1 :])
 
     def _check(self, request: Request) -> Request:
         """Raises if the request is bad, and otherwise returns it with an `out`."""
-        x, (shape, dtype) = request.x, self.result_type(request)
+        x, axis, _, y, alpha, beta = request
+        shape, addend = self.result_shape(x.shape, axis), () if y is None else [y.dtype]
+        dtype = np.result_type(self.linear_map.dtype, x.dtype, *addend, alpha, beta)
         self.linear_map.backend.check_device("x", x)
         if request.y is not None:
             check_companion("y", request.y, "x", x, shape)
@@ -150,11 +152,3 @@ def _scaled(linear_map: LinearMap, alpha: complex) -> LinearMap:
     """For a factor too large or too small for a kernel, on its own or times a weight."""
     root = linear_map.root if isinstance(linear_map, CompiledExpression) else Leaf(None, linear_map)
     return CompiledExpression(Scaled(root, alpha), linear_map.backend)
-
-
-@dataclass
-class Differentiable:
-    """An operator with a way to its adjoint, which a backward pass multiplies by."""
-
-    multiplier: Multiplier
-    adjoint: Callable[[], Differentiable]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
-from .._base.arrays import as_operand, as_vectors, is_tensor
+from .._base.arrays import as_operand, is_foreign, is_tensor
 from .._base.checks import check_number
 from .._base.types import Array
+from .._interop import dlpack, keys, takes_tensors
 from .interface import LinearMap
-from .multiplier import Differentiable, Multiplier, Request
+from .multiplier import Multiplier, Request
 
 
 class Operator(LinearOperator):
@@ -23,7 +25,9 @@ class Operator(LinearOperator):
         super().__init__(linear_map.dtype, linear_map.shape)
         self._backend = linear_map.backend
         self._multiplier = Multiplier(linear_map)
-        self._shortcut = self._multiplier.shortcut
+        self._shortcut, self._array_type = self._multiplier.shortcut, self._backend.xp.ndarray
+        self._key = keys.new_key(self)
+        self._known_adjoint: Callable[[], Operator | None] = lambda: None  # for backward passes
 
     def matvec(self, x: Any, *, out: Array | None = None) -> Array:
         """Multiply by a vector.
@@ -40,7 +44,8 @@ class Operator(LinearOperator):
         ndarray
             ``A @ x``, the same kind of array as `x`, with dtype ``result_type(A.dtype, x.dtype)``.
         """
-        if (result := self._shortcut(x, out)) is not None:
+        shortcut = self._shortcut if type(x) is self._array_type else self._tensor_shortcut
+        if (result := shortcut(x, out)) is not None:
             return result
         x = self._vectors("x", x)
         return self._multiply(Request(x, -2 if x.shape == (self.shape[1], 1) else -1, out))
@@ -95,27 +100,64 @@ class Operator(LinearOperator):
         """
         with self._multiplier.checking():
             alpha, beta = check_number("alpha", alpha), check_number("beta", beta)
-            x = as_vectors("x", x)
-            y = as_vectors("y", y) if is_tensor(x) else as_operand("y", y)
+            y = _as_vectors("y", y) if is_foreign(x) else as_operand("y", y)
+            x = _as_vectors("x", x)
         return self._multiply(Request(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta))
 
     def _vectors(self, name: str, x: Any) -> Array:
         with self._multiplier.checking():
-            return as_vectors(name, x)
+            return _as_vectors(name, x)
 
     def _multiply(self, request: Request) -> Array:
-        if not is_tensor(request.x):
-            return self._multiplier.multiply(request)
+        if is_tensor(request.x):
+            from . import tensors
+
+            return tensors.multiply(self._multiplier, self._key, request)
+        if is_foreign(request.x):
+            return _multiply_foreign(self._multiplier, *request)
+        return self._multiplier.multiply(request)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        # `torch.compile` takes `A @ x` to here, and not to `__matmul__`.
         from . import tensors
 
-        return tensors.multiply(self._differentiable(), request)
+        if kwargs or (operands := tensors.operands_of_matmul(function, args)) is None:
+            return NotImplemented
+        left, right = operands
+        return left.__matmul__(right) if isinstance(left, Operator) else right.__rmatmul__(left)
 
-    def _differentiable(self) -> Differentiable:
-        return Differentiable(self._multiplier, lambda: self.H._differentiable())
+    def _tensor_shortcut(self, x: Any, out: Any) -> Any:
+        """As `_shortcut`, which takes no tensor, and which `torch.compile` must not meet."""
+        if out is not None or not is_tensor(x):
+            return None
+        import sellgpu._operators.tensors as tensors  # A relative import takes 1.5 us longer.
+
+        return tensors.shortcut(self._multiplier, self._key, x)
+
+
+def _as_vectors(name: str, x: Any) -> Array:
+    """Lets other libraries' arrays through as they are, if they can tell their shape."""
+    if not is_foreign(x):
+        return as_operand(name, x)
+    return x if hasattr(x, "ndim") else dlpack.view(name, x)
+
+
+@takes_tensors
+def _multiply_foreign(
+    multiplier: Multiplier, x: Any, axis: int, out: Any, y: Any, alpha: complex, beta: complex
+) -> Any:
+    return multiplier.multiply(Request(as_operand("x", x), axis, out, y, alpha, beta))
 
 
 def multiplier_of(operator: Operator) -> Multiplier:
     return operator._multiplier
+
+
+def key_of(operator: Operator) -> int:
+    return operator._key
 
 
 def linear_map_of(operator: Operator) -> LinearMap:

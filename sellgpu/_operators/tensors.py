@@ -1,168 +1,265 @@
 """Products with PyTorch tensors. This is imported only when one has been seen."""
 
+# ruff: noqa: SLF001
+
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from .._base.types import Array, is_supported
-from .multiplier import Differentiable, Request
+from .._base.types import VALUE_TYPES
+from .._interop.compiling import keep_order_of_matmul
+from .._interop.keys import owner_of
+from .._interop.tensors import (
+    NUMPY_TYPES,
+    WIDENED,
+    Tensor,
+    check_dense,
+    check_writable,
+    is_eager,
+    is_plain,
+    is_tracked,
+    memory_of,
+    on_stream_of,
+)
+from .changes import has_changed
+from .interface import ONE, ZERO, LinearMap
+from .library import Operation, key_in_graph
+from .multiplier import Multiplier, Request
+
+TORCH_TYPES = {dtype.char: getattr(torch, dtype.name) for dtype in VALUE_TYPES}
+# NumPy's rule, as a table that `torch.compile` can read. Half precision never widens a result.
+PROMOTED = {
+    (TORCH_TYPES[ours.char], theirs): TORCH_TYPES[
+        np.result_type(ours, NUMPY_TYPES[WIDENED.get(theirs, theirs)]).char
+    ]
+    for ours in VALUE_TYPES
+    for theirs in (*NUMPY_TYPES, *WIDENED)
+}
+MATMULS = (operator.matmul, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
 
 
-def multiply(operator: Differentiable, request: Request) -> Any:
-    """Checks and runs a request that holds tensors."""
-    x, axis, out, y, alpha, beta = request
-    for name, tensor in (("x", x), ("y", y), ("out", out)):
-        if tensor is not None:
-            _check(name, tensor, x)
-    if out is None:
-        return _Product.apply(x, y, operator, axis, alpha, beta)
-    if any(tensor is not None and _is_tracked(tensor) for tensor in (x, y, out)):
-        raise ValueError("out= cannot record gradients: leave it out, or use torch.no_grad()")
-    return _compute(operator, x, axis, out, y, alpha, beta)
+def operands_of_matmul(function: Any, arguments: Sequence[Any]) -> Sequence[Any] | None:
+    """Returns the left and the right one, or None if PyTorch's `function` is no such product."""
+    if torch.compiler.is_dynamo_compiling():
+        keep_order_of_matmul()
+    if function is torch.Tensor.__rmatmul__:
+        return arguments[::-1]
+    return arguments if function in MATMULS else None
 
 
-def _is_tracked(tensor: Any) -> bool:
-    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    return has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
+def shortcut(multiplier: Multiplier, key: int, x: Tensor) -> Tensor | None:
+    """Multiplies a plain vector of the operator's own type. For all else it returns None."""
+    if not (is_eager() and is_plain(x)):
+        return None
+    rows, columns = multiplier.linear_map.shape
+    if x.shape != (columns,) or x.dtype is not TORCH_TYPES[multiplier.type_code]:
+        return None
+    if x.requires_grad and torch.is_grad_enabled():
+        return Product.record(x, None, None, key, rows, False, -1, 1.0, 0.0)
+    return _launch_known(multiplier, x)
 
 
-def _compute(
-    operator: Differentiable, x: Any, axis: int, out: Any, y: Any, alpha: complex, beta: complex
-) -> Any:
-    if (
-        x.is_cuda and operator.multiplier.linear_map.backend.device is None
-    ):  # CuPy may not be installed
-        target, addend = (t if t is None else t.cpu() for t in (out, y))
-        on_host = _compute(operator, x.cpu(), axis, target, addend, alpha, beta)
-        return on_host.to(x.device) if out is None else out.copy_(on_host)
-
-    # These stay referenced until the product has been queued.
-    x, y = (t if t is None else t.detach().resolve_conj().resolve_neg() for t in (x, y))
-    with _on_stream_of(x):
-        request = Request(_view(x), axis, None, None if y is None else _view(y), alpha, beta)
-        multiplier = operator.multiplier
-        if out is None:
-            shape, dtype = multiplier.result_type(request)
-            by_columns = x.ndim == 2 and x.mT.is_contiguous() and not x.is_contiguous()
-            out = x.new_empty(
-                shape[::-1] if by_columns else shape, dtype=getattr(torch, dtype.name)
-            )
-            out = out.t_() if by_columns else out
-        elif out.is_conj() or out.is_neg():
-            raise ValueError("out must not be a lazily conjugated or negated view")
-        else:
-            torch.autograd.graph.increment_version(out)
-        multiplier.multiply(request._replace(out=_view(out.detach())))
+def _launch_known(multiplier: Multiplier, x: Tensor) -> Tensor | None:
+    """Multiplies such a vector if its stream has done so before, with no call to CuPy's streams."""
+    linear_map, stream_key = multiplier.linear_map, 0
+    if gpu := linear_map.backend.gpu:
+        device, current_device, _, key_of = gpu
+        if not x.get_device() == device == current_device():
+            return None
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        stream_key = stream and key_of(stream)
+    elif not x.is_cpu:
+        return None
+    launch, source = multiplier.known_launches.get(stream_key), x.data_ptr()
+    if launch is None or not source or source % x.itemsize or not x.is_contiguous():
+        return None
+    out = x.new_empty(linear_map.shape[0])
+    launch(source, 0, out.data_ptr(), ONE, ZERO)
     return out
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        x: Any, y: Any, operator: Differentiable, axis: int, alpha: complex, beta: complex
-    ) -> Any:
-        return _compute(operator, x, axis, None, y, alpha, beta)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.are_complex = [tensor is not None and tensor.is_complex() for tensor in inputs[:2]]
-        ctx.product = inputs[2:]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        operator, axis, alpha, beta = ctx.product
-        found = [None, None]
-        if ctx.needs_input_grad[0]:
-            found[0] = multiply(
-                operator.adjoint(), Request(gradient, axis, alpha=alpha.conjugate())
+def multiply(multiplier: Multiplier, key: int, request: Request) -> Tensor:
+    """Checks and runs a request that holds tensors. `key` stands for the public operator."""
+    x, axis, out, y, alpha, beta = request
+    check_operands(x=x, y=y, out=out)
+    shape = multiplier.result_shape(x.shape, axis)
+    dtype = result_type(multiplier, x, y, alpha, beta)
+    for name, tensor in (("y", y), ("out", out)):
+        if tensor is not None and tensor.shape != shape:
+            raise ValueError(
+                f"{name} must have the result's shape {shape}, not {tuple(tensor.shape)}"
             )
-        if ctx.needs_input_grad[1]:
-            found[1] = gradient * beta.conjugate()
-        parts = (
-            g if g is None or is_complex else g.real
-            for g, is_complex in zip(found, ctx.are_complex, strict=True)
+    x, y = cast(x, dtype), cast(y, dtype)
+    if out is not None:
+        tensors = [tensor for tensor in (x, y, out) if tensor is not None]
+        if any(is_tracked(tensor) for tensor in tensors):
+            raise ValueError("out= cannot record gradients: leave it out, or use torch.no_grad()")
+        if out.dtype != dtype:
+            raise ValueError(f"out must have the result's dtype {dtype}, not {out.dtype}")
+        if is_eager():
+            check_writable("out", out)
+            if all(map(is_plain, tensors)):
+                torch.autograd.graph.increment_version(out)
+                return run(multiplier, Request(x, axis, out, y, alpha, beta))
+    factors = _as_python(alpha), _as_python(beta)
+    result = Product.call(x, y, None, key_in_graph(key), shape[axis], False, axis, *factors)
+    return result if out is None else out.copy_(result)
+
+
+def check_operands(**tensors: Tensor) -> None:
+    """Refuses all but dense tensors that are beside the first. The others may be None."""
+    first_name, first = next(iter(tensors.items()))
+    for name, tensor in tensors.items():
+        if tensor is None and name != first_name:
+            continue
+        if not isinstance(tensor, torch.Tensor):
+            since = "" if name == first_name else f", since {first_name} is"
+            raise TypeError(f"{name} must be a tensor{since}, not a {type(tensor).__name__}")
+        check_dense(name, tensor)
+        if tensor.device != first.device:
+            raise ValueError(f"{name} is on {tensor.device}, but {first_name} is on {first.device}")
+
+
+def result_type(multiplier: Multiplier, *operands: Any) -> Any:
+    """Returns the dtype that NumPy gives the operator with these tensors and numbers."""
+    dtype = TORCH_TYPES[multiplier.type_code]
+    for operand in operands:
+        if isinstance(operand, torch.Tensor):
+            dtype = PROMOTED[dtype, operand.dtype]
+        elif type(operand) is complex:
+            dtype = PROMOTED[dtype, torch.complex64]
+        elif type(operand) not in (type(None), bool, int, float):
+            dtype = TORCH_TYPES[np.result_type(NUMPY_TYPES[dtype], operand).char]
+    return dtype
+
+
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    """Autograd then gives a gradient the type of the user's tensor."""
+    if tensor is None or tensor.dtype == dtype:
+        return tensor
+    if dtype.is_complex and tensor.is_floating_point():  # The backward pass of `to` would warn.
+        real = tensor.to(torch.float32 if dtype == torch.complex64 else torch.float64)
+        return torch.complex(real, torch.zeros_like(real))
+    return tensor.to(dtype)
+
+
+def _as_python(number: Any) -> complex:
+    if type(number) in (float, complex):
+        return number
+    return complex(number) if isinstance(number, complex | np.complexfloating) else float(number)
+
+
+def empty_result(x: Tensor, rows: int, axis: int) -> Tensor:
+    """A block that is stored column by column gives another."""
+    shape = list(x.shape)
+    shape[axis] = rows
+    if x.ndim == 2 and not x.is_contiguous() and x.mT.is_contiguous():
+        return x.new_empty_strided(shape, (1, torch.sym_max(shape[0], 1)))
+    return x.new_empty(shape)
+
+
+def run(multiplier: Multiplier, request: Request) -> Tensor:
+    """Runs a request of plain tensors that have the result's type."""
+    x, axis, out, y, alpha, beta = request
+    if x.is_cuda and multiplier.linear_map.backend.device is None:  # CuPy may not be installed.
+        x_there, out_there, y_there = (t if t is None else t.cpu() for t in (x, out, y))
+        result = run(multiplier, Request(x_there, axis, out_there, y_there, alpha, beta))
+        return result.to(x.device) if out is None else out.copy_(result)
+    if out is None:
+        rows, columns = multiplier.linear_map.shape
+        is_simple = x.shape == (columns,) and x.dtype is TORCH_TYPES[multiplier.type_code]
+        if is_simple and y is None and alpha == 1:
+            out = _launch_known(multiplier, x := x.contiguous())
+            if out is not None:
+                return out
+        out = empty_result(x, rows, axis)
+    with on_stream_of(x):
+        addend = None if y is None else memory_of(y)
+        multiplier.multiply(Request(memory_of(x), axis, memory_of(out), addend, alpha, beta))
+    return out
+
+
+def check_unchanged(linear_map: LinearMap, stamp: Tensor) -> None:
+    if stamp is not None and has_changed(linear_map, stamp.item()):
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            "operation: a sellgpu operator got new values after the forward pass. Change them "
+            "after the backward pass, or give them to sellgpu.torch.matmul or solve as `values`"
         )
-        return *parts, None, None, None, None
+
+
+def _adjoint_of(A: Any, x: Tensor) -> Any:
+    """It is built on the stream of `x`, which may have set the values. Later calls spare that."""
+    if (adjoint := A._known_adjoint()) is None:
+        with on_stream_of(x):
+            A._known_adjoint = weakref.ref(adjoint := A.H)
+    return adjoint
+
+
+class Product(Operation):
+    """`alpha * A @ x + beta * y`, with `A.H` for `A` if `adjoint`. It is linear in x and y."""
+
+    schema = (
+        "product(Tensor x, Tensor? y, Tensor? stamp, SymInt key, SymInt rows, bool adjoint, "
+        "int axis, Scalar alpha, Scalar beta) -> Tensor"
+    )
 
     @staticmethod
-    def jvp(ctx: Any, dx: Any, dy: Any, *constants: None) -> Any:
-        return _Product.apply(dx, dy, *ctx.product)
+    def compute(
+        x: Tensor,
+        y: Tensor,
+        stamp: Tensor,
+        key: int,
+        rows: int,
+        adjoint: bool,
+        axis: int,
+        alpha: complex,
+        beta: complex,
+    ) -> Tensor:
+        A = owner_of(key)
+        check_unchanged(A._multiplier.linear_map, stamp)
+        A = _adjoint_of(A, x) if adjoint else A
+        return run(A._multiplier, Request(x, axis, None, y, alpha, beta))
 
     @staticmethod
-    def vmap(
-        info: Any, dimensions: tuple[int | None, ...], x: Any, y: Any, *product: Any
-    ) -> tuple[Any, int]:
-        def batched(tensor: Any, dimension: int | None) -> Any:
+    def empty(x: Tensor, y: Tensor, *rest: Any) -> Tensor:
+        _, _, rows, _, axis, _, _ = rest
+        return empty_result(x, rows, axis)
+
+    @staticmethod
+    def save(ctx: Any, x: Tensor, y: Tensor, result: Tensor) -> tuple[Tensor, ...]:
+        ctx.x_shape = x.shape
+        return ()
+
+    @classmethod
+    def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        stamp, key, _, adjoint, axis, alpha, beta = ctx.rest
+        of_x = of_y = None
+        if ctx.needs_input_grad[0]:
+            flipped = (stamp, key, ctx.x_shape[axis], not adjoint, axis)
+            of_x = cls.call(gradient, None, *flipped, alpha.conjugate(), 0.0)
+        if ctx.needs_input_grad[1]:
+            of_y = gradient * beta.conjugate()
+        return of_x, of_y
+
+    @classmethod
+    def jvp(cls, ctx: Any, dx: Tensor, dy: Tensor) -> Tensor:
+        if dx is not None:
+            return cls.call(dx, dy, *ctx.rest)
+        beta = ctx.rest[-1]
+        return dy * beta if beta else torch.zeros_like(dy)
+
+    @classmethod
+    def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
+        def batched(tensor: Tensor, dimension: int | None) -> Tensor:
             if dimension is not None:
                 return tensor.movedim(dimension, 0)
             return tensor if tensor is None else tensor.expand(info.batch_size, *tensor.shape)
 
-        return _Product.apply(*map(batched, (x, y), dimensions), *product), 0
-
-
-def _check(name: str, tensor: Any, x: Any) -> None:
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, since x is, not a {type(tensor).__name__}")
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
-        raise TypeError(
-            f"{name} must be a dense tensor on the CPU or a CUDA device, not one with the layout "
-            f"{tensor.layout} on {tensor.device}"
-        )
-    if not is_supported(np.dtype(np.sctypeDict.get(_dtype_name(tensor), np.void))):
-        raise TypeError(
-            f"{name} has the dtype {tensor.dtype}, which NumPy lacks; use {name}.float()"
-        )
-    if tensor.device != x.device:
-        raise ValueError(f"{name} is on {tensor.device}, but x is on {x.device}")
-
-
-def _dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
-def _view(tensor: Any) -> Array:
-    """DLPack would serve, but it synchronises streams that are already the same."""
-    if not tensor.is_cuda:
-        return tensor.numpy()
-    import cupy
-
-    strides = [stride * tensor.element_size() for stride in tensor.stride()]
-    storage = tensor.untyped_storage()
-    memory = cupy.cuda.UnownedMemory(
-        storage.data_ptr(), storage.nbytes(), tensor, tensor.device.index
-    )
-    start = cupy.cuda.MemoryPointer(
-        memory, tensor.storage_offset() * tensor.element_size() if tensor.numel() else 0
-    )
-    return cupy.ndarray(tuple(tensor.shape), _dtype_name(tensor), start, strides)
-
-
-class _Handle(NamedTuple):
-    """CUDA's stream protocol, which older PyTorch lacks."""
-
-    stream: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.stream
-
-
-@contextmanager
-def _on_stream_of(x: Any) -> Iterator[None]:
-    if not x.is_cuda:
-        yield
-        return
-    from cupy.cuda import Device, Stream
-
-    from .._backends.streams import using
-
-    handle = torch.cuda.current_stream(x.device).cuda_stream
-    with (
-        Device(x.device.index),
-        using(Stream.from_external(_Handle(handle)) if handle else Stream.null),
-    ):
-        yield
+        return cls.call(*map(batched, arguments[:2], dimensions), *arguments[2:]), 0

@@ -9,8 +9,8 @@ from __future__ import annotations
 import operator
 import weakref
 from collections import deque
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,11 +20,14 @@ from .._base.locks import Guard
 from .._base.types import Array
 from .._csr.arrays import Csr
 from .._csr.pattern import are_twins
+from .._csr.sampled import Coordinates
 from .._csr.transposes import conjugate, transpose
 from .._csr.triplets import Terms, index_type
 from .._csr.values import check_overflow, may_overflow
+from .._operators.changes import mark_changed
 from .convert import to_csr
 from .options import Options
+from .slots import Slots, number_slots
 from .stored import Stored
 
 
@@ -63,6 +66,7 @@ class Family:
         self.backend, self.dtype, self.options = first.backend, first.dtype, options
         self._members = {Orientation(): first}
         self._maps: weakref.WeakKeyDictionary[Source, Maps] = weakref.WeakKeyDictionary()
+        self._patterns: dict[Hashable, Any] = {}  # for values that are not its own
         self._may_share = True  # until the values first change
         self._guard = Guard()
 
@@ -79,7 +83,33 @@ class Family:
             members = self._members.values()
             arrays = [tiled.nbytes for tiled in {member.tiled for member in members}]
             maps = [terms.nbytes for maps in self._maps.values() for terms in maps.values()]
-            return sum([*arrays, *(member.scratch_nbytes for member in members), *maps])
+            patterns = [pattern.nbytes for pattern in self._patterns.values()]
+            return sum([*arrays, *(member.scratch_nbytes for member in members), *maps, *patterns])
+
+    def slots(self, given_for: Orientation, adjoint: bool) -> Slots:
+        """Takes values in the order of one orientation, for that or its adjoint."""
+        flip = Orientation(adjoint, adjoint and self.dtype.kind == "c")
+        stored_in = flip.relative_to(given_for)
+        return self._pattern((given_for, adjoint), lambda: Slots(self[stored_in], adjoint))
+
+    def coordinates(self, orientation: Orientation) -> Coordinates:
+        return self._pattern(
+            orientation.transposed,
+            lambda: Coordinates.of(self.backend, to_csr(self.backend, self[orientation].layout)),
+        )
+
+    def _pattern(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        with self._guard.lock:
+            if key not in self._patterns:
+                if self.backend.capturing():
+                    raise RuntimeError(
+                        "the first call with values, and its first backward pass, wait for the "
+                        "device: make them before the capture"
+                    )
+                pattern = build()
+                self.backend.synchronize()  # from here on any stream may use it
+                self._patterns[key] = pattern
+            return self._patterns[key]
 
     def refill(self, source: Source, given_for: Orientation, values: Array, add: bool) -> None:
         """Gives every orientation new values. An error changes none of them.
@@ -103,6 +133,7 @@ class Family:
                 kernels.append(terms.bind_sum(backend, values, target, conjugated, add))
                 backend.hold((terms, target))
                 member.expire_copies()
+                mark_changed(member)
             # This loop runs in C, so Ctrl-C cannot come between two orientations.
             deque(map(operator.call, kernels), maxlen=0)
 
@@ -141,20 +172,13 @@ class Family:
             source.locate(backend, to_csr(backend, self._members[given_for].layout), add)
             self._stop_sharing()
         layout = self._members[stored_in].layout
-        capacity = len(layout.values)
-        # In this matrix, each value's bits are the number of its own slot.
-        numbered = replace(layout, values=primitives.arange(backend, capacity).view(np.float64))
-        slots = to_csr(backend, numbered)
-        slots = slots._replace(data=slots.data.view(np.int64))
-        del numbered
-        if stored_in.relative_to(given_for).transposed:
-            slots = transpose(backend, slots)
+        slots = number_slots(backend, layout, stored_in.relative_to(given_for).transposed)
         terms, positions = source.locate(backend, slots, add)
         numbers = slots.data
         if positions is not None:
             numbers = primitives.gather(backend, numbers, positions)
         del slots, positions
-        terms = terms.into_slots(backend, numbers, capacity)
+        terms = terms.into_slots(backend, numbers, len(layout.values))
         backend.synchronize()  # from here on any stream may use it
         return terms
 

@@ -32,19 +32,25 @@ from .tiled import Tiled
 
 
 def tile(backend: Backend, layout: Layout, options: Options) -> Tiled:
+    tiled = _tile_on_this_stream(backend, layout, options)
+    backend.synchronize()  # from here on any stream may use it
+    return tiled
+
+
+def _tile_on_this_stream(backend: Backend, layout: Layout, options: Options) -> Tiled:
     tiling = launch_plan.choose_tiling(
         layout.profile, backend.limits, options.blocky, options.chunks_per_block
     )
     if isinstance(backend, CpuBackend):
         return CpuTiled(backend, layout, tiling)
     assert isinstance(backend, GridBackend)
-    tiled = GridTiled(backend, layout, tiling)
-    backend.synchronize()  # from here on any stream may use it
-    return tiled
+    return GridTiled(backend, layout, tiling)
 
 
 class Stored(LinearMap):
     """One orientation of a matrix. It moves by a single assignment to `tiled`."""
+
+    reads = ()  # no other map, as `changes.py` wants to know
 
     def __init__(self, backend: Backend, dtype: DType, tiled: Tiled, options: Options) -> None:
         super().__init__(backend, dtype, tiled.layout.shape)
@@ -132,9 +138,6 @@ class Stored(LinearMap):
         Launches go on reading the old arrays until `expire_launches` is called.
         """
         backend, old = self.backend, self.tiled
-        options = replace(
-            self._options, slice_height=old.layout.slice_height, sigma=old.layout.sigma
-        )
         if self._was_captured and not is_twin:
             # A graph cannot be prepared again, so the slices must keep their widths too.
             assert isinstance(old, GridTiled)
@@ -146,12 +149,23 @@ class Stored(LinearMap):
                     "this transpose shared the storage of its matrix until now, and a CUDA graph "
                     "that was captured with it will give wrong results; capture the graph again",
                     RuntimeWarning,
-                    stacklevel=7,
+                    stacklevel=8,
                 )
-            csr = to_csr(backend, replace(old.layout, order=None))
-            layout = to_sell(backend, csr, self.dtype, options, self.order, share_values=False)
+            layout = self.unshared_layout()
         self._has_stale_launches = True
-        self.tiled = tile(backend, layout, options)
+        self.tiled = tile(backend, layout, self._options)
+
+    def unshared_layout(self) -> Layout:
+        """Converts it again, with a value for every slot. Its slices keep their rows."""
+        backend, old = self.backend, self.layout
+        options = replace(self._options, slice_height=old.slice_height, sigma=old.sigma)
+        csr = to_csr(backend, replace(old, order=None))
+        return to_sell(backend, csr, self.dtype, options, self.order, share_values=False)
+
+    def with_layout(self, layout: Layout) -> Stored:
+        """Returns a matrix with its options, for the current stream only. This does not wait."""
+        tiled = _tile_on_this_stream(self.backend, layout, self._options)
+        return Stored(self.backend, self.dtype, tiled, self._options)
 
     def expire_launches(self) -> None:
         """Makes all launches follow the matrix, if it has moved."""

@@ -188,7 +188,7 @@ class Foreign:
         (lambda A: A @ 2, ValueError, "Scalar operands"),
         (lambda A: A @ np.ones(10, np.longdouble), TypeError, "x must hold numbers"),
         (lambda A: A @ (["a"] * 10), TypeError, "x must hold numbers"),
-        (lambda A: A @ Foreign(), TypeError, "x must be a NumPy or CuPy array, not a Foreign"),
+        (lambda A: A @ Foreign(), TypeError, "x is a Foreign that DLPack cannot read"),
         (lambda A: A @ np.ma.masked_all(10), TypeError, "x is a masked array"),
         (lambda A: A.matmat(sp.eye_array(10)), TypeError, "X must be dense"),
         (lambda A: A.matvec(np.ones(10), out=[0] * 12), TypeError, "out must be a NumPy"),

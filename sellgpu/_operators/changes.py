@@ -1,0 +1,50 @@
+"""Tells a backward pass whether an operator still has the values of its forward pass.
+
+A `LinearMap` whose values change calls `mark_changed(self)` first, and need do no more.
+
+It may also have an attribute `reads`, with the other maps that its product multiplies by. If it has
+none, any change anywhere is taken for one of its own: a needless error, but no wrong gradient.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from .._base.locks import Guard
+from .expression import Leaf, Node, parts_first
+from .interface import LinearMap
+from .program import CompiledExpression
+
+_guard = Guard()
+_latest = 0  # counts the changes of all operators
+_changed_at: weakref.WeakKeyDictionary[LinearMap, int] = weakref.WeakKeyDictionary()
+
+
+def now() -> int:
+    return _latest
+
+
+def mark_changed(linear_map: LinearMap) -> None:
+    """Says that its values, and so those of all operators made of it, are about to change."""
+    global _latest
+    with _guard.lock:
+        _latest += 1
+        _changed_at[linear_map] = _latest
+
+
+def has_changed(linear_map: LinearMap, since: int) -> bool:
+    """`since` is what `now` gave."""
+    return _latest != since and any(
+        _changed_at.get(part, 0) > since or _parts_of(part) is None
+        for part in parts_first(linear_map, lambda part: _parts_of(part) or ())
+    )
+
+
+def _parts_of(part: LinearMap | Node) -> Iterable[Any] | None:
+    if isinstance(part, CompiledExpression):
+        return [part.root]
+    if isinstance(part, Node):
+        return [part.linear_map] if isinstance(part, Leaf) else part.parts
+    return getattr(part, "reads", None)

@@ -1,0 +1,172 @@
+"""Registers operations with PyTorch, so that they behave as its own do.
+
+`torch.library.register_autograd` has no forward mode and does not serve `torch.func`, and an
+`autograd.Function` around an operator is lost on `functionalize` and `export`. So the Function is
+applied inside the dispatcher, once for each level of a transform, as PyTorch's own formulas are.
+"""
+
+# ruff: noqa: SLF001
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from .._interop import keys
+from .._interop.tensors import Tensor, is_eager, is_plain, is_traced, uncompiled
+from . import changes
+
+_library = torch.library.Library("sellgpu", "DEF")
+
+
+def key_in_graph(key: int) -> int:
+    """`torch.compile` guards the keys that it reads, and its cache on disk wants them to repeat."""
+    is_guarded = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return key if is_guarded else key + keys.THIS_PROCESS
+
+
+def _new_stamp(key: int) -> Tensor:
+    stamp = torch.scalar_tensor(changes.now(), dtype=torch.int64, device="cpu")
+    stamp.owner = keys.owner_of(key)
+    return stamp
+
+
+def _anchor(key: int) -> Tensor | None:
+    """While real tensors are traced, returns a stamp that the graph will hold as a constant.
+
+    So `torch.func.linearize` keeps an operator such as `2 * A` alive, and notices new values.
+    """
+    if torch.compiler.is_compiling() or not is_traced() or torch._guards.active_fake_mode():
+        return None
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
+        return _new_stamp(key)
+
+
+_library.define("stamp(SymInt key) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("stamp", _new_stamp, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "sellgpu::stamp", lambda key: torch.empty((), dtype=torch.int64, device="cpu"), lib=_library
+)
+
+
+class Operation:
+    """The rules of an operator that takes two tensors, a stamp, a key and then constants.
+
+    The second tensor may be None, and so is the stamp unless a derivative makes the call. A
+    backward pass gets a stamp from its forward pass, which keeps the key's owner alive and tells
+    when that was. It is a tensor, so that a compiled pass is handed it too.
+    """
+
+    schema: ClassVar[str]
+    operator: ClassVar[Any]
+    _function: ClassVar[Any]
+
+    compute: Callable[..., Tensor]  # takes plain tensors
+    empty: Callable[..., Tensor]  # makes the result, with nothing in it
+    # These take `ctx`, with `saved_tensors` and with `rest` for the arguments from the stamp on.
+    backward: Callable[[Any, Tensor], tuple[Tensor, Tensor]]
+    jvp: Callable[[Any, Tensor, Tensor], Tensor]  # one of the tangents may be None
+
+    @staticmethod
+    def save(ctx: Any, first: Tensor, second: Tensor, result: Tensor) -> tuple[Tensor, ...]:
+        """Returns the tensors that the derivatives need."""
+        return first, second
+
+    @classmethod
+    def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
+        """The batching rule, which by default is a loop."""
+        if not info.batch_size:
+            raise ValueError(f"{cls.operator} cannot be mapped over an empty batch")
+        pairs = list(zip(arguments, dimensions, strict=True))
+        members = (
+            [a if dimension is None else a.select(dimension, i) for a, dimension in pairs]
+            for i in range(info.batch_size)
+        )
+        return torch.stack([cls.call(*member) for member in members]), 0
+
+    def __init_subclass__(cls) -> None:
+        name = _library.define(cls.schema, tags=[torch.Tag.pt2_compliant_tag])
+        cls.operator, cls._function = getattr(torch.ops.sellgpu, name).default, _function_of(cls)
+        for device in ("CPU", "CUDA"):
+            _library.impl(name, partial(uncompiled, cls.compute), device)
+        _library.impl(name, cls._differentiate, "Autograd", with_keyset=True)
+        torch.library.register_fake(cls.operator, cls.empty, lib=_library)
+        torch.library.register_vmap(cls.operator, cls.vmap, lib=_library)
+
+    @classmethod
+    def call(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
+        """Calls the operator. Where nothing would see the difference, it spares the dispatcher."""
+        if not is_eager() or not all(t is None or is_plain(t) for t in (first, second, stamp)):
+            stamp = _anchor(key) if stamp is None else stamp
+            return cls.operator(first, second, stamp, key, *rest)
+        run = cls.record if _records(first, second) else cls.compute
+        return run(first, second, stamp, key, *rest)
+
+    @classmethod
+    def record(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
+        """Computes it for plain tensors, and adds it to autograd's graph."""
+        stamp = _new_stamp(key) if stamp is None else stamp
+        return cls._function(first, second, cls.compute, (stamp, key, *rest))
+
+    @classmethod
+    def _differentiate(
+        cls, keyset: Any, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any
+    ) -> Tensor:
+        if stamp is None and _records(first, second):
+            stamp = torch.ops.sellgpu.stamp(key)
+        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
+
+        def below(*arguments: Any) -> Tensor:
+            # A Function turns both modes off, but the transforms around this one need them.
+            with (
+                torch.set_grad_enabled(modes[0]),
+                forward_ad._set_fwd_grad_enabled(modes[1]),
+                torch._C._AutoDispatchBelowAutograd(),
+            ):
+                return cls.operator.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
+
+        with enable_single_level_autograd_function():
+            return cls._function(first, second, below, (stamp, key, *rest))
+
+
+def _records(first: Tensor, second: Tensor) -> bool:
+    wanted = first.requires_grad or (second is not None and second.requires_grad)
+    return wanted and torch.is_grad_enabled()
+
+
+def _function_of(rules: type[Operation]) -> Callable[..., Tensor]:
+    """Returns the `apply` of an `autograd.Function` for one level of differentiation."""
+
+    def forward(ctx: Any, first: Tensor, second: Tensor, compute: Any, rest: Any) -> Tensor:
+        result = compute(first, second, *rest)
+        ctx.rest = rest
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*(saved := rules.save(ctx, first, second, result)))
+        ctx.save_for_forward(*saved)
+        return result
+
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        found = (None, None) if gradient is None else rules.backward(ctx, gradient)
+        return *found, None, None
+
+    def jvp(ctx: Any, first: Tensor, second: Tensor, *constants: None) -> Tensor:
+        # Forward mode is off in here, and a `jvp` around this one would find no second derivative.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return rules.jvp(ctx, first, second)
+
+    steps: list[Any] = [forward, backward, jvp]
+    methods = {step.__name__: staticmethod(step) for step in steps}
+    function = type(f"Sell{rules.__name__}", (torch.autograd.Function,), methods)
+    return super(torch.autograd.Function, function).apply
+
+
+def primals(ctx: Any) -> list[Tensor]:
+    """Returns the saved tensors for a `jvp` rule, without the tangents that it is given."""
+    return [
+        t if t is None else forward_ad.unpack_dual(t, level=0).primal for t in ctx.saved_tensors
+    ]
