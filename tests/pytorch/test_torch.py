@@ -16,21 +16,6 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch s
 scripts_on_first_use = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)], ids=["host", "device"])
-def put(request):
-    return lambda array, **more: torch.tensor(array, device=request.param, **more)
-
-
-@pytest.fixture
-def a(rng):
-    return with_lengths(rng, rng.integers(0, 5, 7), 6)
-
-
-@pytest.fixture
-def A(a, real_backend):
-    return SELLMatrix(a, backend=real_backend)
-
-
 def array(tensor):
     return tensor.numpy(force=True)
 
@@ -45,6 +30,17 @@ def test_tensors_come_out_where_they_went_in(A, a, put, rng):
     y = put(numbers(rng, (3, 7)))
     assert_product(array(y @ A).T, a.T, array(y).T)
     assert_product(array(A.rmatvec(y)).T, a.T, array(y).T)
+
+
+def test_a_loop_of_products(A, a, put, rng):
+    """From the second on, a plain vector takes a shortcut, and no other must."""
+    x = put(numbers(rng, 12))
+    for operand in [x[:6], x[6:], x[::2], x[:1].expand(6), x[:6].float(), (1j * x).conj().imag[:6]]:
+        assert_product(array(A @ operand), a, array(operand))
+        assert_product(array(torch.matmul(A, operand)), a, array(operand))
+    with torch.inference_mode():
+        assert_product(array(A @ (x[:6] + 0)), a, array(x[:6]))
+    torch.testing.assert_close(put(np.ones(7)) * A, put(a.sum(axis=0)))
 
 
 def test_the_power_zero_returns_tensors_too(A, put):
@@ -111,7 +107,7 @@ def test_the_gradient_of_a_sum_in_single_precision(A, a, put):
     ("call", "error", "message"),
     [
         (lambda A, x: A @ x[:2], ValueError, "dimension mismatch"),
-        (lambda A, x: A @ x.bfloat16(), TypeError, "bfloat16, which NumPy lacks"),
+        (lambda A, x: A @ x.to(torch.float8_e5m2), TypeError, "e5m2, which NumPy lacks"),
         (lambda A, x: A @ x.to_sparse(), TypeError, "x must be a dense tensor"),
         (lambda A, x: A @ x.to("meta"), TypeError, "on meta"),
         (lambda A, x: A.matvec(x, out=np.ones(7)), TypeError, "out must be a tensor"),
@@ -160,7 +156,8 @@ def test_a_block_with_scratch_replays_from_the_graph_of_pytorch(with_scratch, rn
 def test_pytorch_is_not_imported_unasked():
     code = (
         "import sys, scipy.sparse, sellgpu;"
-        "sellgpu.SELLMatrix(scipy.sparse.eye_array(2), backend='cpu') @ [[1, 2], [3, 4]];"
+        "sellgpu.SELLMatrix(scipy.sparse.eye_array(2), backend='cpu').T @ [[1, 2], [3, 4]];"
+        "import sellgpu.torch;"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

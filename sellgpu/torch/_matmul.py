@@ -1,0 +1,162 @@
+"""The product with given values, and the sampled product, which is its gradient to them.
+
+Each is linear in both of its tensors, and their derivatives are made of each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._interop.keys import owner_of
+from .._interop.tensors import Tensor, memory_of, on_stream_of
+from .._matrix import SELLMatrix, coordinates_of, slots_of, stored_of
+from .._operators.library import Operation, key_in_graph, primals
+from .._operators.multiplier import Request
+from .._operators.products import Operator, key_of, multiplier_of
+from .._operators.tensors import cast, check_operands, empty_result, result_type, run
+
+
+def matmul(A: Any, x: Tensor, values: Tensor) -> Tensor:
+    check_operands(x=x, values=values)
+    values = checked_values(A, values)
+    if values is None:
+        return A.matvec(x) if x.ndim < 2 else A.matmat(x)
+    multiplier, axis = multiplier_of(A), -1 if x.ndim < 2 else -2
+    rows = multiplier.result_shape(x.shape, axis)[axis]
+    x = cast(x, result_type(multiplier, x))
+    return Matmul.call(x, values, None, key_in_graph(key_of(A)), rows, False, axis)
+
+
+def checked_values(A: Any, values: Tensor) -> Tensor:
+    """Returns them in the type of `A`, or in a wider one of that kind."""
+    if not isinstance(A, Operator):
+        raise TypeError(
+            f"A must be a SELLMatrix or another of sellgpu's operators, not a {type(A).__name__}; "
+            "convert it once, with sellgpu.SELLMatrix(A)"
+        )
+    if values is None:
+        return None
+    if not isinstance(A, SELLMatrix):
+        raise TypeError("with values, A must be a SELLMatrix, and not an operator such as 2 * A")
+    if values.shape != (A.nnz,):
+        raise ValueError(
+            f"values must have shape ({A.nnz},), one for each entry, not {tuple(values.shape)}"
+        )
+    if values.is_complex() and not result_type(multiplier_of(A)).is_complex:
+        raise ValueError(f"values is complex, and a {A.dtype} matrix has no imaginary parts")
+    return cast(values, result_type(multiplier_of(A), values))
+
+
+def _must_visit_host(A: Any, x: Tensor) -> bool:
+    """PyTorch makes the copies for a matrix on the CPU, since CuPy may not be installed."""
+    return x.is_cuda and multiplier_of(A).linear_map.backend.device is None
+
+
+class Matmul(Operation):
+    """`A @ x` for the pattern of A with these values, or `A.H @ x` if `adjoint`."""
+
+    schema = (
+        "matmul(Tensor x, Tensor values, Tensor? stamp, SymInt key, SymInt rows, bool adjoint, "
+        "int axis) -> Tensor"
+    )
+
+    @classmethod
+    def compute(cls, x: Tensor, values: Tensor, *rest: Any) -> Tensor:
+        _, key, _, adjoint, axis = rest
+        if _must_visit_host(A := owner_of(key), x):
+            return cls.compute(x.cpu(), values.cpu(), *rest).to(x.device)
+        backend = stored_of(A).backend
+        with on_stream_of(x), backend.activate():
+            backend.check_device("values", given := memory_of(values))
+            with slots_of(A, adjoint).lend(given) as multiplier:
+                return run(multiplier, Request(x, axis))
+
+    @staticmethod
+    def empty(x: Tensor, values: Tensor, *rest: Any) -> Tensor:
+        _, _, rows, _, axis = rest
+        return empty_result(x, rows, axis)
+
+    @classmethod
+    def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (x, values), (stamp, key, _, adjoint, axis) = ctx.saved_tensors, ctx.rest
+        of_x = of_values = None
+        if ctx.needs_input_grad[0]:
+            of_x = cls.call(gradient, values, stamp, key, x.shape[axis], not adjoint, axis)
+        if ctx.needs_input_grad[1]:
+            sides = (x, gradient) if adjoint else (gradient, x)
+            of_values = gradient_to(values, *sides, stamp, key, axis)
+        return of_x, of_values
+
+    @classmethod
+    def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
+        if dimensions[1] is not None:  # Each member has a matrix of its own.
+            return super().vmap(info, dimensions, *arguments)
+        return cls.call(arguments[0].movedim(dimensions[0], 0), *arguments[1:]), 0
+
+    @classmethod
+    def jvp(cls, ctx: Any, dx: Tensor, dvalues: Tensor) -> Tensor:
+        return bilinear_jvp(cls, ctx, dx, dvalues)
+
+
+def bilinear_jvp(operation: type[Operation], ctx: Any, dfirst: Tensor, dsecond: Tensor) -> Tensor:
+    first, second = primals(ctx)
+    pairs = [(a, b) for a, b in ((dfirst, second), (first, dsecond)) if a is not None is not b]
+    terms = [operation.call(*pair, *ctx.rest) for pair in pairs]
+    return sum(terms[1:], terms[0])
+
+
+def gradient_to(
+    values: Tensor, left: Tensor, right: Tensor, stamp: Tensor, key: int, axis: int
+) -> Tensor:
+    """Returns the sum of the vectors' `outer(left, conj(right))` at the entries, like `values`."""
+
+    def as_columns(vectors: Tensor) -> Tensor:
+        vectors = vectors.movedim(axis, 0)
+        if vectors.is_complex() and not values.is_complex():
+            # The real part of a * conj(b) is the dot product of their parts.
+            vectors = torch.view_as_real(vectors.resolve_conj())
+        return vectors.reshape(vectors.shape[0], vectors.shape[1:].numel())
+
+    found = Sample.call(as_columns(left), as_columns(right), stamp, key, values.shape[0])
+    return found.to(values.dtype)
+
+
+class Sample(Operation):
+    """The entries of `left @ right.mH` in the pattern of A, in the order of its values."""
+
+    schema = "sample(Tensor left, Tensor right, Tensor? stamp, SymInt key, SymInt nnz) -> Tensor"
+
+    @classmethod
+    def compute(cls, left: Tensor, right: Tensor, stamp: Tensor, key: int, nnz: int) -> Tensor:
+        if _must_visit_host(A := owner_of(key), left):
+            return cls.compute(left.cpu(), right.cpu(), stamp, key, nnz).to(left.device)
+        # The kernel trusts these, and the operator can be called by its name.
+        wanted = [(length, left.shape[-1]) for length in A.shape]
+        if [left.shape, right.shape] != wanted or left.dtype != right.dtype or nnz != A.nnz:
+            raise ValueError(f"left and right must have one dtype, and the shapes {wanted}")
+        backend, out = stored_of(A).backend, left.new_empty(nnz)
+        with on_stream_of(left), backend.activate():
+            arrays = [memory_of(tensor.contiguous()) for tensor in (left, right, out)]
+            coordinates_of(A).sample(backend, *arrays)
+        return out
+
+    @staticmethod
+    def empty(left: Tensor, right: Tensor, stamp: Tensor, key: int, nnz: int) -> Tensor:
+        return left.new_empty(nnz)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (left, right), (stamp, key, _) = ctx.saved_tensors, ctx.rest
+        of_left = of_right = None
+        if ctx.needs_input_grad[0]:
+            of_left = Matmul.call(right, gradient, stamp, key, left.shape[0], False, -2)
+        if ctx.needs_input_grad[1]:
+            of_right = Matmul.call(left, gradient, stamp, key, right.shape[0], True, -2)
+        return of_left, of_right
+
+    @classmethod
+    def jvp(cls, ctx: Any, dleft: Tensor, dright: Tensor) -> Tensor:
+        return bilinear_jvp(cls, ctx, dleft, dright)

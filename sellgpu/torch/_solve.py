@@ -1,0 +1,92 @@
+"""A solve as an operation, whose derivatives are solves too.
+
+From A x = b follows dx = inv(A) (db - dA x). For a gradient g to x, and y = inv(A.H) g, that makes
+<g, dx> = <y, db> - <y x.H, dA>.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._interop.keys import new_key, owner_of
+from .._interop.tensors import Tensor, memory_of, on_stream_of
+from .._matrix import with_values
+from .._operators.library import Operation, key_in_graph, primals
+from .._operators.products import key_of, linear_map_of, multiplier_of
+from .._operators.tensors import cast, check_operands, check_unchanged, result_type
+from ._matmul import Matmul, checked_values, gradient_to
+from ._solver import Solver
+
+
+def solve(A: Any, b: Tensor, values: Tensor, options: dict[str, Any]) -> Tensor:
+    if torch.compiler.is_exporting():
+        raise NotImplementedError(
+            "a solve cannot be exported, since a graph cannot hold its options"
+        )
+    check_operands(b=b, values=values)
+    values = checked_values(A, values)
+    if A.shape[0] != A.shape[1]:
+        raise ValueError(f"A must be square, not of shape {A.shape}")
+    if b.ndim not in (1, 2) or b.shape[0] != (n := A.shape[0]):
+        raise ValueError(
+            f"b must have shape ({A.shape[0]},) or ({A.shape[0]}, K), not {tuple(b.shape)}"
+        )
+    solver, block = Solver(A, options), cast(b, result_type(multiplier_of(A), b))
+    keys = key_in_graph(new_key(solver)), key_in_graph(key_of(A))
+    x = Solve.call(block.reshape(n, b.shape[1:].numel()), values, None, *keys, False, False)
+    return x.reshape(b.shape)
+
+
+class Solve(Operation):
+    """`inv(A) @ b` for a block, or `inv(A.H) @ b` if `adjoint`. `key` stands for a `Solver`."""
+
+    schema = (
+        "solve(Tensor b, Tensor? values, Tensor? stamp, SymInt key, SymInt matrix_key, "
+        "bool adjoint, bool is_derivative) -> Tensor"
+    )
+
+    @staticmethod
+    def compute(b: Tensor, values: Tensor, *rest: Any) -> Tensor:
+        stamp, key, matrix_key, adjoint, is_derivative = rest
+        solver, A = owner_of(key), owner_of(matrix_key)
+        with on_stream_of(b):
+            if values is not None:
+                A = with_values(A, memory_of(values), adjoint)
+            else:
+                check_unchanged(linear_map_of(A), stamp)
+                A = A.H if adjoint else A
+            return solver.solve(A, b, adjoint, is_derivative)
+
+    @staticmethod
+    def empty(b: Tensor, *rest: Any) -> Tensor:
+        return b.new_empty(b.shape)
+
+    @staticmethod
+    def save(ctx: Any, b: Tensor, values: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+        return None if values is None else x, values
+
+    @classmethod
+    def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (x, values), (stamp, key, matrix_key, adjoint, _) = ctx.saved_tensors, ctx.rest
+        y = cls.call(gradient, values, stamp, key, matrix_key, not adjoint, True)
+        if not ctx.needs_input_grad[1]:
+            return y, None
+        return y, gradient_to(values, *((x, -y) if adjoint else (-y, x)), stamp, matrix_key, -2)
+
+    @classmethod
+    def jvp(cls, ctx: Any, db: Tensor, dvalues: Tensor) -> Tensor:
+        (x, values), (stamp, key, matrix_key, adjoint, _) = primals(ctx), ctx.rest
+        if dvalues is not None:
+            change = Matmul.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2)
+            db = -change if db is None else db - change
+        return cls.call(db, values, stamp, key, matrix_key, adjoint, True)
+
+    @classmethod
+    def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
+        if dimensions[1] is not None:  # Each member has a matrix of its own.
+            return super().vmap(info, dimensions, *arguments)
+        b = arguments[0].movedim(dimensions[0], 1)
+        return cls.call(b.flatten(1), *arguments[1:]).reshape(b.shape), 1

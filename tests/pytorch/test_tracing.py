@@ -1,0 +1,219 @@
+"""PyTorch's transforms and compilers, which must give what they give with a dense matrix."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import numbers, with_values
+
+from sellgpu import SELLMatrix, linalg
+from sellgpu._operators.products import key_of
+from sellgpu.torch import matmul, solve
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+func, functional = torch.func, torch.autograd.functional
+pytestmark = [  # These come from PyTorch's own code, with a dense matrix too.
+    pytest.mark.filterwarnings("ignore:.*torch.jit.script"),
+    pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr"),
+]
+
+
+@pytest.fixture
+def a(rng):
+    return sp.csr_array(with_values(rng, np.tri(4, k=1) - np.tri(4, k=-3)) + 4 * sp.eye_array(4))
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(f, **options):
+    return torch.compile(f, fullgraph=True, **{"backend": "aot_eager"} | options)
+
+
+def with_gradient(f, v):
+    y = f(v := v.clone().requires_grad_())
+    return y, torch.autograd.grad(y.sin().sum(), v)
+
+
+def exported(f, v, strict):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, v: f(v)})()
+    return with_gradient(torch.export.export(module, (v,), strict=strict).module(), 2 * v)
+
+
+def loss(f):
+    return lambda v: f(v).sin().sum()
+
+
+TRANSFORMS = {
+    "linearize": lambda f, v: func.linearize(f, v)[1](v + 1),
+    "vmap": lambda f, v: func.vmap(f, in_dims=1)(torch.stack([v, 2 * v], 1)),
+    "jacrev": lambda f, v: func.jacrev(f)(v),
+    "jacfwd": lambda f, v: func.jacfwd(f)(v),
+    "hessian": lambda f, v: func.hessian(loss(f))(v),
+    "forward twice": lambda f, v: func.jacfwd(func.jacfwd(loss(f)))(v),
+    "reverse over forward": lambda f, v: func.jacrev(func.jacfwd(loss(f)))(v),
+    "vectorize": lambda f, v: functional.jacobian(f, v, vectorize=True),
+    "vectorize twice": lambda f, v: functional.hessian(loss(f), v, vectorize=True),
+    "functionalize": lambda f, v: func.functionalize(func.grad(loss(f)))(v),
+}
+COMPILERS = {
+    "compile": lambda f, v: with_gradient(compiled(f), v),
+    "compiled transforms": lambda f, v: compiled(func.vmap(func.grad(loss(f))))(v[None]),
+    "export": lambda f, v: exported(f, v, strict=False),
+    "strict export": lambda f, v: exported(f, v, strict=True),
+}
+
+
+def twins(A, a, put):
+    """Functions of one vector that use the matrix, each with its dense equal."""
+    D, places = put(a.toarray()), tuple(put(side).long() for side in a.tocoo().coords)
+
+    def dense(v):
+        return torch.zeros_like(D).index_put(places, v)
+
+    def products(v):
+        x, X = v[:4] ** 2, v[:8].reshape(4, 2)
+        return A.multadd(x @ A, A @ x, alpha=2, beta=3) + ((2 * A - A.T) @ X).prod(1)
+
+    def dense_products(v):
+        x, X = v[:4] ** 2, v[:8].reshape(4, 2)
+        return 2 * D @ (x @ D) + 3 * D @ x + ((2 * D - D.T) @ X).prod(1)
+
+    return {
+        "products": (products, dense_products),
+        "matmul": (lambda v: matmul(A, v[:4] ** 2, v), lambda v: dense(v) @ v[:4] ** 2),
+        "solve": (
+            lambda v: solve(A, v[:4] ** 2, v, rtol=1e-13),
+            lambda v: dense(v).inverse() @ v[:4] ** 2,
+        ),
+    }
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("call", ["products", "matmul", "solve"])
+def test_transforms(A, a, put, call, transform):
+    found, wanted = (TRANSFORMS[transform](f, put(a.data)) for f in twins(A, a, put)[call])
+    torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_compilers(A, a, put, compiler):
+    functions, v = twins(A, a, put), put(a.data)
+    ours, dense = (
+        lambda v, side=side: functions["products"][side](v) + functions["matmul"][side](v)
+        for side in (0, 1)
+    )
+    wanted = {
+        "compile": lambda: with_gradient(dense, v),
+        "compiled transforms": lambda: func.grad(loss(dense))(v)[None],
+    }.get(compiler, lambda: with_gradient(dense, 2 * v))()
+    torch.testing.assert_close(COMPILERS[compiler](ours, v), wanted)
+
+
+def test_the_first_use_may_be_within_the_compiler():
+    """With the default back end. `A @ x` must not be taken for `x @ A`, even this first time."""
+    code = """if True:
+        import scipy.sparse, sellgpu, torch
+        A = sellgpu.SELLMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
+        x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+        with torch.device('cpu'):  # a mode, through which the compiler takes the operands first
+            y = torch.compile(lambda x: A @ x, fullgraph=True)(x)
+        y.backward(torch.ones_like(y))
+        assert (y.tolist(), x.grad.tolist()) == ([3, 3], [1, 5])
+    """
+    environment = os.environ | {"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+
+
+def test_one_graph_serves_many_matrices(real_backend, put, rng):
+    graphs = []
+    f = compiled(lambda A, x: A @ x, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    for n in range(3, 8):
+        a, x = with_values(rng, np.ones((n + 7, n))), numbers(rng, n)
+        torch.testing.assert_close(f(SELLMatrix(a, backend=real_backend), put(x)), put(a @ x))
+    assert len(graphs) == 2
+
+
+def test_a_compiled_function_follows_its_operators_and_numbers(A, a, put):
+    f, x = compiled(lambda A, c, x: (c * A).T @ x), np.arange(4.0)
+    for B, b, c in [(A, a, 2.0), (A, a, 3.0), (A, a, 4.0), (A.T, a.T, 4.0)]:
+        torch.testing.assert_close(f(B, c, put(x)), put(c * b.T @ x))
+    A.set_values(-a.data)
+    torch.testing.assert_close(f(A, 2.0, put(x)), put(-2 * a.T @ x))
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # at any break in a graph
+def test_solves_run_outside_the_compiled_graph(A, a, put):
+    def f(v):
+        return solve(A, v[:4], v, rtol=1e-12) * linalg.gmres(A, v[:4].detach(), rtol=1e-12)[0]
+
+    v = put(a.data)
+    found = with_gradient(torch.compile(f, backend="aot_eager"), v)
+    torch.testing.assert_close(found, with_gradient(f, v))
+    with pytest.raises(NotImplementedError, match="cannot be exported"):
+        exported(f, v, strict=False)
+
+
+def test_opcheck(A, a, put):
+    matmul(A, put(np.ones(4)), put(a.data))  # which registers the operators
+    x, X, v = (put(t, requires_grad=True) for t in (np.ones(4), np.eye(4, 3, order="F"), a.data))
+    operators, key = torch.ops.sellgpu, key_of(A)
+    for operator, arguments in [
+        (operators.product, (X, X.detach(), None, key, 4, False, -2, 2.0, 1.0)),
+        (operators.matmul, (x, v, None, key, 4, True, -1)),
+        (operators.sample, (X, X.detach(), None, key, a.nnz)),
+    ]:
+        torch.library.opcheck(operator, arguments)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_new_values_before_the_backward_pass_are_an_error(real_backend, put, wrap):
+    A, other = (SELLMatrix(sp.eye_array(1), backend=real_backend) for _ in range(2))
+    f, x = wrap(lambda y: A @ y), put([1.0], requires_grad=True, dtype=torch.float64)
+    y = x
+    for value in (2.0, 3.0):
+        A.set_values([value])
+        y = f(y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+    y = f(f(x))
+    other.set_values([5.0])
+    assert torch.autograd.grad(y, x)[0].item() == 9
+
+
+@pytest.mark.parametrize("change", ["transpose", "refresh", "matrix of a preconditioner"])
+def test_changes_are_noticed_through_other_operators(A, a, put, change):
+    M, x = linalg.chebyshev(A, 2), put(np.ones(4), requires_grad=True)
+    y = (2 * A if change == "transpose" else 2 * M) @ x
+    z = solve(A, x)
+    M.refresh() if change == "refresh" else A.T.set_values(A.T.tocsr().data)
+    for result in [y] if change == "refresh" else [y, z]:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_a_backward_pass_keeps_its_matrix_alive_and_no_longer(a, real_backend, put, wrap):
+    A, x = SELLMatrix(a, backend=real_backend), put(np.ones(4), requires_grad=True)
+    y, alive = wrap(lambda A, x: A @ x)(A, x), weakref.ref(A)
+    del A
+    gc.collect()
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, put(a.sum(axis=0)))
+    del y
+    assert alive() is None
+
+
+def test_a_saved_graph_never_finds_another_matrix(A, put, monkeypatch):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: A @ x})()
+    program = torch.export.export(module, (x := put(np.ones(4)),)).module()
+    monkeypatch.setattr("sellgpu._interop.keys.THIS_PROCESS", 1 << 37)  # as in another process
+    with pytest.raises(RuntimeError, match="trace again in each process"):
+        program(x)
