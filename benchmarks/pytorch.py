@@ -2,10 +2,10 @@
 
     python pytorch.py --matrices FOLDER [--scale S] [NAME ...]
 
-It runs on a GPU if PyTorch sees one, and else on the CPU. The peer is `torch.sparse` at its best: an
-autograd function with a kept transpose, 32-bit indices and `sampled_addmm`. "plain" is
-`torch.sparse.mm` with PyTorch's own gradients. Times are wall-clock microseconds for a forward and a
-backward pass. Every result is checked against SciPy's before it is timed.
+It runs on a GPU if PyTorch sees one, and else on the CPU. The peer is `torch.sparse` at its best:
+an autograd function with a kept transpose, 32-bit indices and `sampled_addmm`. "plain" is
+`torch.sparse.mm` with PyTorch's own gradients. Times are wall-clock microseconds for a forward and
+a backward pass. Every product and gradient is checked against SciPy's before it is timed.
 """
 
 from __future__ import annotations
