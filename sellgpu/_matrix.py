@@ -9,20 +9,20 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, final
 
-import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 from ._backends import Backend, open_named, open_preferred
 from ._base.arrays import as_operand, is_sparse
 from ._base.checks import at_least, check_value_type
-from ._base.types import Array, DType, natural_type, real_type
+from ._base.types import Array, DType
 from ._csr import pattern
 from ._csr.arrays import MAX_DIMENSION, Csr
 from ._csr.checks import check_matrix
+from ._csr.new_values import rounding_type, widened
 from ._csr.reading import read_csr
 from ._csr.sampled import Coordinates
-from ._csr.values import as_values, cast
+from ._csr.values import cast
 from ._interop import takes_tensors
 from ._interop.compiling import made_once_if_compiled
 from ._operators.algebra import Explicit
@@ -193,7 +193,7 @@ class SELLMatrix(Explicit):
             if is_sparse(values):
                 check_matrix(values)
             with (backend := self._backend).activate():
-                given = _read(backend, values, _rounding_type(values.dtype, self.dtype))
+                given = _read(backend, values, rounding_type(values.dtype, self.dtype))
                 values = pattern.spread(backend, "values", given, self._stored.entries())
         values = as_operand("values", values)
         if values.shape != (self.nnz,):
@@ -331,11 +331,6 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
 
 
-def _rounding_type(given: DType, dtype: DType) -> DType | None:
-    """Return the type to round new values to, or None for integers that float64 must hold."""
-    return None if given.kind in "iu" and real_type(dtype) == np.float64 else dtype
-
-
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     if isinstance(a, Csr):
         return from_csr(a, _placement(like), backend)
@@ -383,7 +378,6 @@ def coordinates_of(A: SELLMatrix) -> Coordinates:
 
 def with_values(A: SELLMatrix, values: Array, adjoint: bool) -> SELLMatrix:
     """Return a matrix on the indices of `A`, or its adjoint, for the current stream only."""
-    A._backend.check_device("values", values)
     with A._backend.activate():
         stored = slots_of(A, adjoint).matrix(values)
     return _blank()._join(Family(stored, A._family.options), Orientation())
@@ -391,13 +385,5 @@ def with_values(A: SELLMatrix, values: Array, adjoint: bool) -> SELLMatrix:
 
 def refill(A: SELLMatrix, source: Source, values: Array, add: bool) -> None:
     """Replace the values of `A`, or add to them. Every way of changing them ends here."""
-    backend = A._backend
-    backend.check_device("values", values)
-    if values.dtype.kind == "c" != A.dtype.kind:
-        raise ValueError(f"values is complex, and a {A.dtype} matrix has no imaginary parts")
-    with backend.activate():
-        if _rounding_type(values.dtype, A.dtype) is None and not backend.capturing():
-            values = as_values(backend, backend.asarray(values), None)
-        # Sums are taken before anything is rounded, as in a conversion.
-        values = backend.asarray(values, np.result_type(natural_type(values.dtype), A.dtype))
-        A._family.refill(source, A._orientation, values.reshape(-1), add)
+    with (backend := A._backend).activate():
+        A._family.refill(source, A._orientation, widened(backend, values, A.dtype), add)

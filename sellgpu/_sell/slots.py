@@ -14,6 +14,7 @@ from .._backends import Backend
 from .._base.locks import Guard
 from .._base.types import Array
 from .._csr.arrays import Csr
+from .._csr.new_values import widened
 from .._csr.transposes import conjugate_values, transpose
 from .._csr.values import check_overflow, may_overflow
 from .._operators.multiplier import Multiplier
@@ -90,11 +91,10 @@ class Slots:
         return self._like.with_layout(replace(self._layout, values=values))
 
     def _fill(self, stored: Stored, values: Array) -> None:
-        """`values` must be no narrower than the stored ones."""
         backend, target = stored.backend, stored.layout.values
         if values.shape != (self._layout.nnz,):  # The kernel would read past their end.
             raise ValueError(f"values must have shape ({self._layout.nnz},), not {values.shape}")
-        values = backend.asarray(values)
+        values = widened(backend, values, stored.dtype)
         if may_overflow(backend, values, target.dtype):
             check_overflow(backend, values, f"the stored {target.dtype}")
         values = backend.asarray(values, target.dtype)

@@ -68,11 +68,12 @@ class Matmul(Operation):
         _, key, _, adjoint, axis = rest
         if _must_visit_host(A := owner_of(key), x):
             return cls.compute(x.cpu(), values.cpu(), *rest).to(x.device)
-        backend = stored_of(A).backend
-        with on_stream_of(x), backend.activate():
-            backend.check_device("values", given := memory_of(values))
-            with slots_of(A, adjoint).lend(given) as multiplier:
-                return run(multiplier, Request(x, axis))
+        with (
+            on_stream_of(x),
+            stored_of(A).backend.activate(),
+            slots_of(A, adjoint).lend(memory_of(values)) as multiplier,
+        ):
+            return run(multiplier, Request(x, axis))
 
     @staticmethod
     def empty(x: Tensor, values: Tensor, *rest: Any) -> Tensor:

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from support import assert_same_csr, numbers, poisson
 
 import sellgpu
-from sellgpu import SELLMatrix, linalg, vector
+from sellgpu import SELLMatrix, _matrix, linalg, vector
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
@@ -53,12 +53,18 @@ def test_the_hints_for_other_tensors_work(put):
             SELLMatrix(tensor)
 
 
-@needs_cuda
-def test_a_sparse_tensor_does_not_visit_the_host(gpu_backend, a, monkeypatch):
-    tensor = torch.tensor(a.toarray(), device="cuda").to_sparse_csr()
-    for name in ("cpu", "numpy", "tolist", "to"):
-        monkeypatch.setattr(torch.Tensor, name, None)
-    assert_same_csr(SELLMatrix(tensor, backend=gpu_backend).tocsr(), a)
+def test_a_sparse_tensor_is_read_where_it_lies(a, real_backend, put, monkeypatch):
+    tensor, seen, read = put(a.toarray()).to_sparse_csr(), [], _matrix.read_csr
+
+    def spy(backend, given, dtype):
+        for array in (given.indptr, given.indices, given.data):
+            seen.append(array.data.ptr if tensor.is_cuda else array.ctypes.data)
+        return read(backend, given, dtype)
+
+    monkeypatch.setattr(_matrix, "read_csr", spy)
+    SELLMatrix(tensor, backend=real_backend)
+    parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    assert seen == [part.data_ptr() for part in parts]
 
 
 @pytest.mark.parametrize("name", ["cg", "minres", "bicgstab", "gmres", "lsmr", "krylov"])
