@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -151,15 +152,17 @@ def products(a: sp.csr_array, A: sellgpu.SELLMatrix, ratios: dict[Any, list[floa
         print("".join(f"{time:8.0f}" for time in times.values()), end="  ", flush=True)
 
 
-def solve_ratio(a: sp.csr_array, A: sellgpu.SELLMatrix) -> float:
-    """A solve and its gradients to b and the values, over `krylov` alone on the stored values."""
+def solve_ratio(a: sp.csr_array, A: sellgpu.SELLMatrix) -> tuple[float, float]:
+    """Times a solve with its gradients to b and the values, in forward solves.
+
+    Those are the same call's, and then `krylov`'s on the stored values, which may be compressed.
+    """
     rng, options = np.random.default_rng(0), {"method": "cg", "M": sellgpu.linalg.jacobi(A)}
     b, g = (put(a @ rng.standard_normal(a.shape[0], "f4")) for _ in range(2))
     leaves = b.clone().requires_grad_(), put(a.data, True)
-    both = wall_us(
-        lambda: torch.autograd.grad(sellgpu.torch.solve(A, *leaves, **options), leaves, g)
-    )
-    return both / wall_us(lambda: sellgpu.linalg.krylov(A, b, **options))
+    forward = partial(sellgpu.torch.solve, A, *leaves, **options)
+    both = wall_us(lambda: torch.autograd.grad(forward(), leaves, g))
+    return both / wall_us(forward), both / wall_us(partial(sellgpu.linalg.krylov, A, b, **options))
 
 
 def small_product() -> None:
@@ -189,19 +192,23 @@ def main() -> None:
     print(f"{machine}; PyTorch {torch.__version__}, scale {args.scale}")
     print(" " * 16 + "".join(f"{title(*case).replace(' and ', '+'):>24}  " for case in BARS))
     print(" " * 16 + "   plain    peer sellgpu  " * len(BARS) + "solves")
-    ratios: dict[Any, list[float]] = defaultdict(list)
+    ratios: dict[Any, list[Any]] = defaultdict(list)
     for name, a in load(args.names, args.scale, folder=args.matrices):
         A = convert(a := a.astype("f4").sorted_indices())
         print(f"{name:16}", end="")
         products(a, A, ratios)
         if name in DEFINITE:
             ratios["solve"].append(solve_ratio(a, A))
-        print(f"{ratios['solve'][-1]:6.2f}" if name in DEFINITE else "")
+        print(f"{ratios['solve'][-1][0]:6.2f}" if name in DEFINITE else "")
     for case, bar in BARS.items():
         peer, plain = (np.exp(np.log(ratios[*case, name]).mean()) for name in ("peer", "plain"))
         print(f"{title(*case)}: {peer:.2f}x the peer (the aim is {bar}x), {plain:.1f}x plain use")
     if ratios["solve"]:
-        print(f"a solve with its gradients: {geometric_mean(ratios['solve']):.2f} forward solves")
+        same, stored = map(geometric_mean, zip(*ratios["solve"], strict=True))
+        print(
+            f"a solve with its gradients: {same:.2f} forward solves (the aim is 2.3), or "
+            f"{stored:.2f} of `krylov` on the stored values"
+        )
     small_product()
 
 
