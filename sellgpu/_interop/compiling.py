@@ -82,8 +82,9 @@ def keep_order_of_matmul() -> bool:
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._dynamo.variables.builtin import BUILTIN_TO_TENSOR_RFN_MAP
 
-    if operator.matmul not in BUILTIN_TO_TENSOR_RFN_MAP:
-        BUILTIN_TO_TENSOR_RFN_MAP[operator.matmul] = torch.Tensor.__rmatmul__
+    if operator.imatmul not in BUILTIN_TO_TENSOR_RFN_MAP:
+        for operation in (operator.matmul, operator.imatmul):
+            BUILTIN_TO_TENSOR_RFN_MAP[operation] = torch.Tensor.__rmatmul__
         InstructionTranslator.current_tx().speculation_log.clear()  # It will take another path.
         raise RestartAnalysis(restart_reason="the operands of @ may have been swapped")
     return True

@@ -100,6 +100,8 @@ def _cross(
     with ExitStack() as stack:
         places = {(type(x), str(getattr(x, "device", ""))): x for x in arrays if is_foreign(x)}
         for x in places.values():
+            if is_tensor(x):
+                stack.callback(_library_of(x).let_cupy_follow, x)
             stack.enter_context(_library_of(x).on_stream_of(x))
         result = function(
             *map(crossing.argument, names, args),

@@ -203,6 +203,23 @@ def on_stream_of(x: Tensor) -> AbstractContextManager[None]:
     return _on_current_stream(x.device.index) if x.is_cuda else nullcontext()
 
 
+def let_cupy_follow(x: Tensor) -> None:
+    """Makes CuPy's current stream wait for PyTorch's, since a call with no tensor runs there.
+
+    `A.T` or `M.refresh()` would otherwise read values that `set_values` has only queued.
+    """
+    if not x.is_cuda:
+        return
+    from cupy.cuda import Device, get_current_stream
+
+    with Device(x.device.index):
+        theirs = get_current_stream()
+        with on_stream_of(x):
+            ours = get_current_stream()
+            if ours.ptr != theirs.ptr and not ours.is_capturing():
+                theirs.wait_event(ours.record())
+
+
 @contextmanager
 def _on_current_stream(device: int) -> Iterator[None]:
     from cupy.cuda import Device, Stream

@@ -9,7 +9,7 @@ none, any change anywhere is taken for one of its own: a needless error, but no 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._base.locks import Guard
@@ -20,6 +20,7 @@ from .program import CompiledExpression
 _guard = Guard()
 _latest = 0  # counts the changes of all operators
 _changed_at: weakref.WeakKeyDictionary[LinearMap, int] = weakref.WeakKeyDictionary()
+listeners: list[Callable[[], None]] = []  # which are called after each change
 
 
 def now() -> int:
@@ -32,6 +33,8 @@ def mark_changed(linear_map: LinearMap) -> None:
     with _guard.lock:
         _latest += 1
         _changed_at[linear_map] = _latest
+        for listener in listeners:
+            listener()
 
 
 def has_changed(linear_map: LinearMap, since: int) -> bool:

@@ -9,7 +9,8 @@ applied inside the dispatcher, once for each level of a transform, as PyTorch's 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,14 +25,39 @@ from . import changes
 _library = torch.library.Library("sellgpu", "DEF")
 
 
+def _is_guarded() -> bool:
+    return torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+
+
 def key_in_graph(key: int) -> int:
     """`torch.compile` guards the keys that it reads, and its cache on disk wants them to repeat."""
-    is_guarded = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
-    return key if is_guarded else key + keys.THIS_PROCESS
+    return key if _is_guarded() else key + keys.THIS_PROCESS
 
 
-def _new_stamp(key: int) -> Tensor:
-    stamp = torch.scalar_tensor(changes.now(), dtype=torch.int64, device="cpu")
+class _Clock:
+    """The time as an input of a compiled graph, whose backward pass may make its stamp again."""
+
+    def __init__(self) -> None:
+        self.tick()
+        changes.listeners.append(partial(uncompiled, self.tick))
+
+    def tick(self) -> None:
+        with _outside_tracers(), torch.inference_mode(False):
+            self.time = torch.scalar_tensor(changes.now(), dtype=torch.int64, device="cpu")
+
+
+@contextmanager
+def _outside_tracers() -> Iterator[None]:
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
+        yield
+
+
+_clock = _Clock()
+
+
+def _new_stamp(key: int, time: Tensor = None) -> Tensor:
+    now = changes.now() if time is None else time.item()
+    stamp = torch.scalar_tensor(now, dtype=torch.int64, device="cpu")
     stamp.owner = keys.owner_of(key)
     return stamp
 
@@ -43,14 +69,16 @@ def _anchor(key: int) -> Tensor | None:
     """
     if torch.compiler.is_compiling() or not is_traced() or torch._guards.active_fake_mode():
         return None
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
+    with _outside_tracers():
         return _new_stamp(key)
 
 
-_library.define("stamp(SymInt key) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+_library.define(
+    "stamp(SymInt key, Tensor? time=None) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
+)
 _library.impl("stamp", _new_stamp, "CompositeExplicitAutograd")
 torch.library.register_fake(
-    "sellgpu::stamp", lambda key: torch.empty((), dtype=torch.int64, device="cpu"), lib=_library
+    "sellgpu::stamp", lambda *_: torch.empty((), dtype=torch.int64, device="cpu"), lib=_library
 )
 
 
@@ -102,6 +130,8 @@ class Operation:
     def call(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
         """Calls the operator. Where nothing would see the difference, it spares the dispatcher."""
         if not is_eager() or not all(t is None or is_plain(t) for t in (first, second, stamp)):
+            if stamp is None and _is_guarded() and _records(first, second):
+                stamp = torch.ops.sellgpu.stamp(key, _clock.time)
             stamp = _anchor(key) if stamp is None else stamp
             return cls.operator(first, second, stamp, key, *rest)
         run = cls.record if _records(first, second) else cls.compute
@@ -139,6 +169,10 @@ def _records(first: Tensor, second: Tensor) -> bool:
     return wanted and torch.is_grad_enabled()
 
 
+def _dense(gradient: Tensor) -> Tensor:
+    return gradient.to_dense() if gradient.is_sparse else gradient
+
+
 def _function_of(rules: type[Operation]) -> Callable[..., Tensor]:
     """Returns the `apply` of an `autograd.Function` for one level of differentiation."""
 
@@ -151,7 +185,7 @@ def _function_of(rules: type[Operation]) -> Callable[..., Tensor]:
         return result
 
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        found = (None, None) if gradient is None else rules.backward(ctx, gradient)
+        found = (None, None) if gradient is None else rules.backward(ctx, _dense(gradient))
         return *found, None, None
 
     def jvp(ctx: Any, first: Tensor, second: Tensor, *constants: None) -> Tensor:

@@ -217,3 +217,49 @@ def test_a_saved_graph_never_finds_another_matrix(A, put, monkeypatch):
     monkeypatch.setattr("sellgpu._interop.keys.THIS_PROCESS", 1 << 37)  # as in another process
     with pytest.raises(RuntimeError, match="trace again in each process"):
         program(x)
+
+
+def test_a_compiled_checkpoint_notices_new_values(real_backend, put):
+    from torch.utils.checkpoint import checkpoint
+
+    A, x = (
+        SELLMatrix(sp.csr_array([[1.0]]), backend=real_backend),
+        put(np.ones(1), requires_grad=True),
+    )
+    step = compiled(lambda y: checkpoint(lambda y: A @ y, y, use_reentrant=False))
+    with torch.inference_mode():
+        A.set_values([2.0])
+    assert torch.autograd.grad(step(x), x)[0].item() == 2
+    y = step(x)
+    A.set_values([3.0])
+    assert torch.autograd.grad(step(x), x)[0].item() == 3
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_a_compiled_product_in_place_keeps_its_order(real_backend, put, a, rng):
+    def multiply(Y, X):
+        Y @= X
+        return Y
+
+    A, X = SELLMatrix(a, backend=real_backend), numbers(rng, (4, 4))
+    torch.testing.assert_close(compiled(multiply)(A, put(X)), put(a @ X))
+
+
+def test_a_sparse_gradient(real_backend, put, a):
+    x = put(np.ones(4), requires_grad=True)
+    (SELLMatrix(a, backend=real_backend) @ x).gather(0, put([2]), sparse_grad=True).backward()
+    torch.testing.assert_close(x.grad, put(a.toarray()[2]))
+
+
+def test_a_transpose_waits_for_values_on_a_side_stream(gpu_backend, a):
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+    A, values = SELLMatrix(a, backend=gpu_backend), torch.tensor(a.data, device="cuda")
+    A.set_values(values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        doubled = 2 * values
+        torch.cuda._sleep(10**8)
+        A.set_values(doubled)
+        np.testing.assert_array_equal(A.T.toarray(), 2 * a.toarray().T)
