@@ -11,6 +11,7 @@ except ImportError as error:
     ) from error
 
 from . import linalg, vector
+from . import torch as torch  # `import *` must not hide PyTorch, so __all__ leaves it out.
 from ._assembly.assembler import Assembler
 from ._assembly.elements import element_matrices
 from ._config import backends, show_config

@@ -17,6 +17,7 @@ from .._base.arrays import is_sparse
 from .._base.checks import as_number
 from .._csr import pattern
 from .._csr.reading import to_scipy
+from .._interop.compiling import made_once_if_compiled
 from .expression import Composed, Leaf, Node, Scaled, Sum, flipped, rebuild
 from .interface import LinearMap
 from .multiplier import Request
@@ -47,6 +48,7 @@ class Algebra(Operator):
     def _lazy(self, root: Node) -> Expression:
         return Expression(CompiledExpression(root, self._backend), self._convert)
 
+    @made_once_if_compiled
     def dot(self, x: Any) -> Any:
         """Multiply by an array, a number, a sparse matrix or another operator.
 
@@ -70,7 +72,8 @@ class Algebra(Operator):
         return self.matvec(x) if x.ndim < 2 else self.matmat(x)
 
     def __matmul__(self, x: Any) -> Any:
-        if (result := self._shortcut(x, None)) is not None:
+        shortcut = self._shortcut if type(x) is self._array_type else self._tensor_shortcut
+        if (result := shortcut(x, None)) is not None:
             return result
         return self.dot(_not_a_number(x))
 
@@ -91,6 +94,7 @@ class Algebra(Operator):
     def __rmatmul__(self, x: Any) -> Any:
         return self.__rmul__(_not_a_number(x))
 
+    @made_once_if_compiled
     def __truediv__(self, divisor: Any) -> Any:
         if (number := as_number(divisor)) is None:
             raise ValueError(f"an operator can only be divided by a number, not {divisor!r}")
@@ -99,6 +103,7 @@ class Algebra(Operator):
     def __neg__(self) -> Algebra:
         return self.dot(-1)
 
+    @made_once_if_compiled
     def __add__(self, other: Any) -> Any:
         if as_number(other) == 0:  # which is where `sum` starts
             return self
@@ -117,6 +122,7 @@ class Algebra(Operator):
     def __rsub__(self, other: Any) -> Any:
         return (-self).__add__(other)
 
+    @made_once_if_compiled
     def __pow__(self, exponent: Any) -> Any:
         if (n := as_number(exponent)) is None:
             return NotImplemented
@@ -205,9 +211,11 @@ class Lazy(Algebra):
         self._flips: dict[bool, Algebra] = {}
         self._flip_of: dict[bool, weakref.ref[Algebra]] = {}  # weak, so that no cycle forms
 
+    @made_once_if_compiled
     def _transpose(self) -> Algebra:
         return self._flip(conjugate=False)
 
+    @made_once_if_compiled
     def _adjoint(self) -> Algebra:
         return self._flip(conjugate=True)
 

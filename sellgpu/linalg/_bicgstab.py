@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.types import Array
+from .._interop import takes_tensors
 from ._solve import Solve, solve_by_residual
 from ._state import States, Status, Struct, any_runs
 
@@ -15,6 +16,7 @@ STATE = Struct(
 )
 
 
+@takes_tensors
 def bicgstab(
     A: Any,
     b: Any,

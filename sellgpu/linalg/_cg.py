@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.types import Array
+from .._interop import takes_tensors
 from ._solve import Solve, solve_by_residual
 from ._state import States, Struct
 
 STATE = Struct("CgState<W>", ("W rho alpha beta", "? x_is_behind"))
 
 
+@takes_tensors
 def cg(
     A: Any,
     b: Any,

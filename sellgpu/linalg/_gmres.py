@@ -11,6 +11,7 @@ import numpy as np
 from .._base.checks import bad_value, check_count
 from .._base.indexing import ceil_div
 from .._base.types import Array
+from .._interop import takes_tensors
 from .._steps.sweep import Stage
 from ._solve import Solve
 from ._state import State, States, Status, Struct, info
@@ -32,6 +33,7 @@ ALIGNMENT = 32  # elements
 LONGEST_GRAPH = 50  # a graph does all of a cycle's products, however soon it converges
 
 
+@takes_tensors
 def gmres(
     A: Any,
     b: Any,

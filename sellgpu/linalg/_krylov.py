@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.checks import bad_value, check_count, check_tolerance
 from .._base.types import Array
+from .._interop import takes_tensors
 from . import _attempts
 from ._attempts import METHODS, Attempts, Choice
 from ._auto import solve_automatically
@@ -61,6 +62,7 @@ class KrylovResult:
     Attempt: ClassVar = _attempts.Attempt
 
 
+@takes_tensors
 def krylov(
     A: Any,
     b: Any,

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._base.checks import check_count, check_real
 from .._base.types import Array
+from .._interop import takes_tensors
 from ._solve import Solve
 from ._state import States, Status, Struct, status_of
 from ._sweeps import shifted
@@ -24,6 +25,7 @@ STATE = Struct(
 ITERATION_LIMIT = 7  # as a value of `istop`
 
 
+@takes_tensors
 def lsmr(
     A: Any,
     b: Any,

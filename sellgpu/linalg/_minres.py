@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.checks import check_real
 from .._base.types import Array
+from .._interop import takes_tensors
 from ._products import Apply
 from ._solve import Solve
 from ._state import States, Status, Struct, info, status_of
@@ -25,6 +26,7 @@ STATE = Struct(
 )
 
 
+@takes_tensors
 def minres(
     A: Any,
     b: Any,

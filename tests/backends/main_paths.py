@@ -25,6 +25,8 @@ from support import (
 import sellgpu
 from sellgpu import _backends, linalg, vector
 from sellgpu._backends.limits import DeviceLimits
+from sellgpu._matrix import coordinates_of, slots_of
+from sellgpu._operators.multiplier import Request
 from sellgpu._sell.layout import Access, Sharing
 
 # So small that these matrices get every pass of the conversion.
@@ -89,6 +91,16 @@ def new_values(convert, put, rng):
     np.testing.assert_array_equal(transpose.toarray(), np.tril(a.toarray()))
 
 
+def given_values(convert, put, rng):
+    a = with_values(rng, poisson(5), "complex128")
+    A, X = convert(poisson(5), dtype=a.dtype), numbers(rng, (25, 2), a.dtype)
+    with A._backend.activate():
+        with slots_of(A, adjoint=True).lend(put(a.data)) as multiplier:
+            assert_product(multiplier.multiply(Request(put(X), -2)), a.conj().T, X)
+        coordinates_of(A).sample(A._backend, put(X), put(X), found := put(a.data.copy()))
+    np.testing.assert_allclose(host(found), (X @ X.conj().T)[a.tocoo().coords])
+
+
 def assembly(convert, put, rng):
     backend, dofs = convert(poisson(2)).backend, np.array([[0, 1], [1, 2], [2, -1]])
     signs = put(np.array([[1, -1], [1, 1], [1, 1]]))
@@ -148,7 +160,7 @@ def spectra(convert, put, rng):
 
 PATHS = (
     reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
-    general_systems, spectra,
+    given_values, general_systems, spectra,
 )  # fmt: skip
 
 

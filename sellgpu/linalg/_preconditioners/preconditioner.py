@@ -11,6 +11,7 @@ from ..._backends.scopes import Scope
 from ..._base.locks import Guard
 from ..._csr.permutation import Order
 from ..._operators.algebra import Algebra, Convert, Lazy, converter_of
+from ..._operators.changes import mark_changed
 from ..._operators.interface import Launch, LinearMap
 from ..._operators.ranks import Collective
 from ..._operators.workspace import Workspace, Workspaces
@@ -151,6 +152,7 @@ class _Latest(LinearMap):
         return not all(graph.has_ended() for graph in list(self._graphs))
 
     def replace(self, set_up: SetUp) -> None:
+        mark_changed(self)
         self.set_up = set_up
         self._graphs.clear()
         for workspace in self._users:
