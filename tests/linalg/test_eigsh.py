@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -223,3 +225,32 @@ def test_real_matrices(real_backend, name):
     a = load_real(name)
     w, v = linalg.eigsh(SELLMatrix(a, backend=real_backend))
     assert_pairs(a, w, v, sorted(sla.eigsh(a)[0], reverse=a.dtype.kind == "c"))
+
+
+def test_one_huge_entry_gives_the_right_values_or_a_warning(real_backend):
+    A = SELLMatrix(sp.diags_array(np.r_[1e8, 1:400]), dtype="float32", backend=real_backend)
+    assert_allclose(linalg.eigsh(A, 4)[0], [397, 398, 399, 1e8], rtol=1e-4)
+    a = sp.lil_array(poisson(20))
+    a[0, 0] = a[-1, -1] = 1e20
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, which="SA")[0]
+    if not any("drown" in str(warning.message) for warning in caught):
+        assert_allclose(found, np.linalg.eigvalsh(a[1:-1, 1:-1].toarray())[:3], rtol=1e-2)
+
+
+def test_a_deflation_loop_finds_each_copy(real_backend):
+    ring = sp.diags_array([-1.0, -1, 2, -1, -1], offsets=[-19, -1, 0, 1, 19], shape=(20, 20))
+    A, found = SELLMatrix(sp.kronsum(ring, ring) + sp.eye_array(400), backend=real_backend), []
+    for _ in range(4):
+        w, v = linalg.eigsh(A, 1, which="SA", tol=1e-8)
+        A, found = A + sp.csr_array(5 * v @ v.T), [*found, *w]
+    assert_allclose(found, [1] + [3 - 2 * np.cos(np.pi / 10)] * 3)
+
+
+@pytest.mark.parametrize("sigma", [1e-7, 1e-3])
+def test_the_values_beyond_one_that_is_next_to_the_shift(real_backend, rng, sigma):
+    links = sp.random_array((100, 100), density=0.1, rng=rng)
+    a = sp.csr_array(laplacian(links + links.T))
+    found = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, sigma=sigma, which="LA")[0]
+    assert_allclose(found, np.linalg.eigvalsh(a.toarray())[1:4])

@@ -165,3 +165,10 @@ def test_real_matrices(rng, real_backend, name):
     assert_close(
         linalg.expm_multiply(SELLMatrix(a, backend=real_backend), b), sla.expm_multiply(a, b)
     )
+
+
+def test_a_column_far_smaller_than_another(real_backend):
+    A = SELLMatrix(sp.diags_array([400.0, -400]), backend=real_backend)
+    assert_allclose(linalg.expm_multiply(A, np.eye(2)), np.diag(np.exp([400, -400])), rtol=1e-10)
+    zero, B = SELLMatrix(0 * A.tocsr(), dtype="f4", backend=real_backend), np.diag([1e25, 1e-22])
+    assert_allclose(linalg.expm_multiply(zero, B.astype("f4")), B, rtol=1e-6)

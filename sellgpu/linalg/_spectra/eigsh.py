@@ -14,8 +14,9 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from ..._base.arrays import is_cupy
 from ..._base.checks import bad_value, check_count, check_real, listed
 from ..._base.types import Array
+from ..._interop import takes_tensors
 from .decomposition import Decomposition, Side
-from .operands import Operands, seeds_from
+from .operands import Operands, salted, seeds_from
 from .pencil import Pencil
 from .probes import check_dense
 from .search import Search, room_for
@@ -25,6 +26,7 @@ WHICH = ("LM", "SM", "LA", "SA", "BE")
 MODES = ("normal", "buckling", "cayley")
 
 
+@takes_tensors
 def eigsh(
     A: Any,
     k: int = 6,
@@ -157,7 +159,7 @@ def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
             f"k must be less than the order of A, which is {n}, not {k}; for all eigenvalues use "
             "scipy.linalg.eigh on dense arrays"
         )
-    warnings.warn("k >= N, so eigsh uses scipy.linalg.eigh", RuntimeWarning, stacklevel=3)
+    warnings.warn("k >= N, so eigsh uses scipy.linalg.eigh", RuntimeWarning, stacklevel=4)
     matrices = [check_dense(name, operands.dense(name)) for name in ("A", "M")]
     if not with_vectors:
         return operands.from_host(scipy.linalg.eigh(*matrices, eigvals_only=True))
@@ -174,7 +176,7 @@ def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> A
     start = operands.start(space)
     room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
     side = Side.of(space, room, pencil.apply, has_inner)
-    basis = Decomposition([side], seeds, pencil.inner, inverts)
+    basis = Decomposition([side], salted(seeds, pencil.probed_norm), pencil.inner, inverts)
     search = Search(basis, partial(pencil.check, side), **settings, bar=bar, noise=pencil.noise)
     found = search.run(start)
 

@@ -10,12 +10,14 @@ import numpy as np
 from ..._base.arrays import empty_beside, is_sparse
 from ..._base.checks import check_number
 from ..._base.types import Array
+from ..._interop import takes_tensors
 from .operands import Operands
 from .taylor import Taylor
 
 BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
+@takes_tensors
 def expm_multiply(
     A: Any,
     B: Any,
@@ -81,7 +83,10 @@ def expm_multiply(
         result = empty_beside(given, (len(times), *given.shape), operands.dtype)
         if operands.whole_shape[0] and 0 not in given.shape[1:]:
             with operands.progress(progress, total=1, bar_format=BAR) as bar:
-                _fill(result, times, operands, bar)
+                B = backend.asarray(given)
+                _fill(result, B, times, operands, bar)
+            for j in _lost_columns(result, B, operands):
+                _fill(result[:, :, j], backend.asarray(B[:, j]), times, operands, None)
     return result if is_range else result[0]
 
 
@@ -101,13 +106,27 @@ def _times(start: Any, stop: Any, num: Any, endpoint: Any) -> Array:
     return times
 
 
-def _fill(result: Array, times: Array, operands: Operands, bar: Any) -> None:
+def _lost_columns(result: Array, B: Array, operands: Operands) -> list[int]:
+    """A block has one exponent, so a column far smaller than another must be done on its own."""
+    if B.ndim == 1 or B.shape[1] == 1:
+        return []
+    backend, limits, space = operands.backend, np.finfo(operands.dtype), operands.space(len(B))
+
+    def exponents(block: Array) -> Array:
+        norms = (space.sweeps.norm(backend.asarray(column, space.dtype)) for column in block.T)
+        return np.array([norm.exponent if norm.fraction else -np.inf for norm in norms])
+
+    sizes = np.array([exponents(block) for block in (B, result[0], result[-1])])
+    is_lost = sizes <= sizes.max(axis=1, keepdims=True) + limits.minexp + 2 * limits.nmant
+    return np.flatnonzero(is_lost.any(axis=0) & (sizes[0] > -np.inf)).tolist()
+
+
+def _fill(result: Array, B: Array, times: Array, operands: Operands, bar: Any) -> None:
     """Goes both ways from the time that is nearest to 0.
 
     To go on from a far time back towards 0 would have to recover what has decayed on the way there.
     """
     backend, nearest = operands.backend, int(abs(times).argmin())
-    B = backend.asarray(operands.arrays["B"])
     taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
     branches = [b for b in (range(nearest, len(times)), range(nearest - 1, -1, -1)) if b]
     whole_way = sum(abs(times[b[0]]) + abs(times[b[-1]] - times[b[0]]) for b in branches)

@@ -13,6 +13,7 @@ import scipy.linalg
 
 from ..._base.checks import check_count, check_real
 from ..._base.types import Array
+from ..._interop import takes_tensors
 from .block_iteration import BlockIteration
 from .operands import Operands
 from .probes import check_dense, examine, not_definite
@@ -20,6 +21,7 @@ from .probes import check_dense, examine, not_definite
 DENSE_BELOW = 5  # unknowns for each vector, as in SciPy
 
 
+@takes_tensors
 def lobpcg(
     A: Any,
     X: Any,
@@ -140,7 +142,7 @@ def _as_operator(a: Any, order: int) -> Any:
 def _solve_densely(operands: Operands, k: int, largest: bool) -> tuple[Array, Array]:
     n = operands.shape[0]
     message = f"The problem size {n} is too small for a block of {k}, so lobpcg uses a dense solver"
-    warnings.warn(f"{message}, and returns no history", UserWarning, stacklevel=3)
+    warnings.warn(f"{message}, and returns no history", UserWarning, stacklevel=4)
     A, B = (check_dense(name, operands.dense(name)) for name in "AB")
     try:
         values, vectors = scipy.linalg.eigh(
@@ -207,7 +209,7 @@ class _Run:
                 f"Exited at iteration {done} with the residuals {norms}, of which "
                 f"{(norms > tol).sum()} are above the tolerance {tol:.3g}",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def result(self) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -237,6 +238,15 @@ def seeds_from(rng: Any) -> Iterator[int]:
         rng = rng.randint(2**31)
     first = 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
     return ((first + SEED_SPACING * count) % 2**63 for count in itertools.count(1))
+
+
+def salted(seeds: Iterator[int], size: float) -> Iterator[int]:
+    """Mixes in the last bits of a `size` that depends on the operator.
+
+    Once a loop has deflated what one start has found, that start would miss all further copies.
+    """
+    salt = int(math.ldexp(math.frexp(size)[0], 53))
+    return (seed ^ salt for seed in seeds)
 
 
 def _empty_on(device: int | None, shape: tuple[int, ...], dtype: DType) -> Array:

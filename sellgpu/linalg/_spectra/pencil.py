@@ -34,6 +34,7 @@ class Pencil:
         self.inner = A if self.mode == "buckling" else M
         findings = [examine(a, space, tol, a is self.inner) for a in (A, M) if a]
         self.noise = min(max(found.asymmetry for found in findings), MOST_NOISE)
+        self.probed_norm = findings[0].norm
         self.value_unit = A.exponent - (M.exponent if M else 0)
         self.vector_unit = -self.inner.exponent // 2 if self.inner else 0
         self._sigma = shifted(sigma or 0, -self.value_unit)

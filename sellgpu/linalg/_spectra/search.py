@@ -27,6 +27,8 @@ SLACK = 2  # by which a true residual may exceed the tolerance that its estimate
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
 FAR_SMALLER = 1e-2  # this share of the largest locked value
+OUTLYING = 100  # times the median Ritz value, beyond which a value does not set the rounding
+DROWNED = 1e-2  # a residual of this share of a value, or of the median, leaves no digit to trust
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
@@ -87,6 +89,7 @@ class Search:
     def __post_init__(self) -> None:
         self._sides, self._eps = len(self.basis.sides), self.basis.space.eps
         self._norm = 0.0  # of OP, from below
+        self._median = 0.0  # of the sizes of the latest Ritz values
         self._met_invariant_subspace = False
 
     def run(self, start: Array | None) -> Found:
@@ -116,6 +119,7 @@ class Search:
                 checked, allowed = self._check(latest.values)
             passes = checked.residuals <= allowed
             if passes.sum() == self.k:
+                self._warn_if_drowned(checked)
                 return Found(checked.values, latest.values), new
             # The errors of locked pairs add up in the others, so those need room to spare.
             locks = checked.residuals <= allowed / (2 + math.sqrt(self.k))
@@ -131,10 +135,26 @@ class Search:
             latest = self._round(latest.values[locks], self._set_apart(locks, mixed))
             new = latest.values
 
+    def _warn_if_drowned(self, checked: Checked) -> None:
+        """The rounding errors of one huge entry, such as a penalty, can exceed the other values."""
+        least = DROWNED * np.maximum(abs(checked.values), self._median)
+        if self.basis.inverts or self._median <= self._eps**2 * self._norm:
+            return
+        if (checked.residuals > np.maximum(least, SLACK * checked.tolerated)).any():
+            message = (
+                f"some values may be wrong: the matrix has one {self._norm / self._median:.0e} "
+                "times their size, whose rounding errors drown them. Use sigma, or double precision"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
     def _check(self, values: Array) -> tuple[Checked, Array]:
         """Also returns the residuals that are allowed."""
         checked = self.check(values, self._norm)
-        return checked, SLACK * checked.tolerated + self._rounding() * checked.scales
+        rounding = self._rounding() * checked.scales
+        if self.basis.inverts and self.which != "LM":
+            # An unwanted value next to the shift sets the size of the errors in OP.
+            rounding *= self._norm / np.clip(abs(values), self._eps**0.5 * self._norm, None)
+        return checked, SLACK * checked.tolerated + rounding
 
     def _iterate_inversely(self, values: Array) -> Array:
         """Multiplies each vector by OP, the largest value's first, and returns the values in order.
@@ -168,7 +188,11 @@ class Search:
             if cycle == 1 and not count:
                 least = abs(basis.H.diagonal(-1)).min()
                 self._met_invariant_subspace = least <= self._eps**0.5 * self._norm
-            is_met = estimates <= np.maximum(self.tol * abs(ritz.values), self._eps * self._norm)
+            sizes, self._median = abs(ritz.values), float(np.median(abs(ritz.values)))
+            scale = self._norm
+            if not basis.inverts and self._median > self._eps**2 * scale:
+                scale = min(scale, OUTLYING * self._median)
+            is_met = estimates <= np.maximum(max(self.tol, self._eps) * sizes, self._eps * scale)
             order = ranking(np.concatenate([locked, ritz.values]), self.which)
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
             wanted, others = np.split(active, [self.k - len(kept)])

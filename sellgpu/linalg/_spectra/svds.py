@@ -12,8 +12,9 @@ from scipy.sparse.linalg import ArpackNoConvergence
 
 from ..._base.arrays import is_cupy
 from ..._base.types import Array
+from ..._interop import takes_tensors
 from .decomposition import Decomposition, Side
-from .operands import Operands, Product, seeds_from
+from .operands import Operands, Product, salted, seeds_from
 from .probes import choose_unit
 from .search import Checked, Search, room_for
 from .space import Space
@@ -22,6 +23,7 @@ SOLVERS = ("arpack", "lobpcg", "propack")
 FEW_COLUMNS = 128  # up to which the smallest values come sooner from a whole basis
 
 
+@takes_tensors
 def svds(
     A: Any,
     k: int = 6,
@@ -102,7 +104,7 @@ def svds(
     seeds = seeds_from(random_state if rng is None else rng)
     with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
         process = _Bidiagonalisation(operands, seeds)
-        basis = Decomposition(process.sides, seeds, stir=process.stir)
+        basis = Decomposition(process.sides, salted(seeds, process.probed_norm), stir=process.stir)
         found = Search(basis, process.check, **operands.settings, bar=bar).run(process.start())
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
@@ -178,7 +180,8 @@ class _Bidiagonalisation:
         short.fill_with_noise(x, next(seeds_from(None)))
         short.normalise(x)
         choose_unit(forth, x, y, long)
-        stirs = operands.settings["which"] == "SM" and long.norm(y) > 0
+        self.probed_norm = long.norm(y)
+        stirs = operands.settings["which"] == "SM" and self.probed_norm > 0
         self.stir = partial(_stir, long, y, seeds) if stirs else None
         self.unit = back.exponent = forth.exponent
 
