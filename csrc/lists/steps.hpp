@@ -28,7 +28,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ALL(Dot) SELL_ALL(MaxNorm) SELL_ALL(L1Norm) SELL_REAL(Min) SELL_REAL(MinQuotient)
   SELL_ALL(Squares) SELL_ALL(Norm) SELL_ALL(MaskedSquares) SELL_ALL(MaskedNorm)
   SELL_ALL(InvTest) SELL_REAL(ConstraintMask) SELL_ALL(LinearCombination)
-  SELL_ALL(Smooth) SELL_ALL(SmoothFromZero) SELL_ALL(SquaresByClass) SELL_ALL(Start)
+  SELL_ALL(SquaresByClass) SELL_ALL(Start)
   SELL_ALL(CgRho) SELL_ALL(CgAlpha) SELL_ALL(CgResidual) SELL_ALL(CgAdvance)
   SELL_ALL(BicgstabBegin) SELL_ALL(BicgstabDirection) SELL_ALL(BicgstabAlpha)
   SELL_ALL(BicgstabHalf) SELL_ALL(BicgstabOmega) SELL_ALL(BicgstabUpdate)

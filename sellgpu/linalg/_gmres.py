@@ -97,7 +97,7 @@ def gmres(
     if callback_type is None and system.has_callback:
         message = "gmres was called without specifying `callback_type`, and uses 'legacy'"
         with system.ranks.all_or_none():  # a warning may be set to raise
-            warnings.warn(message, DeprecationWarning, stacklevel=2)
+            warnings.warn(message, DeprecationWarning, stacklevel=3)
     limit = system.iteration_limit(10)
     rtol, atol, restart = (system.settings[name] for name in ("rtol", "atol", "restart"))
     limits_cycles = kind != "legacy" or not system.has_callback

@@ -124,6 +124,23 @@ def krylov(
     KrylovResult
         The iterate, the outcome and the residuals.
     """
+    return run(A, b, x0, method, M, rtol, atol, maxiter, restart, callback, progress)[0]
+
+
+def run(
+    A: Any,
+    b: Any,
+    x0: Any,
+    method: str,
+    M: Any,
+    rtol: float,
+    atol: float,
+    maxiter: int | None,
+    restart: int | None,
+    callback: Callable[[Array], object] | None,
+    progress: bool,
+) -> tuple[KrylovResult, Named]:
+    """Does what `krylov` does, and also returns what holds the last preconditioner that it made."""
     name = M if isinstance(M, str) else None
     is_lsmr = isinstance(method, str) and (method == "lsmr" or (method == "auto" and _is_oblong(A)))
 
@@ -146,7 +163,7 @@ def krylov(
             solve_automatically(attempts, named, choice)
         else:
             attempts.make(choice, named.make(choice.preconditioner))
-        return _result(attempts)
+        return _result(attempts), named
 
 
 def _is_oblong(A: Any) -> bool:

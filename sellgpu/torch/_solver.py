@@ -12,58 +12,69 @@ from scipy.sparse.linalg import LinearOperator
 from torch.autograd import forward_ad
 
 from .._base.arrays import is_sparse, is_tensor
+from .._interop import takes_tensors
 from .._interop.tensors import Tensor
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
-from ..linalg import krylov
+from ..linalg import KrylovResult, _krylov, krylov
 
 SIGNATURE = inspect.signature(krylov)
 DEFAULT_RTOL = SIGNATURE.parameters["rtol"].default
 
+_run = takes_tensors(_krylov.run)
+
 
 class Solver:
     def __init__(self, A: Operator, options: dict[str, Any]) -> None:
-        SIGNATURE.bind(A, None, **options)  # which names an unknown option
-        if isinstance(method := options.get("method"), str) and method == "lsmr":
+        given = SIGNATURE.bind(A, None, **options)  # which names an unknown option
+        given.apply_defaults()
+        self._options = given.arguments  # Its A lives on for the backward pass.
+        if isinstance(method := self._options["method"], str) and method == "lsmr":
             raise ValueError("method must not be 'lsmr', whose solution has another derivative")
-        self._A = A  # A backward pass needs it, even if the user has let it go.
-        self._options = options | {"M": _converted(options.get("M"), A)}
-        self._b_norm = 0.0
+        self._options["M"] = _converted(self._options["M"], A)
+        self._for_derivatives: dict[str, Any] = {}
 
     def solve(self, A: Operator, b: Tensor, adjoint: bool, is_derivative: bool) -> Tensor:
         """`A` is the adjoint already, if `adjoint`. `b` is a block."""
-        x = b.new_empty(b.shape)
-        if not x.numel():
-            return x
+        if not b.numel():
+            return b.new_empty(b.shape)
+        options = (self._for_derivatives if is_derivative else self._options) | {"A": A, "b": b}
         # No derivative is lost here: that of a solution depends neither on x0 nor on M.
         with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # noqa: SLF001
-            options = self._for_derivative(adjoint) if is_derivative else dict(self._options)
-            if not is_derivative and not options.get("rtol", DEFAULT_RTOL):
-                self._b_norm = float(torch.linalg.vector_norm(b))
-            x0 = options.pop("x0", None)
-            is_block = getattr(x0, "ndim", 0) == 2
-            for column in range(b.shape[1]):
-                result = krylov(A, b[:, column], x0[:, column] if is_block else x0, **options)
-                if result.outcome != "converged":
-                    raise torch.linalg.LinAlgError(
-                        f"the solve{' for a derivative' * is_derivative} failed: its outcome is "
-                        f"{result.outcome!r}, with a residual of {result.residual:.3g} after "
-                        f"{result.iterations} iterations"
-                    )
-                x[:, column] = result.x
-        return x
+            if adjoint and options["method"] not in ("cg", "minres"):  # Theirs is Hermitian.
+                options["M"] = _adjoint_of(options["M"])
+            result, named = _run(**options)
+            _check(result, is_derivative)
+            if not is_derivative:
+                M = named.make(result.preconditioner) if result.preconditioner else None
+                self._for_derivatives = self._derived_options(result, M, b)
+            return b.new_empty(b.shape).copy_(result.x.reshape(b.shape))
 
-    def _for_derivative(self, adjoint: bool) -> dict[str, Any]:
-        """A gradient has other units than b, so `atol` could let 0 pass for its solution."""
-        options = dict(self._options)
-        atol = options.pop("atol", 0)
-        for name in ("x0", "callback"):
-            options.pop(name, None)
-        if not options.get("rtol", DEFAULT_RTOL) and atol:
-            options["rtol"] = atol / max(self._b_norm, atol / DEFAULT_RTOL)
-        if adjoint and options.get("method") not in ("cg", "minres"):  # Theirs is Hermitian.
-            options["M"] = _adjoint_of(options["M"])
-        return options
+    def _derived_options(self, result: KrylovResult, made: Any, b: Tensor) -> dict[str, Any]:
+        """Returns what solved the system. A gradient has other units than b, so `atol` must go."""
+        rtol, atol, M = (self._options[name] for name in ("rtol", "atol", "M"))
+        if not rtol and atol:
+            rtol = atol / max(float(torch.linalg.vector_norm(b)), atol / DEFAULT_RTOL)
+        options = self._options | {"rtol": rtol, "atol": 0.0, "x0": None, "callback": None}
+        if not any(attempt.iterations for attempt in result.attempts):
+            return options  # The start was good enough, so nothing was tried.
+        M = made if isinstance(M, str) else M
+        return options | {"method": result.method, "M": M, "restart": result.restart}
+
+
+def _check(result: KrylovResult, is_derivative: bool) -> None:
+    outcomes = np.atleast_1d(result.outcome).tolist()
+    for column, outcome in enumerate(outcomes):
+        if outcome != "converged":
+            residual, iterations = (
+                fact[column] if len(outcomes) > 1 else fact
+                for fact in (result.residual, result.iterations)
+            )
+            raise torch.linalg.LinAlgError(
+                f"the solve{' for a derivative' * is_derivative} failed: the outcome of column "
+                f"{column} is {outcome!r}, with a residual of {residual:.3g} after "
+                f"{iterations} iterations"
+            )
 
 
 def _converted(M: Any, A: Operator) -> Any:

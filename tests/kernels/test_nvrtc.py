@@ -47,7 +47,7 @@ def test_the_oldest_gpu_gets_no_newer_instructions():
 
 SUMS_OF_STEPS = {
     "CgAlpha": 1, "CgResidual": 1, "CgAdvance": 0, "BicgstabDirection": 0, "BicgstabUpdate": 2,
-    "MinresUpdate": 1, "GmresProject": 8, "Smooth": 0,
+    "MinresUpdate": 1, "GmresProject": 8,
 }  # fmt: skip
 
 

@@ -186,38 +186,4 @@ struct ScaleColumns : Step<T, 1, 1> {
   }
 };
 
-// Chebyshev's iteration from a residual r: d = a d + b r / diagonal, and x += d.
-// Vectors: r, 1 / diagonal, d, x -> d, x.
-template <class T>
-struct Smooth : OwnPrecisionStep<T, 4, 2> {
-  Factor<Real<T>> a, b;
-  bool keeps_d;
-
-  SELL_INLINE bool begin(const Call& call) {
-    a = call.a.re, b = call.b.re, keeps_d = call.a.re != 0;
-    return true;
-  }
-
-  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
-    out[0] = b * (v[0] * v[1]);
-    if (keeps_d) out[0] = out[0] + a * v[2];
-    out[1] = v[3] + out[0];
-  }
-};
-
-// The same from x = 0. Vectors: r, 1 / diagonal -> d, x.
-template <class T>
-struct SmoothFromZero : OwnPrecisionStep<T, 2, 2> {
-  Factor<Real<T>> b;
-
-  SELL_INLINE bool begin(const Call& call) {
-    b = call.b.re;
-    return true;
-  }
-
-  SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Wide<T>*) const {
-    out[0] = out[1] = b * (v[0] * v[1]);
-  }
-};
-
 }  // namespace sell

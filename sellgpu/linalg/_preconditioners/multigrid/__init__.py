@@ -11,6 +11,7 @@ from typing import Any
 
 from ...._base.arrays import is_sparse
 from ...._base.checks import at_least, check_count
+from ...._interop import takes_tensors
 from ...._matrix import SELLMatrix
 from ...._operators.algebra import Algebra
 from ..._share import Distributed
@@ -19,6 +20,7 @@ from ..preconditioner import Preconditioner
 from .recipe import Recipe
 
 
+@takes_tensors
 def multigrid(
     ml: Any,
     *,

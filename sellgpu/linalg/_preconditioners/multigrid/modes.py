@@ -10,11 +10,13 @@ from .... import _primitives as primitives
 from ...._backends import backend_for
 from ...._base.arrays import as_operand, device_of, empty_beside
 from ...._base.types import Array
+from ...._interop import takes_tensors
 from ...._matrix import SELLMatrix, stored_of
 from ...._operators.ranks import Ranks
 from ..._sweeps import Sweeps
 
 
+@takes_tensors
 def rigid_body_modes(coordinates: Any) -> Array:
     """Make the motions that do not strain a solid, for `multigrid`.
 
