@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -230,13 +228,11 @@ def test_real_matrices(real_backend, name):
 def test_one_huge_entry_gives_the_right_values_or_a_warning(real_backend):
     A = SELLMatrix(sp.diags_array(np.r_[1e8, 1:400]), dtype="float32", backend=real_backend)
     assert_allclose(linalg.eigsh(A, 4)[0], [397, 398, 399, 1e8], rtol=1e-4)
+    assert_allclose(linalg.svds(A, 4)[1], [397, 398, 399, 1e8], rtol=1e-4)
     a = sp.lil_array(poisson(20))
     a[0, 0] = a[-1, -1] = 1e20
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, which="SA")[0]
-    if not any("drown" in str(warning.message) for warning in caught):
-        assert_allclose(found, np.linalg.eigvalsh(a[1:-1, 1:-1].toarray())[:3], rtol=1e-2)
+    with pytest.warns(RuntimeWarning, match="drown"):
+        linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, which="SA")
 
 
 def test_a_deflation_loop_finds_each_copy(real_backend):

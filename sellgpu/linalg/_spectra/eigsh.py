@@ -177,7 +177,14 @@ def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> A
     room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
     side = Side.of(space, room, pencil.apply, has_inner)
     basis = Decomposition([side], salted(seeds, pencil.probed_norm), pencil.inner, inverts)
-    search = Search(basis, partial(pencil.check, side), **settings, bar=bar, noise=pencil.noise)
+    search = Search(
+        basis,
+        partial(pencil.check, side),
+        **settings,
+        bar=bar,
+        noise=pencil.noise,
+        typical=pencil.typical,
+    )
     found = search.run(start)
 
     with_vectors = with_vectors or bool(found.failure)

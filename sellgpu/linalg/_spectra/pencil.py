@@ -12,6 +12,8 @@ A and M are scaled by powers of two, and so is all else here.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ..._base.types import Array
@@ -35,6 +37,7 @@ class Pencil:
         findings = [examine(a, space, tol, a is self.inner) for a in (A, M) if a]
         self.noise = min(max(found.asymmetry for found in findings), MOST_NOISE)
         self.probed_norm = findings[0].norm
+        self.typical = findings[0].typical if sigma is None else math.inf
         self.value_unit = A.exponent - (M.exponent if M else 0)
         self.vector_unit = -self.inner.exponent // 2 if self.inner else 0
         self._sigma = shifted(sigma or 0, -self.value_unit)

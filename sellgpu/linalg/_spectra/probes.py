@@ -13,11 +13,13 @@ from .space import Space
 
 PLAINLY_NOT_HERMITIAN = 1e-4  # this share of the Frobenius norm in A - A.H is no rounding error
 POWER_STEPS = 3
+SAMPLE = 256
 
 
 class Findings(NamedTuple):
     norm: float  # of the scaled operator, from below
     asymmetry: float  # an estimate of norm(A - A.H) / norm(A), in the Frobenius norm
+    typical: float  # see `typical_row`
 
 
 def choose_unit(product: Product, x: Array, out: Array, target: Space) -> None:
@@ -54,7 +56,15 @@ def examine(
     check_asymmetry(product.name, asymmetry, tolerance)
     if is_definite and not projected.diagonal().real.min() > 0:
         raise ValueError(not_definite(product.name))
-    return Findings(math.sqrt((squares[2:] / squares[:2]).max()), asymmetry)
+    return Findings(math.sqrt((squares[2:] / squares[:2]).max()), asymmetry, typical_row(Ax, space))
+
+
+def typical_row(image: Array, space: Space) -> float:
+    """Returns about the median norm of the rows that are not zero, from the image of unit noise."""
+    backend, stride = space.backend, len(image) // SAMPLE + 1
+    sample = backend.to_host(backend.asarray(image[::stride]))
+    sizes = abs(np.concatenate(space.ranks.gather(sample)))
+    return float(np.median(sizes[sizes > 0])) * space.dimension**0.5 if sizes.any() else math.inf
 
 
 def estimate_norm(product: Product, space: Space) -> float:

@@ -27,8 +27,10 @@ SLACK = 2  # by which a true residual may exceed the tolerance that its estimate
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
 FAR_SMALLER = 1e-2  # this share of the largest locked value
-OUTLYING = 100  # times the median Ritz value, beyond which a value does not set the rounding
-DROWNED = 1e-2  # a residual of this share of a value, or of the median, leaves no digit to trust
+OUTLYING = 100  # times a typical row, beyond which a value does not set the rounding
+DROWNED = (
+    1e-2  # a residual of this share of a value, and of a typical row, leaves no digit to trust
+)
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
@@ -85,11 +87,11 @@ class Search:
     maxiter: int  # the most restarts in a round
     bar: Any = None
     noise: float = 0  # the relative error of a product, if that is known to be above rounding
+    typical: float = math.inf  # the norm of most rows of OP, if that is known
 
     def __post_init__(self) -> None:
         self._sides, self._eps = len(self.basis.sides), self.basis.space.eps
         self._norm = 0.0  # of OP, from below
-        self._median = 0.0  # of the sizes of the latest Ritz values
         self._met_invariant_subspace = False
 
     def run(self, start: Array | None) -> Found:
@@ -137,13 +139,11 @@ class Search:
 
     def _warn_if_drowned(self, checked: Checked) -> None:
         """The rounding errors of one huge entry, such as a penalty, can exceed the other values."""
-        least = DROWNED * np.maximum(abs(checked.values), self._median)
-        if self.basis.inverts or self._median <= self._eps**2 * self._norm:
-            return
+        least = DROWNED * np.maximum(abs(checked.values), self.typical)
         if (checked.residuals > np.maximum(least, SLACK * checked.tolerated)).any():
             message = (
-                f"some values may be wrong: the matrix has one {self._norm / self._median:.0e} "
-                "times their size, whose rounding errors drown them. Use sigma, or double precision"
+                f"some values may be wrong: the matrix has one {self._norm / self.typical:.0e} "
+                "times a typical row, whose rounding errors drown them. Scale that part down"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -188,11 +188,8 @@ class Search:
             if cycle == 1 and not count:
                 least = abs(basis.H.diagonal(-1)).min()
                 self._met_invariant_subspace = least <= self._eps**0.5 * self._norm
-            sizes, self._median = abs(ritz.values), float(np.median(abs(ritz.values)))
-            scale = self._norm
-            if not basis.inverts and self._median > self._eps**2 * scale:
-                scale = min(scale, OUTLYING * self._median)
-            is_met = estimates <= np.maximum(max(self.tol, self._eps) * sizes, self._eps * scale)
+            floor = self._eps * min(self._norm, OUTLYING * self.typical)
+            is_met = estimates <= np.maximum(max(self.tol, self._eps) * abs(ritz.values), floor)
             order = ranking(np.concatenate([locked, ritz.values]), self.which)
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
             wanted, others = np.split(active, [self.k - len(kept)])

@@ -15,7 +15,7 @@ from ..._base.types import Array
 from ..._interop import takes_tensors
 from .decomposition import Decomposition, Side
 from .operands import Operands, Product, salted, seeds_from
-from .probes import choose_unit
+from .probes import choose_unit, typical_row
 from .search import Checked, Search, room_for
 from .space import Space
 
@@ -105,7 +105,8 @@ def svds(
     with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
         process = _Bidiagonalisation(operands, seeds)
         basis = Decomposition(process.sides, salted(seeds, process.probed_norm), stir=process.stir)
-        found = Search(basis, process.check, **operands.settings, bar=bar).run(process.start())
+        search = Search(basis, process.check, **operands.settings, bar=bar, typical=process.typical)
+        found = search.run(process.start())
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
         order = np.argsort(found.values, kind="stable")
@@ -180,7 +181,8 @@ class _Bidiagonalisation:
         short.fill_with_noise(x, next(seeds_from(None)))
         short.normalise(x)
         choose_unit(forth, x, y, long)
-        self.probed_norm = long.norm(y)
+        forth(x, y)
+        self.probed_norm, self.typical = long.norm(y), typical_row(y, long)
         stirs = operands.settings["which"] == "SM" and self.probed_norm > 0
         self.stir = partial(_stir, long, y, seeds) if stirs else None
         self.unit = back.exponent = forth.exponent
