@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from .._base.types import Array
+from .._primitives import LIGHT
 from ._solve import Solve
 
 INEXACT_FACTOR = 0.7  # a product with it changes how x and all that follows is rounded
 NOISE_MARGIN = 2
+LUCK = 100  # A residual this far below its own rounding error is either exact or a fluke.
 
 
 class Judge:
@@ -45,17 +47,33 @@ class Judge:
         """Flags the active columns of x that may replace an iterate whose residuals were `before`.
 
         On a singular system x can grow until its residual is mostly rounding error, and small only
-        by luck. So x must beat the start by more than that error.
+        by luck. So x must beat the start by more than that error, and meets the aim only if the
+        error leaves half of the digits of b.
         """
-        accepted = self._solve.active & (residuals <= self.aim)
-        if (better := self._solve.active & ~accepted & (residuals <= before)).any():
-            accepted |= better & (residuals + NOISE_MARGIN * self._noise() <= self.at_start)
+        active, rounding = self._solve.active, self._rounding()
+        half_the_digits = np.sqrt(np.finfo(self._solve.x.dtype).eps) * self.at_zero
+        is_lucky = rounding > np.maximum(LUCK * self.aim, half_the_digits)
+        meets_aim = residuals <= self.aim
+        accepted = active & meets_aim & ~is_lucky
+        if (better := active & ~meets_aim & (residuals <= before)).any():
+            noise = np.fmax(self._noise(), rounding)
+            accepted |= better & (residuals + NOISE_MARGIN * noise <= self.at_start)
         return accepted
 
     def is_out_of_reach(self, residuals: Array) -> Array:
         """Flags the columns whose residuals are mostly rounding error, and yet miss the aim."""
         noise = self._noise()
         return (residuals <= 2 * NOISE_MARGIN * noise) & (self.aim < noise)
+
+    def _rounding(self) -> Array:
+        """Estimates `eps * norm(abs(A) @ abs(x))`, with random factors that stop cancellation."""
+        solve, limits = self._solve, np.finfo(self._solve.x.dtype)
+        parts = (stirred := solve.empty()).view(limits.dtype)
+        solve.backend.run("fill_with_noise", (limits.dtype,), len(parts), 1, 0, parts, grain=LIGHT)
+        multiply = solve.sweeps.bind(solve.sweeps.sweeper(len(stirred), columns=1), "Multiply")
+        multiply(stirred, solve.x, stirred)
+        solve.A(stirred, image := solve.empty(len(solve.b)), float(limits.eps))
+        return self._norms(self._weighted(image))
 
     def _noise(self) -> Array:
         """Estimates a residual's rounding error, by computing it in two ways."""

@@ -1,5 +1,6 @@
 """`krylov` with `method="auto"` and `M="auto"`."""
 
+import itertools
 import pickle
 from functools import partial
 
@@ -165,3 +166,16 @@ def test_bad_names():
         auto(sla.aslinearoperator(poisson(2)), np.ones(4), M="ilu")
     with pytest.raises(ValueError, match="not supported with method='lsmr'"):
         auto(poisson(2), np.ones(4), method="lsmr", M="ilu")
+
+
+@pytest.mark.parametrize(
+    "how", [("auto", "auto"), ("cg", None), ("gmres", None), ("gmres", "splu")]
+)
+def test_a_residual_that_rounds_to_zero_is_not_convergence(real_backend, how):
+    """An x near 1 / eps along the null vector can make the computed residual exactly 0."""
+    for p, q, r in itertools.product((1, 2, 3), repeat=3):
+        a = sp.csr_array([[p + q, -p, -q], [-p, p + r, -r], [-q, -r, q + r]], dtype=float)
+        A, b = SELLMatrix(a, backend=real_backend), np.array([1.0, 0, 0])
+        result = linalg.krylov(A, b, method=how[0], M=how[1], rtol=1e-8)
+        assert result.outcome != "converged"
+        assert np.linalg.norm(b - a @ result.x) <= 1

@@ -1,6 +1,7 @@
 """What Python writes into memory must be what the kernels read. A C++ compiler is the judge."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def test_python_and_cpp_agree():
     source = PREAMBLE.format(solvers="\n".join(f'#include "{path}"' for path in headers))
     source += "".join(f'static_assert({claim}, "{claim}");\n' for claim in claims())
     compiler = [
-        os.environ.get("CXX", "c++"),
+        *shlex.split(os.environ.get("CXX", "c++")),
         "-std=c++17",
         "-fsyntax-only",
         "-Wno-invalid-offsetof",
