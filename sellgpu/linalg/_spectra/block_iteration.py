@@ -107,7 +107,7 @@ class BlockIteration:
         if not (count := gram.shape[1]):
             return False
         self._multiply(self._A, self._S[size : size + count], self._AS[size : size + count])
-        is_near_rounding = self._norms[active].min() < NEAR_ROUNDING * space.eps * self._norm
+        is_near_rounding = float(self._norms[active].min()) < NEAR_ROUNDING * space.eps * self._norm
         self._rayleigh_ritz(gram, active, is_near_rounding or self._steps % MEASURE_EVERY == 0)
         return True
 
@@ -180,6 +180,6 @@ class BlockIteration:
         directions = rest @ np.linalg.qr(rest[active].conj().T)[0] if end > k else rest
         kept = np.hstack([vectors[:, :k], directions])
         self.values, self._projected = values[:k], kept.conj().T @ of_A @ kept
-        self._norm, self._size = max(self._norm, abs(values).max()), kept.shape[1]
+        self._norm, self._size = max(self._norm, float(abs(values).max())), kept.shape[1]
         for panel in (S, AS, BS)[: 3 if self._B else 2]:
             space.recombine(panel, to_orthonormal @ kept, panel[: self._size])
