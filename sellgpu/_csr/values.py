@@ -29,7 +29,7 @@ def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
             integer = primitives.element(backend, data.reshape(-1), entry)
             raise ValueError(
                 f"the matrix holds the integer {integer}, which float64 cannot; to round it, "
-                "convert it first with astype(float)"
+                "pass dtype='float64' where the matrix is made, or convert it with astype(float)"
             )
     return backend.asarray(data, natural_type(data.dtype))
 

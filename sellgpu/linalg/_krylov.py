@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class KrylovResult:
     restart: int | None = None
     attempts: tuple[_attempts.Attempt, ...] = ()
 
-    Attempt: ClassVar = _attempts.Attempt
+    Attempt = _attempts.Attempt
 
 
 @takes_tensors
