@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -102,7 +102,7 @@ def ours(name: str, scale: float, backend: str, repeats: int) -> dict[str, float
         marks.append(clock())
         M = linalg.multigrid(A, **options)
         marks.append(clock())
-        result = linalg.krylov(A, rhs, method="cg", M=M, rtol=TOLERANCE)
+        result = linalg.krylov(A, rhs, method="cg", M=M, rtol=TOLERANCE, maxiter=500)
         marks.append(clock())
         M.refresh()
         runs.append(np.diff([*marks, clock()]))
@@ -131,20 +131,26 @@ def pyamg_set_ups(a: sp.csr_matrix, options: dict[str, Any]) -> Iterator[Callabl
         yield partial(pyamg.smoothed_aggregation_solver, blocks, options.get("modes"), **settings)
 
 
-def best_of_pyamg(name: str, scale: float, repeats: int) -> float:
-    """Its cycle drives SciPy's cg, which is quicker than its own. Only the best is repeated."""
+def time_pyamg(name: str, scale: float, settings: Iterable[int] | None = None) -> dict[int, float]:
+    """The least time of each of these set-ups. SciPy's cg is quicker than PyAMG's own."""
     a, b, options = problem(name, scale)
-
-    def seconds(set_up: Callable[[], Any]) -> float:
+    set_ups, times = list(pyamg_set_ups(sp.csr_matrix(a), options)), {}
+    for number in range(len(set_ups)) if settings is None else settings:
         start = time.perf_counter()
-        M = set_up().aspreconditioner()
+        M = set_ups[number]().aspreconditioner()
         x, _ = scipy.sparse.linalg.cg(a, b, M=M, rtol=TOLERANCE, maxiter=500)
         elapsed = time.perf_counter() - start
-        return elapsed if check(a, x, b) else np.inf
+        times[number] = min(times.get(number, np.inf), elapsed if check(a, x, b) else np.inf)
+    return times
 
-    times = {set_up: seconds(set_up) for set_up in pyamg_set_ups(sp.csr_matrix(a), options)}
+
+def best_of_pyamg(name: str, scale: float, repeats: int) -> float:
+    """A setting that loses threefold at a tenth of the size is not tried at the full one."""
+    trial = time_pyamg(name, scale / 10)
+    close = [number for number, seconds in trial.items() if seconds < 3 * min(trial.values())]
+    times = time_pyamg(name, scale, close)
     best = min(times, key=times.__getitem__)
-    return min([times[best], *(seconds(best) for _ in range(repeats - 1))])
+    return min(times[best], *time_pyamg(name, scale, [best] * max(repeats - 1, 1)).values())
 
 
 def main() -> None:

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace, report: Report) -> Status:
             x, iterations, seconds = solver(A, b)
         residual = float(np.linalg.norm(b - a @ x) / np.linalg.norm(b))
         text = f"{iterations} iterations in {duration(seconds)}, true residual {residual:.1e}"
-        report.line(title, text)
+        report.line(title, text + "; its set-up is included" * (name == "multigrid"))
         solves[name] = {"iterations": iterations, "seconds": seconds, "residual": residual}
     report.add(cg=solves)
 
