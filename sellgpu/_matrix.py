@@ -333,14 +333,10 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     if isinstance(a, Csr):
-        return from_csr(a, _placement(like), backend)
+        return from_csr(a, like.placement(), backend)
     check_matrix(a)
-    (result := _blank())._build(a, None, _placement(like), backend)
+    (result := _blank())._build(a, None, like.placement(), backend)
     return result
-
-
-def _placement(options: Options) -> Options:
-    return Options(backend=options.backend, device=options.device, threads=options.threads)
 
 
 def _blank() -> SELLMatrix:

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array, DType, natural_type, real_type
+from .arrays import Csr
 
 ROUNDS_TO_INFINITY = 2.0**128 - 2.0**103  # the least number that does, in single precision
 
@@ -32,6 +33,10 @@ def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
                 "pass dtype='float64' where the matrix is made, or convert it with astype(float)"
             )
     return backend.asarray(data, natural_type(data.dtype))
+
+
+def in_double(backend: Backend, csr: Csr) -> Csr:
+    return csr._replace(data=backend.asarray(csr.data, np.result_type(csr.data.dtype, np.float64)))
 
 
 def cast(backend: Backend, data: Array, dtype: DType, option: str) -> Array:

@@ -33,6 +33,10 @@ class Options:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
+    def placement(self) -> Options:
+        """Keeps only those that say where a matrix runs."""
+        return Options(backend=self.backend, device=self.device, threads=self.threads)
+
     def over(self, inherited: Options, dtype: DType | None) -> Options:
         """Fills the gaps from another matrix's options, as far as those suit a new `dtype`."""
         stored = inherited.storage_dtype

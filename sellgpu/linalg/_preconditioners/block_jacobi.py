@@ -12,13 +12,13 @@ from ..._backends.protocol import Grain
 from ..._base.checks import at_least
 from ..._base.types import Array
 from ..._csr.arrays import Csr
+from ..._csr.values import in_double
 from ..._matrix import csr_of, stored_of
 from ..._operators.algebra import Algebra, converter_of, flip
 from ..._operators.interface import Launch
 from ..._operators.products import linear_map_of
 from ..._operators.workspace import Workspace
 from .._share import Share
-from .census import in_double
 from .diagonal import square_share
 from .preconditioner import Preconditioner, SetUp
 

@@ -11,6 +11,7 @@ from ..._backends import Backend
 from ..._base.types import Array
 from ..._csr import pattern
 from ..._csr.arrays import Csr, on_entries
+from ..._csr.values import in_double
 
 ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
 
@@ -69,7 +70,3 @@ class Census(NamedTuple):
     def check_finite(self, first_row: int) -> None:
         if self.first.not_finite is not None:
             raise ValueError(f"row {first_row + self.first.not_finite} of A is not finite")
-
-
-def in_double(backend: Backend, csr: Csr) -> Csr:
-    return csr._replace(data=backend.asarray(csr.data, np.result_type(csr.data.dtype, np.float64)))

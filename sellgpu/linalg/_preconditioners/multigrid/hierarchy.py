@@ -13,7 +13,7 @@ from ...._csr.arrays import Csr
 from ...._csr.blocks import fill_blocks
 from ...._csr.reading import read_csr, to_scipy
 from ...._csr.transposes import adjoint, conjugate_values
-from ...._csr.values import cast
+from ...._csr.values import cast, in_double
 from ...._matrix import SELLMatrix, csr_of, from_csr, given_options, stored_of
 from ...._operators.products import linear_map_of
 from ...._sell.convert import to_csr
@@ -38,12 +38,11 @@ class Hierarchy:
 
     def __init__(self, top: SELLMatrix, options: Options, keeps_order: bool) -> None:
         """`options` are for the coarse levels. `keeps_order` works in the order of `top`."""
-        stored, own = stored_of(top), given_options(top)
+        stored = stored_of(top)
         self.backend, self._dtype = stored.backend, top.dtype
         eps = float(np.finfo(stored.layout.values.dtype).eps)
         self._rounding = eps / 2 + SET_UP_ROUNDING
-        placement = Options(backend=own.backend, device=own.device, threads=own.threads)
-        self._options = options.over(placement, None)
+        self._options = options.over(given_options(top).placement(), None)
         self.order = stored.order if keeps_order else None
         self.sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
         self._levels: list[tuple[SELLMatrix, Array, SELLMatrix | None, SELLMatrix | None]] = []
@@ -51,7 +50,7 @@ class Hierarchy:
         # The magnitudes on the finest level that have gone into each row of this one.
         self._weights: Array = 0
         self.level: Survey
-        self._enter(self._widened(to_csr(self.backend, layout)), top)
+        self._enter(in_double(self.backend, to_csr(self.backend, layout)), top)
         self.is_hermitian = self.level.is_hermitian(self.backend, 1e3 * eps)
         # In a conservation law with strong drift, it is the columns that the diagonal dominates.
         # All is then worked out for the adjoint, and only the levels are stored the other way.
@@ -86,13 +85,13 @@ class Hierarchy:
     def descend_again(self, R: SELLMatrix, P: SELLMatrix, block_size: int) -> None:
         """Adds a level with transfers that `coarsen` has made for the same pattern."""
         self._check_diagonal()
-        r, p = (self._widened(csr_of(transfer)) for transfer in (R, P))
+        r, p = (in_double(self.backend, csr_of(transfer)) for transfer in (R, P))
         self._descend(galerkin(self.backend, self.level, p, r, block_size), R, P)
 
     def descend_to(self, coarse: SELLMatrix, R: SELLMatrix, P: SELLMatrix) -> None:
         """Adds a level that was made elsewhere."""
         self._check_diagonal()
-        p, r, csr = (self._widened(csr_of(matrix)) for matrix in (P, R, coarse))
+        p, r, csr = (in_double(self.backend, csr_of(matrix)) for matrix in (P, R, coarse))
         self._descend(Step(p, r, self._oriented(csr), 1), R, P, coarse)
 
     def finish(
@@ -156,10 +155,6 @@ class Hierarchy:
 
     def _oriented(self, csr: Csr) -> Csr:
         return adjoint(self.backend, csr) if self._is_adjoint else csr
-
-    def _widened(self, csr: Csr) -> Csr:
-        wide = np.result_type(csr.data.dtype, np.float64)
-        return csr._replace(data=self.backend.asarray(csr.data, wide))
 
     def _narrowed(self, values: Array) -> Array:
         dtype: DType = np.result_type(self._dtype, 1j if values.dtype.kind == "c" else 1.0)
