@@ -32,8 +32,8 @@ def train(size: int = 4000, learns_edges: bool = True, device: str = "cpu") -> f
     classes, rows = torch.arange(size) % CLASSES, torch.arange(size).repeat(DEGREE)
     columns = torch.randint(size, rows.shape)
     columns += (torch.rand(rows.shape) < 0.2) * (classes[rows] - classes[columns])
-    links = torch.ones(len(rows))
-    graph = torch.sparse_coo_tensor(torch.stack([rows, columns]), links, check_invariants=True)
+    with torch.sparse.check_sparse_tensor_invariants():
+        graph = torch.sparse_coo_tensor(torch.stack([rows, columns]), torch.ones(len(rows)))
     rows, columns = graph.coalesce().indices()  # in the order of `A.tocsr()`
     edges = (classes[rows] == classes[columns]).float()[:, None] + torch.randn(len(rows), 1) / 2
     nodes = torch.eye(CLASSES)[classes] + torch.randn(size, CLASSES)

@@ -71,7 +71,11 @@ def is_tracked(tensor: Tensor) -> bool:
 
 def is_traced() -> bool:
     """Whether `make_fx` or `torch.jit.trace` is recording the operators that are called."""
-    return torch.jit.is_tracing() or torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+    return torch.jit.is_tracing() or is_making_fx()
+
+
+def is_making_fx() -> bool:
+    return torch._C._get_dispatch_mode(_MODES.PROXY) is not None
 
 
 def check_dense(name: str, tensor: Tensor) -> None:

@@ -26,7 +26,8 @@ _library = torch.library.Library("sellgpu", "DEF")
 
 
 def _is_guarded() -> bool:
-    return torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    # The compiler of PyTorch 2.11 takes `is_exporting()` to be always true.
+    return torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag
 
 
 def key_in_graph(key: int) -> int:

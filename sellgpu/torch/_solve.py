@@ -7,12 +7,13 @@ From A x = b follows dx = inv(A) (db - dA x). For a gradient g to x, and y = inv
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from .._interop.keys import new_key, owner_of
-from .._interop.tensors import Tensor, memory_of, on_stream_of
+from .._interop.tensors import Tensor, is_making_fx, memory_of, on_stream_of
 from .._matrix import with_values
 from .._operators.library import Operation, key_in_graph, primals
 from .._operators.products import key_of, linear_map_of, multiplier_of
@@ -82,7 +83,9 @@ class Solve(Operation):
         if dvalues is not None:
             change = Matmul.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2)
             db = -change if db is None else db - change
-        return cls.call(db, values, stamp, key, matrix_key, adjoint, True)
+        # `linearize` traces with tangents that it has not initialised, and drops the results.
+        with owner_of(key).idle() if is_making_fx() else nullcontext():
+            return cls.call(db, values, stamp, key, matrix_key, adjoint, True)
 
     @classmethod
     def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:

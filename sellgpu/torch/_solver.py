@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,11 +35,21 @@ class Solver:
             raise ValueError("method must not be 'lsmr', whose solution has another derivative")
         self._options["M"] = _converted(self._options["M"], A)
         self._for_derivatives: dict[str, Any] = {}
+        self._is_idle = False
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Within this, every solution is NaN, and none is an error."""
+        before, self._is_idle = self._is_idle, True
+        try:
+            yield
+        finally:
+            self._is_idle = before
 
     def solve(self, A: Operator, b: Tensor, adjoint: bool, is_derivative: bool) -> Tensor:
         """`A` is the adjoint already, if `adjoint`. `b` is a block."""
-        if not b.numel():
-            return b.new_empty(b.shape)
+        if self._is_idle or not b.numel():
+            return b.new_full(b.shape, torch.nan)
         options = (self._for_derivatives if is_derivative else self._options) | {"A": A, "b": b}
         # No derivative is lost here: that of a solution depends neither on x0 nor on M.
         with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # noqa: SLF001

@@ -219,6 +219,17 @@ def test_a_saved_graph_never_finds_another_matrix(A, put, monkeypatch):
         program(x)
 
 
+def test_linearize_ignores_the_tangents_that_it_traces_with(A, a, put):
+    torch.use_deterministic_algorithms(True)  # which fills new memory with NaN
+    try:
+        _, derivative = func.linearize(lambda b: solve(A, b, rtol=1e-12), b := put(np.ones(4)))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(derivative(b), put(np.linalg.solve(a.toarray(), np.ones(4))))
+    with pytest.raises(torch.linalg.LinAlgError, match="for a derivative failed"):
+        derivative(b * torch.nan)
+
+
 def test_a_compiled_checkpoint_notices_new_values(real_backend, put):
     from torch.utils.checkpoint import checkpoint
 
