@@ -166,6 +166,12 @@ def run(
         return _result(attempts), named
 
 
+def what_solved(result: KrylovResult, named: Named) -> dict[str, Any]:
+    """Returns the options that let a further solve do the same, with no search or set-up."""
+    M = named.make(result.preconditioner)
+    return {"method": result.method, "M": M, "restart": result.restart}
+
+
 def _is_oblong(A: Any) -> bool:
     shape: Any = getattr(A, "shape", ())
     return len(shape) == 2 and shape[0] != shape[1]

@@ -19,6 +19,7 @@ from .._interop.tensors import Tensor
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
 from ..linalg import KrylovResult, _krylov, krylov
+from ..linalg._named import Named
 
 SIGNATURE = inspect.signature(krylov)
 DEFAULT_RTOL = SIGNATURE.parameters["rtol"].default
@@ -58,11 +59,10 @@ class Solver:
             result, named = _run(**options)
             _check(result, is_derivative)
             if not is_derivative:
-                M = named.make(result.preconditioner) if result.preconditioner else None
-                self._for_derivatives = self._derived_options(result, M, b)
+                self._for_derivatives = self._derived_options(result, named, b)
             return b.new_empty(b.shape).copy_(result.x.reshape(b.shape))
 
-    def _derived_options(self, result: KrylovResult, made: Any, b: Tensor) -> dict[str, Any]:
+    def _derived_options(self, result: KrylovResult, named: Named, b: Tensor) -> dict[str, Any]:
         """Returns what solved the system. A gradient has other units than b, so `atol` must go."""
         rtol, atol, M = (self._options[name] for name in ("rtol", "atol", "M"))
         if not rtol and atol:
@@ -70,8 +70,8 @@ class Solver:
         options = self._options | {"rtol": rtol, "atol": 0.0, "x0": None, "callback": None}
         if not any(attempt.iterations for attempt in result.attempts):
             return options  # The start was good enough, so nothing was tried.
-        M = made if isinstance(M, str) else M
-        return options | {"method": result.method, "M": M, "restart": result.restart}
+        options |= _krylov.what_solved(result, named)
+        return options if isinstance(M, str) else options | {"M": M}  # as the user gave it
 
 
 def _check(result: KrylovResult, is_derivative: bool) -> None:

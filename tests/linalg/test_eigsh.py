@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -103,7 +105,9 @@ def test_units_do_not_matter(dtype, unit):
     assert_allclose(np.linalg.norm(v * unit**0.5, axis=0), 1, accuracy)
 
 
-@pytest.mark.parametrize("solves", ["factors", "minres", "minres on others' operators", "given"])
+@pytest.mark.parametrize(
+    "solves", ["factors", "iterations", "minres on others' operators", "given"]
+)
 @pytest.mark.parametrize("mode", [None, "normal", "buckling", "cayley"])
 def test_a_mass_matrix(rng, real_backend, monkeypatch, mode, solves):
     dtype, sigma = "complex128" if mode == "normal" else "float64", 3.1 if mode else None
@@ -114,7 +118,7 @@ def test_a_mass_matrix(rng, real_backend, monkeypatch, mode, solves):
         options["OPinv" if mode else "Minv"] = np.linalg.inv(
             (a - sigma * m if mode else m).toarray()
         )
-    elif solves == "minres":
+    elif solves == "iterations":
         monkeypatch.setattr(inverse, "SMALL", 0)
     elif solves != "factors":
         M = sla.aslinearoperator(m)
@@ -138,13 +142,26 @@ def test_a_shift_that_nearly_hits_a_repeated_eigenvalue(rng):
     assert_pairs(a, *linalg.eigsh(a, 5, sigma=1 + 1e-12), values[:5])
 
 
-def test_a_singular_shift_is_explained(monkeypatch):
+def test_a_singular_shift_is_explained():
     a = sp.diags_array(np.arange(30.0))
     with pytest.raises(RuntimeError, match="A - sigma \\* M is exactly singular"):
         linalg.eigsh(a, 2, sigma=3)
-    monkeypatch.setattr(inverse, "SMALL", 0)
     with pytest.raises(RuntimeError, match="pass its inverse as OPinv"):
-        linalg.eigsh(a, 2, sigma=3)
+        linalg.eigsh(sla.aslinearoperator(a), 2, sigma=3)
+
+
+@pytest.mark.parametrize(("sigma", "is_factorised"), [(0, False), (3.1, True)])
+def test_a_large_matrix_is_factorised_only_if_iterations_fail(
+    real_backend, monkeypatch, sigma, is_factorised
+):
+    a, factorised = poisson(70), mock.Mock(wraps=inverse.splu)
+    monkeypatch.setattr(inverse, "SMALL", 0)
+    monkeypatch.setattr(inverse, "splu", factorised)
+    values, _ = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, sigma=sigma)
+    assert_allclose(
+        values, sorted(sorted(poisson_eigenvalues(70), key=lambda v: abs(v - sigma))[:3])
+    )
+    assert factorised.called == is_factorised
 
 
 def test_a_wrong_inverse_is_found_out():

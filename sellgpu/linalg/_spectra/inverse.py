@@ -1,4 +1,4 @@
-"""The inverses that `eigsh` needs if the user gives none: by `minres` or, if small, by factors."""
+"""The inverses that `eigsh` needs if the user gives none: by `krylov` or, if small, by factors."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from scipy.sparse.linalg import LinearOperator, splu
 
 from ..._base.types import Array
 from ..._matrix import SELLMatrix
-from ..._operators.algebra import converter_of
-from .._krylov import krylov
+from .. import _krylov
+from .._named import HOST
+from .._preconditioners.diagonal import square_share
 from .._share import Distributed, Share
-from .operands import Operands, Product
+from .operands import Operands, Product, seeds_from
 from .space import Space
 
 SMALL = 20_000  # unknowns; up to here the factors of a mesh, even in 3-D, cost less than the solves
 USELESS = 1e-2  # a solve that leaves this share of its right-hand side has failed
 MARGIN = 100  # by which a solve is more accurate than the eigenpairs are to be
+TRIAL_ITERATIONS = 3000  # which the automatic choice shares out among all that it tries
 MATRICES = {"Minv": "M", "OPinv": "A - sigma * M"}
 
 # A Hermitian sum: the factor of each operator, by its name. None stands for the identity.
@@ -35,8 +37,12 @@ def inverse_of(name: str, operands: Operands, space: Space, terms: Terms, tol: f
     operators = [operands.operators[term] for term in terms if term]
     is_explicit = all(isinstance(a, np.ndarray | SELLMatrix) for a in operators)
     is_dense = any(isinstance(a, np.ndarray) for a in operators)
-    if not is_explicit or operands.ranks.size > 1 or (space.length > SMALL and not is_dense):
+    if not is_explicit or operands.ranks.size > 1:
         return _Solves(name, operands, space, terms, tol)
+    if space.length > SMALL and not is_dense:
+        solves = _Solves(name, operands, space, terms, tol)
+        if solves.find_method():
+            return solves
     parts = {None: scipy.sparse.eye_array(space.length)} | operands.operators
     on_host = ((f, parts[term]) for term, f in terms.items())
     matrix: Any = sum(f * (a.tocsr() if isinstance(a, SELLMatrix) else a) for f, a in on_host)
@@ -69,36 +75,34 @@ class _Solves(Product):
         if operands.ranks.size > 1:
             matrix = _OnRanks(operands.share._replace(operator=matrix))
         self._space = space
-        self._solve = partial(
-            krylov,
-            matrix,
-            method="minres",
-            M=_jacobi(operands, terms),
-            rtol=max(tol / MARGIN, space.eps),
-            maxiter=20 * space.dimension + 100,
-        )
+        self._options: dict[str, Any] = {
+            "A": matrix, "x0": None, "method": "minres", "M": None, "restart": None,
+            "rtol": max(tol / MARGIN, space.eps), "atol": 0.0,
+            "maxiter": 20 * space.dimension + 100, "callback": None, "progress": False,
+        }  # fmt: skip
+
+    def find_method(self) -> bool:
+        """Keeps what solves a trial system. Returns False if that has needed the host's factors."""
+        space, matrix = self._space, square_share(self._options["A"]).own
+        space.fill_with_noise(b := space.vector(space.panel(1)), next(seeds_from(None)))
+        trial = {"A": matrix, "method": "auto", "M": "auto", "maxiter": TRIAL_ITERATIONS}
+        result, named = _krylov.run(b=b, **self._options | trial)
+        if any(tried.preconditioner == HOST and tried.iterations for tried in result.attempts):
+            return False
+        if result.outcome != "iteration limit":
+            self._options |= {"A": matrix} | _krylov.what_solved(result, named)
+        return True
 
     def _multiply(self, x: Array, shape: tuple[int, ...]) -> Array:
-        result, norm = self._solve(x), self._space.norm(x)
+        (result, _), norm = _krylov.run(b=x, **self._options), self._space.norm(x)
         if not result.residual <= USELESS * norm:
             raise RuntimeError(
-                f"minres cannot solve with {MATRICES[self.name]}: it ends as '{result.outcome}', "
-                f"with a relative residual of {result.residual / norm:.1e}. If that matrix is not "
-                f"singular, pass its inverse as {self.name}, for example by SciPy's splu"
+                f"{result.method} cannot solve with {MATRICES[self.name]}: it ends as "
+                f"'{result.outcome}', with a relative residual of {result.residual / norm:.1e}. If "
+                f"that matrix is not singular, pass its inverse as {self.name}, for example by "
+                "SciPy's splu"
             )
         return self._space.backend.asarray(result.x)
-
-
-def _jacobi(operands: Operands, terms: Terms) -> Any:
-    """Returns a positive definite preconditioner, if the diagonal is known and has one sign."""
-    operators = {term: operands.operators[term] for term in terms if term}
-    if operands.ranks.size > 1 or not all(isinstance(a, SELLMatrix) for a in operators.values()):
-        return None
-    diagonal: Any = sum(f * (operators[t].diagonal().real if t else 1) for t, f in terms.items())
-    if not (np.all(diagonal > 0) or np.all(diagonal < 0)):
-        return None
-    inverse = (abs(diagonal).min() / abs(diagonal)).astype(np.finfo(operands.dtype).dtype)
-    return converter_of(next(iter(operators.values())))(scipy.sparse.diags_array(inverse))
 
 
 class _ForeignSum:
