@@ -13,6 +13,7 @@ from .. import _primitives as primitives
 from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
+from .._matrix import SELLMatrix
 from ._products import Apply, NativeProduct, common_order, product_with
 from ._state import HISTORY, State, States, Status, Struct, any_runs, info, layout, status_of
 from ._sweeps import Step, Sweeps, shifted
@@ -21,6 +22,8 @@ from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
 
 # Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
+# Iterations, if M is many kernels: recording those and running them past the stop would be dear.
+FEW_PER_GRAPH = 2
 
 Watch: TypeAlias = Callable[[States], None]
 
@@ -292,7 +295,9 @@ class Solve:
 
         A graph replays `per_graph` calls; 0 forbids one. If `gives_up` says so, it ends sooner.
         """
-        states, replay = self._poll(), None
+        states, replay, most_unjudged = self._poll(), None, 1
+        if per_graph > FEW_PER_GRAPH and not isinstance(self.system.M, SELLMatrix | None):
+            per_graph, most_unjudged = FEW_PER_GRAPH, per_graph // FEW_PER_GRAPH
         if any_runs(states) and per_graph and self.system.can_be_recorded:
             replay = self._record(iteration, per_graph)
         calls, most = 1, max(1, HISTORY // (2 * max(per_graph, 1) * length))
@@ -301,10 +306,14 @@ class Solve:
             for _ in range(calls):
                 (replay or iteration)()
             states = self._poll()
-            if replay and not self.gives_up:  # whose answer must not depend on a timing
-                per_second = calls / (time.perf_counter() - start)
-                done, per_call = int(states["iteration"].max()), per_graph * length
-                # Products go on after the stop, so queue only a fraction of the work so far.
+            if not replay:
+                continue
+            per_second = calls / (time.perf_counter() - start)
+            done, per_call = int(states["iteration"].max()), per_graph * length
+            # Products go on after the stop, so queue only a fraction of the work so far.
+            if self.gives_up:  # whose answer must not depend on a timing
+                calls = max(1, min(done // per_call // 8, most_unjudged))
+            else:
                 wanted = max(done // per_call // 8, per_second * SHORTEST_WAIT)
                 left = ceil_div(int(states["limit"].max()) * length - done, per_call)
                 calls = max(1, int(min(wanted, left, per_second * LONGEST_WAIT, most)))
