@@ -5,7 +5,7 @@
 It runs on a GPU if PyTorch sees one, and else on the CPU. The peer is `torch.sparse` at its best:
 an autograd function with a kept transpose, 32-bit indices and `sampled_addmm`. "plain" is
 `torch.sparse.mm` with PyTorch's own gradients. Times are wall-clock microseconds for a forward and
-a backward pass. Every product and gradient is checked against SciPy's before it is timed.
+a backward pass. Every product and gradient is checked in double precision before it is timed.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ SAMPLES = 10_000  # entries at which the gradient to the values is checked
 Step = Callable[[], Any]
 
 
-def wall_us(step: Step, seconds: float = 0.1, rounds: int = 3) -> float:
+def wall_us(step: Step, seconds: float = 0.05, rounds: int = 3) -> float:
     """The least mean over rounds of calls, each of which ends with a wait for the device."""
 
     def mean(calls: int) -> float:
@@ -69,9 +69,13 @@ def with_values(like: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 class Peer:
     def __init__(self, a: sp.csr_array) -> None:
-        self.matrix, self.transpose = csr_tensor(a), csr_tensor(a.T.tocsr())
-        numbered = sp.csr_array((np.arange(a.nnz, dtype=np.int32), a.indices, a.indptr), a.shape)
-        self.order = put(numbered.T.tocsr().data)  # of the transpose's values
+        self.matrix = csr_tensor(a)
+        columns = self.matrix.col_indices()
+        self.order = columns.argsort(stable=True).int()  # of the transpose's values
+        rows = torch.repeat_interleave(self.matrix.crow_indices().diff())
+        starts = torch.bincount(columns + 1, minlength=a.shape[1] + 1).cumsum(0).int()
+        arrays = starts, rows[self.order].int(), self.matrix.values()[self.order]
+        self.transpose = torch.sparse_csr_tensor(*arrays, a.shape[::-1], check_invariants=False)
 
 
 class PeerProduct(torch.autograd.Function):
@@ -113,34 +117,35 @@ def steps(
 class Judge:
     """Checks the products through a combination of their columns, and a sample of the entries."""
 
-    def __init__(self, a: sp.csr_array, x: np.ndarray, g: np.ndarray) -> None:
-        rng, wide = np.random.default_rng(), a.astype(float)
-        x, g = x.reshape(len(x), -1), g.reshape(len(g), -1)
-        self.weights, self.entries = 1 + rng.random(x.shape[1]), rng.integers(a.nnz, size=SAMPLES)
-        rows = np.searchsorted(a.indptr, self.entries, "right") - 1
-        terms = g[rows].astype(float) * x[a.indices[self.entries]]
+    def __init__(self, peer: Peer, x: torch.Tensor, g: torch.Tensor) -> None:
+        x, g = (t.detach().view(len(t), -1).double() for t in (x, g))
+        self.weights = 1 + torch.rand_like(x[0])
+        self.entries = torch.randint(len(peer.order), (SAMPLES,), device=DEVICE, dtype=torch.int32)
+        rows = torch.searchsorted(peer.matrix.crow_indices(), self.entries, right=True) - 1
+        terms = g[rows] * x[peer.matrix.col_indices()[self.entries]]
         self.wanted = [
-            (wide @ (x @ self.weights), abs(wide) @ (abs(x) @ self.weights)),
-            (wide.T @ (g @ self.weights), abs(wide).T @ (abs(g) @ self.weights)),
-            (terms.sum(1), abs(terms).sum(1)),
+            (a @ (v @ self.weights), a.abs() @ (v.abs() @ self.weights))
+            for a, v in ((peer.matrix.double(), x), (peer.transpose.double(), g))
         ]
+        self.wanted.append((terms.sum(1), terms.abs().sum(1)))
 
     def passed(self, name: str, step: Step) -> Step:
         y, of_x, *of_values = (t.values() if t.is_sparse_csr else t for t in step())
-        found = [t.numpy(force=True).reshape(len(t), -1) @ self.weights for t in (y, of_x)]
-        found += [t.numpy(force=True)[self.entries] for t in of_values]
-        for result, (exact, scale) in zip(found, self.wanted, strict=False):
+        found = [t.reshape(len(t), -1).double() @ self.weights for t in (y, of_x)]
+        found += [t[self.entries] for t in of_values]
+        for result, wanted in zip(found, self.wanted, strict=False):
+            result, exact, scale = (t.numpy(force=True) for t in (result, *wanted))
             check(name, result, exact, 64 * np.finfo("f4").eps * scale + np.finfo("f4").tiny)
         return step
 
 
 def products(a: sp.csr_array, A: sellgpu.SELLMatrix, ratios: dict[Any, list[float]]) -> None:
-    rng, peer = np.random.default_rng(0), Peer(a)
+    peer = Peer(a)
     for columns, to_values in BARS:
         block = (columns,) if columns > 1 else ()
-        x, g = (rng.standard_normal((n, *block), "f4") for n in a.shape[::-1])
-        judge, times = Judge(a, x, g), {}
-        for name, step in steps(A, peer, put(x, True), put(g), to_values).items():
+        x, g = (torch.randn(n, *block, device=DEVICE) for n in a.shape[::-1])
+        judge, times = Judge(peer, x, g), {}
+        for name, step in steps(A, peer, x.requires_grad_(), g, to_values).items():
             try:
                 times[name] = wall_us(judge.passed(name, step))
             except RuntimeError:  # Plain use may want a dense matrix for the gradient.
