@@ -11,7 +11,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(kernel, float64); \
   SELL_ADD(kernel, complex128);
   // clang-format off
-  SELL_DOUBLE(multiply_magnitudes) SELL_DOUBLE(survey_rows) SELL_DOUBLE(take_roots)
+  SELL_DOUBLE(survey_rows) SELL_DOUBLE(take_roots)
   SELL_DOUBLE(invert_sums) SELL_DOUBLE(find_asymmetry)
 
   SELL_DOUBLE(vote_on_smoothness) SELL_DOUBLE(take_scales) SELL_DOUBLE(scale_links)

@@ -1,4 +1,5 @@
 // The kernels of the eigensolvers, of `svds` and of `expm_multiply`.
+#include "core/noise.cuh"
 #include "listing.hpp"
 #include "spectra/lanczos.cuh"
 #include "spectra/panels.cuh"

@@ -46,6 +46,11 @@ class DeviceLimits:
     def is_cpu(self) -> bool:
         return False
 
+    @property
+    def gang_threads(self) -> int:
+        """As in `_kernels/core/gangs.cuh`."""
+        return 1 if self.is_cpu else LANES
+
     def is_latency_bound(self, elements: int) -> bool:
         """Whether a pass over `elements` is only a few rounds of loads, so that latency decides."""
         return elements <= self.warps * LANES * FEW_LOADS

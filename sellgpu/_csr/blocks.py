@@ -20,6 +20,7 @@ from .permutation import sort_rows
 from .products import multiply, multiply_unsorted
 
 ROWS = Grain(256, 128)
+TOGETHER = 3  # elements of a block that a GPU thread computes, as in blocks.cuh
 
 
 def fill_blocks(backend: Backend, a: Csr, size: int) -> Csr:
@@ -54,9 +55,10 @@ def multiply_blocks(
     blocks_in_order = sort_rows(backend, blocks)
     data = backend.xp.zeros(blocks.entries * height * width, a.data.dtype)
     del blocks
-    items = left.shape[0] if backend.limits.is_cpu else a.shape[0] * width
+    together = 1 if width % TOGETHER else TOGETHER
+    items = left.shape[0] if backend.limits.is_cpu else len(data) // together
     backend.run(
-        "multiply_blocks", (data.dtype,), items,
+        "multiply_blocks", (data.dtype,), items, left.shape[0], together,
         *sizes, *left[1:3], a.data, *right[1:3], b.data, *blocks_in_order[1:3], data,
         grain=Grain(16, 128),
     )  # fmt: skip

@@ -25,6 +25,7 @@ from .permutation import sort_rows
 SLOTS_ON_STACK, SLOTS_PER_LANE, LANES_PER_BLOCK = 2048, 16, 128  # as in row_table.cuh
 SMALLEST_TEAM = 4  # lanes, which is the length of a row of multigrid's interpolation
 GROWTH = 8  # from one size of table to the next
+FULLEST = 0.75  # of a table, as in row_table.cuh
 SAMPLE, MARGIN = 512, 1.1
 FEW_ENTRIES = 1 << 14  # for which there is room even if the product is dense
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # whose multiples avoid any period of a grid
@@ -69,8 +70,10 @@ def multiply_unsorted(backend: Backend, a: Csr, b: Unsorted, most: float = math.
         entries = reserved = round(length * rows)
         if is_cpu:
             batch = int(ROWS_PER_BATCH * length)
-        elif 2 * length <= SMALLEST_TEAM * SLOTS_PER_LANE:
-            slots = SMALLEST_TEAM * SLOTS_PER_LANE
+        else:
+            long = np.quantile(lengths, 0.9) / FULLEST
+            while slots > SMALLEST_TEAM * SLOTS_PER_LANE and slots >= 2 * long:
+                slots //= 2
     while entries <= most:
         product = with_room(capacity := int(reserved * MARGIN) + 16 * batch)
         reserved = _fill(backend, a, b, product, _Rows(rows, 0, slots), batch)
@@ -95,9 +98,10 @@ def _fill(backend: Backend, a: Csr, b: Unsorted, out: Unsorted, rows: _Rows, bat
     counts, reserved = xp.zeros(2, np.int64), 0
     terms_per_row = len(a.indices) / max(a.shape[0], 1) * b.entries / max(b.shape[0], 1)
     enough = 1 << (b.shape[1] * 4 // 3 + 4).bit_length()  # slots, for a full row
+    own = SLOTS_ON_STACK if is_cpu else LANES * SLOTS_PER_LANE  # the most that a kernel has itself
     while rows.jobs:
         jobs, numbers, slots = rows
-        if slots <= (SLOTS_ON_STACK if is_cpu else LANES * SLOTS_PER_LANE):
+        if slots <= own:
             teams, tables, per_thread = jobs, [0] * 3, int(TERMS_PER_THREAD / (terms_per_row + 1))
         else:
             teams, per_thread = min(jobs, backend.threads if is_cpu else b.entries // slots + 1), 0
@@ -113,5 +117,5 @@ def _fill(backend: Backend, a: Csr, b: Unsorted, out: Unsorted, rows: _Rows, bat
         reserved, jobs = backend.to_host(counts).tolist()
         if jobs:
             backend.assign(counts[1:], xp.zeros(1, np.int64))
-        rows = _Rows(jobs, too_long, min(slots * GROWTH, enough))
+        rows = _Rows(jobs, too_long, min(slots * GROWTH if slots >= own else own, enough))
     return reserved

@@ -31,8 +31,7 @@ MODULES = {
     "column values": "take_column_values<T> check_column_values<T>",
     "groups of tables": "bound_groups point_at_groups",
     "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_lanczos<T>",
-    "surveys": """
-        survey_rows<T> invert_sums<T> find_asymmetry<T> multiply_magnitudes<T> take_roots<T>""",
+    "surveys": "survey_rows<T> invert_sums<T> find_asymmetry<T> take_roots<T>",
     "interpolation": """
         vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
     "coarse nodes": "rank_nodes compare_ranks settle_round flag_coarse",

@@ -2,6 +2,7 @@
 // an entry for each block.
 #pragma once
 
+#include "core/gangs.cuh"
 #include "core/numbers.cuh"
 #include "csr/pattern.cuh"
 
@@ -77,23 +78,32 @@ struct Blocked {
   }
 };
 
-// The part of each block of C that an item computes. A number may be of a type that is a constant.
-template <class Rows, class Columns>
-struct BlockPart {
-  i64 first_row, first_column;
-  Rows rows;
-  Columns columns;
+template <int N>
+struct Constant {
+  SELL_INLINE constexpr operator int() const { return N; }
 };
 
-// Adds a row of blocks of A @ B to C. A's blocks are `height` by `depth`, and C's by `width`.
-template <class T, class Depth, class Part>
+// Adds a row of one block times another block to `sums`. A size may be of a type that is a
+// constant.
+template <class T, class Depth, class Width>
+SELL_INLINE void add_row_times_block(const T* __restrict__ row, const T* __restrict__ block,
+                                     i64 stride, Depth depth, Width width, T* __restrict__ sums) {
+  for (int j = 0; j < width; ++j) {
+    T sum = sums[j];
+    for (int k = 0; k < depth; ++k) sum = sum + row[k] * block[k * stride + j];
+    sums[j] = sum;
+  }
+}
+
+#ifdef SELL_HOST
+// Adds a row of blocks of A @ B to C, in the order of the terms.
+template <class T, class Depth, class Width>
 SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
-                                    i64 height, Depth depth, i64 width, Part part) {
+                                    i64 height, Depth depth, Width width) {
   const BlockRow<const T> left = a.row(row, height, depth);
   const BlockRow<T> result = c.row(row, height, width);
   for (i64 e = 0; e < left.length; ++e) {
     const BlockRow<const T> right = b.row(left.columns[e], depth, width);
-    const T* __restrict__ const x = left.values + part.first_row * left.stride + e * depth;
     for (i64 f = 0, place = 0; f < right.length; ++f) {
       // Both rows are sorted, so the place is mostly near the last.
       const i32 column = right.columns[f];
@@ -102,30 +112,45 @@ SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Bloc
                                 [=](i64 i) { return result.columns[i] < column; });
       }
       while (result.columns[place] < column) ++place;
-      const T* __restrict__ const y = right.values + f * width + part.first_column;
-      for (int i = 0; i < part.rows; ++i) {
-        T* __restrict__ const z = result.values + (part.first_row + i) * result.stride +
-                                  place * width + part.first_column;
-        for (int j = 0; j < part.columns; ++j) {
-          T sum = z[j];
-          for (int k = 0; k < depth; ++k)
-            sum = sum + x[i * left.stride + k] * y[k * right.stride + j];
-          z[j] = sum;
-        }
+      for (i64 i = 0; i < height; ++i) {
+        add_row_times_block(left.values + i * left.stride + e * depth, right.values + f * width,
+                            right.stride, depth, width,
+                            result.values + i * result.stride + place * width);
       }
     }
   }
 }
+#else
+// Computes `count` elements, from `first` on, of row i of C's `block`. It searches for its terms,
+// so that their sums can stay in registers.
+template <class T, class Count>
+SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
+                                   i64 block, int i, int first, Count count, i64 height, int depth,
+                                   i64 width) {
+  const BlockRow<const T> left = a.row(row, height, depth);
+  const i32 column = c.columns[block];
+  T sums[Count{}] = {};
+  for (i64 e = 0; e < left.length; ++e) {
+    const BlockRow<const T> right = b.row(left.columns[e], depth, width);
+    int f = 0;
+    for (int rest = int(right.length); rest > 1; rest -= rest / 2) {
+      f += right.columns[f + rest / 2] <= column ? rest / 2 : 0;
+    }
+    if (right.length == 0 || right.columns[f] != column) continue;
+    add_row_times_block(left.values + i * left.stride + e * depth, right.values + f * width + first,
+                        right.stride, depth, count, sums);
+  }
+  const BlockRow<T> result = c.row(row, height, width);
+  T* const to = result.values + i * result.stride + (block - c.indptr[row]) * width + first;
+  for (int j = 0; j < count; ++j) to[j] = sums[j];
+}
+#endif
 
-template <int N>
-struct Constant {
-  SELL_INLINE constexpr operator int() const { return N; }
-};
-
-// C starts as zeros. On a GPU an item is one element of all blocks in a row, which no other item
-// touches. On a CPU it is the whole row, with loops that are unrolled for the blocks of elasticity.
+// C starts as zeros. A's blocks are `height` by `depth`, and C's by `width`. On a CPU an item is a
+// row of blocks. On a GPU it is `together` neighbouring elements of a block, which is 3 or 1.
 template <class T>
-__global__ void multiply_blocks(i64 items, i64 height, i64 depth, i64 width, const i64* a_indptr,
+__global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_unused]] i64 together,
+                                i64 height, i64 depth, i64 width, const i64* a_indptr,
                                 const i32* a_columns, const T* a_values, const i64* b_indptr,
                                 const i32* b_columns, const T* b_values, const i64* c_indptr,
                                 const i32* c_columns, T* c_values) {
@@ -133,11 +158,11 @@ __global__ void multiply_blocks(i64 items, i64 height, i64 depth, i64 width, con
   const Blocked<T> c{c_indptr, c_columns, c_values};
 #ifdef SELL_HOST
   const auto run = [=](auto known_depth, auto known_width) {
-    const BlockPart<int, decltype(known_width)> whole{0, 0, int(height), known_width};
-    for_each(items, [=](i64 row) {
-      multiply_block_row(a, b, c, row, height, known_depth, known_width, whole);
+    for_each_gang(items, [=](i64 row) {
+      multiply_block_row(a, b, c, row, height, known_depth, known_width);
     });
   };
+  // The loops are unrolled for the blocks of elasticity.
   if constexpr (!kIsComplex<T>) {
     if (depth == 2 && width == 3) return run(Constant<2>{}, Constant<3>{});
     if (depth == 3 && width == 3) return run(Constant<3>{}, Constant<3>{});
@@ -146,9 +171,14 @@ __global__ void multiply_blocks(i64 items, i64 height, i64 depth, i64 width, con
   }
   run(int(depth), int(width));
 #else
+  const i64 across = width / together, parts = height * across;
   for_each(items, [=](i64 item) {
-    const BlockPart<Constant<1>, Constant<1> > one{item / width % height, item % width, {}, {}};
-    multiply_block_row(a, b, c, item / width / height, height, int(depth), width, one);
+    const i64 block = item / parts, row = row_of_entry(c_indptr, rows, block);
+    const int i = int(item % parts / across), first = int(item % across * together);
+    const auto run = [=](auto count) {
+      multiply_in_block(a, b, c, row, block, i, first, count, height, int(depth), width);
+    };
+    together == 3 ? run(Constant<3>{}) : run(Constant<1>{});
   });
 #endif
 }

@@ -11,11 +11,24 @@ struct ProductCounts {
   i64 too_long;  // rows
 };
 
+// A multiple of a row of B.
+template <class T>
+struct Multiple {
+  T factor;
+  i64 first;
+  i32 length;
+
+  SELL_INLINE Multiple from_lane(Team team, int lane) const {
+    return {team.from_lane(factor, lane), team.from_lane(first, lane),
+            team.from_lane(length, lane)};
+  }
+};
+
 // Computes the listed rows of A @ B, or all of them (Gustavson, ACM Trans. Math. Softw. 4, 1978).
 // The lanes share one row of B at a time, whose columns differ. So no two meet in a sum, and each
 // sum is taken in the order of A's entries.
 //
-// A row goes wherever its team has reserved room, which it does for at least `batch` entries at a
+// A row goes wherever its gang has reserved room, which it does for at least `batch` entries at a
 // time. Beyond the `capacity` it is only measured. One that overflows its table is only listed.
 template <class T>
 __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys,
@@ -28,29 +41,38 @@ __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i
   const auto multiply = [=](Team team, RowTable<T>& table, i64 job) mutable {
     const i64 row = job >= 0 && rows ? rows[job] : job, end = row < 0 ? 0 : a_indptr[row + 1];
     bool fits = true;
-    for (i64 e = row < 0 ? 0 : a_indptr[row]; any_in_warp(e < end && fits); ++e) {
-      if (e >= end) continue;
-      const T factor = a_values[e];
-      const i64 first = b_begins[a_columns[e]], last = b_ends[a_columns[e]];
-      for (i64 f = first + team.lane; f < last && fits; f += team.size) {
-        fits = table.add(b_columns[f], factor * b_values[f]);
+    for (i64 e = row < 0 ? 0 : a_indptr[row]; any_in_warp(e < end && fits); e += team.size) {
+      // Each lane looks up one row of B, so that the waits for memory overlap.
+      Multiple<T> own{};
+      if (e + team.lane < end) {
+        const i32 inner = a_columns[e + team.lane];
+        own = {a_values[e + team.lane], b_begins[inner], i32(b_ends[inner] - b_begins[inner])};
+      }
+      for (int k = 0; k < team.size && any_in_warp(e + k < end); ++k) {
+        const auto [factor, first, length] = own.from_lane(team, k);
+        for (i64 f = first + team.lane; f < first + length && fits; f += team.size) {
+          fits = table.add(b_columns[f], factor * b_values[f]);
+        }
       }
     }
     fits = table.count() <= table.room();
     const i64 length = fits ? table.count() : 0;
+    const i64 before = team.sum_over_earlier_teams(length);
+    const i64 needed = from_last_in_gang(before + length), more = greater(needed, batch);
+    if (next + needed > limit) {
+      if (place_in_gang() == kGangThreads - 1) next = add_to(counts->reserved, more);
+      next = from_last_in_gang(next), limit = next + more;
+    }
+    const i64 at = next + before;
+    next += needed;
     if (row >= 0 && team.lane == 0) {
       if (!fits) too_long[add_to(counts->too_long, 1)] = u32(row);
-      if (next + length > limit) {
-        next = add_to(counts->reserved, greater(length, batch));
-        limit = next + greater(length, batch);
-      }
-      lengths[row] = length, begins[row] = next, ends[row] = next += length;
+      lengths[row] = length, begins[row] = at, ends[row] = at + length;
     }
-    const i64 at = team.from_first_lane(next - length);
     const bool is_kept = length && at + length <= capacity;
     table.drain(team, is_kept ? columns + at : nullptr, is_kept ? values + at : nullptr);
   };
-  for_each_with_table(items, jobs, RowTable<T>{slots, keys, taken, sums}, multiply);
+  for_each_with_table(items, jobs, RowTable<T>{u32(slots), keys, taken, sums}, multiply);
 }
 
 // A real factor must not make NaN of an infinity's other part.

@@ -3,6 +3,7 @@
 // The teams of a warp run in step, so all lanes of a warp must reach each `any_in_warp`.
 #pragma once
 
+#include "core/gangs.cuh"
 #include "core/numbers.cuh"
 
 namespace sell {
@@ -11,25 +12,38 @@ namespace sell {
 struct Team {
   static constexpr int lane = 0, size = 1;
 
-  SELL_INLINE i64 from_first_lane(i64 value) const { return value; }
+  template <class T>
+  SELL_INLINE T from_lane(T value, int) const {
+    return value;
+  }
+
+  SELL_INLINE i64 sum_over_earlier_teams(i64) const { return 0; }
 };
 
 SELL_INLINE bool any_in_warp(bool condition) { return condition; }
-SELL_INLINE void sync_warp() {}
 #else
 struct Team {
   int lane, size;
 
-  SELL_INLINE i64 from_first_lane(i64 value) const {
-    return __shfl_sync(kAllLanes, value, threadIdx.x % kLanes - lane);
+  template <class T>
+  SELL_INLINE T from_lane(T value, int other) const {
+    return sell::from_lane(value, threadIdx.x % kLanes - lane + other);
+  }
+
+  // Those are the ones in its warp, by Hillis and Steele's scan.
+  SELL_INLINE i64 sum_over_earlier_teams(i64 own) const {
+    i64 sum = own;
+    for (int distance = size; distance < kLanes; distance *= 2) {
+      const i64 earlier = sell::from_lane(sum, (place_in_gang() - distance) & (kLanes - 1));
+      if (place_in_gang() >= distance) sum += earlier;
+    }
+    return sum - own;
   }
 };
 
-SELL_INLINE void sync_warp() { __syncwarp(); }
-
 // This is also a barrier for the warp.
 SELL_INLINE bool any_in_warp(bool condition) {
-  sync_warp();
+  sync_gang();
   return __ballot_sync(kAllLanes, condition);
 }
 #endif
@@ -39,7 +53,7 @@ template <class T>
 struct RowTable {
   static constexpr i32 kVacant = -1;
 
-  i64 slots;  // a power of two
+  u32 slots;  // a power of two
   i32* keys;
   u32* taken;  // the slots that hold a key
   T* sums;
@@ -50,32 +64,35 @@ struct RowTable {
 #else
   SELL_INLINE u32& count() { return taken[slots - 1]; }
 #endif
-  SELL_INLINE u32 room() const { return u32(slots / 4 * 3); }
+  SELL_INLINE u32 room() const { return slots / 4 * 3; }
 
   SELL_INLINE RowTable among_many(i64 index) const {
     return {slots, keys + index * slots, taken + index * slots, sums + index * slots};
   }
 
   SELL_INLINE void clear(Team team) {
-    for (i64 slot = team.lane; slot < slots; slot += team.size)
+    for (u32 slot = team.lane; slot < slots; slot += team.size)
       keys[slot] = kVacant, sums[slot] = T{};
     if (team.lane == 0) count() = 0;
   }
 
   // Returns false if the table is now over full, and this lane must add no more.
   SELL_INLINE bool add(i32 key, T term) {
-    const u32 mask = u32(slots - 1);
+    const u32 mask = slots - 1;
     u32 slot = u32(u64(u32(key) * 0x9e3779b1u) * slots >> 32);
     u32 filled = 0;
 #ifdef SELL_HOST
-    for (; keys[slot] != key; slot = (slot + 1) & mask) {
-      if (keys[slot] != kVacant) continue;
-      keys[slot] = key, taken[count()] = slot, filled = ++count();
-      break;
-    }
+    // Whether a key is new cannot be predicted, so only collisions take a branch.
+    while (lesser(u32(keys[slot] ^ key), u32(keys[slot] ^ kVacant))) slot = (slot + 1) & mask;
+    taken[count()] = slot;
+    filled = count() += keys[slot] == kVacant;
+    keys[slot] = key;
 #else
-    for (i32 found; (found = atomicCAS(&keys[slot], kVacant, key)) != key;
-         slot = (slot + 1) & mask) {
+    for (;; slot = (slot + 1) & mask) {
+      // Most terms find their key, and a look costs less than an atomic.
+      i32 found = static_cast<volatile i32*>(keys)[slot];
+      if (found == kVacant) found = atomicCAS(&keys[slot], kVacant, key);
+      if (found == key) break;
       if (found != kVacant) continue;
       filled = atomicAdd(&count(), 1u) + 1, taken[filled - 1] = slot;
       break;
@@ -92,7 +109,7 @@ struct RowTable {
       if (columns) columns[place] = keys[slot], values[place] = sums[slot];
       keys[slot] = kVacant, sums[slot] = T{};
     }
-    sync_warp();
+    sync_gang();
     if (team.lane == 0) count() = 0;
   }
 };
@@ -131,13 +148,15 @@ SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Wo
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   const i64 teams = lesser<i64>(items, i64(gridDim.x) * blockDim.x) / size;
   if (thread / kLanes * kLanes >= items) return;
-  const RowTable<T> shared{tables.slots, keys, taken, sums};
-  RowTable<T> table =
-      tables.keys ? tables.among_many(thread / size) : shared.among_many(threadIdx.x / size);
-  table.clear(team);
-  for (i64 job = thread / size; any_in_warp(job < jobs); job += teams) {
-    work(team, table, job < jobs ? job : -1);
-  }
+  // Each kind of memory gets its own copy of this, with the instructions for that kind.
+  const auto run = [&](RowTable<T> table) {
+    table.clear(team);
+    for (i64 job = thread / size; any_in_warp(job < jobs); job += teams) {
+      work(team, table, job < jobs ? job : -1);
+    }
+  };
+  if (tables.keys) return run(tables.among_many(thread / size));
+  run(RowTable<T>{tables.slots, keys, taken, sums}.among_many(threadIdx.x / size));
 #endif
 }
 

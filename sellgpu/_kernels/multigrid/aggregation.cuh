@@ -2,26 +2,28 @@
 // multigrid/aggregation.py has the sources.
 #pragma once
 
+#include "core/gangs.cuh"
+#include "csr/blocks.cuh"
 #include "multigrid/survey.cuh"
 
 namespace sell {
 
 // The weight of a link between two nodes is the sum of |a_ij|^2 / |a_ii a_jj| over its full block.
-// `weights` start as zeros.
+// The graph is the matrix's outline.
 template <class T>
-__global__ void weigh_blocks(i64 nodes, i64 size, const i64* indptr, const i32* columns,
+__global__ void weigh_blocks(i64 items, i64 nodes, const i64* indptr, const i32* columns, i64 size,
                              const T* values, const double* reciprocal_roots, double* weights) {
-  for_each(nodes, [=](i64 node) {
-    for (i64 row = node * size; row < (node + 1) * size; ++row) {
-      double* weight = weights + indptr[node * size] / (size * size);
-      for (i64 e = indptr[row]; e < indptr[row + 1]; e += size, ++weight) {
-        double sum = 0;
-        for (i64 f = e; f < e + size; ++f) {
-          sum += squared(reciprocal_roots[row] * (reciprocal_roots[columns[f]] * values[f]));
-        }
-        *weight += sum;
-      }
+  const Blocked<const T> a{indptr, columns, values};
+  for_each_entry(items, nodes, indptr, [=](i64 node, i64 e) {
+    const BlockRow<const T> blocks = a.row(node, size, size);
+    const double *left = reciprocal_roots + node * size,
+                 *right = reciprocal_roots + columns[e] * size;
+    double sum = 0;
+    for (i64 i = 0; i < size; ++i) {
+      const T* const row = blocks.values + i * blocks.stride + (e - indptr[node]) * size;
+      for (i64 j = 0; j < size; ++j) sum += squared(left[i] * (right[j] * row[j]));
     }
+    weights[e] = sum;
   });
 }
 
@@ -131,11 +133,12 @@ constexpr double kDependent = 1e-7;
 // Factorises each aggregate's rows of the modes as Q R, by modified Gram-Schmidt. Q replaces them,
 // and the triangles R, which start as zeros, are the next level's modes. All are stored by rows.
 template <class T>
-__global__ void orthonormalise(i64 aggregates, const i64* starts, const i64* members,
-                               i64 block_size, i64 count, T* modes, T* triangles) {
-  for_each(aggregates, [=](i64 aggregate) {
+__global__ void orthonormalise(i64 threads, const i64* starts, const i64* members, i64 block_size,
+                               i64 count, T* modes, T* triangles) {
+  for_each_gang(threads, [=](i64 aggregate) {
     const auto for_each_row = [=](auto visit) {
-      for (i64 m = starts[aggregate]; m < starts[aggregate + 1]; ++m) {
+      for (i64 m = starts[aggregate] + place_in_gang(); m < starts[aggregate + 1];
+           m += kGangThreads) {
         for (i64 i = 0; i < block_size; ++i) visit(modes + (members[m] * block_size + i) * count);
       }
     };
@@ -145,13 +148,16 @@ __global__ void orthonormalise(i64 aggregates, const i64* starts, const i64* mem
       for (i64 i = 0; i < j; ++i) {
         T dot{};
         for_each_row([&](const T* row) { add_dot(row[i], row[j], dot); });
+        dot = sum_over_gang(dot);
         for_each_row([&](T* row) { row[j] = row[j] - dot * row[i]; });
-        triangle[i * count + j] = dot, removed += squared(dot);
+        removed += squared(dot);
+        if (place_in_gang() == 0) triangle[i * count + j] = dot;
       }
       for_each_row([&](const T* row) { left += squared(row[j]); });
+      left = sum_over_gang(left);
       const double norm = left > squared(kDependent) * removed ? sqrt(left) : 0;
       for_each_row([&](T* row) { row[j] = norm ? 1 / norm * row[j] : T{}; });
-      triangle[j * count + j] = scalar<T>({norm, 0});
+      if (place_in_gang() == 0) triangle[j * count + j] = scalar<T>({norm, 0});
     }
   });
 }

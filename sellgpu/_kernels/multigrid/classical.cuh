@@ -242,7 +242,7 @@ struct Candidates {
       left_out += magnitude(weight);
       return;
     }
-    nodes[slot] = node, weights[slot] = weights[slot] + weight;
+    nodes[slot] = node, weights[slot] = is_new ? weight : weights[slot] + weight;
     taken |= u64(1) << slot, count += is_new;
   }
 };
@@ -265,7 +265,7 @@ __global__ void interpolate(i64 rows, const i64* indptr, const i32* columns, con
       found[row] = direct[row], lengths[row] = states[row] == kCoarse;
       return;
     }
-    Candidates<T> candidates{};
+    Candidates<T> candidates;
     double reached = 0, leak = leaks[row], least_leak = greater(leak, 0.0);
     const T factor = a.factor(row);
     for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {

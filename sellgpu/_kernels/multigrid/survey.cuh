@@ -18,25 +18,7 @@ SELL_INLINE double turn_to_positive(double value) {
 }
 
 // A number for each index that looks random, and has 31 bits.
-SELL_INLINE u32 tie_breaker(i64 index) {
-  u64 noise = 1;
-  for (int round = 0; round < 2; ++round) mix_into(noise, index);
-  return u32(noise >> 33);
-}
-
-// out = scale * (|A| @ x), where a missing vector stands for ones.
-template <class T>
-__global__ void multiply_magnitudes(i64 rows, const i64* indptr, const i32* columns,
-                                    const T* values, const double* x, const double* scale,
-                                    double* out) {
-  for_each(rows, [=](i64 row) {
-    double sum = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      sum += x ? magnitude(values[e]) * x[columns[e]] : magnitude(values[e]);
-    }
-    out[row] = scale ? scale[row] * sum : sum;
-  });
-}
+SELL_INLINE u32 tie_breaker(i64 index) { return u32(noise_at(index) >> 33); }
 
 struct RowFindings {
   i64 first_not_finite, first_zero_diagonal, least_diagonal, greatest_sum, greatest_ratio;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/findings.cuh"
-#include "core/numbers.cuh"
+#include "core/noise.cuh"
 #include "sell/value_bits.cuh"
 
 namespace sell {
@@ -14,14 +14,16 @@ SELL_INLINE Wide<T> widened(T value) {
   return wide;
 }
 
+// Adds scale * (|A| @ x) to `sums`, where a missing vector stands for ones.
 template <class T>
-__global__ void add_row_magnitudes(i64 rows, const i64* indptr, const T* data, double* sums) {
+__global__ void add_row_magnitudes(i64 rows, const i64* indptr, const i32* columns, const T* values,
+                                   const double* x, const double* scale, double* sums) {
   for_each(rows, [=](i64 row) {
     double sum = 0;
-    for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
-      sum += magnitude(widened(data[entry]));
+    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
+      sum += magnitude(widened(values[e])) * (x ? x[columns[e]] : 1);
     }
-    sums[row] += sum;
+    sums[row] += scale ? scale[row] * sum : sum;
   });
 }
 
@@ -52,9 +54,7 @@ __global__ void bound_spectrum(i64 rows, const T* inverse, const double* row_sum
 template <class T>
 __global__ void start_lanczos(i64 rows, i64 first_row, const T* inverse, T* scale, T* x) {
   for_each(rows, [=](i64 row) {
-    u64 noise = 1;
-    for (int round = 0; round < 2; ++round) mix_into(noise, first_row + row);
-    from_scalar({i64(noise) * 0x1p-63, 0}, x[row]);
+    from_scalar({real_noise_at(first_row + row), 0}, x[row]);
     from_scalar({sqrt(magnitude(widened(inverse[row]))), 0}, scale[row]);
   });
 }

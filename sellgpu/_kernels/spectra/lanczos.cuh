@@ -6,9 +6,8 @@
 namespace sell {
 
 // Finds the weights that take the first p - 1 vectors out of vector p, and give the rest a norm
-// near
-// 1. `products` has the inner products of all p with the last q. The first p - q have a norm of 1.
-// It is one item, and spares the host a wait in each step.
+// near 1. `products` has the inner products of all p with the last q. The first p - q have a norm
+// of 1. It is one item, and spares the host a wait in each step.
 template <class T>
 __global__ void gram_schmidt_weights(i64 items, i64 p, i64 q, const Wide<T>* products, T* weights) {
   for_each(items, [=](i64) {
@@ -31,18 +30,6 @@ __global__ void gram_schmidt_weights(i64 items, i64 p, i64 q, const Wide<T>* pro
 template <class T>
 __global__ void conjugate_in_place(i64 count, T* x) {
   for_each(count, [=](i64 i) { x[i].im = negated(x[i].im); });
-}
-
-// Numbers between -1 and 1, from the SplitMix64 generator (Steele, Lea and Flood, 2014). Element i
-// depends only on the seed and on `first + i`, and so not on the back end or the ranks.
-template <class R>
-__global__ void fill_with_noise(i64 count, i64 seed, i64 first, R* out) {
-  for_each(count, [=](i64 i) {
-    u64 bits = u64(seed) + u64(first + i) * 0x9e3779b97f4a7c15ull;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-    convert(double(i64(bits ^ bits >> 31)) * 0x1p-63, out[i]);
-  });
 }
 
 }  // namespace sell

@@ -5,7 +5,7 @@
 // `length`, which is a multiple of 128, so no kernel has a remainder to deal with.
 #pragma once
 
-#include "spectra/gangs.cuh"
+#include "spectra/rows.cuh"
 
 namespace sell {
 

@@ -47,9 +47,15 @@ def invert_diagonal(
 
 def row_magnitudes(backend: Backend, csr: Csr, share: Share) -> Array:
     """Sums the magnitudes in each whole row. `csr` is `share.own`, and all ranks must call it."""
-    rows, of_ghosts = csr.shape[0], share.ghost_row_sums()
-    sums = backend.xp.zeros(rows, np.float64)
-    if np.ndim(of_ghosts):
-        backend.assign(sums, backend.asarray(of_ghosts))
-    backend.run("add_row_magnitudes", (csr.data.dtype,), rows, csr.indptr, csr.data, sums)
+    of_ghosts = share.ghost_row_sums()
+    start = backend.copy(backend.asarray(of_ghosts), np.dtype("f8")) if np.ndim(of_ghosts) else None
+    return multiply_magnitudes(backend, csr, onto=start)
+
+
+def multiply_magnitudes(
+    backend: Backend, a: Csr, x: Array = 0, scale: Array = 0, onto: Array | None = None
+) -> Array:
+    """Returns `onto` with `scale * (abs(a) @ x)` added, where 0 stands for a vector of ones."""
+    sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
+    backend.run("add_row_magnitudes", (a.data.dtype,), len(sums), *a[1:], x, scale, sums)
     return sums

@@ -44,7 +44,7 @@ class Space:
         self._first_row = first_row
         self._padded = max(ceil_div(length, PADDING), 1) * PADDING
         self._stride = self._padded + SKEW
-        self._gang = 1 if backend.limits.is_cpu else LANES
+        self._gang = backend.limits.gang_threads
         self._most_work = WORK_PER_LAUNCH * backend.limits.multiprocessors
         self._inner_products: dict[tuple[int, int, int], Callable[..., None]] = {}
         self._recombinations: dict[tuple[int, bool], BoundKernel] = {}

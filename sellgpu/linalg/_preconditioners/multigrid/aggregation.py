@@ -68,8 +68,8 @@ class Aggregation(Coarsening):
             outline(backend, a, size, size),
             diagonal_roots(backend, level.diagonal)[1],
         )
-        arguments = (graph.shape[0], size, *a[1:], reciprocals, graph.data)
-        backend.run("weigh_blocks", (a.data.dtype,), *arguments, grain=NODES)
+        arguments = (graph.indices, size, a.data, reciprocals, graph.data)
+        on_entries(backend, "weigh_blocks", (a.data.dtype,), graph, *arguments)
         return graph
 
     def tentative(self, aggregates: Array, count: int) -> Csr:
@@ -81,8 +81,8 @@ class Aggregation(Coarsening):
         starts = primitives.count_below(backend, sorted_aggregates, count + 1)
         self._modes = xp.zeros((count * modes, modes), dtype)
         backend.run(
-            "orthonormalise", (dtype,), count,
-            starts, members, size, modes, q, self._modes, grain=Grain(64, 32),
+            "orthonormalise", (dtype,), count * backend.limits.gang_threads,
+            starts, members, size, modes, q, self._modes, grain=Grain(64, 128),
         )  # fmt: skip
         listing = ("list_tentative", (dtype,), rows, size, modes, aggregates, count, q)
         backend.run(*listing, indptr := xp.zeros(rows + 1, np.int64), 0, 0)

@@ -19,10 +19,11 @@ from ...._operators.products import linear_map_of
 from ...._sell.convert import to_csr
 from ...._sell.options import Options
 from ..cycle import Level, with_order
+from ..diagonal import multiply_magnitudes
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
 from .galerkin import Coarsening, Step, galerkin
-from .survey import GOOD_RATIO, Survey, multiply_magnitudes
+from .survey import GOOD_RATIO, Survey
 
 SMALL = 150  # unknowns, which are inverted sooner than they are coarsened
 MOST_LEVELS = 30

@@ -10,6 +10,7 @@ from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
+from ..diagonal import multiply_magnitudes
 
 # A row of a discrete Laplacian has twice its diagonal, which no other weights would improve on.
 GOOD_RATIO = 3
@@ -78,10 +79,3 @@ def diagonal_roots(backend: Backend, diagonal: Array) -> list[Array]:
     results = [backend.xp.empty(len(diagonal), np.float64) for _ in range(2)]
     backend.run("take_roots", (diagonal.dtype,), len(diagonal), diagonal, *results)
     return results
-
-
-def multiply_magnitudes(backend: Backend, a: Csr, x: Array = 0, scale: Array = 0) -> Array:
-    """Returns `scale * (abs(a) @ x)`, where 0 stands for a vector of ones."""
-    out = backend.xp.empty(a.shape[0], np.float64)
-    backend.run("multiply_magnitudes", (a.data.dtype,), len(out), *a[1:], x, scale, out)
-    return out

@@ -1,12 +1,9 @@
-// A gang works on consecutive rows of some vectors at once. On a GPU it is a warp, whose threads
-// each have a row. On a CPU it is one thread, which has the rows in a vector register. `Rows<T>` is
-// what one thread has of a vector, so a kernel written with this file serves both.
+// A gang works on consecutive rows of some vectors at once. A warp's threads each have a row, and a
+// CPU has the rows in a vector register. `Rows<T>` is what one thread has of a vector.
 #pragma once
 
+#include "core/gangs.cuh"
 #include "core/numbers.cuh"
-#ifndef SELL_HOST
-#include "core/collectives.cuh"
-#endif
 
 namespace sell {
 
@@ -18,7 +15,6 @@ struct Chunk {
 #ifdef SELL_HOST
 #pragma GCC diagnostic ignored "-Wpsabi"  // no register is passed to a function that is not inlined
 
-constexpr int kGangThreads = 1;
 constexpr int kGangRegisters = 8;      // for sums, of the 16 that AVX2 has
 constexpr i64 kRowsInCache = 1 << 10;  // of each of some dozen vectors
 
@@ -92,13 +88,6 @@ SELL_INLINE Wide<T> sum_of_rows(const Rows<T>& rows) {
   }
 }
 
-template <class W>
-SELL_INLINE W sum_over_gang(W sum) {
-  return sum;
-}
-
-SELL_INLINE int place_in_gang() { return 0; }
-
 // A core follows only a few streams by itself.
 SELL_INLINE void fetch_ahead(const void* p) {
   __builtin_prefetch(static_cast<const char*>(p) + 512);
@@ -110,26 +99,8 @@ SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
   return {groups * chunk / chunks * group, groups * (chunk + 1) / chunks * group, group};
 }
 
-#ifdef __x86_64__
-template <class Body>
-[[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(Body body, i64 gang) {
-  body(gang);
-}
-#endif
-
-template <class Body>
-void for_each_gang(i64 threads, Body body) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return for_each(threads, [&](i64 gang) { run_with_avx2(body, gang); });
-  }
-#endif
-  for_each(threads, body);
-}
-
 #else
 
-constexpr int kGangThreads = kLanes;
 constexpr int kGangRegisters = 16;
 constexpr i64 kRowsInCache = i64(1) << 60;  // each gang has one tile, and so reads no row twice
 
@@ -138,8 +109,6 @@ using Rows = Own<T>;
 
 template <class T>
 constexpr int kGangRows = kLanes;
-
-SELL_INLINE int place_in_gang() { return threadIdx.x % kLanes; }
 
 template <class T>
 SELL_INLINE Rows<T> load_rows(const T* from) {
@@ -156,11 +125,6 @@ SELL_INLINE Rows<T> in_every_row(T value) {
   return converted<Own<T>>(value);
 }
 
-template <class W>
-SELL_INLINE W sum_over_gang(W sum) {
-  return sum_over_lanes(sum, 1);
-}
-
 template <class T>
 SELL_INLINE Wide<T> sum_of_rows(Rows<T> rows) {
   return sum_over_gang(converted<Wide<T>>(rows));
@@ -171,11 +135,6 @@ SELL_INLINE void fetch_ahead(const void*) {}
 // Gangs take the groups in turn, so that the whole device moves through memory together.
 SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
   return {chunk * group, length, chunks * group};
-}
-
-template <class Body>
-SELL_INLINE void for_each_gang(i64 threads, Body body) {
-  for_each(threads, [&](i64 thread) { body(thread / kLanes); });
 }
 
 #endif
