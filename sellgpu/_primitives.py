@@ -25,7 +25,7 @@ from ._base.types import Array, DType
 NOTHING = -1  # a position that is nowhere, or a finding that was not made
 SMALL_DOWNLOAD = 1 << 16  # bytes that come sooner than a kernel could pick from them
 LIGHT = Grain(per_cpu_thread=1 << 16, per_block=256)  # for items that are a load and a store
-FOLDING = LIGHT._replace(one_wave=True)  # for `fold_each`, whose threads each end in an atomic
+FOLDING = LIGHT._replace(waves=1)  # for `fold_each`, whose threads each end in an atomic
 
 
 def _bits(value: complex, dtype: DTypeLike) -> complex:

@@ -40,8 +40,8 @@ class GridBackend(Backend):
 
     def _count_blocks(self, items: int, grain: Grain) -> int:
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
-        if grain.one_wave:
-            most = ceil_div(self.limits.warps * LANES, grain.per_block)
+        if grain.waves:
+            most = ceil_div(int(grain.waves * self.limits.warps * LANES), grain.per_block)
         return min(ceil_div(items, grain.per_block), most)
 
     def bind_sweep(

@@ -38,10 +38,12 @@ class Grain(NamedTuple):
 
     per_cpu_thread: int = 8192  # fewer are done before another thread has woken
     per_block: int = 64
-    one_wave: bool = False  # whether a GPU starts only the threads that it can run at once
+    waves: float | None = None  # the most threads on a GPU, in those that it can run at once
 
 
 FINE = Grain()
+# A thread that walks along a row of its own needs its lines to stay in L1, which others would fill.
+ROW_WALKS = Grain(2048, 128, waves=0.5)
 
 
 def instantiation(kernel: str, arguments: Sequence[object]) -> str:

@@ -12,14 +12,14 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
-from .._backends.protocol import Grain
+from .._backends.protocol import ROW_WALKS, Grain
 from .._base.types import Array
 from .arrays import Csr, Unsorted
 from .pattern import spread
 from .permutation import sort_rows
 from .products import multiply, multiply_unsorted
 
-ROWS = Grain(256, 128)
+ROWS = ROW_WALKS._replace(per_cpu_thread=256)
 TOGETHER = 3  # elements of a block that a GPU thread computes, as in blocks.cuh
 
 

@@ -103,7 +103,7 @@ def to_sell(
         backend.assign(layout.values[:band_values], mirror.values)
     if not backend.limits.is_latency_bound(slabs * LANES):
         backend.run("mark_runs", (), ceil_div(count, RUN_SEARCH), slices, count)
-    _move_entries(backend, "entries_to_sell", layout, len(hot_columns), *entries)
+    _move_entries(backend, "entries_to_sell", 1, layout, len(hot_columns), *entries)
     if mirror or not seeks_repeats:
         return layout
     may_scale = plan.column_values_pay(layout.profile, csr.shape[1], nnz, backend.limits)
@@ -152,18 +152,21 @@ def to_csr(backend: Backend, layout: Layout) -> Csr:
     backend.accumulate(starts)
     parts = (backend.asarray(side.reshape(rows, panels).T) for side in (starts[:-1], starts[1:]))
     indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)
-    _move_entries(backend, "entries_to_csr", layout, *parts, indices, data)
+    _move_entries(backend, "entries_to_csr", 0.5, layout, *parts, indices, data)
     if layout.column_values is not None:
         del data
         data = primitives.gather(backend, layout.column_values, indices)
     return Csr(layout.shape, backend.asarray(starts[::panels]), indices, data)
 
 
-def _move_entries(backend: Backend, kernel: str, layout: Layout, *arguments: Any) -> None:
+def _move_entries(
+    backend: Backend, kernel: str, waves: float, layout: Layout, *arguments: Any
+) -> None:
+    """Each lane walks along a CSR row, so the threads are few, as for `ROW_WALKS`."""
     slices, *arrays = layout.arrays
     backend.run(
         kernel, (layout.values.dtype,), ceil_div(layout.profile.slabs, STRETCH) * LANES,
-        slices, len(slices), *arrays, layout.hot_columns, *arguments, grain=Grain(256),
+        slices, len(slices), *arrays, layout.hot_columns, *arguments, grain=Grain(256, waves=waves),
     )  # fmt: skip
 
 

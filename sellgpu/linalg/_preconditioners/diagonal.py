@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import _primitives as primitives
 from ..._backends import Backend
+from ..._backends.protocol import ROW_WALKS
 from ..._base.types import Array
 from ..._csr import pattern
 from ..._csr.arrays import Csr
@@ -57,5 +58,6 @@ def multiply_magnitudes(
 ) -> Array:
     """Returns `onto` with `scale * (abs(a) @ x)` added, where 0 stands for a vector of ones."""
     sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
-    backend.run("add_row_magnitudes", (a.data.dtype,), len(sums), *a[1:], x, scale, sums)
+    arguments = (*a[1:], x, scale, sums)
+    backend.run("add_row_magnitudes", (a.data.dtype,), len(sums), *arguments, grain=ROW_WALKS)
     return sums

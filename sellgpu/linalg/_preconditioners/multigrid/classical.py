@@ -14,7 +14,7 @@ import numpy as np
 
 from .... import _primitives as primitives
 from ...._backends import Backend
-from ...._backends.protocol import Grain
+from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.pattern import diagonal
@@ -31,7 +31,7 @@ MOST_PARENTS = 4  # as in classical.cuh
 LEAST_WEIGHT = 0.15  # of a parent, as a share of the greatest
 SCALED_SHARE = 0.02  # of the rows, whose pulls exceed 1 if the unknowns are scaled
 RELAXATION = chebyshev_weights(0.05, 1, 12)
-ROWS = Grain(2048, 128)
+ROUNDS = ROW_WALKS._replace(waves=1)  # most threads soon leave their row
 
 
 class Splitting(NamedTuple):
@@ -83,7 +83,7 @@ class Classical(Coarsening):
     def _scaled(self, a: Csr, row_scales: Array, column_scales: Array) -> Csr:
         data = self.backend.xp.empty(len(a.data), a.data.dtype)
         arrays = (*a[1:], row_scales, column_scales, data)
-        self.backend.run("scale_links", (data.dtype,), a.shape[0], *arrays, grain=ROWS)
+        self.backend.run("scale_links", (data.dtype,), a.shape[0], *arrays, grain=ROW_WALKS)
         return a._replace(data=data)
 
     def _interpolations(self, level: Survey) -> Iterator[Csr]:
@@ -102,13 +102,13 @@ class Classical(Coarsening):
         backend.run(
             "find_strong", (a.data.dtype,), rows,
             *a[1:], level.diagonal, self._has_phases, complex(STRONG), strong,
-            leaks, ranks, states, grain=ROWS,
+            leaks, ranks, states, grain=ROW_WALKS,
         )  # fmt: skip
         backend.run("rank_nodes", (), rows, ranks, states)
         graph = (rows, a.indptr, a.indices, strong)
         for number, unfinished in self.rounds():
-            backend.run("compare_ranks", (), *graph, ranks, number, states, grain=ROWS)
-            backend.run("settle_round", (), *graph, number, states, unfinished, grain=ROWS)
+            backend.run("compare_ranks", (), *graph, ranks, number, states, grain=ROUNDS)
+            backend.run("settle_round", (), *graph, number, states, unfinished, grain=ROUNDS)
         return Splitting(strong, leaks, states)
 
     def _interpolate(self, level: Survey, splitting: Splitting, numbers: Array, most: int) -> Csr:
@@ -117,11 +117,13 @@ class Classical(Coarsening):
         links, indptr = ((dtype,), rows, *a[1:], level.diagonal), xp.zeros(rows + 1, np.int64)
         size = rows * MOST_PARENTS * (4 + dtype.itemsize)
         direct, parents = xp.empty(size, np.uint8), xp.empty(size, np.uint8)
-        backend.run("find_parents", *links, splitting.strong, splitting.states, direct, grain=ROWS)
+        backend.run(
+            "find_parents", *links, splitting.strong, splitting.states, direct, grain=ROW_WALKS
+        )
         backend.run(
             "interpolate", *links,
             self._has_phases, *splitting, direct, most, complex(LEAST_WEIGHT),
-            parents, indptr[1:], grain=ROWS,
+            parents, indptr[1:], grain=ROW_WALKS,
         )  # fmt: skip
         del direct
         backend.accumulate(indptr)

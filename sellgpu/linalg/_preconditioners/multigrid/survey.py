@@ -8,6 +8,7 @@ import numpy as np
 
 from .... import _primitives as primitives
 from ...._backends import Backend
+from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ..diagonal import multiply_magnitudes
@@ -43,16 +44,9 @@ class Survey(NamedTuple):
         diagonal, inverse, sums = (xp.empty(rows, kind) for kind in (dtype, dtype, np.float64))
         cells = primitives.findings(backend, 5)
         backend.run(
-            "survey_rows",
-            (dtype,),
-            rows,
-            *csr[1:],
-            weights,
-            complex(rounding),
-            diagonal,
-            sums,
-            cells,
-        )
+            "survey_rows", (dtype,), rows,
+            *csr[1:], weights, complex(rounding), diagonal, sums, cells, grain=ROW_WALKS,
+        )  # fmt: skip
         found = backend.to_host(cells)
         not_finite, zero_diagonal = [
             None if row == primitives.NOTHING else int(row) for row in found[:2]
