@@ -46,6 +46,7 @@ class Hierarchy:
         self._options = options.over(given_options(top).placement(), None)
         self.order = stored.order if keeps_order else None
         self.sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
+        self.sigmas: dict[int, int] = {}  # by level, where an earlier search has found them
         self._levels: list[tuple[SELLMatrix, Array, SELLMatrix | None, SELLMatrix | None]] = []
         layout = replace(stored.layout, order=None) if self.order else stored.layout
         # The magnitudes on the finest level that have gone into each row of this one.
@@ -145,7 +146,8 @@ class Hierarchy:
 
     def _matrix(self) -> SELLMatrix:
         if self._converted is None:
-            self._converted = self._convert(self._oriented(self.level.csr), self.level.suits_single)
+            csr, sigma = self._oriented(self.level.csr), self.sigmas.get(len(self._levels))
+            self._converted = self._convert(csr, self.level.suits_single, sigma)
         return self._converted
 
     def _inverse_diagonal(self) -> Array:
@@ -161,6 +163,7 @@ class Hierarchy:
         dtype: DType = np.result_type(self._dtype, 1j if values.dtype.kind == "c" else 1.0)
         return cast(self.backend, values, dtype, "dtype")
 
-    def _convert(self, csr: Csr, in_single: bool) -> SELLMatrix:
-        options = self._options.over(Options(storage_dtype="float32" if in_single else None), None)
+    def _convert(self, csr: Csr, in_single: bool, sigma: int | None = None) -> SELLMatrix:
+        chosen = Options(storage_dtype="float32" if in_single else None, sigma=sigma)
+        options = self._options.over(chosen, None)
         return from_csr(csr._replace(data=self._narrowed(csr.data)), options, self.backend)

@@ -59,6 +59,9 @@ class Recipe:
         with stored_of(A := self.with_options(share.own)).backend.activate():
             hierarchy = self._begin(A, keeps_order=old.order is not None)
             hierarchy.use_blocks(self.block_sizes[0])
+            hierarchy.sigmas = dict(
+                enumerate(stored_of(level.A).layout.profile.sigma for level in old.levels)
+            )
             for level in old.levels:
                 if level.restrict and level.prolong:
                     hierarchy.descend_again(level.restrict, level.prolong, self.block_sizes[1])
