@@ -9,11 +9,12 @@
 
 namespace sell {
 
-// A tile of X^H Y, whose sums a gang keeps in registers.
+// A tile of X^H Y, whose sums a gang keeps in registers. On a GPU, many loads in flight for each
+// thread count for more than many threads, or a larger tile.
 template <class T>
 struct Tile {
-  static constexpr int kHeight = kIsComplex<T> ? 2 : 4, kWidth = 2;
-  static constexpr int kDepth = kIsComplex<T> ? 1 : 2;  // the groups of rows that it loads at once
+  static constexpr int kHeight = kIsComplex<T> ? 2 : 3, kWidth = kHeight;
+  static constexpr int kDepth = kIsComplex<T> ? 2 : 4;  // the groups of rows that it loads at once
   static constexpr int kGroup = kDepth * kGangRows<T>;
   const T *x[kHeight], *y[kWidth];
   Rows<T> sums[kHeight][kWidth];
@@ -36,7 +37,7 @@ struct Tile {
 // `below` under the diagonal may be left out. The gangs of a chunk share out its tiles, and are
 // neighbours, so that all but the first find the rows in the cache.
 template <class T>
-__global__ void __launch_bounds__(256, 4)
+__global__ void __launch_bounds__(256, 2)
     inner_products(i64 threads, i64 chunks, i64 length, i64 stride, i64 p, i64 q, i64 below,
                    Wide<T>* parts, const T* x, const T* y) {
   constexpr int kHeight = Tile<T>::kHeight, kWidth = Tile<T>::kWidth;
@@ -87,8 +88,10 @@ __global__ void add_parts(i64 threads, i64 chunks, i64 q, i64 below, const W* pa
 
 // out = X weights, plus the old `out` if it `adds`. X has p vectors, and the weights are p x q, row
 // by row. If `out` overlaps X, a gang's results wait in `spill` until it has read its rows for the
-// last time; that needs room for 64 q elements for each gang. A kernel that is not WIDE is for q
-// = 1.
+// last time; that needs room for 64 q elements for each gang.
+//
+// A kernel that is not WIDE is for q = 1. One that is reads up to 16 elements past the weights: the
+// last tile computes columns that it does not store, which is cheaper than an index for each.
 template <class T, bool WIDE>
 __global__ void __launch_bounds__(256, WIDE ? 2 : 4)
     recombine(i64 threads, i64 stride, i64 length, const T* x, i64 p, const T* weights, T* out,
@@ -101,24 +104,23 @@ __global__ void __launch_bounds__(256, WIDE ? 2 : 4)
     const int spilled = WIDE && spill ? int(q - 1) / kWidth * kWidth : 0;
     const auto waiting = [&](int j) { return spill + (gang * q + j) * kGroup; };
     for (i64 row = rows.first; row < rows.end; row += rows.step) {
+      if constexpr (WIDE) fetch_group(x + row, int(p), stride, kGroup);
       for (int left = 0; left < q; left += kWidth) {
-        // A last tile that is not full repeats its last column.
-        const auto column = [&](int j) { return lesser(left + j, int(q) - 1); };
         Rows<T> sums[kWidth][kDepth];
         for (int j = 0; j < kWidth; ++j) {
-          const T* old = out + column(j) * stride + row;
+          const T* old = out + lesser(left + j, int(q) - 1) * stride + row;
           for (int d = 0; d < kDepth; ++d) {
             sums[j][d] = adds ? load_rows(old + d * kGangRows<T>) : Rows<T>{};
           }
         }
-#pragma unroll 2
+#pragma unroll 4
         for (int i = 0; i < p; ++i) {
           const T* from = x + i * stride + row;
           fetch_ahead(from);
           Rows<T> terms[kDepth];
           for (int d = 0; d < kDepth; ++d) terms[d] = load_rows(from + d * kGangRows<T>);
           for (int j = 0; j < kWidth; ++j) {
-            const Rows<T> weight = in_every_row(weights[i * q + column(j)]);
+            const Rows<T> weight = in_every_row(weights[i * int(q) + left + j]);
             for (int d = 0; d < kDepth; ++d) add_product<false>(weight, terms[d], sums[j][d]);
           }
         }

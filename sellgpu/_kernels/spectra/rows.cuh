@@ -93,6 +93,8 @@ SELL_INLINE void fetch_ahead(const void* p) {
   __builtin_prefetch(static_cast<const char*>(p) + 512);
 }
 
+SELL_INLINE void fetch_group(const void*, int, i64, int) {}
+
 // A core reads fastest in sequence.
 SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
   const i64 groups = length / group;
@@ -101,7 +103,7 @@ SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {
 
 #else
 
-constexpr int kGangRegisters = 16;
+constexpr int kGangRegisters = 32;
 constexpr i64 kRowsInCache = i64(1) << 60;  // each gang has one tile, and so reads no row twice
 
 template <class T>
@@ -131,6 +133,15 @@ SELL_INLINE Wide<T> sum_of_rows(Rows<T> rows) {
 }
 
 SELL_INLINE void fetch_ahead(const void*) {}
+
+// Starts to bring `rows` rows of each vector into L2. A warp's own loads are too few for memory.
+template <class T>
+SELL_INLINE void fetch_group(const T* first, int vectors, i64 stride, int rows) {
+  const int lines = rows * sizeof(T) / 128;
+  for (int i = place_in_gang(); i < vectors * lines; i += kLanes) {
+    prefetch(first + i / lines * stride + i % lines * (rows / lines));
+  }
+}
 
 // Gangs take the groups in turn, so that the whole device moves through memory together.
 SELL_INLINE Chunk chunk_of(i64 chunk, i64 chunks, i64 length, int group) {

@@ -17,6 +17,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,16 +40,17 @@ class Side(NamedTuple):
     images: Panel  # their products with the inner product's matrix; with none, `vectors` itself
     # Takes one of its vectors, that one's image and `out`, and queues out = OP @ vector.
     apply: Callable[[Array, Array, Array], None]
+    # Returns a vector and its image. It keeps those views, which take CuPy as long as a launch.
+    at: Callable[[int], tuple[Array, Array]]
 
     @classmethod
     def of(
         cls, space: Space, room: int, apply: Callable[..., None], has_images: bool = False
     ) -> Side:
         vectors = space.panel(room)
-        return cls(space, vectors, space.panel(room) if has_images else vectors, apply)
-
-    def at(self, index: int) -> tuple[Array, Array]:
-        return self.space.vector(self.vectors, index), self.space.vector(self.images, index)
+        images = space.panel(room) if has_images else vectors
+        at = cache(lambda index: (space.vector(vectors, index), space.vector(images, index)))
+        return cls(space, vectors, images, apply, at)
 
     def recombine(self, weights: Array, first: int = 0) -> None:
         """Replaces the vectors from `first` on by combinations of those from the start."""

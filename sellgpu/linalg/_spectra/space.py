@@ -23,6 +23,7 @@ Panel: TypeAlias = Array
 PADDING = 128  # the most rows that a gang takes at once
 SKEW = 32  # more elements between two vectors, which spread a panel over the sets of a cache
 SPILLED_ROWS = 64  # of each gang and vector
+READ_PAST_WEIGHTS = 16
 CACHE_LINE = 64
 ROWS_PER_CORE, MOST_CPU_CHUNKS = 4096, 128  # the length alone decides, and so the bits
 MOST_ENTRIES = 1 << 12  # of the inner products of one launch, for each of which a chunk needs room
@@ -45,6 +46,7 @@ class Space:
         self._padded = max(ceil_div(length, PADDING), 1) * PADDING
         self._stride = self._padded + SKEW
         self._gang = backend.limits.gang_threads
+        self._tile = 2 if dtype.kind == "c" else 3  # the side of `Tile`
         self._most_work = WORK_PER_LAUNCH * backend.limits.multiprocessors
         self._inner_products: dict[tuple[int, int, int], Callable[..., None]] = {}
         self._recombinations: dict[tuple[int, bool], BoundKernel] = {}
@@ -93,7 +95,10 @@ class Space:
         With `upper`, it is the last columns of a Hermitian matrix, with zeros under the diagonal.
         """
         address, p, q = self.backend.address, len(x), len(y)
-        most = max(min(self._most_work // self._padded, MOST_ENTRIES) // q // 4, 1) * 4
+        most = (
+            max(min(self._most_work // self._padded, MOST_ENTRIES) // q // self._tile, 1)
+            * self._tile
+        )
         for top in range(0, p, most):
             key = min(most, p - top), q, (p - q if upper else p) - top
             if key not in self._inner_products:
@@ -115,11 +120,16 @@ class Space:
     def recombine(self, x: Panel, weights: Array, out: Panel, adds: bool = False) -> None:
         """Queues `out = x @ weights`, or `out += x @ weights`. `out` may overlap `x`."""
         if len(out):
-            weights = np.ascontiguousarray(weights, self.dtype)
-            self.recombine_by(x, self.backend.asarray(weights), out, adds)
+            self.recombine_by(x, self.upload_weights(weights), out, adds)
+
+    def upload_weights(self, weights: Array) -> Array:
+        """Returns a copy on the back end, with the room behind it that the kernel reads."""
+        padded = np.zeros(weights.size + READ_PAST_WEIGHTS, self.dtype)
+        padded[: weights.size] = weights.ravel()
+        return self.backend.asarray(padded)[: weights.size].reshape(weights.shape)
 
     def recombine_by(self, x: Panel, weights: Array, out: Panel, adds: bool = False) -> None:
-        """As `recombine`, with weights that are on the back end already."""
+        """As `recombine`, with rows of `upload_weights` or, for one vector, any on the back end."""
         address, p, q = self.backend.address, len(x), len(out)
         gangs, source, target = self._count_chunks(1), address(x), address(out)
         if (key := (p + q, q > 1)) not in self._recombinations:
@@ -153,9 +163,9 @@ class Space:
         )
 
     def _bind_inner_products(self, p: int, q: int, below: int) -> Callable[..., None]:
-        tiles = ceil_div(p, 2 if self.dtype.kind == "c" else 4) * ceil_div(q, 2)
+        tiles = ceil_div(p, self._tile) * ceil_div(q, self._tile)
         sharers = 1 if self.backend.limits.is_cpu else tiles
-        chunks = self._count_chunks(sharers)
+        chunks = self._count_chunks(2 * sharers)  # since each takes the registers of two warps
         if len(self._parts) < chunks * p * q:
             self._parts = self.backend.xp.empty(2 * chunks * p * q, self.wide)
             self._inner_products.clear()

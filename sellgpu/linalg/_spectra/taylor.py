@@ -124,8 +124,7 @@ class Taylor:
         self._exponent_of_sums = self._exponent
         if length == 0 or self._is_zero:
             return True
-        weights = abs(offsets / h) ** np.arange(1, MOST_TERMS + 1)[:, None]
-        weights = space.backend.asarray(weights.astype(space.dtype))
+        weights = space.upload_weights(abs(offsets / h) ** np.arange(1, MOST_TERMS + 1)[:, None])
         source, least = self._block(self._state), self._degree(length * self._growth)
         for done in range(0, MOST_TERMS, TERMS_AT_ONCE):
             for i in range(TERMS_AT_ONCE):
