@@ -1,7 +1,7 @@
 """Notices values that seem to come from a single-precision complex or a quadruple-precision PETSc.
 
 They are as long as float64 and complex128, and the file does not name its type. But the bits of
-one type make odd numbers of the other. A few round values, such as a stencil's, give no such hint.
+one type make odd numbers of the other. A few round values may give no such hint.
 """
 
 from __future__ import annotations
@@ -40,7 +40,11 @@ def _seem_complex64(values: NDArray[Any]) -> bool:
         exponents = np.frexp(values)[1]
         full = exponents[upper & 1 == 1]
         extreme = int(np.count_nonzero(abs(exponents) > 64))
-        return extreme >= 2 or (3 * len(full) > len(values) and len(set(full)) > 3)
+        # A stencil of integers, such as 4 and -1, would look like 512 and -1/128.
+        singles = abs(upper.astype(np.uint32).view(np.float32))
+        is_stencil = 1 in singles and singles.max() > 1 and (singles == singles.round()).all()
+        is_odd = extreme >= 2 or (3 * len(full) > len(values) and len(set(full)) > 3)
+        return bool(is_stencil or is_odd)
 
     # A double that was widened from single precision has only the first 3 bits of its lower half.
     telling = lower & 0x1FFFFFFF != 0

@@ -74,7 +74,7 @@ def vector_file(values, dtype):
 
 
 @pytest.mark.parametrize(
-    "values", [RANDOM[0] + 1j * RANDOM[1], RANDOM[0], [4 + 0.5j, -1], [2e6, -1e6]]
+    "values", [RANDOM[0] + 1j * RANDOM[1], RANDOM[0], [4 + 0.5j, -1], [2e6, -1e6], [4, -1, 0]]
 )
 def test_single_precision_complex_values_get_advice_that_works(stored, values):
     with pytest.warns(UserWarning, match="single-precision complex") as caught:
@@ -94,7 +94,7 @@ def test_a_matrix_in_quadruple_precision(stored):
     [
         *(RANDOM[0], RANDOM[0].round(2), RANDOM[0].astype(np.float32), RANDOM[0] + 1j * RANDOM[1]),
         *([4, -1, 1e30], [4, -1, 2.0**100], np.arange(2**20, 2**20 + 40), np.arange(40) / 1024),
-        [0, np.inf, np.nan],
+        *([0, np.inf, np.nan], [4 / 128, -1 / 128], [1 / 128], [512, -32]),
     ],
 )
 def test_true_doubles_get_no_warning(stored, values):
