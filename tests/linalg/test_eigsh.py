@@ -150,16 +150,27 @@ def test_a_singular_shift_is_explained():
         linalg.eigsh(sla.aslinearoperator(a), 2, sigma=3)
 
 
-@pytest.mark.parametrize(("sigma", "is_factorised"), [(0, False), (3.1, True)])
-def test_a_large_matrix_is_factorised_only_if_iterations_fail(
-    real_backend, monkeypatch, sigma, is_factorised
+@pytest.mark.parametrize(
+    ("sigma", "dtype", "is_factorised"),
+    [
+        (0, "f8", False),
+        (3.1, "f8", True),
+        (0.00195, "f4", True),
+        (poisson_eigenvalues(100)[0] + 1e-14, "f8", True),
+    ],
+)
+def test_a_large_matrix_is_factorised_only_if_iterations_are_slow_or_inaccurate(
+    real_backend, monkeypatch, sigma, dtype, is_factorised
 ):
-    a, factorised = poisson(70), mock.Mock(wraps=inverse.splu)
+    A, factorised = (
+        SELLMatrix(poisson(100), dtype=dtype, backend=real_backend),
+        mock.Mock(wraps=inverse.splu),
+    )
     monkeypatch.setattr(inverse, "SMALL", 0)
     monkeypatch.setattr(inverse, "splu", factorised)
-    values, _ = linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, sigma=sigma)
+    nearest = sorted(poisson_eigenvalues(100), key=lambda value: abs(value - sigma))[:3]
     assert_allclose(
-        values, sorted(sorted(poisson_eigenvalues(70), key=lambda v: abs(v - sigma))[:3])
+        linalg.eigsh(A, 3, sigma=sigma)[0], sorted(nearest), atol=100 * np.finfo(dtype).eps
     )
     assert factorised.called == is_factorised
 

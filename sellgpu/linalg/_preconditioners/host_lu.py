@@ -18,14 +18,22 @@ LEAST_FILL = 10  # with room for less than this many times the entries of A, it 
 NUDGE = 2.0**-30  # of each row's largest entry, which is added to one in a singular matrix
 
 
+def may_fit(A: SELLMatrix, dtype: DType) -> bool:
+    return min(A.shape[0] ** 2, LEAST_FILL * A.nnz) <= _room(dtype)
+
+
+def _room(dtype: DType) -> int:
+    """Returns the most entries of the factors."""
+    return MOST_BYTES // (np.result_type(dtype, np.float64).itemsize + 4)
+
+
 def host_lu(A: SELLMatrix, dtype: DType) -> scipy.sparse.linalg.LinearOperator:
     """Returns the inverse for vectors of `dtype`. The back end of A must be active.
 
     Entries of the factors that do not fit the limit are dropped.
     """
-    wide, n = np.result_type(dtype, np.float64), A.shape[0]
-    room = MOST_BYTES // (wide.itemsize + 4)
-    if n * n > room and LEAST_FILL * A.nnz > room:
+    wide, n, room = np.result_type(dtype, np.float64), A.shape[0], _room(dtype)
+    if not may_fit(A, dtype):
         raise MemoryError(f"the factors of A would not fit in {MOST_BYTES / 2**30:g} GiB")
     census = Census.of(backend := stored_of(A).backend, csr_of(A))
     census.check_finite(0)

@@ -75,7 +75,8 @@ def eigsh(
         Whether to return `v` too.
     Minv, OPinv : operator, optional
         The inverse of `M`, if there is no `sigma`; that of ``A - sigma * M``, if there is one. By
-        default each product with it is a solve by `minres`.
+        default a matrix is solved with by iterations or by LU factors, whichever suits it, and any
+        other operator by `minres`.
     mode : {"normal", "buckling", "cayley"}
         With "buckling", `which` refers to ``w / (w - sigma)``, and `A` must be positive definite in
         place of `M`. With "cayley", it refers to ``(w + sigma) / (w - sigma)``.

@@ -1,7 +1,8 @@
-"""The inverses that `eigsh` needs if the user gives none: by `krylov` or, if small, by factors."""
+"""The inverses that `eigsh` needs if the user gives none: by `krylov`, or by the host's factors."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from ..._matrix import SELLMatrix
 from .. import _krylov
 from .._named import HOST
 from .._preconditioners.diagonal import square_share
+from .._preconditioners.host_lu import may_fit
 from .._share import Distributed, Share
 from .operands import Operands, Product, seeds_from
 from .space import Space
@@ -82,12 +84,22 @@ class _Solves(Product):
         }  # fmt: skip
 
     def find_method(self) -> bool:
-        """Keeps what solves a trial system. Returns False if that has needed the host's factors."""
+        """Keeps what solves a trial system, or returns False if the host's factors would do better.
+
+        Those of a mesh in two dimensions cost about as much as `sqrt(n)` iterations in each solve.
+        """
         space, matrix = self._space, square_share(self._options["A"]).own
+        root, has_choice = math.sqrt(space.length), may_fit(matrix, space.dtype)
         space.fill_with_noise(b := space.vector(space.panel(1)), next(seeds_from(None)))
-        trial = {"A": matrix, "method": "auto", "M": "auto", "maxiter": TRIAL_ITERATIONS}
+        limit = int(3 * root) if has_choice else TRIAL_ITERATIONS
+        trial = {"A": matrix, "method": "auto", "M": "auto", "maxiter": limit}
         result, named = _krylov.run(b=b, **self._options | trial)
-        if any(tried.preconditioner == HOST and tried.iterations for tried in result.attempts):
+        # Noise has only 1 / root of the hardest eigenvector, and later solves have all of it.
+        is_sound = (
+            result.outcome == "converged" or 10 * root * result.residual <= USELESS * space.norm(b)
+        )
+        is_quick = result.iterations <= root and result.preconditioner != HOST
+        if has_choice and not (is_sound and is_quick):
             return False
         if result.outcome != "iteration limit":
             self._options |= {"A": matrix} | _krylov.what_solved(result, named)
