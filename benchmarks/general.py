@@ -135,7 +135,7 @@ def swirl(side: int, peclet: float = 2.0) -> sp.csr_array:
 
 
 def convection(args: argparse.Namespace) -> None:
-    """`cupyx`'s own `spilu` factorises on the host, which takes minutes at this size."""
+    """`cupyx`'s own `spilu` factorises on the host, and is left out at this size."""
     system = System(swirl(suite.side_for(4e6 * args.scale, 3)), args)
     sparse = sp if system.xp is np else importlib.import_module("cupyx.scipy.sparse")
     theirs = importlib.import_module(f"{sparse.__name__}.linalg")
