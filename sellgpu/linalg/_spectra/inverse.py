@@ -86,7 +86,7 @@ class _Solves(Product):
     def find_method(self) -> bool:
         """Keeps what solves a trial system, or returns False if the host's factors would do better.
 
-        Those of a mesh in two dimensions cost about as much as `sqrt(n)` iterations in each solve.
+        On a mesh in two dimensions, their cost grows as that of `sqrt(n)` iterations.
         """
         space, matrix = self._space, square_share(self._options["A"]).own
         root, has_choice = math.sqrt(space.length), may_fit(matrix, space.dtype)
