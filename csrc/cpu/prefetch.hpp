@@ -10,7 +10,7 @@
 namespace sell::cpu {
 namespace {
 
-enum Cache { kL2 = 2, kL1 = 3 };  // as __builtin_prefetch numbers them
+enum Cache { kPassing = 0, kL2 = 2, kL1 = 3 };  // as __builtin_prefetch numbers them
 
 // The processor's own prefetcher stops at each page, and falls behind while x misses the cache.
 template <int BYTES, int DISTANCE = 2048, Cache CACHE = kL1>

@@ -62,14 +62,28 @@ void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 panel
   });
 }
 
+// On a Zen 3, these make scattered reads of x a quarter faster. Intel's cores need the prefetches.
+template <class Simd>
+Habits habits_for([[maybe_unused]] i64 matrix_bytes, [[maybe_unused]] i64 x_bytes) {
+#if defined(__x86_64__)
+  constexpr i64 kL3Bytes = 32 << 20;
+  if (std::is_same_v<Simd, avx2> && __builtin_cpu_is("amd")) {
+    return {matrix_bytes > kL3Bytes, x_bytes <= kL3Bytes / 2};
+  }
+#endif
+  return {};
+}
+
 template <class Simd, class Value, class T>
 void block_product(const Slice* slices, const i32* row_list, const Sector* indices,
                    const Value* values, const i32* chunk_slice_map, i64 chunks, i64 blocky,
                    i64 widest, i64 index_sectors, i64 rows, i64 columns, i64 panels, i64 count,
                    const T* x, i64 x_row, i64 x_column, const T* y, i64 y_row, i64 y_column, T* out,
                    i64 out_row, i64 out_column, complex128 alpha, complex128 beta) {
-  const Matrix<Value> a{slices, row_list, indices,       values, chunk_slice_map,
-                        chunks, blocky,   index_sectors, rows,   columns};
+  const i64 bytes = chunks * blocky * kLanes * sizeof(Value) + index_sectors * sizeof(Sector);
+  const Habits habits = count == 1 ? habits_for<Simd>(bytes, columns * sizeof(T)) : Habits{};
+  const Matrix<Value> a{slices, row_list,      indices, values,  chunk_slice_map, chunks,
+                        blocky, index_sectors, rows,    columns, habits};
   // One pass over the matrix serves this many vectors. Those that lie apart each need room in
   // cache.
   const i64 per_pass = x_column == 1 && panels == 1 ? 32 : 8;

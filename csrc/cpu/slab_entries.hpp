@@ -30,7 +30,7 @@ SELL_INLINE const T* entry_or_zero(const T* x, Index index, i64 stride = 1) {
 class Scout {
  public:
   template <class Value>
-  SELL_INLINE Scout(const Piece<Value>& piece, const i32* columns) {
+  SELL_INLINE Scout(const Piece<Value>& piece, const i32* columns) : habits_(piece.a.habits) {
     if (piece.width && piece.slice.leaders == kAllLanes &&
         is_scattered(columns, piece.slice.height)) {
       end_ = u64(piece.a.indices + piece.a.index_sectors);
@@ -42,8 +42,12 @@ class Scout {
 
   template <class T, class Index>
   SELL_INLINE void prefetch(const T* x, const Index* slab) const {
-    prefetch_ahead<kLanes * sizeof(Index)>(slab);
-    if constexpr (sizeof(Index) == 2) return;
+    if (habits_.lets_entries_pass) {
+      prefetch_ahead<kLanes * sizeof(Index), 2048, kPassing>(slab);
+    } else {
+      prefetch_ahead<kLanes * sizeof(Index)>(slab);
+    }
+    if (sizeof(Index) == 2 || habits_.waits_for_x) return;
     if (const Index* later = slab + kLead * kLanes; u64(later + kLanes) <= end_) {
 #pragma GCC unroll 8
       for (int lane = 0; lane < kLanes; ++lane) prefetch_ahead<1, 0, kL2>(x + later[lane]);
@@ -66,6 +70,7 @@ class Scout {
     return far > 12;
   }
 
+  Habits habits_{};
   u64 end_ = 0;  // where the indices end, if the slice is scattered
 };
 

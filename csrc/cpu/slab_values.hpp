@@ -19,14 +19,18 @@ struct SlabValues {
 template <class Value>
 struct SlabValues<ValuePerSlot, Value> {
   const Value* values;
+  bool pass;  // Only reads of x by whole columns need the room in the caches.
 
   SELL_INLINE SlabValues(const Piece<Value>& piece)
-      : values(piece.slice.values_in(piece.a.values) + piece.first * kLanes) {}
+      : values(piece.slice.values_in(piece.a.values) + piece.first * kLanes),
+        pass(piece.a.habits.lets_entries_pass && piece.slice.encoding == Encoding::kColumns) {}
 
   template <int COUNT>
   SELL_INLINE const Value* get(i64 k, int lane) const {
     const Value* stored = values + k * kLanes + lane;
-    if constexpr (COUNT == kLanes) {
+    if (COUNT == kLanes && pass) {
+      prefetch_ahead<COUNT * sizeof(Value), 2048, kPassing>(stored);
+    } else if constexpr (COUNT == kLanes) {
       prefetch_across_pages<COUNT * sizeof(Value)>(stored);
     } else {  // a block of vectors, which takes the values more slowly
       prefetch_ahead<COUNT * sizeof(Value)>(stored);

@@ -13,6 +13,12 @@ namespace sell::cpu {
 
 constexpr u32 kTileSlabs = 256;
 
+// Where a processor wants other prefetches than most do. Neither changes a result.
+struct Habits {
+  bool lets_entries_pass;  // by the caches, which are then left to x
+  bool waits_for_x;        // and does not prefetch its scattered entries
+};
+
 template <class Value>
 struct Matrix {
   const Slice* slices;
@@ -21,6 +27,7 @@ struct Matrix {
   const Value* values;
   const i32* chunk_slice_map;
   i64 chunks, chunk_slabs, index_sectors, rows, columns;
+  Habits habits;
 
   SELL_INLINE i64 diagonal() const { return lesser(rows, columns); }
   SELL_INLINE i64 tiles() const { return ceil_div(chunks * chunk_slabs, kTileSlabs); }
