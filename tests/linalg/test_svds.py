@@ -91,3 +91,10 @@ def test_real_matrices(real_backend, name):
     a = load_real(name)
     wanted = np.sort(sla.svds(a, 3, rng=0, return_singular_vectors=False))
     assert_triplets(a, linalg.svds(SELLMatrix(a, backend=real_backend), 3), wanted, wanted[-1])
+
+
+def test_many_restarts_cost_the_values_no_accuracy(real_backend):
+    values = np.linspace(1, 2, 2000)
+    A = SELLMatrix(sp.diags_array(values), backend=real_backend)
+    found = linalg.svds(A, 6, return_singular_vectors=False)
+    assert_allclose(found, values[-6:], rtol=2 * np.finfo(float).eps)

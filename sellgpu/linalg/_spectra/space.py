@@ -95,10 +95,8 @@ class Space:
         With `upper`, it is the last columns of a Hermitian matrix, with zeros under the diagonal.
         """
         address, p, q = self.backend.address, len(x), len(y)
-        most = (
-            max(min(self._most_work // self._padded, MOST_ENTRIES) // q // self._tile, 1)
-            * self._tile
-        )
+        entries = min(self._most_work // self._padded, MOST_ENTRIES)
+        most = max(entries // q // self._tile, 1) * self._tile
         for top in range(0, p, most):
             key = min(most, p - top), q, (p - q if upper else p) - top
             if key not in self._inner_products:

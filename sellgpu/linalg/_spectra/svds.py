@@ -195,16 +195,21 @@ class _Bidiagonalisation:
         return start
 
     def check(self, ritz_values: Array, norm: float) -> Checked:
-        """Computes the residuals of the first triplets, on both sides."""
-        residuals = np.zeros(len(ritz_values))
+        """Computes the residuals of the first triplets, on both sides.
+
+        The values become Rayleigh quotients, which are free of the restarts' rounding errors.
+        """
+        residuals, values = np.zeros(len(ritz_values)), ritz_values.copy()
         for i, value in enumerate(ritz_values):
             for number, product in enumerate(self._products):
                 source, target = self.sides[number], self.sides[1 - number]
-                product(source.at(i)[0], rest := target.space.vector(self._work[1 - number]))
-                target.space.add(1, rest, -value, target.at(i)[0], rest)
-                residuals[i] = math.hypot(residuals[i], target.space.norm(rest))
+                space, work = target.space, self._work[1 - number]
+                product(source.at(i)[0], rest := space.vector(work))
+                space.add(1, rest, -value, target.at(i)[0], rest)
+                residuals[i] = math.hypot(residuals[i], space.norm(rest))
+                values[i] += space.inner_products(target.vectors[i : i + 1], work).item().real / 2
         tolerated = self._operands.settings["tol"] * ritz_values
-        return Checked(ritz_values, residuals, tolerated, np.full(len(residuals), norm))
+        return Checked(values.clip(0), residuals, tolerated, np.full(len(residuals), norm))
 
 
 def _apply(product: Product, x: Array, image: Array, out: Array) -> None:
