@@ -21,11 +21,17 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def has_dlpack(x: object) -> bool:
+    """Return whether `x` is an array that DLPack can read.
+
+    From NumPy 2.6 on, its scalars have `__dlpack__` too, but they count as numbers.
+    """
+    return hasattr(type(x), "__dlpack__") and not isinstance(x, np.generic)
+
+
 def is_foreign(x: object) -> bool:
     """Return whether `x` is a tensor, or an array of another library than NumPy and CuPy."""
-    return is_tensor(x) or (
-        hasattr(type(x), "__dlpack__") and not isinstance(x, np.ndarray) and not is_cupy(x)
-    )
+    return is_tensor(x) or (has_dlpack(x) and not isinstance(x, np.ndarray) and not is_cupy(x))
 
 
 def is_distributed(a: object) -> bool:
@@ -82,7 +88,7 @@ def as_operand(name: str, x: Any) -> Array:
         )
     if not isinstance(x, np.ndarray) and not is_cupy(x):
         # These would come back as another kind of array than went in.
-        if hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__"):
+        if has_dlpack(x) or hasattr(x, "__cuda_array_interface__"):
             raise TypeError(
                 f"{name} must be a NumPy or CuPy array, not a {type(x).__name__}; "
                 "numpy.from_dlpack or cupy.from_dlpack gives one without a copy"

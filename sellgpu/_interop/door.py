@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast, overload
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from .._base.arrays import as_numpy_type, is_cupy, is_distributed, is_foreign, is_tensor
+from .._base.arrays import as_numpy_type, has_dlpack, is_cupy, is_distributed, is_foreign, is_tensor
 from . import dlpack
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,7 +69,7 @@ def _arrays_in(values: Any) -> Iterator[Any]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _arrays_in(value)
-        elif hasattr(value, "__dlpack__"):
+        elif has_dlpack(value):
             yield value
 
 

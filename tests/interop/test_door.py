@@ -82,6 +82,25 @@ def test_callbacks_and_operators_get_the_kind_of_b():
     assert type(linalg.cg(Standard(a.toarray()), b)[0]) is np.ndarray
 
 
+def test_numpy_scalars_are_numbers_though_they_have_dlpack(backend):
+    A, b = SELLMatrix(a := poisson(5), backend=backend), np.ones(25)
+    values = linalg.eigsh(A, k=np.int64(3), return_eigenvectors=False)
+    np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(a.toarray())[-3:])
+    x, info = linalg.cg(A, b, rtol=np.float64(1e-10), maxiter=np.int32(99))
+    assert (type(x), info) == (np.ndarray, 0)
+    found = vector.linear_combination([np.float64(2), np.int8(1)], [b, b], backend=backend)
+    np.testing.assert_array_equal(found, 3 * b)
+    np.testing.assert_array_equal((np.float32(2) * A) @ b, 2 * a @ b)
+    with pytest.raises(ValueError, match="dimension mismatch"):
+        A.matvec(np.float64(1))
+
+
+def test_a_numpy_scalar_does_not_decide_what_comes_back():
+    function = takes_tensors(lambda A, rtol: (A, rtol))
+    A, rtol = function(Standard(np.eye(2)), np.float64(0.5))
+    assert (type(A), type(rtol)) == (Standard, np.float64)
+
+
 def test_what_cannot_be_read_or_written():
     with pytest.raises(TypeError, match="out must be a NumPy, CuPy or PyTorch array"):
         vector.fill(1, Standard(np.zeros(2)))
