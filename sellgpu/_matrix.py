@@ -19,20 +19,22 @@ from ._base.types import Array, DType
 from ._csr import pattern
 from ._csr.arrays import MAX_DIMENSION, Csr
 from ._csr.checks import check_matrix
+from ._csr.given_order import GivenOrder
 from ._csr.new_values import rounding_type, widened
-from ._csr.reading import read_csr
+from ._csr.reading import read_csr, read_with_order
 from ._csr.sampled import Coordinates
 from ._csr.values import cast
 from ._interop import takes_tensors
 from ._interop.compiling import made_once_if_compiled
 from ._operators.algebra import Explicit
-from ._sell.family import CSR_ORDER, Family, Orientation, Source
+from ._sell.family import Family, Orientation, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
 from ._sell.slots import Slots
 from ._sell.stats import Stats, measure_stats
 from ._sell.stored import Stored
 from ._sell.tune import fastest
+from ._sell.value_order import as_matrix, check_order, to_state
 
 FORMAT_VERSION = 1
 
@@ -114,7 +116,9 @@ class SELLMatrix(Explicit):
             chosen = chosen.over(theirs, value_type)
         else:
             check_matrix(a)
-        self._build(a, value_type, chosen, open_named(name, device, chosen.threads))
+        with (backend := open_named(name, device, chosen.threads)).activate():
+            csr, given = _read_with_order(backend, a, value_type)
+            self._store(csr, chosen, backend, given)
 
     def __init_subclass__(cls) -> None:
         raise TypeError(
@@ -122,18 +126,18 @@ class SELLMatrix(Explicit):
             "wrap it in a LinearOperator"
         )
 
-    def _build(self, a: Any, dtype: DType | None, options: Options, backend: Backend) -> None:
-        with backend.activate():
-            self._store(_read(backend, a, dtype), options, backend)
-
-    def _store(self, csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
+    def _store(
+        self, csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
+    ) -> SELLMatrix:
         stored = Stored.convert(backend, csr, csr.data.dtype, options)
-        return self._join(Family(stored, options), Orientation())
+        return self._join(Family(stored, options, given), Orientation())
 
     def _join(self, family: Family, orientation: Orientation) -> SELLMatrix:
         self._family = family
         self._orientation = orientation
         self._stored = family[orientation]
+        self._orders = family.orders(orientation)
+        self._reordering: SELLMatrix | None = None
         self._relatives: dict[Orientation, SELLMatrix] = {}
         self._parent: Callable[[], SELLMatrix | None] = lambda: None
         super().__init__(self._stored, partial(_convert_on, family.backend, family.options))
@@ -158,7 +162,7 @@ class SELLMatrix(Explicit):
         return self._flipped(conjugate=self.dtype.kind == "c")
 
     @takes_tensors
-    def set_values(self, values: Any) -> None:
+    def set_values(self, values: Any, *, order: str | None = None) -> None:
         """Replace the values, and keep the pattern.
 
         Transposes, and lazy operators made of this matrix, follow. The first call, and the first
@@ -170,15 +174,19 @@ class SELLMatrix(Explicit):
         Parameters
         ----------
         values : array_like, sparse matrix or SELLMatrix
-            A flat array or tensor in the order of ``A.tocsr().data``, or a matrix of any format.
-            An entry that such a matrix leaves out, as SciPy does where a sum cancels, becomes 0.
+            A flat array or tensor, or a matrix of any format. An entry that such a matrix leaves
+            out, as SciPy does where a sum cancels, becomes 0.
+        order : {"csr", "given"}, optional
+            The order of flat values: that of ``A.tocsr().data``, or that which the ``data`` of the
+            matrix had when `A` was made from it. Duplicates are then summed. It is needed where
+            the two differ: for a CSC, COO or unsorted CSR matrix, and for ``A.T``.
 
         Raises
         ------
         ValueError
-            If the length is wrong, an entry is outside the pattern, or the constructor would
-            refuse a value. The matrix then keeps its values, as it does after Ctrl-C unless it has
-            taken all the new ones.
+            If the length is wrong, `order` is needed, an entry is outside the pattern, or the
+            constructor would refuse a value. The matrix then keeps its values, as it does after
+            Ctrl-C unless it has taken all the new ones.
 
         Examples
         --------
@@ -190,17 +198,16 @@ class SELLMatrix(Explicit):
                [5., 6.]])
         """
         if is_sparse(values) or isinstance(values, SELLMatrix):
+            check_order(order)
             if is_sparse(values):
                 check_matrix(values)
             with (backend := self._backend).activate():
                 given = _read(backend, values, rounding_type(values.dtype, self.dtype))
                 values = pattern.spread(backend, "values", given, self._stored.entries())
+            order = "csr"
         values = as_operand("values", values)
-        if values.shape != (self.nnz,):
-            raise ValueError(
-                f"values must have shape ({self.nnz},), one for each entry, not {values.shape}"
-            )
-        refill(self, CSR_ORDER, values, add=False)
+        source = self._orders.choose(order, values.shape, self._stored.entries)
+        refill(self, source, values, add=False)
 
     @property
     def nnz(self) -> int:
@@ -290,7 +297,7 @@ class SELLMatrix(Explicit):
         backend, options = self._backend, self._family.options
         with backend.activate():
             stored = fastest(backend, self._stored, self.dtype, options)
-        return _blank()._join(Family(stored, options), Orientation())
+        return _blank()._join(Family(stored, options, self._orders.given), Orientation())
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -305,6 +312,7 @@ class SELLMatrix(Explicit):
             "indices": csr.indices,
             "indptr": csr.indptr,
             "options": self._family.options.given(),
+            "given_order": to_state(self._backend, self._orders.given),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -319,7 +327,21 @@ class SELLMatrix(Explicit):
         given = dict(state["options"])
         options = replace(parse_options(given | {"backend": None}), backend=given.get("backend"))
         backend = open_preferred(options.backend, options.device, options.threads)
-        self._build(a, None, options, backend)
+        order = state.get("given_order")  # Earlier releases did not store it.
+        with backend.activate():
+            self._store(read_csr(backend, a, None), options, backend, order and GivenOrder(**order))
+
+
+def _read_with_order(
+    backend: Backend, a: Any, dtype: DType | None
+) -> tuple[Csr, GivenOrder | None]:
+    if not isinstance(a, SELLMatrix):
+        csr, find_order = read_with_order(backend, a, dtype)
+        return csr, find_order()
+    given = a._orders.given
+    if not a._backend.shares_memory_with(backend) and (state := to_state(a._backend, given)):
+        given = GivenOrder(**state)
+    return _read(backend, a, dtype), given
 
 
 def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
@@ -335,8 +357,8 @@ def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     if isinstance(a, Csr):
         return from_csr(a, like.placement(), backend)
     check_matrix(a)
-    (result := _blank())._build(a, None, like.placement(), backend)
-    return result
+    with backend.activate():
+        return from_csr(_read(backend, a, None), like.placement(), backend)
 
 
 def _blank() -> SELLMatrix:
@@ -346,8 +368,27 @@ def _blank() -> SELLMatrix:
 # The layers above reach a matrix through these. They are not methods, to keep them from users.
 
 
-def from_csr(csr: Csr, options: Options, backend: Backend) -> SELLMatrix:
-    return _blank()._store(csr, options, backend)
+def from_csr(
+    csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
+) -> SELLMatrix:
+    return _blank()._store(csr, options, backend, given)
+
+
+def to_csr_order(A: SELLMatrix, order: object, shape: tuple[int, ...]) -> SELLMatrix | None:
+    """Return the matrix `P` for which ``P @ values.reshape(-1)`` is in the order of CSR entries.
+
+    It is None if values of that shape and `order` are in that order already, and a `ValueError` if
+    they do not fit or `order` is needed. `P` is a float32 permutation matrix that also sums
+    duplicates, so its product is differentiable. It is made once, which waits for the device.
+    """
+    source = A._orders.choose(order, tuple(shape), A._stored.entries)
+    if source is A._orders.csr:
+        return None
+    if A._reordering is None:
+        with (backend := A._backend).activate():
+            P = as_matrix(backend, source, A._stored.entries())
+        A._reordering = _convert_on(backend, A._family.options, P)
+    return A._reordering
 
 
 def csr_of(A: SELLMatrix) -> Csr:

@@ -54,8 +54,10 @@ inline void add_csr_kernels(Catalog& kernels) {
   SELL_ADD(find_inexact, uint64);
   SELL_ADD(find_large, void);
   SELL_ADD(columns_of_keys, void);
-#define SELL_ADD_READING(Index)   \
-  SELL_ADD(check_pattern, Index); \
+#define SELL_ADD_READING(Index)          \
+  SELL_ADD(check_pattern, Index);        \
+  SELL_ADD(find_triplets, Index, int32); \
+  SELL_ADD(find_triplets, Index, int64); \
   SELL_ADD(make_keys, Index)
   SELL_ADD_READING(int32);
   SELL_ADD_READING(int64);

@@ -14,6 +14,7 @@ from .._base.arrays import as_operand, device_of
 from .._base.checks import check_value_type
 from .._base.types import Array
 from .._csr.arrays import MAX_DIMENSION
+from .._csr.given_order import GivenOrder
 from .._csr.triplets import sort_triplets
 from .._csr.values import as_values, cast
 from .._interop import takes_tensors
@@ -196,7 +197,12 @@ class Assembler:
             )
             if value_type is not None:
                 data = cast(backend, data, value_type, "dtype")
-            return from_csr(pattern._replace(data=data), chosen, backend)
+            # With as many values as entries, `set_values` must not take them for CSR's.
+            is_one_to_one = values.size == self.nnz
+            given = (
+                GivenOrder(self._values_shape, "terms", (terms.terms,)) if is_one_to_one else None
+            )
+            return from_csr(pattern._replace(data=data), chosen, backend, given)
 
     @takes_tensors
     def refill(self, A: SELLMatrix, values: Any, add: bool = False) -> None:

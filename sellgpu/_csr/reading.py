@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +15,7 @@ from .._base.arrays import is_cupy
 from .._base.types import Array, DType
 from .arrays import Csr
 from .checks import check_flat, check_indices, check_triplets
+from .given_order import GivenOrder
 from .pattern import entry_rows
 from .transposes import transpose
 from .triplets import assemble
@@ -21,31 +24,64 @@ from .values import as_values, cast
 
 def read_csr(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     """Return `a` as canonical CSR arrays. They may share its memory, so never write to them."""
-    csr = _read(backend, a, dtype)  # Duplicates are summed before anything is rounded.
-    return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
+    return read_with_order(backend, a, dtype)[0]
 
 
-def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
+def read_with_order(
+    backend: Backend, a: Any, dtype: DType | None
+) -> tuple[Csr, Callable[[], GivenOrder]]:
+    """As `read_csr`. It also returns a function that finds the order of `a.data`."""
     check_flat(a)
     if a.format == "bsr":
         check_indices(a, a.indptr, a.indices)
-    if a.format not in ("csr", "csc", "coo"):
-        a = a.tocsc() if is_cupy(getattr(a, "data", None)) else a.tocsr()
+    # Duplicates are summed before anything is rounded.
+    if a.format in ("csr", "csc", "coo"):
+        csr, find_order = _read(backend, a, dtype)
+    else:
+        converted = a.tocsc() if is_cupy(getattr(a, "data", None)) else a.tocsr()
+        csr = _read(backend, converted, dtype)[0]
+        find_order = partial(_order_of_structure, backend, a, len(csr.indices))
+    if dtype is not None:
+        csr = csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
+    return csr, find_order
 
+
+def _read(backend: Backend, a: Any, dtype: DType | None) -> tuple[Csr, Callable[[], GivenOrder]]:
     shape = (int(a.shape[0]), int(a.shape[1]))
     data = backend.asarray(a.data)
     if a.format == "coo":
         rows, columns = _read_triplets(backend, a, shape)
-        return assemble(backend, shape, rows, columns, as_values(backend, data, dtype))
+        return _sum(backend, shape, rows, columns, as_values(backend, data, dtype))
 
     by_rows = a.format == "csr"
     csr, is_canonical = _read_pattern(backend, a, shape if by_rows else shape[::-1])
     csr = csr._replace(data=as_values(backend, data[: len(csr.indices)], dtype))
-    if is_canonical:
-        return csr if by_rows else transpose(backend, csr)
-    lines = entry_rows(backend, csr)
-    rows, columns = (lines, csr.indices) if by_rows else (csr.indices, lines)
-    return assemble(backend, shape, rows, columns, csr.data)
+    find_order: Callable[[], GivenOrder] = partial(GivenOrder, csr.data.shape)
+    if not is_canonical:
+        csr, find_order = _sum(backend, csr.shape, entry_rows(backend, csr), csr.indices, csr.data)
+    if by_rows:
+        return csr, find_order
+    return transpose(backend, csr), lambda: find_order().flipped()
+
+
+def _sum(
+    backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, data: Array
+) -> tuple[Csr, Callable[[], GivenOrder]]:
+    csr = assemble(backend, shape, rows, columns, data)
+    return csr, partial(GivenOrder.of_triplets, backend, rows, columns, csr._replace(data=None))
+
+
+def _order_of_structure(backend: Backend, a: Any, nnz: int) -> GivenOrder:
+    def copied(array: Array) -> Array:
+        return np.array(backend.to_host(backend.asarray(array)) if is_cupy(array) else array)
+
+    if a.format == "dia":
+        return GivenOrder(a.data.shape, "dia", (copied(a.offsets),))
+    if a.format == "bsr":
+        blocks = int(a.indptr[-1])
+        arrays = copied(a.indptr), copied(a.indices[:blocks])
+        return GivenOrder((blocks, *a.blocksize), "bsr", arrays)
+    return GivenOrder((nnz,))  # LIL keeps its rows sorted, and DOK has no `data`.
 
 
 def _read_triplets(backend: Backend, a: Any, shape: tuple[int, int]) -> list[Array]:

@@ -22,7 +22,7 @@ MODULES = {
         pack_digits<int32,uint32> pack_digits<int32,uint64> pack_digits<int64,uint32>
         pack_digits<int64,uint64> unpack_places<uint32> unpack_places<uint64> gather<4,int64>
         gather<8,int64> count_below<int32> flag_runs<int64> list_flagged rank_in_windows
-        sample_sectors""",
+        sample_sectors find_triplets<int32,int32>""",
     "transposing": "measure_rows find_rows find_difference<uint32> find_difference<uint64>",
     "ordering": """
         grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows""",

@@ -19,16 +19,18 @@ from .._backends import Backend
 from .._base.locks import Guard
 from .._base.types import Array
 from .._csr.arrays import Csr
+from .._csr.given_order import GivenOrder
 from .._csr.pattern import are_twins
 from .._csr.sampled import Coordinates
 from .._csr.transposes import conjugate, transpose
-from .._csr.triplets import Terms, index_type
+from .._csr.triplets import Terms
 from .._csr.values import check_overflow, may_overflow
 from .._operators.changes import mark_changed
 from .convert import to_csr
 from .options import Options
 from .slots import Slots, number_slots
 from .stored import Stored
+from .value_order import ValueOrders
 
 
 class Orientation(NamedTuple):
@@ -46,15 +48,6 @@ class Source(Protocol):
         """Returns its entries' terms, and their positions in `within` unless they fill it."""
 
 
-class CsrOrder:
-    """Takes the values in the order of the CSR entries, as `set_values` does."""
-
-    def locate(self, backend: Backend, within: Csr, add: bool) -> tuple[Terms, None]:
-        count = len(within.indices)
-        return Terms(primitives.arange(backend, count, index_type(count))), None
-
-
-CSR_ORDER = CsrOrder()
 # A key is the orientation that the values are given for, and the one that they are stored in.
 Maps = dict[tuple[Orientation, Orientation], Terms]
 
@@ -62,9 +55,11 @@ Maps = dict[tuple[Orientation, Orientation], Terms]
 class Family:
     """The orientations of one matrix built so far. It refers to no `SELLMatrix`: no cycle forms."""
 
-    def __init__(self, first: Stored, options: Options) -> None:
+    def __init__(self, first: Stored, options: Options, given: GivenOrder | None = None) -> None:
         self.backend, self.dtype, self.options = first.backend, first.dtype, options
         self._members = {Orientation(): first}
+        orders = ValueOrders(first.backend, first.layout.nnz, given)
+        self._orders = (orders, orders.flipped())
         self._maps: weakref.WeakKeyDictionary[Source, Maps] = weakref.WeakKeyDictionary()
         self._patterns: dict[Hashable, Any] = {}  # for values that are not its own
         self._may_share = True  # until the values first change
@@ -84,7 +79,12 @@ class Family:
             arrays = [tiled.nbytes for tiled in {member.tiled for member in members}]
             maps = [terms.nbytes for maps in self._maps.values() for terms in maps.values()]
             patterns = [pattern.nbytes for pattern in self._patterns.values()]
-            return sum([*arrays, *(member.scratch_nbytes for member in members), *maps, *patterns])
+            scratch = [member.scratch_nbytes for member in members]
+            given = self._orders[0].given
+            return sum([*arrays, *scratch, *maps, *patterns, given.nbytes if given else 0])
+
+    def orders(self, orientation: Orientation) -> ValueOrders:
+        return self._orders[orientation.transposed]
 
     def slots(self, given_for: Orientation, adjoint: bool) -> Slots:
         """Takes values in the order of one orientation, for that or its adjoint."""

@@ -89,6 +89,10 @@ def new_values(convert, put, rng):
     A.set_values(put(2 * a.data))
     A.set_values(put(sp.triu(a, format="csr")))
     np.testing.assert_array_equal(transpose.toarray(), np.tril(a.toarray()))
+    for given in (a.tocsc(), a.tocsc().tocoo()):
+        A = convert(put(given))
+        A.set_values(put(2 * given.data), order="given")
+        assert_same_csr(A.tocsr(), 2 * a)
 
 
 def given_values(convert, put, rng):

@@ -54,14 +54,14 @@ def test_the_hints_for_other_tensors_work(put):
 
 
 def test_a_sparse_tensor_is_read_where_it_lies(a, real_backend, put, monkeypatch):
-    tensor, seen, read = put(a.toarray()).to_sparse_csr(), [], _matrix.read_csr
+    tensor, seen, read = put(a.toarray()).to_sparse_csr(), [], _matrix.read_with_order
 
     def spy(backend, given, dtype):
         for array in (given.indptr, given.indices, given.data):
             seen.append(array.data.ptr if tensor.is_cuda else array.ctypes.data)
         return read(backend, given, dtype)
 
-    monkeypatch.setattr(_matrix, "read_csr", spy)
+    monkeypatch.setattr(_matrix, "read_with_order", spy)
     SELLMatrix(tensor, backend=real_backend)
     parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
     assert seen == [part.data_ptr() for part in parts]

@@ -193,7 +193,7 @@ def test_changes_are_noticed_through_other_operators(A, a, put, change):
     M, x = linalg.chebyshev(A, 2), put(np.ones(4), requires_grad=True)
     y = (2 * A if change == "transpose" else 2 * M) @ x
     z = solve(A, x)
-    M.refresh() if change == "refresh" else A.T.set_values(A.T.tocsr().data)
+    M.refresh() if change == "refresh" else A.T.set_values(A.T.tocsr())
     for result in [y] if change == "refresh" else [y, z]:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             result.sum().backward()

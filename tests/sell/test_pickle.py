@@ -26,7 +26,8 @@ def test_round_trip(backend, rng, clone):
 def test_a_pickle_holds_csr_and_the_chosen_options(backend):
     A = SELLMatrix(poisson(3), backend=backend, sigma=np.int64(4))
     state = A.__getstate__()
-    assert set(state) == {"format_version", "shape", "data", "indices", "indptr", "options"}
+    arrays = {"data", "indices", "indptr"}
+    assert set(state) == {"format_version", "shape", *arrays, "options", "given_order"}
     assert state["options"] == {"backend": backend, "sigma": 4}
     assert b"sellgpu._" not in pickle.dumps(A)
 

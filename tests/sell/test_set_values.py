@@ -48,7 +48,7 @@ def test_values_given_to_a_transpose_are_in_its_order(backend, rng):
     A = SELLMatrix(a, backend=backend)
     for flipped, flip in [(A.T, lambda m: sp.csr_array(m.T)), (A.H, adjoint)]:
         new = with_values(rng, flip(a), "complex128")
-        flipped.set_values(new.data)
+        flipped.set_values(new.data, order="csr")
         assert_same_csr(A.tocsr(), flip(new))
 
 
@@ -184,7 +184,7 @@ def test_maps_of_64_bits(backend, rng, monkeypatch):
     monkeypatch.setattr(triplets, "NARROW_LIMIT", 10)
     a = with_lengths(rng, [3] * 10, 10)
     A, new = SELLMatrix(a, backend=backend), with_values(rng, a)
-    A.T.set_values(sp.csr_array(new.T).data)
+    A.T.set_values(sp.csr_array(new.T).data, order="csr")
     assert_same_csr(A.tocsr(), new)
 
 

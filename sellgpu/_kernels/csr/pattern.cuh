@@ -62,6 +62,20 @@ __global__ void find_entries(i64 items, i64 rows, const i64* wanted_indptr,
   });
 }
 
+// The same for triplets, which are in the matrix or have a negative row. The latter get `nnz`.
+// `moved` is set unless triplet i is entry i throughout.
+template <class Index, class Entry>
+__global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_columns,
+                              const i64* indptr, const i32* columns, i64 nnz, Entry* entries,
+                              i64* moved) {
+  for_each(count, [&](i64 i) {
+    const i64 entry =
+        rows[i] < 0 ? nnz : find_entry(indptr, columns, rows[i], i32(wanted_columns[i]));
+    entries[i] = Entry(entry);
+    if (entry != i) keep_greatest(*moved, 0);
+  });
+}
+
 // The same for a diagonal, from that row and column on.
 template <class>
 __global__ void find_diagonal(i64 length, i64 row, i64 column, const i64* indptr,
