@@ -1,4 +1,4 @@
-"""Other libraries' arrays. Only `tensors` imports PyTorch, and only once a tensor is seen."""
+"""Other libraries' arrays. The modules that import PyTorch are loaded only once it is in use."""
 
 from .door import takes_tensors
 

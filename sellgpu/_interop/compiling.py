@@ -1,35 +1,27 @@
-"""What `torch.compile` needs in order to read code that uses operators.
-
-None of this may import PyTorch before it is called, though the first call may come from within the
-compiler.
-"""
-
-# ruff: noqa: SLF001
+"""Marks for the code that `torch.compile` cannot read. This module does not import PyTorch."""
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from .keys import owner_of
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-NUMBERS = (int, float, complex)
+
+def _is_compiler_loaded() -> bool:
+    """The compiler takes a second to import, so it is left alone unless the user has loaded it."""
+    return "torch._dynamo" in sys.modules
 
 
-def is_compiling() -> bool:
-    """Whether `torch.compile` or `torch.export` is reading the caller."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling()
+def uncompiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it unseen by `torch.compile`, which would turn its NumPy calls into PyTorch's."""
+    if not _is_compiler_loaded():
+        return function(*arguments)
+    import sellgpu._interop.compile_time as compile_time  # A relative import takes 1.5 us longer.
 
-
-def _run_by_compiler(function: Function) -> Function:
-    """This is `torch.compiler.assume_constant_result`: the graph keeps what one real call gave."""
-    cast(Any, function)._dynamo_marked_constant = True
-    return function
+    return compile_time.call_unseen(function, *arguments)
 
 
 def made_once_if_compiled(method: Function) -> Function:
@@ -42,49 +34,15 @@ def made_once_if_compiled(method: Function) -> Function:
 
     @wraps(method)
     def marked(*arguments: Any, **keywords: Any) -> Any:
-        if is_compiling() and not keywords and all(map(_is_constant, arguments)):
-            from torch.fx.experimental.symbolic_shapes import guard_scalar
+        is_compiling = _is_compiler_loaded() and sys.modules["torch"].compiler.is_compiling()
+        if is_compiling and not keywords and all(map(_is_constant, arguments)):
+            from . import compile_time
 
-            are_keys = tuple(not isinstance(argument, NUMBERS) for argument in arguments)
-            numbers = [a if isinstance(a, NUMBERS) else a._key for a in arguments]
-            numbers = [n if isinstance(n, complex) else guard_scalar(n) for n in numbers]
-            return getattr(arguments[0], _make(name, are_keys, *numbers))
+            return compile_time.made_once(name, arguments)
         return method(*arguments, **keywords)
 
     return cast(Function, marked)
 
 
 def _is_constant(argument: Any) -> bool:
-    return isinstance(argument, NUMBERS) or hasattr(argument, "_key")
-
-
-@_run_by_compiler
-def _make(name: str, are_keys: tuple[bool, ...], *numbers: Any) -> str:
-    """Keeps the result in an attribute of the first operator, where the compiler can follow it."""
-    first, *rest = (
-        owner_of(n) if is_key else n for n, is_key in zip(numbers, are_keys, strict=True)
-    )
-    attribute = "_made_" + repr((name, are_keys, numbers[1:])).encode().hex()
-    if not hasattr(first, attribute):
-        setattr(first, attribute, getattr(type(first), name).__wrapped__(first, *rest))
-    return attribute
-
-
-@_run_by_compiler
-def keep_order_of_matmul() -> bool:
-    """Makes the compiler tell `A @ x` from `x @ A`.
-
-    It hands both to `__torch_function__` with the tensor first. For `A @ x` it should then name the
-    reflected method, as it does for other operations, but its table of those lacks this one.
-    """
-    import torch
-    from torch._dynamo.exc import RestartAnalysis
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-    from torch._dynamo.variables.builtin import BUILTIN_TO_TENSOR_RFN_MAP
-
-    if operator.imatmul not in BUILTIN_TO_TENSOR_RFN_MAP:
-        for operation in (operator.matmul, operator.imatmul):
-            BUILTIN_TO_TENSOR_RFN_MAP[operation] = torch.Tensor.__rmatmul__
-        InstructionTranslator.current_tx().speculation_log.clear()  # It will take another path.
-        raise RestartAnalysis(restart_reason="the operands of @ may have been swapped")
-    return True
+    return isinstance(argument, (int, float, complex)) or hasattr(argument, "_key")

@@ -16,6 +16,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import as_numpy_type, has_dlpack, is_cupy, is_distributed, is_foreign, is_tensor
 from . import dlpack
+from .compiling import uncompiled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,11 +48,7 @@ def takes_tensors(function: Any = None, *, scalars: bool = False) -> Any:
     def door(*args: Any, **kwargs: Any) -> Any:
         if not (_holds_foreign(args) or _holds_foreign(kwargs.values())):
             return function(*args, **kwargs)
-        if "torch" not in sys.modules:
-            return _cross(function, names, scalars, args, kwargs)
-        from . import tensors
-
-        return tensors.uncompiled(_cross, function, names, scalars, args, kwargs)
+        return uncompiled(_cross, function, names, scalars, args, kwargs)
 
     return door
 

@@ -1,16 +1,12 @@
 """PyTorch's tensors as NumPy and CuPy arrays, and its streams as CuPy's."""
 
-# ruff: noqa: SLF001
-
 from __future__ import annotations
 
-import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import reduce
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +14,8 @@ from torch.autograd import forward_ad
 
 from .._base.arrays import SparseArrays, is_cupy
 from .._base.types import Array, is_supported
-
-Tensor: TypeAlias = Any
+from .internals import Tensor as Tensor
+from .internals import coo_arrays, current_stream, has_memory, is_forward_mode, is_lazy_zero
 
 NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
@@ -31,40 +27,11 @@ WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # N
 FORMATS = {torch.sparse_coo: "coo", torch.sparse_csr: "csr", torch.sparse_csc: "csc"}
 
 
-def _dispatch_keys(names: str) -> int:
-    sets = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names.split())
-    return reduce(operator.or_, sets).raw_repr()
-
-
-# Any other key of PyTorch's dispatcher marks a tracer, a transform or a tensor that is not simply
-# its memory.
-_SPECIAL = ~_dispatch_keys(
-    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
-)
-_MODES = torch._C._TorchDispatchModeKey
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_keys_of_thread, _keys_of = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys
-
-
-def is_eager() -> bool:
-    """Whether no compiler, tracer or transform is watching, so that a kernel may just run."""
-    return not (
-        torch.compiler.is_dynamo_compiling()
-        or _keys_of_thread().raw_repr() & _SPECIAL
-        or forward_ad._current_level >= 0
-    )
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Whether it is dense, and its numbers are those in its memory on the CPU or a GPU."""
-    return type(tensor) in _PLAIN_TYPES and not _keys_of(tensor).raw_repr() & _SPECIAL
-
-
 def is_tracked(tensor: Tensor) -> bool:
     """Whether a result that is made from it is due a derivative, in either mode."""
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    if forward_ad._current_level < 0 or not forward_ad._is_fwd_grad_enabled():
+    if not is_forward_mode():
         return False
     return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None
 
@@ -75,7 +42,8 @@ def is_traced() -> bool:
 
 
 def is_making_fx() -> bool:
-    return torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+    module = sys.modules.get("torch.fx.experimental.proxy_tensor")  # which is slow to import
+    return module is not None and module.get_proxy_mode() is not None
 
 
 def check_dense(name: str, tensor: Tensor) -> None:
@@ -117,9 +85,9 @@ def view(name: str, tensor: Tensor, is_written: bool = False) -> Any:
         torch.autograd.graph.increment_version(tensor)
     elif tensor.dtype in WIDENED:
         tensor = tensor.to(WIDENED[tensor.dtype])
-    elif tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+    elif tensor.is_conj() or tensor.is_neg() or is_lazy_zero(tensor):
         tensor = tensor.clone()
-    if _keys_of(tensor).raw_repr() & _SPECIAL:
+    if not has_memory(tensor):
         raise TypeError(
             f"{name} has no memory of its own, as under torch.func's transforms; of sellgpu's "
             "calls, only the products and sellgpu.torch work there"
@@ -134,10 +102,10 @@ def _sparse_view(name: str, tensor: Tensor) -> SparseArrays:
             f"{tensor.sparse_dim()} are sparse"
         )
     shape, kind = tuple(tensor.shape), FORMATS[tensor.layout]
-    values = tensor._values() if kind == "coo" else tensor.values()
+    coordinates, values = coo_arrays(tensor) if kind == "coo" else ((), tensor.values())
     data = view(name, values.float() if values.dtype == torch.float16 else values)
     if kind == "coo":
-        row, col = (view(name, side) for side in tensor._indices())
+        row, col = (view(name, side) for side in coordinates)
         return SparseArrays(kind, shape, data, row=row, col=col)
     if kind == "csr":
         indptr, indices = tensor.crow_indices(), tensor.col_indices()
@@ -176,25 +144,17 @@ def memory_of(tensor: Tensor) -> Array:
 
 
 def wrap(array: Array, like: Tensor = None) -> Tensor:
-    """Returns a tensor on the memory of a NumPy or CuPy array."""
+    """Returns a NumPy or CuPy array as a tensor.
+
+    One on a GPU is copied, since `Tensor.record_stream` protects only PyTorch's own memory.
+    """
     if any(stride < 0 for stride in array.strides) or not (is_cupy(array) or array.flags.writeable):
         array = array.copy()  # PyTorch has neither negative strides nor read-only tensors.
-    return torch.from_dlpack(array) if is_cupy(array) else torch.from_numpy(array)
-
-
-def uncompiled(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls it unseen by `torch.compile`, which would turn its NumPy calls into PyTorch's."""
-    # The compiler takes a second to import, so it is left alone unless the user has loaded it.
-    return (_call_unseen if "torch._dynamo" in sys.modules else operator.call)(function, *arguments)
-
-
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
-def _call_unseen(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+    return torch.from_dlpack(array).clone() if is_cupy(array) else torch.from_numpy(array)
 
 
 class _Handle(NamedTuple):
-    """CUDA's stream protocol, which older PyTorch lacks."""
+    """A stream's handle, in CUDA's stream protocol."""
 
     stream: int
 
@@ -230,6 +190,6 @@ def _on_current_stream(device: int) -> Iterator[None]:
 
     from .._backends.streams import using
 
-    handle = torch.cuda.current_stream(device).cuda_stream
+    handle = current_stream(device)
     with Device(device), using(Stream.from_external(_Handle(handle)) if handle else Stream.null):
         yield

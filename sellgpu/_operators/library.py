@@ -1,59 +1,41 @@
 """Registers operations with PyTorch, so that they behave as its own do.
 
 `torch.library.register_autograd` has no forward mode and does not serve `torch.func`, and an
-`autograd.Function` around an operator is lost on `functionalize` and `export`. So the Function is
-applied inside the dispatcher, once for each level of a transform, as PyTorch's own formulas are.
+`autograd.Function` around an operator fails under `functionalize` and is lost on `export`. So under
+a transform or a tracer, the derivatives are applied inside the dispatcher, once for each level, as
+PyTorch's own formulas are. An ordinary call is an ordinary `autograd.Function`.
 """
-
-# ruff: noqa: SLF001
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from .._interop import keys
-from .._interop.tensors import Tensor, is_eager, is_plain, is_traced, uncompiled
+from .._interop import internals, keys
+from .._interop.compiling import uncompiled
+from .._interop.internals import is_eager, is_plain
+from .._interop.tensors import Tensor, is_traced
 from . import changes
 
 _library = torch.library.Library("sellgpu", "DEF")
 
 
 def _is_guarded() -> bool:
-    # The compiler of PyTorch 2.11 takes `is_exporting()` to be always true.
-    return torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag
+    """Whether `torch.compile` is reading the caller, and not for `torch.export`."""
+    if not torch.compiler.is_dynamo_compiling():
+        return False
+    from .._interop import compile_time
+
+    return not compile_time.is_exporting()
 
 
 def key_in_graph(key: int) -> int:
     """`torch.compile` guards the keys that it reads, and its cache on disk wants them to repeat."""
     return key if _is_guarded() else key + keys.THIS_PROCESS
-
-
-class _Clock:
-    """The time as an input of a compiled graph, whose backward pass may make its stamp again."""
-
-    def __init__(self) -> None:
-        self.tick()
-        changes.listeners.append(partial(uncompiled, self.tick))
-
-    def tick(self) -> None:
-        with _outside_tracers(), torch.inference_mode(False):
-            self.time = torch.scalar_tensor(changes.now(), dtype=torch.int64, device="cpu")
-
-
-@contextmanager
-def _outside_tracers() -> Iterator[None]:
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
-        yield
-
-
-_clock = _Clock()
 
 
 def _new_stamp(key: int, time: Tensor = None) -> Tensor:
@@ -68,9 +50,9 @@ def _anchor(key: int) -> Tensor | None:
 
     So `torch.func.linearize` keeps an operator such as `2 * A` alive, and notices new values.
     """
-    if torch.compiler.is_compiling() or not is_traced() or torch._guards.active_fake_mode():
+    if torch.compiler.is_compiling() or not is_traced() or internals.makes_fake_tensors():
         return None
-    with _outside_tracers():
+    with internals.outside_tracers():
         return _new_stamp(key)
 
 
@@ -120,7 +102,8 @@ class Operation:
 
     def __init_subclass__(cls) -> None:
         name = _library.define(cls.schema, tags=[torch.Tag.pt2_compliant_tag])
-        cls.operator, cls._function = getattr(torch.ops.sellgpu, name).default, _function_of(cls)
+        cls.operator = getattr(torch.ops.sellgpu, name).default
+        cls._function = type(f"Sell{cls.__name__}", (torch.autograd.Function,), _methods_of(cls))
         for device in ("CPU", "CUDA"):
             _library.impl(name, partial(uncompiled, cls.compute), device)
         _library.impl(name, cls._differentiate, "Autograd", with_keyset=True)
@@ -132,7 +115,9 @@ class Operation:
         """Calls the operator. Where nothing would see the difference, it spares the dispatcher."""
         if not is_eager() or not all(t is None or is_plain(t) for t in (first, second, stamp)):
             if stamp is None and _is_guarded() and _records(first, second):
-                stamp = torch.ops.sellgpu.stamp(key, _clock.time)
+                from .clock import clock
+
+                stamp = torch.ops.sellgpu.stamp(key, clock.time)
             stamp = _anchor(key) if stamp is None else stamp
             return cls.operator(first, second, stamp, key, *rest)
         run = cls.record if _records(first, second) else cls.compute
@@ -142,7 +127,12 @@ class Operation:
     def record(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
         """Computes it for plain tensors, and adds it to autograd's graph."""
         stamp = _new_stamp(key) if stamp is None else stamp
-        return cls._function(first, second, cls.compute, (stamp, key, *rest))
+        return cls._function.apply(first, second, cls.compute, (stamp, key, *rest))
+
+    @classmethod
+    @cache
+    def _single_level(cls) -> Callable[..., Tensor]:
+        return internals.single_level_function(cls._function.__name__, _methods_of(cls))
 
     @classmethod
     def _differentiate(
@@ -150,19 +140,8 @@ class Operation:
     ) -> Tensor:
         if stamp is None and _records(first, second):
             stamp = torch.ops.sellgpu.stamp(key)
-        modes = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
-
-        def below(*arguments: Any) -> Tensor:
-            # A Function turns both modes off, but the transforms around this one need them.
-            with (
-                torch.set_grad_enabled(modes[0]),
-                forward_ad._set_fwd_grad_enabled(modes[1]),
-                torch._C._AutoDispatchBelowAutograd(),
-            ):
-                return cls.operator.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
-
-        with enable_single_level_autograd_function():
-            return cls._function(first, second, below, (stamp, key, *rest))
+        below = internals.below_autograd(cls.operator, keyset)
+        return cls._single_level()(first, second, below, (stamp, key, *rest))
 
 
 def _records(first: Tensor, second: Tensor) -> bool:
@@ -174,8 +153,8 @@ def _dense(gradient: Tensor) -> Tensor:
     return gradient.to_dense() if gradient.is_sparse else gradient
 
 
-def _function_of(rules: type[Operation]) -> Callable[..., Tensor]:
-    """Returns the `apply` of an `autograd.Function` for one level of differentiation."""
+def _methods_of(rules: type[Operation]) -> dict[str, Any]:
+    """Returns the methods of an `autograd.Function` that follows these rules."""
 
     def forward(ctx: Any, first: Tensor, second: Tensor, compute: Any, rest: Any) -> Tensor:
         result = compute(first, second, *rest)
@@ -191,13 +170,11 @@ def _function_of(rules: type[Operation]) -> Callable[..., Tensor]:
 
     def jvp(ctx: Any, first: Tensor, second: Tensor, *constants: None) -> Tensor:
         # Forward mode is off in here, and a `jvp` around this one would find no second derivative.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with internals.forward_mode(True):
             return rules.jvp(ctx, first, second)
 
     steps: list[Any] = [forward, backward, jvp]
-    methods = {step.__name__: staticmethod(step) for step in steps}
-    function = type(f"Sell{rules.__name__}", (torch.autograd.Function,), methods)
-    return super(torch.autograd.Function, function).apply
+    return {step.__name__: staticmethod(step) for step in steps}
 
 
 def primals(ctx: Any) -> list[Tensor]:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._base.types import VALUE_TYPES
-from .._interop.compiling import keep_order_of_matmul
+from .._interop.internals import current_stream, is_eager, is_plain
 from .._interop.keys import owner_of
 from .._interop.tensors import (
     NUMPY_TYPES,
@@ -21,8 +21,6 @@ from .._interop.tensors import (
     Tensor,
     check_dense,
     check_writable,
-    is_eager,
-    is_plain,
     is_tracked,
     memory_of,
     on_stream_of,
@@ -47,7 +45,9 @@ MATMULS = (operator.matmul, torch.matmul, torch.Tensor.matmul, torch.Tensor.__ma
 def operands_of_matmul(function: Any, arguments: Sequence[Any]) -> Sequence[Any] | None:
     """Returns the left and the right one, or None if PyTorch's `function` is no such product."""
     if torch.compiler.is_dynamo_compiling():
-        keep_order_of_matmul()
+        from .._interop import compile_time
+
+        compile_time.keep_order_of_matmul()
     if function is torch.Tensor.__rmatmul__:
         return arguments[::-1]
     return arguments if function in MATMULS else None
@@ -72,7 +72,7 @@ def _launch_known(multiplier: Multiplier, x: Tensor) -> Tensor | None:
         device, current_device, _, key_of = gpu
         if not x.get_device() == device == current_device():
             return None
-        stream = torch._C._cuda_getCurrentRawStream(device)
+        stream = current_stream(device)
         stream_key = stream and key_of(stream)
     elif not x.is_cpu:
         return None

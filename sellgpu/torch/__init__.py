@@ -68,7 +68,7 @@ def solve(A: Any, b: Any, values: Any = None, **options: Any) -> Any:
     torch.linalg.LinAlgError
         If the true residual misses the tolerance, in this solve or in one for a derivative.
     """
-    from .._interop.tensors import uncompiled
+    from .._interop.compiling import uncompiled
     from . import _solve
 
     return uncompiled(_solve.solve, A, b, values, options)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator
-from torch.autograd import forward_ad
 
 from .._base.arrays import is_sparse, is_tensor
 from .._interop import takes_tensors
+from .._interop.internals import forward_mode
 from .._interop.tensors import Tensor
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
@@ -53,7 +53,7 @@ class Solver:
             return b.new_full(b.shape, torch.nan)
         options = (self._for_derivatives if is_derivative else self._options) | {"A": A, "b": b}
         # No derivative is lost here: that of a solution depends neither on x0 nor on M.
-        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # noqa: SLF001
+        with torch.no_grad(), forward_mode(False):
             if adjoint and options["method"] not in ("cg", "minres"):  # Theirs is Hermitian.
                 options["M"] = _adjoint_of(options["M"])
             result, named = _run(**options)

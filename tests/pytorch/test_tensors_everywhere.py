@@ -151,6 +151,21 @@ def test_an_operand_can_still_be_resized(A):
 
 
 @needs_cuda
+def test_a_result_is_kept_for_a_stream_that_it_was_recorded_on(gpu_backend):
+    x, side = torch.ones(10**5, device="cuda"), torch.cuda.Stream()
+    y, found = vector.scale(2, x, backend=gpu_backend), torch.empty_like(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        found.copy_(y)
+    y.record_stream(side)
+    del y
+    vector.scale(3, x, backend=gpu_backend)  # which would take the same memory
+    torch.cuda.synchronize()
+    assert (found == 2).all()
+
+
+@needs_cuda
 def test_calls_follow_the_stream_of_pytorch(gpu_backend):
     A = SELLMatrix(sp.eye_array(1000), backend=gpu_backend)
     x = torch.zeros(1000, dtype=torch.float64, device="cuda")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import subprocess
 import sys
 import weakref
@@ -12,7 +13,7 @@ import scipy.sparse as sp
 from support import numbers, with_values
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._operators.products import key_of
+from sellgpu._operators.products import key_of, linear_map_of
 from sellgpu.torch import matmul, solve
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -54,6 +55,8 @@ def loss(f):
 TRANSFORMS = {
     "linearize": lambda f, v: func.linearize(f, v)[1](v + 1),
     "vmap": lambda f, v: func.vmap(f, in_dims=1)(torch.stack([v, 2 * v], 1)),
+    "grad": lambda f, v: func.grad(loss(f))(v),
+    "jvp": lambda f, v: func.jvp(f, (v,), (v + 1,)),
     "jacrev": lambda f, v: func.jacrev(f)(v),
     "jacfwd": lambda f, v: func.jacfwd(f)(v),
     "hessian": lambda f, v: func.hessian(loss(f))(v),
@@ -123,8 +126,9 @@ def test_the_first_use_may_be_within_the_compiler():
         import scipy.sparse, sellgpu, torch
         A = sellgpu.SELLMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
         x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+        whole = torch.__version__ >= '2.11'  # Under a mode, 2.10 ends its graph at the product.
         with torch.device('cpu'):  # a mode, through which the compiler takes the operands first
-            y = torch.compile(lambda x: A @ x, fullgraph=True)(x)
+            y = torch.compile(lambda x: A @ x, fullgraph=whole)(x)
         y.backward(torch.ones_like(y))
         assert (y.tolist(), x.grad.tolist()) == ([3, 3], [1, 5])
     """
@@ -161,6 +165,7 @@ def test_solves_run_outside_the_compiled_graph(A, a, put):
         exported(f, v, strict=False)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # from within opcheck
 def test_opcheck(A, a, put):
     matmul(A, put(np.ones(4)), put(a.data))  # which registers the operators
     x, X, v = (put(t, requires_grad=True) for t in (np.ones(4), np.eye(4, 3, order="F"), a.data))
@@ -211,6 +216,41 @@ def test_a_backward_pass_keeps_its_matrix_alive_and_no_longer(a, real_backend, p
     assert alive() is None
 
 
+COMBINATIONS = {
+    "sum": lambda A, B: A + B,
+    "difference": lambda A, B: 2 * A - B / 3,
+    "transposes": lambda A, B: (A.T.dot(B) + B.T.T).T,
+}
+
+
+@pytest.mark.parametrize("combine", COMBINATIONS.values(), ids=COMBINATIONS)
+@pytest.mark.parametrize("dropped", [0, 1])
+def test_a_compiled_combination_keeps_neither_matrix_alive(a, real_backend, put, combine, dropped):
+    pair = [SELLMatrix(b, backend=real_backend) for b in (a, 3 * a.T)]
+    x, dense = put(np.ones(4), requires_grad=True), combine(a.toarray(), 3 * a.toarray().T)
+    y = compiled(lambda A, B, x: combine(A, B) @ x)(*pair, x)
+    torch.testing.assert_close(y, put(dense.sum(1)))
+    storage = weakref.ref(linear_map_of(pair.pop(dropped)))
+    gc.collect()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], put(dense.sum(0)))
+    del y
+    while gc.collect():  # The end of one operator may end another that was made of it.
+        pass
+    assert storage() is None
+
+
+def test_an_operator_that_leaves_a_compiled_function_outlives_its_parts(a, real_backend, put):
+    A, B = (SELLMatrix(a, backend=real_backend) for _ in range(2))
+    x = put(np.ones(4))
+    total, transpose, _ = compiled(lambda A, B, x: (A + B, B.T, A @ x))(A, B, x)
+    B.set_values(2 * a.data)
+    del A, B
+    gc.collect()
+    torch.testing.assert_close(total.T @ x, put(3 * a.sum(axis=0)))
+    torch.testing.assert_close(transpose @ x, put(2 * a.sum(axis=0)))
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(total)).toarray(), 3 * a.toarray())
+
+
 def test_a_saved_graph_never_finds_another_matrix(A, put, monkeypatch):
     module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: A @ x})()
     program = torch.export.export(module, (x := put(np.ones(4)),)).module()
@@ -230,14 +270,15 @@ def test_linearize_ignores_the_tangents_that_it_traces_with(A, a, put):
         derivative(b * torch.nan)
 
 
-def test_a_compiled_checkpoint_notices_new_values(real_backend, put):
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_a_checkpoint_notices_new_values(real_backend, put, wrap):
     from torch.utils.checkpoint import checkpoint
 
     A, x = (
         SELLMatrix(sp.csr_array([[1.0]]), backend=real_backend),
         put(np.ones(1), requires_grad=True),
     )
-    step = compiled(lambda y: checkpoint(lambda y: A @ y, y, use_reentrant=False))
+    step = wrap(lambda y: checkpoint(lambda y: A @ y, y, use_reentrant=False))
     with torch.inference_mode():
         A.set_values([2.0])
     assert torch.autograd.grad(step(x), x)[0].item() == 2
