@@ -10,7 +10,7 @@ from typing import Any
 __all__ = ["matmul", "solve"]
 
 
-def matmul(A: Any, x: Any, values: Any = None) -> Any:
+def matmul(A: Any, x: Any, values: Any = None, *, order: str | None = None) -> Any:
     """Multiply by a matrix, or by its pattern with other values.
 
     It is differentiable in `x` and `values`, to any order and in both modes. With ``g`` for the
@@ -24,8 +24,12 @@ def matmul(A: Any, x: Any, values: Any = None) -> Any:
     x : torch.Tensor
         Of shape ``(N,)`` or ``(..., N, K)``.
     values : torch.Tensor, optional
-        One for each entry, in the order of ``A.tocsr().data``, and on the device of `x`. They are
-        rounded as by `set_values`, but serve this call only: `A` keeps its own.
+        One for each entry, on the device of `x`. They are rounded as by `set_values`, but serve
+        this call only: `A` keeps its own.
+    order : {"csr", "given"}, optional
+        The order of `values` and of their gradient, as for `set_values`: that of
+        ``A.tocsr().data``, or of the ``data`` of the matrix that `A` was made from. It is needed
+        where the two differ.
 
     Returns
     -------
@@ -34,10 +38,10 @@ def matmul(A: Any, x: Any, values: Any = None) -> Any:
     """
     from . import _matmul
 
-    return _matmul.matmul(A, x, values)
+    return _matmul.matmul(A, x, values, order)
 
 
-def solve(A: Any, b: Any, values: Any = None, **options: Any) -> Any:
+def solve(A: Any, b: Any, values: Any = None, *, order: str | None = None, **options: Any) -> Any:
     """Solve ``A x = b`` with `sellgpu.linalg.krylov`.
 
     It is differentiable in `b` and `values`, to any order and in both modes. With ``g`` for the
@@ -53,6 +57,8 @@ def solve(A: Any, b: Any, values: Any = None, **options: Any) -> Any:
     b : torch.Tensor
         Of shape ``(N,)`` or ``(N, K)``.
     values : torch.Tensor, optional
+        As for `matmul`.
+    order : {"csr", "given"}, optional
         As for `matmul`.
     **options
         Those of `krylov`, with any method but "lsmr". The solves for a derivative have the same
@@ -71,4 +77,4 @@ def solve(A: Any, b: Any, values: Any = None, **options: Any) -> Any:
     from .._interop.compiling import uncompiled
     from . import _solve
 
-    return uncompiled(_solve.solve, A, b, values, options)
+    return uncompiled(_solve.solve, A, b, values, order, options)

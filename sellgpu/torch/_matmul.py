@@ -1,6 +1,7 @@
 """The product with given values, and the sampled product, which is its gradient to them.
 
-Each is linear in both of its tensors, and their derivatives are made of each other.
+Each is linear in both of its tensors, and their derivatives are made of each other. Both look at
+the values' `order` only when they run, so that one compiled graph serves many matrices.
 """
 
 from __future__ import annotations
@@ -12,42 +13,47 @@ import torch
 
 from .._interop.keys import owner_of
 from .._interop.tensors import Tensor, memory_of, on_stream_of
-from .._matrix import SELLMatrix, coordinates_of, slots_of, stored_of
+from .._matrix import SELLMatrix, coordinates_of, slots_of, stored_of, to_csr_order
 from .._operators.library import Operation, key_in_graph, primals
 from .._operators.multiplier import Request
 from .._operators.products import Operator, key_of, multiplier_of
 from .._operators.tensors import cast, check_operands, empty_result, result_type, run
+from .._sell.value_order import check_order
 
 
-def matmul(A: Any, x: Tensor, values: Tensor) -> Tensor:
+def matmul(A: Any, x: Tensor, values: Tensor, order: str | None) -> Tensor:
     check_operands(x=x, values=values)
-    values = checked_values(A, values)
+    values = checked_values(A, values, order)
     if values is None:
         return A.matvec(x) if x.ndim < 2 else A.matmat(x)
     multiplier, axis = multiplier_of(A), -1 if x.ndim < 2 else -2
     rows = multiplier.result_shape(x.shape, axis)[axis]
     x = cast(x, result_type(multiplier, x))
-    return Matmul.call(x, values, None, key_in_graph(key_of(A)), rows, False, axis)
+    return Matmul.call(x, values, None, key_in_graph(key_of(A)), rows, False, axis, order)
 
 
-def checked_values(A: Any, values: Tensor) -> Tensor:
+def checked_values(A: Any, values: Tensor, order: str | None) -> Tensor:
     """Returns them in the type of `A`, or in a wider one of that kind."""
     if not isinstance(A, Operator):
         raise TypeError(
             f"A must be a SELLMatrix or another of sellgpu's operators, not a {type(A).__name__}; "
             "convert it once, with sellgpu.SELLMatrix(A)"
         )
+    check_order(order)
     if values is None:
         return None
     if not isinstance(A, SELLMatrix):
         raise TypeError("with values, A must be a SELLMatrix, and not an operator such as 2 * A")
-    if values.shape != (A.nnz,):
-        raise ValueError(
-            f"values must have shape ({A.nnz},), one for each entry, not {tuple(values.shape)}"
-        )
     if values.is_complex() and not result_type(multiplier_of(A)).is_complex:
         raise ValueError(f"values is complex, and a {A.dtype} matrix has no imaginary parts")
     return cast(values, result_type(multiplier_of(A), values))
+
+
+def in_csr_order(A: SELLMatrix, values: Tensor, order: str | None) -> Tensor:
+    """Takes a plain tensor, on the current stream. It raises if that does not fit `order`."""
+    P = to_csr_order(A, order, values.shape)
+    flat = values if values.ndim == 1 else values.reshape(-1)
+    return flat if P is None else run(multiplier_of(P), Request(flat, -1))
 
 
 def _must_visit_host(A: Any, x: Tensor) -> bool:
@@ -60,35 +66,33 @@ class Matmul(Operation):
 
     schema = (
         "matmul(Tensor x, Tensor values, Tensor? stamp, SymInt key, SymInt rows, bool adjoint, "
-        "int axis) -> Tensor"
+        "int axis, str? order) -> Tensor"
     )
 
     @classmethod
     def compute(cls, x: Tensor, values: Tensor, *rest: Any) -> Tensor:
-        _, key, _, adjoint, axis = rest
+        _, key, _, adjoint, axis, order = rest
         if _must_visit_host(A := owner_of(key), x):
             return cls.compute(x.cpu(), values.cpu(), *rest).to(x.device)
-        with (
-            on_stream_of(x),
-            stored_of(A).backend.activate(),
-            slots_of(A, adjoint).lend(memory_of(values)) as multiplier,
-        ):
-            return run(multiplier, Request(x, axis))
+        with on_stream_of(x), stored_of(A).backend.activate():
+            values = in_csr_order(A, values, order)
+            with slots_of(A, adjoint).lend(memory_of(values)) as multiplier:
+                return run(multiplier, Request(x, axis))
 
     @staticmethod
     def empty(x: Tensor, values: Tensor, *rest: Any) -> Tensor:
-        _, _, rows, _, axis = rest
+        _, _, rows, _, axis, _ = rest
         return empty_result(x, rows, axis)
 
     @classmethod
     def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (x, values), (stamp, key, _, adjoint, axis) = ctx.saved_tensors, ctx.rest
+        (x, values), (stamp, key, _, adjoint, axis, order) = ctx.saved_tensors, ctx.rest
         of_x = of_values = None
         if ctx.needs_input_grad[0]:
-            of_x = cls.call(gradient, values, stamp, key, x.shape[axis], not adjoint, axis)
+            of_x = cls.call(gradient, values, stamp, key, x.shape[axis], not adjoint, axis, order)
         if ctx.needs_input_grad[1]:
             sides = (x, gradient) if adjoint else (gradient, x)
-            of_values = gradient_to(values, *sides, stamp, key, axis)
+            of_values = gradient_to(values, *sides, stamp, key, axis, order)
         return of_x, of_values
 
     @classmethod
@@ -110,7 +114,13 @@ def bilinear_jvp(operation: type[Operation], ctx: Any, dfirst: Tensor, dsecond: 
 
 
 def gradient_to(
-    values: Tensor, left: Tensor, right: Tensor, stamp: Tensor, key: int, axis: int
+    values: Tensor,
+    left: Tensor,
+    right: Tensor,
+    stamp: Tensor,
+    key: int,
+    axis: int,
+    order: str | None,
 ) -> Tensor:
     """Returns the sum of the vectors' `outer(left, conj(right))` at the entries, like `values`."""
 
@@ -121,41 +131,47 @@ def gradient_to(
             vectors = torch.view_as_real(vectors.resolve_conj())
         return vectors.reshape(vectors.shape[0], vectors.shape[1:].numel())
 
-    found = Sample.call(as_columns(left), as_columns(right), stamp, key, values.shape[0])
-    return found.to(values.dtype)
+    found = Sample.call(as_columns(left), as_columns(right), stamp, key, values.numel(), order)
+    return found.reshape(values.shape).to(values.dtype)
 
 
 class Sample(Operation):
-    """The entries of `left @ right.mH` in the pattern of A, in the order of its values."""
+    """The entries of `left @ right.mH` in the pattern of A, for `count` values in this `order`."""
 
-    schema = "sample(Tensor left, Tensor right, Tensor? stamp, SymInt key, SymInt nnz) -> Tensor"
+    schema = (
+        "sample(Tensor left, Tensor right, Tensor? stamp, SymInt key, SymInt count, str? order) "
+        "-> Tensor"
+    )
 
     @classmethod
-    def compute(cls, left: Tensor, right: Tensor, stamp: Tensor, key: int, nnz: int) -> Tensor:
+    def compute(cls, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
+        _, key, count, order = rest
         if _must_visit_host(A := owner_of(key), left):
-            return cls.compute(left.cpu(), right.cpu(), stamp, key, nnz).to(left.device)
+            return cls.compute(left.cpu(), right.cpu(), *rest).to(left.device)
         # The kernel trusts these, and the operator can be called by its name.
         wanted = [(length, left.shape[-1]) for length in A.shape]
-        if [left.shape, right.shape] != wanted or left.dtype != right.dtype or nnz != A.nnz:
+        if [left.shape, right.shape] != wanted or left.dtype != right.dtype:
             raise ValueError(f"left and right must have one dtype, and the shapes {wanted}")
-        backend, out = stored_of(A).backend, left.new_empty(nnz)
+        backend, out = stored_of(A).backend, left.new_empty(A.nnz)
         with on_stream_of(left), backend.activate():
+            P = to_csr_order(A, order, (count,))
             arrays = [memory_of(tensor.contiguous()) for tensor in (left, right, out)]
             coordinates_of(A).sample(backend, *arrays)
-        return out
+            return out if P is None else run(multiplier_of(P.T), Request(out, -1))
 
     @staticmethod
-    def empty(left: Tensor, right: Tensor, stamp: Tensor, key: int, nnz: int) -> Tensor:
-        return left.new_empty(nnz)
+    def empty(left: Tensor, right: Tensor, *rest: Any) -> Tensor:
+        _, _, count, _ = rest
+        return left.new_empty(count)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (left, right), (stamp, key, _) = ctx.saved_tensors, ctx.rest
+        (left, right), (stamp, key, _, order) = ctx.saved_tensors, ctx.rest
         of_left = of_right = None
         if ctx.needs_input_grad[0]:
-            of_left = Matmul.call(right, gradient, stamp, key, left.shape[0], False, -2)
+            of_left = Matmul.call(right, gradient, stamp, key, left.shape[0], False, -2, order)
         if ctx.needs_input_grad[1]:
-            of_right = Matmul.call(left, gradient, stamp, key, right.shape[0], True, -2)
+            of_right = Matmul.call(left, gradient, stamp, key, right.shape[0], True, -2, order)
         return of_left, of_right
 
     @classmethod

@@ -18,17 +18,17 @@ from .._matrix import with_values
 from .._operators.library import Operation, key_in_graph, primals
 from .._operators.products import key_of, linear_map_of, multiplier_of
 from .._operators.tensors import cast, check_operands, check_unchanged, result_type
-from ._matmul import Matmul, checked_values, gradient_to
+from ._matmul import Matmul, checked_values, gradient_to, in_csr_order
 from ._solver import Solver
 
 
-def solve(A: Any, b: Tensor, values: Tensor, options: dict[str, Any]) -> Tensor:
+def solve(A: Any, b: Tensor, values: Tensor, order: str | None, options: dict[str, Any]) -> Tensor:
     if torch.compiler.is_exporting():
         raise NotImplementedError(
             "a solve cannot be exported, since a graph cannot hold its options"
         )
     check_operands(b=b, values=values)
-    values = checked_values(A, values)
+    values = checked_values(A, values, order)
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"A must be square, not of shape {A.shape}")
     if b.ndim not in (1, 2) or b.shape[0] != (n := A.shape[0]):
@@ -37,8 +37,8 @@ def solve(A: Any, b: Tensor, values: Tensor, options: dict[str, Any]) -> Tensor:
         )
     solver, block = Solver(A, options), cast(b, result_type(multiplier_of(A), b))
     keys = key_in_graph(new_key(solver)), key_in_graph(key_of(A))
-    x = Solve.call(block.reshape(n, b.shape[1:].numel()), values, None, *keys, False, False)
-    return x.reshape(b.shape)
+    block = block.reshape(n, b.shape[1:].numel())
+    return Solve.call(block, values, None, *keys, False, False, order).reshape(b.shape)
 
 
 class Solve(Operation):
@@ -46,16 +46,16 @@ class Solve(Operation):
 
     schema = (
         "solve(Tensor b, Tensor? values, Tensor? stamp, SymInt key, SymInt matrix_key, "
-        "bool adjoint, bool is_derivative) -> Tensor"
+        "bool adjoint, bool is_derivative, str? order) -> Tensor"
     )
 
     @staticmethod
     def compute(b: Tensor, values: Tensor, *rest: Any) -> Tensor:
-        stamp, key, matrix_key, adjoint, is_derivative = rest
+        stamp, key, matrix_key, adjoint, is_derivative, order = rest
         solver, A = owner_of(key), owner_of(matrix_key)
         with on_stream_of(b):
             if values is not None:
-                A = with_values(A, memory_of(values), adjoint)
+                A = with_values(A, memory_of(in_csr_order(A, values, order)), adjoint)
             else:
                 check_unchanged(linear_map_of(A), stamp)
                 A = A.H if adjoint else A
@@ -71,21 +71,22 @@ class Solve(Operation):
 
     @classmethod
     def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (x, values), (stamp, key, matrix_key, adjoint, _) = ctx.saved_tensors, ctx.rest
-        y = cls.call(gradient, values, stamp, key, matrix_key, not adjoint, True)
+        (x, values), (stamp, key, matrix_key, adjoint, _, order) = ctx.saved_tensors, ctx.rest
+        y = cls.call(gradient, values, stamp, key, matrix_key, not adjoint, True, order)
         if not ctx.needs_input_grad[1]:
             return y, None
-        return y, gradient_to(values, *((x, -y) if adjoint else (-y, x)), stamp, matrix_key, -2)
+        sides = (x, -y) if adjoint else (-y, x)
+        return y, gradient_to(values, *sides, stamp, matrix_key, -2, order)
 
     @classmethod
     def jvp(cls, ctx: Any, db: Tensor, dvalues: Tensor) -> Tensor:
-        (x, values), (stamp, key, matrix_key, adjoint, _) = primals(ctx), ctx.rest
+        (x, values), (stamp, key, matrix_key, adjoint, _, order) = primals(ctx), ctx.rest
         if dvalues is not None:
-            change = Matmul.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2)
+            change = Matmul.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2, order)
             db = -change if db is None else db - change
         # `linearize` traces with tangents that it has not initialised, and drops the results.
         with owner_of(key).idle() if is_making_fx() else nullcontext():
-            return cls.call(db, values, stamp, key, matrix_key, adjoint, True)
+            return cls.call(db, values, stamp, key, matrix_key, adjoint, True, order)
 
     @classmethod
     def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:

@@ -136,12 +136,17 @@ def test_the_first_use_may_be_within_the_compiler():
     subprocess.run([sys.executable, "-c", code], check=True, env=environment)
 
 
-def test_one_graph_serves_many_matrices(real_backend, put, rng):
+@pytest.mark.parametrize("with_own_values", [False, True])
+def test_one_graph_serves_many_matrices(real_backend, put, rng, with_own_values):
+    def multiply(A, x, values):
+        return matmul(A, x, values, order="given") if with_own_values else A @ x
+
     graphs = []
-    f = compiled(lambda A, x: A @ x, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    f = compiled(multiply, backend=lambda graph, inputs: graphs.append(graph) or graph)
     for n in range(3, 8):
-        a, x = with_values(rng, np.ones((n + 7, n))), numbers(rng, n)
-        torch.testing.assert_close(f(SELLMatrix(a, backend=real_backend), put(x)), put(a @ x))
+        a, x = with_values(rng, np.ones((n + 7, n))).tocsc(), numbers(rng, n)
+        found = f(SELLMatrix(a, backend=real_backend), put(x), put(a.data))
+        torch.testing.assert_close(found, put(a @ x))
     assert len(graphs) == 2
 
 
@@ -172,8 +177,8 @@ def test_opcheck(A, a, put):
     operators, key = torch.ops.sellgpu, key_of(A)
     for operator, arguments in [
         (operators.product, (X, X.detach(), None, key, 4, False, -2, 2.0, 1.0)),
-        (operators.matmul, (x, v, None, key, 4, True, -1)),
-        (operators.sample, (X, X.detach(), None, key, a.nnz)),
+        (operators.matmul, (x, v, None, key, 4, True, -1, None)),
+        (operators.sample, (X, X.detach(), None, key, a.nnz, "given")),
     ]:
         torch.library.opcheck(operator, arguments)
 

@@ -54,7 +54,7 @@ def test_solve(real_backend, put, rng, types, shape):
 def test_values_serve_one_call(A, a, put):
     """Each product keeps its own until the backward pass, whatever happens to the matrix."""
     x, values = put(np.ones(6), requires_grad=True), put(a.data)
-    y = matmul(A.T, matmul(A, x, 2 * values), 3 * put(sp.csr_array(a.T).data))
+    y = matmul(A.T, matmul(A, x, 2 * values), 3 * put(a.data), order="given")
     np.testing.assert_array_equal(A.tocsr().data, a.data)
     A.set_values(0 * a.data)
     y.sum().backward()
