@@ -18,6 +18,9 @@ from .._steps.policies import Policy
 from .._steps.sweep import JOB, Sweeper
 
 TERM = np.dtype({"names": ["factor", "vector"], "formats": ["c16", "i8"], "itemsize": 32})
+# The reductions that a second one follows if they leave the range of doubles, which products of
+# single-precision numbers cannot. See `DotRescaled` in vector_steps.cuh.
+RESCALED = frozenset(("Dot", "Norm", "MaskedNorm"))
 
 
 class Operand(NamedTuple):
@@ -192,6 +195,10 @@ class Call:
             sums=1 if state else 0,
         )
         sweeper.bind(step, state, *scalars, state_stride=stride)(*map(int, vectors))
+        if step in RESCALED and self.dtype.char in "dD":
+            sweeper.bind(step + "Rescaled", state, *scalars, state_stride=stride)(
+                *map(int, vectors)
+            )
         self.backend.hold(self.scratch)
 
 
