@@ -76,6 +76,12 @@ def is_sparse(a: object) -> bool:
     return scipy.sparse.issparse(a) or (cupyx is not None and cupyx.issparse(a))
 
 
+def is_sparse_array(a: object) -> bool:
+    """Return whether `a` is sparse and, unlike a sparse matrix, takes `*` to be elementwise."""
+    of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse"), "sparray", ())
+    return isinstance(a, (scipy.sparse.sparray, of_cupy))
+
+
 def as_operand(name: str, x: Any) -> Array:
     """Return `x` as a NumPy or CuPy array of numbers."""
     if (type(x) is np.ndarray or is_cupy(x)) and x.dtype in VALUE_TYPES:

@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
-from .._base.arrays import is_sparse
+from .._base.arrays import is_sparse, is_sparse_array
 from .._base.checks import as_number
 from .._csr import pattern
 from .._csr.reading import to_scipy
@@ -77,7 +77,21 @@ class Algebra(Operator):
             return result
         return self.dot(_not_a_number(x))
 
+    def __mul__(self, x: Any) -> Any:
+        if is_sparse_array(x):
+            raise _elementwise_error("a sparse array", "A @ B")
+        return self.dot(x)
+
     def __rmul__(self, x: Any) -> Any:
+        if is_sparse_array(x):
+            raise _elementwise_error("a sparse array", "B @ A")
+        is_dense = not (is_sparse(x) or isinstance(x, LinearOperator | np.matrix))
+        if is_dense and tuple(getattr(x, "shape", ())) == self.shape:
+            raise _elementwise_error("an array of the operator's own shape", "X @ A")
+        return self.rdot(x)
+
+    def rdot(self, x: Any) -> Any:
+        """Multiply from the left: ``x @ A``, or a multiple if `x` is a number."""
         if as_number(x) is not None:
             return self.dot(x)
         if partner := self._partner(x):
@@ -89,10 +103,8 @@ class Algebra(Operator):
             raise ValueError("dimension mismatch: x must have at least one dimension")
         return self.T._multiply(Request(x, -1))
 
-    rdot = __rmul__  # SciPy 1.18's name
-
     def __rmatmul__(self, x: Any) -> Any:
-        return self.__rmul__(_not_a_number(x))
+        return self.rdot(_not_a_number(x))
 
     @made_once_if_compiled
     def __truediv__(self, divisor: Any) -> Any:
@@ -187,6 +199,13 @@ def converter_of(like: Algebra) -> Convert:
 
 def flip(operator: Any, conjugate: bool) -> Any:
     return operator.H if conjugate else operator.T
+
+
+def _elementwise_error(operand: str, product: str) -> TypeError:
+    return TypeError(
+        f"* is elementwise for {operand}, but the matrix product for an operator. Write {product} "
+        "for the matrix product, or use A.tocsr() to multiply elementwise"
+    )
 
 
 def _not_a_number(x: Any) -> Any:

@@ -125,6 +125,21 @@ def test_foreign_operators(backend, a):
         np.testing.assert_allclose(found.rmatvec(x), wanted.conj().T @ x)
 
 
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "dia", "lil", "dok", "bsr"])
+def test_a_star_that_may_be_elementwise_is_refused(backend, a, form):
+    A, mask = SELLMatrix(a, backend=backend), sp.eye_array(9, k=1).asformat(form)
+    for B in (A, A + A):
+        for left, right in ((mask, B), (B, mask), (mask.toarray(), B)):
+            with pytest.raises(TypeError, match=r"elementwise.*@"):
+                left * right
+    # For a sparse matrix it is the product, as it is for an operator.
+    matrix, x = sp.csr_matrix(mask), np.arange(9)
+    for found, wanted in ((matrix * A, mask @ a), (A * matrix, a @ mask), (mask @ A, mask @ a)):
+        np.testing.assert_allclose(found * x, wanted @ x)
+    np.testing.assert_allclose(mask.toarray() @ A, (mask @ a).toarray())
+    np.testing.assert_allclose(x * A, x @ a)
+
+
 def test_shapes_must_fit(a):
     A = SELLMatrix(a[:4], backend="cpu")
     with pytest.raises(ValueError, match=r"cannot add .* \(4, 9\) and \(9, 9\)"):
