@@ -111,10 +111,8 @@ class GpuBackend(GridBackend):
     def zeros(self, count: int, dtype: DType) -> Array:
         if not self.capturing():
             return cupy.zeros(count, dtype)
-        with using(stream := side_stream(self.device)):
-            array = cupy.zeros(count, dtype)
-        stream.synchronize()
-        return array
+        with self.at_once():
+            return cupy.zeros(count, dtype)
 
     def hold(self, memory: object) -> None:
         self.scope().hold(memory)
@@ -132,8 +130,10 @@ class GpuBackend(GridBackend):
             mode = _driver.exchange_capture_mode(RELAXED_CAPTURE)
             try:
                 scope = self.scope()
+                self._scopes.free_dead_arenas(scope)
                 try:
                     yield
+                    self._scopes.free_dead_arenas(scope)
                 finally:
                     scope.note_use()
             finally:
@@ -155,6 +155,12 @@ class GpuBackend(GridBackend):
 
     def capturing(self) -> bool:
         return isinstance(self.stream_key(), tuple)
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        with using(side_stream(self.device) if self.capturing() else get_current_stream()):
+            yield
+            self.synchronize()
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         return self._context.record(work, get_current_stream().ptr)

@@ -6,7 +6,7 @@ import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -197,6 +197,15 @@ class Backend(ABC):
     def capturing(self) -> bool:
         """Whether the caller is capturing a CUDA graph, so that nothing may wait."""
         return False
+
+    @contextlib.contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Finishes the work in its block before that ends, so that any stream may use the results.
+
+        During a capture the work runs beside it, and must read nothing that is still being written.
+        """
+        yield
+        self.synchronize()
 
     def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
         """A replay of the launches of `work`, which do not run now; None if there are no graphs.

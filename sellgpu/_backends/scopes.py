@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
+
+SECONDS_TO_END = 0.25  # CUDA reports a destroyed graph from a thread of its own, a little later
 
 
 class Scope:
@@ -45,6 +48,28 @@ class Scope:
     def has_ended(self) -> bool:
         """Whether its work is done, and no more is to be expected."""
         return False
+
+
+class Graphs:
+    """The captured graphs that depend on something."""
+
+    def __init__(self) -> None:
+        self._scopes: weakref.WeakSet[Scope] = weakref.WeakSet()
+
+    def add(self, scope: Scope) -> None:
+        self._scopes.add(scope)
+
+    def may_run(self) -> bool:
+        """Whether one of them is not yet known to be gone."""
+        return not all(scope.has_ended() for scope in list(self._scopes))
+
+    def refuse(self, message: str) -> None:
+        """Raises a RuntimeError unless all are gone. One that was just deleted is waited for."""
+        deadline = time.monotonic() + SECONDS_TO_END
+        while self.may_run():
+            if time.monotonic() > deadline:
+                raise RuntimeError(message)
+            time.sleep(0.001)
 
 
 PERMANENT = Scope(0)  # of the CPU, and of a GPU's default stream

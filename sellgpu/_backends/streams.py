@@ -3,6 +3,9 @@
 CUDA gives a destroyed stream's handle to the next stream, while the old one's work may still run,
 and CuPy's pool goes by handles. So scratch goes by a key that is never reused, and is given back
 only when its work is known to be done.
+
+The pool also keeps each stream's freed blocks in an arena of their own, which outlives the stream.
+The arenas of the streams that have served sellgpu are emptied once those streams are gone.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 
@@ -25,6 +28,7 @@ from .scopes import Scope
 PER_THREAD_STREAM = 2  # CUDA's handle for what is another stream in each thread
 RELAXED_CAPTURE = 2  # the mode in which a thread may allocate and wait while a capture is going on
 SECONDS_BETWEEN_SWEEPS = 0.01
+REMEMBERED = 256  # closed scopes
 
 
 @contextmanager
@@ -44,11 +48,28 @@ def side_stream(device: int) -> Any:
     return cupy.cuda.Stream(non_blocking=True)
 
 
-class OwnedStream(Scope):
-    """A stream that a CuPy object owns. Holding that keeps the handle from being reused."""
+class Handle(NamedTuple):
+    """A stream's handle, in CUDA's stream protocol."""
+
+    stream: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream
+
+
+class StreamScope(Scope):
+    """A scope whose memory comes from the pool's arena for that stream."""
 
     def __init__(self, key: Hashable, stream: Any) -> None:
         super().__init__(key)
+        self.handle: int = stream.ptr
+
+
+class OwnedStream(StreamScope):
+    """A stream that a CuPy object owns. Holding that keeps the handle from being reused."""
+
+    def __init__(self, key: Hashable, stream: Any) -> None:
+        super().__init__(key, stream)
         self._stream = stream
         self._unshared = object()
 
@@ -57,11 +78,11 @@ class OwnedStream(Scope):
         return abandoned and self._stream.done
 
 
-class ForeignStream(Scope):
+class ForeignStream(StreamScope):
     """A stream that may be destroyed at any time. An event after each use outlives it."""
 
     def __init__(self, key: Hashable, stream: Any) -> None:
-        super().__init__(key)
+        super().__init__(key, stream)
         self.arena = (stream.ptr, stream.ptr == PER_THREAD_STREAM and threading.get_ident())
         self.last_use = cupy.cuda.Event(disable_timing=True)
         self.is_recent = True
@@ -71,7 +92,7 @@ class ForeignStream(Scope):
 
     def noting_use(self, launch: Callable[..., None]) -> Callable[..., None]:
         # The stream is named, since a product of tensors does not make it the current one of CuPy.
-        record, event, stream = cupy.cuda.runtime.eventRecord, self.last_use, self.arena[0]
+        record, event, stream = cupy.cuda.runtime.eventRecord, self.last_use, self.handle
 
         def launch_and_note(*arguments: Any) -> None:
             try:
@@ -85,11 +106,11 @@ class ForeignStream(Scope):
         return not self.is_recent and self.last_use.done
 
 
-class CapturedGraph(Scope):
+class CapturedGraph(StreamScope):
     """A graph can be launched on any stream, so it shares scratch with none."""
 
-    def __init__(self, key: Hashable, is_gone: Callable[[], bool]) -> None:
-        super().__init__(key)
+    def __init__(self, key: Hashable, stream: Any, is_gone: Callable[[], bool]) -> None:
+        super().__init__(key, stream)
         self._is_gone = is_gone
         self._memory: list[object] = []
 
@@ -105,13 +126,16 @@ class Scopes:
 
     def __init__(self, context: _driver.Context) -> None:
         self._context = context
-        self._open: dict[Hashable, Scope] = {}
+        self._open: dict[Hashable, StreamScope] = {}
         self._guard = Guard()
         self._next_sweep = 0.0
         # Nothing says when a foreign stream is gone, so the latest few are kept. Each that comes
         # back after being closed makes room for one more.
         self._foreign_room = 2
-        self._closed_keys: deque[Hashable] = deque(maxlen=256)
+        self._closed_keys: deque[Hashable] = deque(maxlen=REMEMBERED)
+        # A result may be freed long after its stream, so an arena is emptied again and again.
+        self._dead_handles: deque[int] = deque(maxlen=REMEMBERED)
+        self._has_new_dead = False
 
     def of(self, stream: Any) -> Scope:
         key = self._context.stream_key(stream.ptr)
@@ -129,9 +153,26 @@ class Scopes:
             with self._guard.lock:
                 self._sweep()
 
-    def _new(self, key: Hashable, stream: Any) -> Scope:
+    def free_dead_arenas(self, current: Scope) -> None:
+        """Returns the cached blocks of streams that are gone to the driver.
+
+        Freeing waits for the device, so it is put off while the current stream has work queued.
+        """
+        if not self._has_new_dead or isinstance(current, CapturedGraph):
+            return
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+        if not isinstance(pool, cupy.cuda.MemoryPool) or not cupy.cuda.get_current_stream().done:
+            return
+        with self._guard.lock:
+            self._has_new_dead = False
+            # A graph goes on using the blocks that were freed while it was being captured.
+            in_use = {scope.handle for scope in self._open.values()}
+            for handle in set(self._dead_handles) - in_use - {PER_THREAD_STREAM}:
+                pool.free_all_blocks(cupy.cuda.Stream.from_external(Handle(handle)))
+
+    def _new(self, key: Hashable, stream: Any) -> StreamScope:
         if isinstance(key, tuple):
-            return CapturedGraph(key, self._context.watch_graph(stream.ptr))
+            return CapturedGraph(key, stream, self._context.watch_graph(stream.ptr))
         if _is_owner(stream):
             return OwnedStream(key, stream)
         scope = ForeignStream(key, stream)
@@ -153,6 +194,9 @@ class Scopes:
                     scope.close()
                     self._open.pop(key, None)
                     self._closed_keys.append(key)
+                    if not isinstance(scope, CapturedGraph):  # whose stream may well live on
+                        self._dead_handles.append(scope.handle)
+                    self._has_new_dead = True
         finally:
             _driver.exchange_capture_mode(mode)
 

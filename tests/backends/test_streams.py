@@ -9,9 +9,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import assert_product, numbers, poisson, with_values
+from support import numbers, poisson, with_values
 
 from sellgpu import Assembler, SELLMatrix, linalg, vector
+from sellgpu._matrix import slots_of
+from sellgpu._operators.multiplier import Request
 
 cp = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -142,22 +144,6 @@ def test_a_graph_follows_the_first_new_values(gpu_backend, rng, sharing):
                 np.testing.assert_allclose(found.get(), wanted[:, 0], atol=1e-13)
 
 
-def test_a_graph_that_new_values_would_not_reach_is_reported(gpu_backend):
-    a = poisson(64)
-    A, x = SELLMatrix(a, backend=gpu_backend), cp.ones(64**2)
-    transpose = A.T
-    with cp.cuda.Stream() as stream:
-        stream.begin_capture()
-        y = transpose @ x
-        graph = stream.end_capture()
-        with pytest.warns(RuntimeWarning, match="capture the graph again") as caught:
-            A.set_values(2 * a.data)
-        assert caught[0].filename == __file__
-        graph.launch(stream)
-        assert_product(y, a, x)  # so it read no freed memory
-        assert_product(transpose @ x, 2 * a, x)
-
-
 @pytest.mark.parametrize("kind", ["cupy", "foreign", "thread", "per-thread stream", "graph"])
 def test_scratch_is_given_back(gpu_backend, kind):
     A = SELLMatrix(poisson(200), backend=gpu_backend)
@@ -190,6 +176,62 @@ def test_scratch_is_given_back(gpu_backend, kind):
     for _ in range(40):
         once()
     assert bytes_in_use(A) <= before
+
+
+@pytest.mark.parametrize("kind", ["cupy", "foreign", "thread", "per-thread stream"])
+@pytest.mark.parametrize("call", ["solve", "product", "vector", "conversion", "values"])
+def test_the_pool_keeps_nothing_for_streams_that_are_gone(gpu_backend, kind, call):
+    A, b = SELLMatrix(a := poisson(300), backend=gpu_backend), cp.ones(300**2)
+    values, square, last = cp.asarray(a.data), A @ A, []
+    cp.cuda.Device().synchronize()
+
+    def with_given_values():
+        with A._backend.activate(), slots_of(A, False).lend(values) as multiplier:
+            return multiplier.multiply(Request(b, -1))
+
+    def work():
+        new = short_lived("foreign" if kind == "foreign" else "cupy")
+        with cp.cuda.Stream.ptds if kind == "per-thread stream" else new:
+            last[:] = [
+                {
+                    "solve": lambda: linalg.cg(A, b, maxiter=3),
+                    "product": lambda: square @ b,
+                    "vector": lambda: vector.scale(2, b, backend=gpu_backend),
+                    "conversion": lambda: SELLMatrix(A).nnz,
+                    "values": with_given_values,
+                }[call]()
+            ]
+            cp.cuda.get_current_stream().synchronize()
+
+    def pool_after(rounds):
+        for _ in range(rounds):
+            if kind in ("cupy", "foreign"):
+                work()
+            else:
+                (thread := threading.Thread(target=work)).start()
+                thread.join()
+        return cp.get_default_memory_pool().total_bytes()
+
+    pool_after(1)
+    cp.get_default_memory_pool().free_all_blocks()
+    start = pool_after(0)
+    first = pool_after(4) - start
+    assert pool_after(40) - start <= 2 * max(first, 4 * b.nbytes)
+
+
+def test_a_graph_keeps_the_blocks_of_a_stream_that_is_gone(gpu_backend):
+    A, x = SELLMatrix(a := poisson(300), backend=gpu_backend), cp.ones(300**2)
+    with cp.cuda.Stream() as stream:
+        A @ x
+        stream.begin_capture()
+        y = A @ (A @ x)  # The inner result goes back to the pool.
+        graph = stream.end_capture()
+    del stream
+    for _ in range(4):
+        with short_lived("cupy"):
+            linalg.cg(A, x, maxiter=2)
+    graph.launch()
+    np.testing.assert_array_equal(y.get(), a @ (a @ x.get()))
 
 
 def test_streams_in_turn_keep_their_scratch(gpu_backend):
