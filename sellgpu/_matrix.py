@@ -31,6 +31,7 @@ from ._sell.family import Family, Orientation, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
 from ._sell.slots import Slots
+from ._sell.snapshot import Snapshot
 from ._sell.stats import Stats, measure_stats
 from ._sell.stored import Stored
 from ._sell.tune import fastest
@@ -165,11 +166,12 @@ class SELLMatrix(Explicit):
     def set_values(self, values: Any, *, order: str | None = None) -> None:
         """Replace the values, and keep the pattern.
 
-        Transposes, and lazy operators made of this matrix, follow. The first call, and the first
+        Transposes, lazy operators and captured graphs follow; preconditioners keep the old values
+        until they are refreshed. The first call, and the first
         after a transpose is built, may move the matrix in memory, and waits for the device.
         Later calls with a device array of the matrix's dtype are one kernel per orientation on the
         current stream, and can be captured. Values that are rounded to single precision are first
-        checked for overflow, which waits for the device; a captured call cannot check them.
+        checked for overflow, which waits for the device; so a captured call refuses them.
 
         Parameters
         ----------
@@ -400,6 +402,11 @@ def stored_of(A: SELLMatrix) -> Stored:
     return A._stored
 
 
+def snapshot_of(A: SELLMatrix) -> Snapshot:
+    """Return its product with the values that it has now. All writes to them must be done."""
+    return Snapshot(A._family, A._orientation)
+
+
 def given_options(A: SELLMatrix) -> Options:
     return A._family.options
 
@@ -423,4 +430,5 @@ def with_values(A: SELLMatrix, values: Array, adjoint: bool) -> SELLMatrix:
 def refill(A: SELLMatrix, source: Source, values: Array, add: bool) -> None:
     """Replace the values of `A`, or add to them. Every way of changing them ends here."""
     with (backend := A._backend).activate():
-        A._family.refill(source, A._orientation, widened(backend, values, A.dtype), add)
+        values = widened(backend, values, A.dtype, A._stored.layout.values.dtype)
+        A._family.refill(source, A._orientation, values, add)

@@ -51,7 +51,7 @@ def cast(backend: Backend, data: Array, dtype: DType, option: str) -> Array:
 def may_overflow(backend: Backend, data: Array, dtype: DType) -> bool:
     """Return False if no sum of these numbers can take a finite `dtype` to infinity.
 
-    It is false during the capture of a CUDA graph too, when the numbers are not yet known.
+    It is false during the capture of a CUDA graph too, where `widened` has refused wider numbers.
     """
     if not data.size or np.can_cast(data.dtype, dtype) or backend.capturing():
         return False

@@ -50,6 +50,11 @@ class Factor(NamedTuple):
     def value(self) -> complex:
         return _ldexp(self.mantissa, self.exponent)
 
+    @property
+    def log2(self) -> float:
+        """The base-2 logarithm of its magnitude."""
+        return self.exponent + math.log2(abs(self.mantissa)) if self.mantissa else -math.inf
+
     def in_steps(self, dtype: DType) -> list[complex]:
         """Numbers whose product this is, each with at most half the exponent that `dtype` holds.
 

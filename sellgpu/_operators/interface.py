@@ -53,6 +53,13 @@ class LinearMap(ABC):
         """Itself for single vectors that are kept in that order, or None if it would move them."""
         return None
 
+    def infinity_norm(self, workspace: Workspace) -> float | None:
+        """Its largest sum of magnitudes in a row, if that can be read. This may wait.
+
+        `workspace` expires when the values change.
+        """
+        return None
+
     def entries(self) -> Csr:
         """Its matrix, in the memory of its back end, which must be active. Never write to it."""
         raise TypeError(

@@ -17,6 +17,7 @@ from .entries import evaluate
 from .expression import Composed, Leaf, Node, Scaled, parts_first
 from .factors import UNIT, Factor, largest_exponent
 from .interface import ONE, ZERO, Launch, LinearMap, prepare_identity
+from .scaling import choose_exponents, has_extreme_factors
 from .workspace import Vectors, Workspace
 
 X, OUT = 0, 1  # the registers that the caller provides
@@ -36,10 +37,6 @@ class Instruction(NamedTuple):
 class Program(NamedTuple):
     instructions: list[Instruction]
     lengths: list[int]  # of the registers after X and OUT
-
-    @classmethod
-    def compile(cls, root: Node, dtype: DType) -> Program:
-        return _schedule(_fold(_shortest_flow(root), dtype))
 
     def prepare(self, workspace: Workspace) -> Launch:
         launches: dict[tuple[LinearMap | None, int], Launch] = {}
@@ -186,8 +183,11 @@ def _shortest_flow(root: Node) -> Flow:
         most *= 4
 
 
-def _fold(flow: Flow, dtype: DType) -> Value:
-    """The result's value, with weights that kernels for `dtype` can take."""
+def _fold(flow: Flow, dtype: DType, exponents: dict[Application, int] | None) -> Value:
+    """The result's value, with weights that kernels for `dtype` can take.
+
+    `exponents` are those of the other values, if they have been chosen already.
+    """
     result = next(reversed(flow))
     values: dict[Application | None, Value] = {}
     for application, weights in flow.items():
@@ -197,7 +197,11 @@ def _fold(flow: Flow, dtype: DType) -> Value:
             terms.append((linear_map, source, weight.shifted(source.exponent if source else 0)))
         # A value whose weights are all out of range leaves their size to those who use it.
         exponent = max((weight.exponent for *_, weight in terms if weight.mantissa), default=0)
-        if application is result or abs(exponent) <= largest_exponent(dtype):
+        if abs(exponent) <= largest_exponent(dtype):
+            exponent = 0
+        if exponents:
+            exponent = exponents[application]
+        if application is result:
             exponent = 0
         length, folded = application.length, []
         for linear_map, source, weight in terms:
@@ -252,9 +256,15 @@ class CompiledExpression(LinearMap):
         self._programs: dict[DType, Program] = {}
 
     def prepare(self, workspace: Workspace) -> Launch:
-        if workspace.dtype not in self._programs:
-            self._programs[workspace.dtype] = Program.compile(self.root, workspace.dtype)
-        return self._programs[workspace.dtype].prepare(workspace)
+        dtype = workspace.dtype
+        if (program := self._programs.get(dtype)) is None:
+            flow, exponents = _shortest_flow(self.root), None
+            if has_extreme_factors(flow, dtype):
+                exponents = choose_exponents(flow, dtype, lambda m: m.infinity_norm(workspace))
+            program = _schedule(_fold(flow, dtype, exponents))
+            if exponents is None:  # Otherwise it depends on the matrices' values.
+                self._programs[dtype] = program
+        return program.prepare(workspace)
 
     def entries(self) -> Csr:
         return evaluate(self.backend, self.root)

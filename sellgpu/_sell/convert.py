@@ -131,6 +131,13 @@ def expanded(backend: Backend, layout: Layout) -> Layout:
     return result
 
 
+def with_own_values(backend: Backend, layout: Layout) -> Layout:
+    """Returns it with copies of the arrays that new values change. The indices stay shared."""
+    changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
+    copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
+    return replace(layout, **copies)
+
+
 def row_lengths(backend: Backend, layout: Layout) -> Array:
     """Returns the lengths of the stored rows, panel after panel."""
     lengths = backend.xp.empty(layout.panels * layout.shape[0], np.int64)

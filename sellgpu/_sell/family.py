@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
+from .._backends.scopes import Graphs
 from .._base.locks import Guard
 from .._base.types import Array
 from .._csr.arrays import Csr
@@ -48,6 +49,13 @@ class Source(Protocol):
         """Returns its entries' terms, and their positions in `within` unless they fill it."""
 
 
+class Reader(Protocol):
+    """Reads a matrix's storage, and must not see new values."""
+
+    def detach(self) -> None:
+        """Takes a copy. The back end is active."""
+
+
 # A key is the orientation that the values are given for, and the one that they are stored in.
 Maps = dict[tuple[Orientation, Orientation], Terms]
 
@@ -62,6 +70,8 @@ class Family:
         self._orders = (orders, orders.flipped())
         self._maps: weakref.WeakKeyDictionary[Source, Maps] = weakref.WeakKeyDictionary()
         self._patterns: dict[Hashable, Any] = {}  # for values that are not its own
+        self._writers = Graphs()  # that give it new values each time they run
+        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
         self._may_share = True  # until the values first change
         self._guard = Guard()
 
@@ -69,6 +79,13 @@ class Family:
         with self._guard.lock:
             if orientation not in self._members:
                 with self.backend.activate():
+                    self._check_not_capturing("the first use of a transpose")
+                    self.backend.synchronize()  # A deleted graph may still be running.
+                    self._writers.refuse(
+                        "a CUDA graph gives this matrix new values, and would not give them to a "
+                        "transpose that is built now; use the transpose before the capture, or "
+                        "delete the graph first"
+                    )
                     self._members[orientation] = self._build(orientation)
             return self._members[orientation]
 
@@ -101,15 +118,23 @@ class Family:
     def _pattern(self, key: Hashable, build: Callable[[], Any]) -> Any:
         with self._guard.lock:
             if key not in self._patterns:
-                if self.backend.capturing():
-                    raise RuntimeError(
-                        "the first call with values, and its first backward pass, wait for the "
-                        "device: make them before the capture"
-                    )
+                self._check_not_capturing("the first call with values, or its first backward pass,")
                 pattern = build()
                 self.backend.synchronize()  # from here on any stream may use it
                 self._patterns[key] = pattern
             return self._patterns[key]
+
+    def _check_not_capturing(self, what: str) -> None:
+        if self.backend.capturing():
+            raise RuntimeError(f"{what} waits for the device, so it must come before the capture")
+
+    def add_reader(self, reader: Reader) -> None:
+        """Has `reader` detached before the values next change. The back end must be active."""
+        with self._guard.lock:
+            if self._writers.may_run():  # which nothing would announce
+                reader.detach()
+            else:
+                self._readers.add(reader)
 
     def refill(self, source: Source, given_for: Orientation, values: Array, add: bool) -> None:
         """Gives every orientation new values. An error changes none of them.
@@ -119,6 +144,9 @@ class Family:
         backend = self.backend
         with self._guard.lock:
             self._check_range(source, given_for, values, add)
+            for reader in list(self._readers):
+                reader.detach()
+                self._readers.discard(reader)
             maps = self._maps.get(source, {})
             for stored_in, member in self._members.items():
                 known = maps.get((given_for, stored_in))
@@ -134,6 +162,8 @@ class Family:
                 backend.hold((terms, target))
                 member.expire_copies()
                 mark_changed(member)
+            if backend.capturing():
+                self._writers.add(backend.scope())
             # This loop runs in C, so Ctrl-C cannot come between two orientations.
             deque(map(operator.call, kernels), maxlen=0)
 
@@ -167,6 +197,7 @@ class Family:
         self, source: Source, given_for: Orientation, stored_in: Orientation, add: bool
     ) -> Terms:
         backend = self.backend
+        self._check_not_capturing("the first change of values, or the first after a transpose,")
         if self._may_share:
             # A wrong pattern must be refused before anything moves.
             source.locate(backend, to_csr(backend, self._members[given_for].layout), add)
@@ -184,11 +215,7 @@ class Family:
 
     def _stop_sharing(self) -> None:
         """Gives every entry of every orientation a slot of its own."""
-        members = list(self._members.values())
-        while members:
-            member = members.pop()
-            is_twin = any(member.tiled is other.tiled for other in members)
-            if is_twin or member.layout.shares_values:
-                member.unshare(is_twin)
+        for member in reversed(self._members.values()):  # Twins go before the one they borrow from.
+            member.unshare()
             member.expire_launches()
         self._may_share = False

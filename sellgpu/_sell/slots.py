@@ -94,7 +94,7 @@ class Slots:
         backend, target = stored.backend, stored.layout.values
         if values.shape != (self._layout.nnz,):  # The kernel would read past their end.
             raise ValueError(f"values must have shape ({self._layout.nnz},), not {values.shape}")
-        values = widened(backend, values, stored.dtype)
+        values = widened(backend, values, stored.dtype, target.dtype)
         if may_overflow(backend, values, target.dtype):
             check_overflow(backend, values, f"the stored {target.dtype}")
         values = backend.asarray(values, target.dtype)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,7 +10,7 @@ from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.cpu import CpuBackend
 from .._backends.grid import GridBackend
-from .._backends.scopes import Scope
+from .._base.locks import Guard
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
 from .._csr.pattern import are_twins
@@ -21,7 +19,7 @@ from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import launch_plan
-from .convert import expanded, to_csr, to_sell
+from .convert import expanded, to_csr, to_sell, with_own_values
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
 from .in_order import InOrder, in_users_order
@@ -57,8 +55,9 @@ class Stored(LinearMap):
         self.tiled, self._options = tiled, options
         self.order = tiled.layout.order  # which it keeps when it moves
         self._users, self._copiers = Workspaces(), Workspaces()
-        self._graphs: weakref.WeakSet[Scope] = weakref.WeakSet()
-        self._was_captured = self._has_stale_launches = False
+        self._is_twin = self._was_captured = self._has_stale_launches = False
+        self._norm: float | None = None
+        self._guard = Guard()
         self._redirect_graphs: Callable[[], None] = _nothing
 
     @classmethod
@@ -89,14 +88,26 @@ class Stored(LinearMap):
         csr = to_csr(self.backend, self.layout)
         return csr._replace(data=self.backend.asarray(csr.data, self.dtype))
 
+    def infinity_norm(self, workspace: Workspace) -> float:
+        self._copiers.add(workspace)
+        if (norm := self._norm) is None:
+            with (backend := self.backend).at_once():
+                csr, sums = to_csr(backend, self.layout), backend.xp.zeros(self.shape[0], "f8")
+                arguments = (*csr[1:], 0, 0, sums)
+                backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), *arguments)
+                norm = self._norm = float(backend.to_host(sums).max(initial=0))
+        return norm
+
     def _lend(self, workspace: Workspace) -> Tiled:
         """Returns its arrays for a launch, which it will tell when it moves."""
         self._users.add(workspace)  # first, so that a move in another thread cannot be missed
-        tiled = workspace.hold(self.tiled)
         if self.backend.capturing():
+            with self._guard.lock:
+                # A graph keeps its addresses, so new values could not part the twins afterwards.
+                if self._is_twin:
+                    self._move_to(self.copy().tiled)
             self._was_captured = True
-            self._graphs.add(self.backend.scope())
-        return tiled
+        return workspace.hold(self.tiled)
 
     def _with_dot_as_stored(self, workspace: Workspace) -> ProductWithDot | None:
         return self._lend(workspace).prepare_with_dot(workspace)
@@ -124,36 +135,42 @@ class Stored(LinearMap):
         )
 
     def expire_copies(self) -> None:
-        """Makes the launches that have a copy of its values take a new one."""
+        """Makes the launches that have a copy of its values, or their norm, take a new one."""
+        self._norm = None
         for workspace in self._copiers:
             workspace.expire()
 
-    def twin(self) -> Stored:
-        """Returns another matrix on the same arrays, until either of the two calls `unshare`."""
-        return Stored(self.backend, self.dtype, self.tiled, self._options)
+    def copy(self) -> Stored:
+        """Returns a matrix with the same bits and values of its own, for any stream."""
+        with self.backend.at_once():
+            return self.with_layout(with_own_values(self.backend, self.layout))
 
-    def unshare(self, is_twin: bool) -> None:
-        """Moves to values of its own, one for every slot. Its slices keep their rows.
+    def twin(self) -> Stored:
+        """Returns another matrix on the same arrays. It must `unshare` before this one does."""
+        twin = Stored(self.backend, self.dtype, self.tiled, self._options)
+        twin._is_twin = True
+        return twin
+
+    def unshare(self) -> None:
+        """Moves to values of its own, one for every slot, if it must. Its slices keep their rows.
 
         Launches go on reading the old arrays until `expire_launches` is called.
         """
         backend, old = self.backend, self.tiled
-        if self._was_captured and not is_twin:
+        if not (self._is_twin or old.layout.shares_values):
+            return
+        if self._was_captured:
             # A graph cannot be prepared again, so the slices must keep their widths too.
             assert isinstance(old, GridTiled)
             layout = expanded(backend, old.layout)
             self._redirect_graphs = partial(old.redirect, layout)
         else:
-            if not all(graph.has_ended() for graph in list(self._graphs)):
-                warnings.warn(
-                    "this transpose shared the storage of its matrix until now, and a CUDA graph "
-                    "that was captured with it will give wrong results; capture the graph again",
-                    RuntimeWarning,
-                    stacklevel=8,
-                )
             layout = self.unshared_layout()
+        self._move_to(tile(backend, layout, self._options))
+
+    def _move_to(self, tiled: Tiled) -> None:
         self._has_stale_launches = True
-        self.tiled = tile(backend, layout, self._options)
+        self.tiled, self._is_twin = tiled, False
 
     def unshared_layout(self) -> Layout:
         """Converts it again, with a value for every slot. Its slices keep their rows."""

@@ -11,7 +11,7 @@ from .._base.types import DType
 from .._operators.interface import ONE, ZERO
 from .._operators.workspace import Workspace
 from . import launch_plan, plan
-from .convert import to_csr, to_sell
+from .convert import to_csr, to_sell, with_own_values
 from .layout import Layout
 from .options import Options
 from .stored import Stored, tile
@@ -57,9 +57,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     geometry = Options(blocky=best.tiling.blocky, chunks_per_block=best.tiling.chunks_per_block)
     layout = best.layout
     if layout is original:  # `set_values` on one matrix must not change the other
-        changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
-        copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
-        layout = replace(layout, **copies)
+        layout = with_own_values(backend, layout)
     return retiled(layout, geometry)
 
 

@@ -145,20 +145,3 @@ def test_a_refused_refresh_changes_nothing(real_backend, rng, kind):
         M.refresh()
     A.set_values(a.data)
     np.testing.assert_array_equal(M @ x, before)
-
-
-@pytest.mark.parametrize("kind", MAKERS)
-def test_refresh_warns_of_a_captured_graph(gpu_backend, rng, kind):
-    import cupy
-
-    M, x = MAKERS[kind](SELLMatrix(poisson(20), backend=gpu_backend)), cupy.ones(400)
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        cupy.cuda.Device().synchronize()
-        wanted, out = M @ x, cupy.empty(400)
-        stream.begin_capture()
-        M.matvec(x, out=out)
-        graph = stream.end_capture()
-        with pytest.warns(RuntimeWarning, match="capture the graph again"):
-            M.refresh()
-        graph.launch()
-        np.testing.assert_array_equal(out.get(), wanted.get())

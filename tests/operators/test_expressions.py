@@ -153,6 +153,11 @@ def test_random_expressions(backend, rng):
         (-1, lambda A, s: (s * A) @ (s * A), 0),
         (0, lambda A, s: s * (s * ((C := A / s / s) + C)) / 2, 0),
         (-1, lambda A, s: (s * (s * A)).H, 1),
+        (0, lambda A, s: (A / s) ** 3 * s * s * s, 0),
+        (0, lambda A, s: (s * A) ** 2 @ (A / s) ** 3, -1),
+        (1, lambda A, s: (A / s) ** 3, 0),
+        (1, lambda A, s: A**3 / s / s, 1),
+        (1, lambda A, s: ((A @ A + A @ A).T @ A) / s / s / 2, 1),
     ],
 )
 def test_factors_neither_overflow_nor_vanish(
@@ -164,6 +169,30 @@ def test_factors_neither_overflow_nor_vanish(
         y = expression(A, s) @ x
         assert y.dtype == dtype
         assert_allclose(y, s**result, rtol=1e-5)
+
+
+def test_the_scaling_of_a_product_follows_new_values(backend):
+    A, x = SELLMatrix(sp.eye_array(3), backend=backend), np.ones(3)
+    B = (1e-200 * A) ** 3 * 1e300 * 1e300
+    assert_allclose(B @ x, 1)
+    A.set_values(np.full(3, 1e-100))
+    assert_allclose(B @ x, 1e-300)
+    A.set_values(np.full(3, 1e100))
+    assert_allclose(B @ x, 1e300)
+    A.set_values(np.zeros(3))
+    assert (B @ x == 0).all()
+
+
+def test_a_long_product_that_stays_in_range_is_left_alone(real_backend):
+    """The norm of a star's matrix is 20 times its spectral radius."""
+    star = sp.coo_array((np.ones(400), (np.zeros(400, int), np.arange(1, 401))), (401, 401))
+    A, x = SELLMatrix(star + star.T, backend=real_backend), np.r_[20, np.ones(400)]
+    assert_allclose((A / 20) ** 600 @ x, x)
+
+
+def test_rows_of_very_different_sizes_survive_a_product(backend):
+    A, B = (SELLMatrix(sp.diags_array(d), backend=backend) for d in ([1.0, 0], [0, 1.0]))
+    assert_allclose((A + B) @ (1e200 * A + 1e-200 * B) @ np.ones(2), [1e200, 1e-200])
 
 
 def test_extreme_alphas_and_divisors(backend):

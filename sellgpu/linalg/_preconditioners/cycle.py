@@ -8,27 +8,33 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..._csr.permutation import Order
-from ..._matrix import SELLMatrix
+from ..._matrix import SELLMatrix, snapshot_of
 from ..._operators.algebra import Algebra, flip
 from ..._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from ..._operators.products import linear_map_of
 from ..._operators.workspace import Vectors, Workspace
 from ..._sell.in_order import InOrder, in_users_order
+from ..._sell.snapshot import Snapshot
 from .._share import Share
 from .preconditioner import SetUp
 from .smoother import Smoother
 
 
 class Level(NamedTuple):
-    A: Algebra
+    A: Algebra | Snapshot
     smoother: Smoother
     restrict: SELLMatrix | None = None
     prolong: SELLMatrix | None = None
 
     def flipped(self, conjugate: bool) -> Level:
         prolong, restrict = (m and flip(m, conjugate) for m in (self.restrict, self.prolong))
-        smoother = self.smoother.conjugated(linear_map_of(self.A).backend) if conjugate else None
-        return Level(flip(self.A, conjugate), smoother or self.smoother, restrict, prolong)
+        smoother = self.smoother.conjugated(self.product.backend) if conjugate else self.smoother
+        A = self.A.flipped(conjugate) if isinstance(self.A, Snapshot) else flip(self.A, conjugate)
+        return Level(A, smoother, restrict, prolong)
+
+    @property
+    def product(self) -> LinearMap:
+        return self.A if isinstance(self.A, Snapshot) else linear_map_of(self.A)
 
 
 class Recipe(Protocol):
@@ -48,11 +54,14 @@ class Cycle(SetUp):
     def __init__(
         self, levels: list[Level], coarse: SELLMatrix | None, recipe: Recipe, order: Order | None
     ) -> None:
-        fine = [m for level in levels for m in (level.A, level.restrict, level.prolong)]
-        parts = [m for m in (*fine, coarse) if m]
-        self.levels, self.coarse, self.top, self._recipe = levels, coarse, parts[0], recipe
-        dtype = np.result_type(*{m.dtype for m in parts})
-        super().__init__(linear_map_of(self.top).backend, dtype, self.top.shape)
+        if levels and isinstance(finest := levels[0].A, SELLMatrix):
+            # It may be the user's, whose new values would not suit the rest of the cycle.
+            levels = [levels[0]._replace(A=snapshot_of(finest)), *levels[1:]]
+        self.levels, self.coarse, self._recipe = levels, coarse, recipe
+        others = [*(m for level in levels for m in (level.restrict, level.prolong)), coarse]
+        parts = [*(level.product for level in levels), *(linear_map_of(m) for m in others if m)]
+        dtype = np.result_type(*{part.dtype for part in parts})
+        super().__init__(parts[0].backend, dtype, parts[0].shape)
         self.order = order
 
     def flipped(self, conjugate: bool) -> Cycle:
@@ -93,8 +102,8 @@ class Cycle(SetUp):
             assert self.coarse is not None
             invert = linear_map_of(self.coarse).prepare(workspace)
             return lambda b, x: invert(b, 0, x, ONE, ZERO)
-        A, smoother, R, P = self.levels[depth]
-        product = with_order(linear_map_of(A), None if depth else self.order).prepare(workspace)
+        A, smoother, R, P = level = self.levels[depth]
+        product = with_order(level.product, None if depth else self.order).prepare(workspace)
         r = workspace.vectors(A.shape[0])
         smooth = smoother.prepare(workspace, product, r)
         if R is None or P is None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ..._backends.scopes import Scope
+from ..._backends.scopes import Graphs
 from ..._base.locks import Guard
 from ..._csr.permutation import Order
 from ..._operators.algebra import Algebra, Convert, Lazy, converter_of
@@ -53,7 +53,8 @@ class Preconditioner(Lazy):
     def refresh(self) -> None:
         """Follow the new values of the matrix that it was made from.
 
-        Its transposes, and lazy operators made of it, follow too. This waits for the device.
+        Until then it stays wholly as it was made. Its transposes, and lazy operators made of it,
+        follow too. This waits for the device.
 
         Raises
         ------
@@ -61,6 +62,8 @@ class Preconditioner(Lazy):
             If it was not made from a `SELLMatrix` or a lazy sum of them.
         ValueError
             If the new values do not suit it. It then stays as it was.
+        RuntimeError
+            If a CUDA graph that was captured with it still exists, since that could not follow.
         """
         self._family.refresh()
 
@@ -80,22 +83,25 @@ class _Family:
     """The orientations of one preconditioner, which are refreshed together."""
 
     def __init__(self, set_up: SetUp, source: Any, collective: Collective | None) -> None:
-        self._members = {Orientation(): _Latest(set_up, collective)}
+        self._set_ups, self._graphs = {Orientation(): set_up}, Graphs()
+        self._members = {Orientation(): self._latest(Orientation(), collective)}
         self._source = source if isinstance(source, Algebra) else None
         self._source_type = type(source).__name__
         self._guard = Guard()
 
     @property
     def set_up(self) -> SetUp:
-        return self._members[Orientation()].set_up
+        return self._set_ups[Orientation()]
+
+    def _latest(self, orientation: Orientation, collective: Collective | None) -> _Latest:
+        return _Latest(partial(self._set_ups.__getitem__, orientation), collective, self._graphs)
 
     def __getitem__(self, orientation: Orientation) -> _Latest:
         with self._guard.lock:
             if orientation not in self._members:
                 collective = _oriented(self._members[Orientation()].collective, orientation)
-                self._members[orientation] = _Latest(
-                    _oriented(self.set_up, orientation), collective
-                )
+                self._set_ups[orientation] = _oriented(self.set_up, orientation)
+                self._members[orientation] = self._latest(orientation, collective)
             return self._members[orientation]
 
     def refresh(self) -> None:
@@ -107,18 +113,22 @@ class _Family:
         if self.set_up.backend.capturing():
             raise RuntimeError("refresh() waits for the device, so it cannot be captured")
         with self._guard.lock:
+            with self.set_up.backend.activate():
+                self.set_up.backend.synchronize()  # A deleted graph may still be running.
+            self._graphs.refuse(
+                "a CUDA graph that was captured with this preconditioner cannot follow refresh(); "
+                "delete the graph first, and capture it again afterwards"
+            )
             new = self.set_up.refreshed(square_share(self._source))
-            # All are built before any is replaced, so that an error changes none.
-            pairs = [(member, _oriented(new, key)) for key, member in self._members.items()]
-            if any(member.is_in_a_graph for member, _ in pairs):
-                warnings.warn(
-                    "a CUDA graph that was captured with this preconditioner will not follow "
-                    "refresh(); capture the graph again",
-                    RuntimeWarning,
-                    stacklevel=3,
-                )
-            for member, set_up in pairs:
-                member.replace(set_up)
+            # All are built first and replaced in one call, so that an error or Ctrl-C changes none.
+            set_ups = {orientation: _oriented(new, orientation) for orientation in self._members}
+            self._expire()
+            self._set_ups.update(set_ups)
+            self._expire()  # what other threads have prepared meanwhile
+
+    def _expire(self) -> None:
+        for member in self._members.values():
+            member.expire()
 
 
 def _oriented(original: Any, orientation: Orientation) -> Any:
@@ -132,28 +142,24 @@ def _oriented(original: Any, orientation: Orientation) -> Any:
 class _Latest(LinearMap):
     """Stands for whichever set-up is the latest."""
 
-    def __init__(self, set_up: SetUp, collective: Collective | None) -> None:
-        super().__init__(set_up.backend, set_up.dtype, set_up.shape)
-        self.set_up, self.collective = set_up, collective
+    def __init__(
+        self, latest: Callable[[], SetUp], collective: Collective | None, graphs: Graphs
+    ) -> None:
+        super().__init__(latest().backend, latest().dtype, latest().shape)
+        self._latest, self.collective, self._graphs = latest, collective, graphs
         self._users = Workspaces()
-        self._graphs: weakref.WeakSet[Scope] = weakref.WeakSet()
 
     def prepare(self, workspace: Workspace) -> Launch:
         self._users.add(workspace)  # first, so that a refresh in another thread cannot be missed
         if self.backend.capturing():
             self._graphs.add(self.backend.scope())
-        return workspace.hold(self.set_up).prepare(workspace)
+        return workspace.hold(self._latest()).prepare(workspace)
 
     def in_order(self, order: Order) -> LinearMap | None:
-        return self.set_up.in_order(order)
+        return self._latest().in_order(order)
 
-    @property
-    def is_in_a_graph(self) -> bool:
-        return not all(graph.has_ended() for graph in list(self._graphs))
-
-    def replace(self, set_up: SetUp) -> None:
+    def expire(self) -> None:
+        """Has its launches prepared again."""
         mark_changed(self)
-        self.set_up = set_up
-        self._graphs.clear()
         for workspace in self._users:
             workspace.expire()

@@ -97,5 +97,5 @@ def multigrid(
     elif block_size != 1 or modes is not None:
         raise ValueError("block_size and modes are for a matrix; a PyAMG hierarchy has its own")
     else:
-        cycle = recipe.from_pyamg(ml.levels)
-    return Preconditioner.of(cycle, ml, cycle.top)
+        cycle = recipe.from_pyamg(A := SELLMatrix(ml.levels[0].A, **options), ml.levels)
+    return Preconditioner.of(cycle, ml, A)

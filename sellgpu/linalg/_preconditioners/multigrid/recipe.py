@@ -41,8 +41,8 @@ class Recipe:
             )
             return made.finish(hierarchy, hierarchy.unknowns <= LARGEST_INVERTED)
 
-    def from_pyamg(self, levels: Sequence[Any]) -> Cycle:
-        A = SELLMatrix(levels[0].A, **self.options)
+    def from_pyamg(self, A: SELLMatrix, levels: Sequence[Any]) -> Cycle:
+        """`A` is the matrix of the first level."""
         with stored_of(A).backend.activate():
             hierarchy = self._begin(A, keeps_order=False)
             for fine, coarse in itertools.pairwise(levels):
@@ -59,9 +59,11 @@ class Recipe:
         with stored_of(A := self.with_options(share.own)).backend.activate():
             hierarchy = self._begin(A, keeps_order=old.order is not None)
             hierarchy.use_blocks(self.block_sizes[0])
-            hierarchy.sigmas = dict(
-                enumerate(stored_of(level.A).layout.profile.sigma for level in old.levels)
-            )
+            hierarchy.sigmas = {
+                depth: stored_of(level.A).layout.profile.sigma
+                for depth, level in enumerate(old.levels)
+                if isinstance(level.A, SELLMatrix)
+            }
             for level in old.levels:
                 if level.restrict and level.prolong:
                     hierarchy.descend_again(level.restrict, level.prolong, self.block_sizes[1])
