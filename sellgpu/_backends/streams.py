@@ -63,6 +63,7 @@ class StreamScope(Scope):
     def __init__(self, key: Hashable, stream: Any) -> None:
         super().__init__(key)
         self.handle: int = stream.ptr
+        self.visit = (key, threading.get_native_id())
 
 
 class OwnedStream(StreamScope):
@@ -130,9 +131,10 @@ class Scopes:
         self._guard = Guard()
         self._next_sweep = 0.0
         # Nothing says when a foreign stream is gone, so the latest few are kept. Each that comes
-        # back after being closed makes room for one more.
+        # back to its thread after being closed makes room for one more. PyTorch hands the same
+        # few streams to thread after thread, and those need none.
         self._foreign_room = 2
-        self._closed_keys: deque[Hashable] = deque(maxlen=REMEMBERED)
+        self._closed_visits: deque[Hashable] = deque(maxlen=REMEMBERED)
         # A result may be freed long after its stream, so an arena is emptied again and again.
         self._dead_handles: deque[int] = deque(maxlen=REMEMBERED)
         self._has_new_dead = False
@@ -177,7 +179,7 @@ class Scopes:
             return OwnedStream(key, stream)
         scope = ForeignStream(key, stream)
         others = [other for other in self._open.values() if isinstance(other, ForeignStream)]
-        self._foreign_room += key in self._closed_keys
+        self._foreign_room += scope.visit in self._closed_visits
         for age, other in enumerate(reversed(others), 1):
             other.is_recent = age < self._foreign_room
             if other.arena == scope.arena:  # so the pool will hand out what that one's work uses
@@ -193,7 +195,7 @@ class Scopes:
                 if scope is not sparing and scope.has_ended():
                     scope.close()
                     self._open.pop(key, None)
-                    self._closed_keys.append(key)
+                    self._closed_visits.append(scope.visit)
                     if not isinstance(scope, CapturedGraph):  # whose stream may well live on
                         self._dead_handles.append(scope.handle)
                     self._has_new_dead = True

@@ -219,6 +219,31 @@ def test_the_pool_keeps_nothing_for_streams_that_are_gone(gpu_backend, kind, cal
     assert pool_after(40) - start <= 2 * max(first, 4 * b.nbytes)
 
 
+@pytest.mark.parametrize("new_streams", [False, True])
+def test_given_values_from_new_threads(gpu_backend, new_streams):
+    torch = pytest.importorskip("torch")
+    from sellgpu.torch import matmul
+
+    A = SELLMatrix(a := poisson(300), backend=gpu_backend)
+    x, values = (torch.ones(n, dtype=torch.float64, device="cuda") for n in (300**2, a.nnz))
+    torch.cuda.synchronize()
+    sums = []
+
+    def work():
+        with torch.cuda.stream(torch.cuda.Stream() if new_streams else None):
+            sums.append(matmul(A, x, values=values).sum().item())
+
+    def pool_after(rounds):
+        for _ in range(rounds):
+            (thread := threading.Thread(target=work)).start()
+            thread.join()
+        return cp.get_default_memory_pool().total_bytes()
+
+    before = pool_after(4)
+    assert pool_after(80) <= before + 2 * values.nbytes
+    assert sums == [a.nnz] * 84
+
+
 def test_a_graph_keeps_the_blocks_of_a_stream_that_is_gone(gpu_backend):
     A, x = SELLMatrix(a := poisson(300), backend=gpu_backend), cp.ones(300**2)
     with cp.cuda.Stream() as stream:
