@@ -16,7 +16,9 @@ from typing import Any
 from .._backends import FACTORIES
 from .._base.types import VALUE_TYPES
 from .._io import load
+from .._io.petsc_values import SIZES
 from .._io.reading import split_name
+from .._io.triangles import SYMMETRIES
 from .._io.writing import suffix_of
 from .._matrix import SELLMatrix, stored_of
 from .._sell.options import parse_options
@@ -37,6 +39,14 @@ def declare_matrix(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a Matrix Market, Harwell-Boeing, NumPy, MATLAB, Octave or PETSc file, which may be "
         "in an archive; FILE:NAME names one of several matrices",
+    )
+    parser.add_argument(
+        "--symmetry",
+        choices=SYMMETRIES,
+        help="for a file of one triangle: general takes it as it is, and the others mirror it",
+    )
+    parser.add_argument(
+        "--petsc-dtype", choices=[*SIZES], help="the scalar type of the PETSc that wrote the files"
     )
     declare_backend(parser)
     parser.add_argument(
@@ -99,7 +109,13 @@ def matrix_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_matrix(args: argparse.Namespace, report: Report) -> SELLMatrix:
     with busy("loading"):
-        A = load(args.file, dtype=args.dtype, **matrix_options(args))
+        A = load(
+            args.file,
+            dtype=args.dtype,
+            symmetry=args.symmetry,
+            petsc_dtype=args.petsc_dtype,
+            **matrix_options(args),
+        )
     report.add(file=args.file)
     describe_matrix(A, report)
     return A

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     if args.plot:
         import_optional("matplotlib", "--plot")
     A = load_matrix(args, report)
-    b = _right_side(A, args.rhs)
+    b = _right_side(A, args.rhs, args.petsc_dtype)
     report.line("right side", args.rhs or "all ones, since there is no --rhs", rhs=args.rhs)
     method, name = args.method or "auto", args.preconditioner or ("none" if args.method else "auto")
     if method == "auto" and name != "auto":
@@ -143,11 +143,11 @@ def _describe_attempts(result: linalg.KrylovResult, first: float, report: Report
     return label
 
 
-def _right_side(A: SELLMatrix, path: str | None) -> Any:
+def _right_side(A: SELLMatrix, path: str | None, petsc_dtype: str | None) -> Any:
     """Return the right-hand side, in the precision of `A`."""
     if path is None:
         return np.ones(A.shape[0], A.dtype)
-    given = read_vector(path, A.shape[0])
+    given = read_vector(path, A.shape[0], petsc_dtype)
     with np.errstate(over="ignore"):
         b = given.astype(np.result_type(A.dtype, 1j) if given.dtype.kind == "c" else A.dtype)
     if not (finite := np.isfinite(b)).all():

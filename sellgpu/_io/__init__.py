@@ -15,7 +15,14 @@ from .._matrix import SELLMatrix
 from .._sell.options import Options, parse_options
 
 
-def load(path: StrPath, *, dtype: DTypeLike | None = None, **options: Any) -> SELLMatrix:
+def load(
+    path: StrPath,
+    *,
+    dtype: DTypeLike | None = None,
+    symmetry: str | None = None,
+    petsc_dtype: str | None = None,
+    **options: Any,
+) -> SELLMatrix:
     """Read a matrix from a file, whose format is told by its content.
 
     Parameters
@@ -26,6 +33,12 @@ def load(path: StrPath, *, dtype: DTypeLike | None = None, **options: Any) -> SE
         a tar or zip archive. Where a file has several matrices, ``"system.mat:K"`` names one.
     dtype : data-type, optional
         As for `SELLMatrix`.
+    symmetry : {"general", "symmetric", "hermitian", "skew-symmetric"}, optional
+        Needed for one triangle in a format that cannot mark a symmetric matrix: PETSc's, or
+        triplets. "general" adds nothing. The others add each missing mirror image, in any format.
+    petsc_dtype : {"float32", "float64", "float128", "complex64", "complex128"}, optional
+        The scalar type of the PETSc that wrote the file. Needed for "complex64", for "float128",
+        which is rounded to float64, and where the values could be of either of those.
     **options
         As for `SELLMatrix`. They replace those that `save` stored.
 
@@ -44,12 +57,6 @@ def load(path: StrPath, *, dtype: DTypeLike | None = None, **options: Any) -> SE
     OSError
         If the file cannot be read.
 
-    Warns
-    -----
-    UserWarning
-        If the file has one triangle, and its format cannot say whether the matrix is symmetric, or
-        if a PETSc file's values seem to be of another type than they are read as.
-
     Examples
     --------
     >>> import scipy.sparse, sellgpu
@@ -62,7 +69,7 @@ def load(path: StrPath, *, dtype: DTypeLike | None = None, **options: Any) -> SE
 
     value_type = None if dtype is None else check_value_type("dtype", dtype)
     given = parse_options(options)
-    a, stored = read_matrix(path)
+    a, stored = read_matrix(path, symmetry, petsc_dtype)
     chosen = merge_options(given, stored, value_type)
     with naming(os.fsdecode(path)):
         return SELLMatrix(a, dtype=value_type, **chosen)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import scipy.sparse
@@ -20,12 +20,19 @@ SOLUTION_NAME = re.compile(rf"(?i)(^|[-_./:])(x0?|u|sol|solution){SUFFIX}*$")
 MOST_NAMES_SHOWN = 12
 
 
+class Unread(NamedTuple):
+    """An array of which only the header has been read, since it may not be the one wanted."""
+
+    shape: tuple[int, ...]
+    is_sparse: bool
+    read: Callable[[], Any]
+
+
 class Variable(NamedTuple):
-    array: Any  # It is sparse or dense, or None for something that holds no numbers.
+    array: Any  # It is sparse, dense or `Unread`, or None for something that holds no numbers.
     options: Options = Options()
     # The file does not mark a symmetric matrix, of which it might hold one of these triangles.
     unmarked_triangles: tuple[str, ...] = ()
-    doubt: str | None = None  # The user is warned of this if the variable is chosen.
 
 
 # A part of a variable has a name like s.A or c{1}. The only array of a format without names has "".
@@ -38,13 +45,14 @@ class Request:
 
     name: str | None = None
     length: int | None = None
+    petsc_dtype: str | None = field(default=None, compare=False)
 
     def fits(self, array: Any) -> bool:
         """Return whether `array` is a vector of the right length, or has rows and columns."""
         if array is None:
             return False
         if self.length is None:
-            return array.ndim == 2 and min(array.shape) > 1
+            return len(array.shape) == 2 and min(array.shape) > 1
         return array.shape in ((self.length,), (self.length, 1), (1, self.length))
 
 
@@ -72,11 +80,15 @@ def choose(variables: Variables, request: Request) -> Variable:
         shapes = (f"{name} {arrays[name].shape}" if name in arrays else name for name in variables)
         raise ValueError(f"it has no {wanted}; it holds {listed(shapes)}")
     if len(names) > 1:
-        raise ValueError(
-            f"it has several {kind}: {listed(names)}; choose one by adding its name to the "
-            f"file's, as in {'FILE:' + names[0]!r}"
-        )
+        raise several(kind, names)
     return variables[names[0]]
+
+
+def several(kind: str, names: list[str]) -> ValueError:
+    return ValueError(
+        f"it has several {kind}: {listed(names)}; choose one by adding its name to the file's, "
+        f"as in {'FILE:' + names[0]!r}"
+    )
 
 
 def listed(names: Iterable[str]) -> str:
@@ -89,13 +101,13 @@ def _matrices(arrays: dict[str, Any]) -> list[str]:
     """Prefer a matrix to a vector, then a variable to a part of one, then sparse to dense."""
     if suitesparse := list(filter(_is_suitesparse_matrix, arrays)):
         return suitesparse
-    sparse = [name for name, array in arrays.items() if scipy.sparse.issparse(array)]
+    sparse = [name for name, array in arrays.items() if _is_sparse(array)]
     if any(map(str.isidentifier, sparse)):  # Even with one row, it comes before a dense part.
         arrays = {name: arrays[name] for name in arrays if name.isidentifier() or name in sparse}
     ranks = {
         name: (sum(length > 1 for length in array.shape), *_preference(name, array))
         for name, array in arrays.items()
-        if array.ndim == 2
+        if len(array.shape) == 2
     }
     return _best(ranks)
 
@@ -135,7 +147,11 @@ def _may_be_solved_with(name: str, array: Any) -> bool:
 
 
 def _preference(name: str, array: Any) -> tuple[bool, bool]:
-    return name.isidentifier(), scipy.sparse.issparse(array)
+    return name.isidentifier(), _is_sparse(array)
+
+
+def _is_sparse(array: Any) -> bool:
+    return array.is_sparse if isinstance(array, Unread) else scipy.sparse.issparse(array)
 
 
 def _best(ranks: dict[str, Any]) -> list[str]:

@@ -15,6 +15,10 @@ class UnfitTable(ValueError):
     """The file is a table of numbers, but not one certain matrix, or not the wanted vector."""
 
 
+class UnpacksTooFar(ValueError):
+    """The file may be sound, but it has passed the limit on unpacking."""
+
+
 @contextmanager
 def naming(name: str) -> Iterator[None]:
     """Put `name` before the message of an error that the content caused."""
@@ -35,7 +39,7 @@ def foreign_reader(kind: str) -> Iterator[None]:
     """Turn whatever another library raises for a damaged file into a `ValueError`."""
     try:
         yield
-    except MemoryError:
+    except (MemoryError, UnpacksTooFar):
         raise
     except Exception as error:
         raise ValueError(f"not a readable {kind} file ({error})") from error

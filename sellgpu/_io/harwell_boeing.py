@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
@@ -17,25 +17,21 @@ from numpy.typing import NDArray
 from . import memory
 from .choosing import Request
 from .errors import naming, shown
-from .spellings import with_plain_exponents
+from .fortran_formats import Format, parse_format
+from .spellings import check_range, with_plain_exponents
+from .triangles import MIRRORS
 from .unpacking import Allowance
 
 # After the title come the counts of lines, the type with the sizes, and the Fortran formats.
+# Fortran does not read what follows the last field of a line.
 HEADER = re.compile(
-    rb"[^\r\n]*\r?\n(?P<lines>(?: *\d++){4,5})\s*\n"
-    rb" *(?P<type>[RCIPQ][SUHZR][AE])(?P<sizes>(?: +\d++){3,4})\s*\n(?P<formats> *\(.*)\n",
+    rb"[^\r\n]*\r?\n(?P<lines>(?: *\d++){4,5})(?: +[^\d\s].*)?\s*\n"
+    rb" *(?P<type>[RCIPQ][SUHZR][AE])(?P<sizes>(?: +\d++){3,4})(?: +[^\d\s].*)?\s*\n"
+    rb"(?P<formats> *\(.*)\n",
     re.IGNORECASE,
 )
-FORMAT = re.compile(rb"\((?:([-+]?\d+)P,?)?(\d*)\(?[IEDFG]S?(\d+)(?:\.(\d+))?(?:E\d)?\)+")
 BLANK_FOR_PLUS = re.compile(rb" (?<=[DEde] )(?=\d)")  # Old compilers print 1.0E 02.
-MIRRORS = {"S": np.positive, "H": np.conjugate, "Z": np.negative}
-
-
-class Format(NamedTuple):
-    scale: int
-    per_line: int
-    width: int
-    decimals: int
+SYMMETRIES = {"S": "symmetric", "H": "hermitian", "Z": "skew-symmetric"}
 
 
 def recognises(start: bytes) -> bool:
@@ -50,7 +46,7 @@ def read(stream: IO[bytes], request: Request, allowance: Allowance) -> dict[str,
     if storage == "E" or field == "Q":
         raise ValueError("line 3: only an assembled matrix whose values are in the file is read")
     rows, columns, entries = map(int, header["sizes"].split()[:3])
-    if symmetry in MIRRORS and rows != columns:
+    if symmetry in SYMMETRIES and rows != columns:
         raise ValueError(f"line 3: a symmetric matrix must be square, not {rows} x {columns}")
     memory.check_claim(rows, columns, entries)
     allowance.expect_lines(entries)
@@ -67,7 +63,7 @@ def read(stream: IO[bytes], request: Request, allowance: Allowance) -> dict[str,
     if (outside := (indices < 0) | (indices >= rows)).any():
         raise ValueError(f"the row index {indices[outside][0] + 1} is outside 1 to {rows}")
     a = scipy.sparse.csc_array((values, indices, starts), (rows, columns))
-    variables = {"A": _mirrored(a.tocoo(), symmetry) if symmetry in MIRRORS else a}
+    variables = {"A": _mirrored(a.tocoo(), SYMMETRIES[symmetry]) if symmetry in SYMMETRIES else a}
 
     if b_header is not None and (request.length is not None or request.name == "b"):
         if not (full := re.match(rb"[Ff].. +(\d+)", b_header)):
@@ -94,47 +90,50 @@ class _Blocks:
         self._formats = iter(re.split(rb"(?<=\))(?=\()", b"".join(formats.upper().split())))
 
     def take(self, lines: int | None, count: int, field: str) -> NDArray[Any]:
-        """Read the next block. If `lines` is None, more numbers may follow the `count`."""
-        word = next(self._formats, b"")
-        if not (match := FORMAT.fullmatch(word)):
-            raise ValueError(f"line 4: {shown(word)} is not a Fortran format such as (5E16.8)")
-        scale, per_line, width, decimals = (int(part or 0) for part in match.groups())
-        form = Format(scale, max(per_line, 1), max(width, 1), decimals)
+        """Read the next block. If `lines` is None, it has as many as its format needs."""
+        with naming("line 4"):
+            form = parse_format(next(self._formats, b""))
         count *= 2 if field == "C" else 1
-        length = math.ceil(count / form.per_line) if lines is None else lines
+        length = form.lines_for(count) if lines is None else lines
         block = self._lines[self._taken : self._taken + length]
         first = self._first_line + self._taken
         self._taken += length
         with naming(f"lines {first} to {first + length - 1}"):
-            block = [BLANK_FOR_PLUS.sub(b"+", line) for line in block]
-            words = b" ".join(block).split()
-            if len(words) != count:
-                words = _fixed_fields(block, form)
-            if len(words) < count or (len(words) > count and lines is not None):
-                raise ValueError(f"expected {count:,} numbers, and there are {len(words):,}")
-            numbers = _numbers(words[:count], form, np.int64 if field == "I" else np.float64)
+            words = _words([BLANK_FOR_PLUS.sub(b"+", line) for line in block], form, count)
+            numbers = _numbers(words, form, np.int64 if field == "I" else np.float64)
         return numbers.view(complex) if field == "C" else numbers
 
 
-def _fixed_fields(lines: list[bytes], form: Format) -> list[bytes]:
-    """Cut lines whose numbers touch."""
-    fields = (
-        line[start : start + form.width].strip()
-        for line in lines
-        for start in range(0, min(len(line), form.per_line * form.width), form.width)
-    )
-    return [field for field in fields if field]
+def _words(lines: list[bytes], form: Format, count: int) -> list[bytes]:
+    """Return the first `count` numbers, which are in the format's fields or have blanks between."""
+    words = b" ".join(lines).split()
+    is_as_long = len(lines) == form.lines_for(count)
+    if len(words) == count and not (is_as_long and form.leaves_a_field_blank(lines, count)):
+        return words
+    fields = form.cut(lines, count)
+    if len(fields) == count and all(len(field.split()) == 1 for field in fields):
+        return [field.strip() for field in fields]
+    found = len(words)
+    if form.leaves_a_field_blank(lines, count):
+        found = sum(map(bool, map(bytes.strip, fields)))
+    elif found > count and is_as_long:  # Programs in C do not keep to the fields.
+        are_full = (len(line.split()) == len(form.fields(i)) for i, line in enumerate(lines[:-1]))
+        if all(are_full):
+            return words[:count]
+    raise ValueError(f"expected {count:,} numbers, and there are {found:,}")
 
 
 def _numbers(words: list[bytes], form: Format, dtype: type) -> NDArray[Any]:
-    words = with_plain_exponents(b"\n".join(words)).upper().split()
+    text = with_plain_exponents(b"\n".join(words)).upper()
+    words = text.split()
     try:
         numbers: NDArray[Any] = np.array(words, dtype)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"a field is not a number of its type ({error})") from None
-    for word in words if form.decimals or form.scale else ():
+    check_range(numbers, text)
+    for word in words if form.has_decimals or form.has_scale else ():
         # Fortran would shift the point of such a number, and programs in C do not mean that.
-        shifted = (form.decimals and b"." not in word) or (form.scale and b"E" not in word)
+        shifted = (form.has_decimals and b"." not in word) or (form.has_scale and b"E" not in word)
         if shifted and 0 < abs(float(word)) < math.inf:
             raise ValueError(
                 f"{shown(word)} is ambiguous in the format of line 4; write a point and an exponent"

@@ -1,4 +1,7 @@
-"""Reads and writes SciPy's `.npz`. Ours adds the format's version, and the options as JSON."""
+"""Reads and writes SciPy's `.npz`. Ours adds the format's version, and the options as JSON.
+
+It also reads the arrays that `numpy.savez` puts in such a file.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,9 @@ import scipy.sparse
 from .._csr.checks import check_indices
 from .._sell.options import Options, parse_options
 from . import memory
+from .choosing import Unread, Variable
 from .errors import foreign_reader
+from .unpacking import Allowance
 
 FORMAT_VERSION = 1
 VERSION, OPTIONS = "sellgpu_format_version", "sellgpu_options"
@@ -39,22 +44,58 @@ def write(file: IO[bytes], a: Any, options: dict[str, Any]) -> None:
                 np.save(member, array)
 
 
-def read(stream: IO[bytes]) -> tuple[Any, Options]:
+def read(stream: IO[bytes], allowance: Allowance) -> Variable:
+    """Return the sparse matrix, which is still unread, with its options."""
     stream.seek(0)
     with foreign_reader(".npz"):
         archive = np.load(stream, allow_pickle=False)
-    with archive:
-        memory.require(sum(member.file_size for member in archive.zip.infolist()), "its arrays")
-        options = _stored_options(archive) if VERSION in archive else Options()
+    # NumPy also finds an array in a member that has no suffix.
+    members = [each for each in archive.zip.infolist() if _with_suffix(each) in MEMBERS]
+    in_header = {f"{name}.npy" for name in ("shape", VERSION, OPTIONS)}
+    _reserve([each for each in members if _with_suffix(each) in in_header], allowance)
+    options = _stored_options(archive) if VERSION in archive else Options()
+    with foreign_reader(".npz"):
+        _check_integers(archive)
+        shape = tuple(archive["shape"].ravel().tolist())
+
+    def read_matrix() -> Any:
+        _reserve(members, allowance)
         with foreign_reader(".npz"):
-            _check_integers(archive)
             stream.seek(0)
             a = scipy.sparse.load_npz(stream)
             if a.format == "dia" and (a.offsets != archive["offsets"]).any():
                 raise ValueError("an offset is so large that it wraps around")
             if a.format == "bsr":  # This comes before anything divides by the size of its blocks.
                 check_indices(a, a.indptr, a.indices)
-        return a, options
+        return a
+
+    return Variable(Unread(shape, True, read_matrix), options)
+
+
+def dense_member(archive: zipfile.ZipFile, name: str, allowance: Allowance) -> Unread:
+    def read_array() -> Any:
+        _reserve([archive.getinfo(name)], allowance)
+        with foreign_reader(".npy"), archive.open(name) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    with foreign_reader(".npy"):
+        return Unread(_header(archive, name)[0], False, read_array)
+
+
+def _with_suffix(member: zipfile.ZipInfo) -> str:
+    return member.filename.removesuffix(".npy") + ".npy"
+
+
+def _reserve(members: list[zipfile.ZipInfo], allowance: Allowance) -> None:
+    allowance.spend(size := sum(member.file_size for member in members))
+    memory.require(size, "its arrays")
+
+
+def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    with archive.open(name) as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            return np.lib.format.read_array_header_1_0(member)
+        return np.lib.format.read_array_header_2_0(member)
 
 
 def _stored_options(archive: Any) -> Options:
@@ -75,12 +116,5 @@ def _stored_options(archive: Any) -> Options:
 def _check_integers(archive: Any) -> None:
     """Refuse indices with fractions, which SciPy would cut off. Only headers are read."""
     for name in filter(archive.__contains__, INTEGER_ARRAYS):
-        with archive.zip.open(f"{name}.npy") as member:
-            first_version = np.lib.format.read_magic(member) == (1, 0)
-            read_header = (
-                np.lib.format.read_array_header_1_0
-                if first_version
-                else np.lib.format.read_array_header_2_0
-            )
-            if (dtype := read_header(member)[2]).kind not in "iu":
-                raise ValueError(f"its array {name!r} holds {dtype}, not integers")
+        if (dtype := _header(archive.zip, f"{name}.npy")[2]).kind not in "iu":
+            raise ValueError(f"its array {name!r} holds {dtype}, not integers")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,10 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from . import memory
+from .choosing import Unread
 from .errors import naming
 from .text.tables import parse_numbers
+from .unpacking import BYTES_PER_PART, Allowance
 
 FIRST_VARIABLE = re.compile(
     rb"(?:\s*+[#%].*\n)*?[#%] name: .*\n"
@@ -27,7 +29,6 @@ VARIABLE = re.compile(rb"^[#%] name: (.*?) *\r?\n[#%] type: (?:global )?(.*?) *\
 KEYWORD = re.compile(rb"^[#%] (\w+): (\w+)", re.MULTILINE)
 NUMERIC = re.compile(
     r"(sparse |float |u?int\d+ )?(bool |complex )?(diagonal |permutation )?(matrix|scalar)"
-    r"|(double_)?range"
 )
 
 
@@ -65,9 +66,9 @@ def recognises(start: bytes) -> bool:
     return FIRST_VARIABLE.match(start) is not None
 
 
-def read(stream: IO[bytes]) -> dict[str, Any]:
+def read(stream: IO[bytes], allowance: Allowance) -> dict[str, Any]:
     """Return the variables by name, with structs and cells taken apart."""
-    variables = {}
+    variables: dict[str, Any] = {}
     owners: list[str] = []  # These are the names, or their starts, that the next records get.
     for record in _records(bytes(memory.contents(stream))):
         owner = owners.pop() if owners else ""
@@ -75,23 +76,29 @@ def read(stream: IO[bytes]) -> dict[str, Any]:
         with naming(repr(name)):
             if record.kind == "cell":
                 count = math.prod(record.dimensions())
-                memory.check_claim(count, 1, count)
+                allowance.spend(BYTES_PER_PART * count)
                 owners += (f"{name}{{{number}}}" for number in range(count, 0, -1))
             elif record.kind.endswith(("struct", "class", "handle")) and b"length:" in record.text:
-                memory.check_claim(count := record.size("length"), 1, count)
+                allowance.spend(BYTES_PER_PART * (count := record.size("length")))
                 owners += [f"{name}."] * count
+            elif record.kind in ("range", "double_range"):
+                variables[name] = unread_range(record.numbers(3).tolist(), allowance)
             else:
                 variables[name] = _array(record) if NUMERIC.fullmatch(record.kind) else None
     return variables
 
 
-def range_values(base: float, limit: float, step: float) -> NDArray[Any]:
+def unread_range(numbers: Iterable[float], allowance: Allowance) -> Unread:
     """Return ``base:step:limit`` as a row, where a limit that is a rounding short still counts."""
+    base, limit, step = numbers
     steps = (limit - base) / step * (1 + 4 * math.ulp(1)) if step else -1
-    if not math.isfinite(steps):
-        return np.empty((1, 0))
-    memory.require(8 * int(steps), "a range")
-    return base + step * np.arange(math.floor(steps) + 1)[None]
+    length = max(math.floor(steps) + 1, 0) if math.isfinite(steps) else 0
+
+    def expand() -> NDArray[Any]:
+        allowance.spend(8 * length)
+        return base + step * np.arange(length)[None]
+
+    return Unread((1, length), False, expand)
 
 
 def _records(text: bytes) -> Iterator[Record]:
@@ -110,8 +117,6 @@ def _array(record: Record) -> Any:
         joined = np.ascontiguousarray(numbers).view(complex if parts == 2 else float)[..., 0]
         return joined.astype(f"{joined.dtype.kind}{4 * parts}") if "float" in kind else joined
 
-    if kind.endswith("range"):
-        return range_values(*record.numbers(3).tolist())
     if kind.endswith("scalar"):
         return values(record.numbers(1, 1, parts))
     if "permutation" in kind:

@@ -6,7 +6,6 @@ import codecs
 import io
 import os
 import tarfile
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from .._base.checks import bad_value, listed
 from .._base.types import StrPath, is_supported
 from .._csr.checks import check_indices
 from .._sell.options import Options
@@ -31,11 +31,12 @@ from . import (
     npz,
     octave,
     petsc,
+    petsc_values,
     text,
     triangles,
     unpacking,
 )
-from .choosing import Request, Variable, Variables, choose, named
+from .choosing import Request, Unread, Variable, Variables, choose, named
 from .errors import UnknownFormat, foreign_reader, naming, shown
 from .unpacking import Allowance
 
@@ -52,22 +53,26 @@ ADVICE_FOR_OTHER_FORMATS = {
 SPREADSHEET_MEMBERS = {"xl/workbook.xml", "content.xml"}
 
 
-def read_matrix(path: StrPath) -> tuple[Any, Options]:
+def read_matrix(
+    path: StrPath, symmetry: str | None = None, petsc_dtype: str | None = None
+) -> tuple[Any, Options]:
     """Return a SciPy sparse matrix, and the options that `save` stored with it."""
-    with _chosen(path, length=None) as (a, options, unmarked_triangles, _):
+    if symmetry not in (None, *triangles.SYMMETRIES):
+        raise bad_value("symmetry", symmetry, listed(triangles.SYMMETRIES))
+    with _chosen(path, None, petsc_dtype) as (a, options, unmarked_triangles):
         if a.ndim != 2:
             raise ValueError(f"the array has {a.ndim} dimensions, and a matrix has 2")
         memory.check_claim(a.shape[0], a.shape[1], entries=0)
         if not scipy.sparse.issparse(a):
             a = scipy.sparse.coo_array(a.astype(np.result_type(a), copy=False))
-        elif advice := triangles.advice(a, unmarked_triangles):
-            warnings.warn(f"{os.fsdecode(path)}: {advice}", stacklevel=3)
-        return a, options
+        elif symmetry is None:
+            triangles.refuse_one_triangle(a, unmarked_triangles)
+        return triangles.completed(a, symmetry) if symmetry in triangles.MIRRORS else a, options
 
 
-def read_vector(path: StrPath, length: int) -> NDArray[Any]:
+def read_vector(path: StrPath, length: int, petsc_dtype: str | None = None) -> NDArray[Any]:
     """Return the row or column of `length` numbers that a file holds."""
-    with _chosen(path, length) as (x, *_):
+    with _chosen(path, length, petsc_dtype) as (x, *_):
         if not Request(length=length).fits(x):
             raise ValueError(f"expected a vector of {length} numbers, not the shape {x.shape}")
         if scipy.sparse.issparse(x):
@@ -89,21 +94,23 @@ def split_name(path: StrPath) -> tuple[str, str | None]:
 
 
 @contextmanager
-def _chosen(path: StrPath, length: int | None) -> Iterator[Variable]:
+def _chosen(path: StrPath, length: int | None, petsc_dtype: str | None) -> Iterator[Variable]:
     """Yield the variable that is meant. Errors in the caller's block get the file's name too."""
+    if petsc_dtype not in (None, *petsc_values.SIZES):
+        raise bad_value("petsc_dtype", petsc_dtype, listed([*petsc_values.SIZES]))
     file_name, name = split_name(path)
-    request = Request(name, length)
+    request = Request(name, length, petsc_dtype)
     with Path(file_name).open("rb") as file, naming(file_name):
         stream = file if file.seekable() else io.BytesIO(memory.contents(file))
         allowance = Allowance(stream.seek(0, os.SEEK_END))
         allowance.expect_lines(length or 0)
         stream.seek(0)
         variable = choose(_read(stream, request, allowance, wrappers=0), request)
+        if isinstance(variable.array, Unread):
+            variable = variable._replace(array=variable.array.read())
         if not is_supported(dtype := variable.array.dtype):
             raise ValueError(f"the values must be numbers of at most double precision, not {dtype}")
         yield variable
-    if variable.doubt:
-        warnings.warn(f"{file_name}: {variable.doubt}", stacklevel=5)
 
 
 def _read(stream: IO[bytes], request: Request, allowance: Allowance, wrappers: int) -> Variables:
@@ -122,21 +129,21 @@ def _read(stream: IO[bytes], request: Request, allowance: Allowance, wrappers: i
         return named({"": matrix_market.read(stream, allowance)})
     if archives.is_tar(start):
         with tarfile.open(fileobj=stream, mode="r:") as archive:
-            return archives.search(archives.tar_members(archive, allowance), read_inner, request)
+            return archives.search(archives.tar_members(archive, read_inner, allowance), request)
     if archives.is_zip(start):
         return _read_zip(memory.random_access(stream), request, allowance, read_inner)
     if petsc.recognises(start):
         return petsc.read(stream, request)
     if hdf5.recognises(start):
-        return named(hdf5.read(memory.random_access(stream)))
+        return named(hdf5.read(memory.random_access(stream), allowance))
     if matlab.recognises(start):
-        return named(matlab.read(memory.random_access(stream), request.name))
+        return named(matlab.read(stream, request.name, allowance))
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         stream = memory.random_access(stream)
         with foreign_reader(".npy"):
             return named({"": np.load(stream, allow_pickle=False)})
     if octave.recognises(start):
-        return named(octave.read(stream))
+        return named(octave.read(stream, allowance))
     if harwell_boeing.recognises(start):
         return named(harwell_boeing.read(stream, request, allowance))
     if text.recognises(start):
@@ -148,19 +155,18 @@ def _read_zip(
     stream: IO[bytes], request: Request, allowance: Allowance, read_inner: archives.Reader
 ) -> Variables:
     with foreign_reader(".npz or zip"):
-        archive = zipfile.ZipFile(stream)
-    with archive:
-        names = set(archive.namelist())
-        if names & SPREADSHEET_MEMBERS:
-            raise UnknownFormat("it is a spreadsheet; save it as CSV")
-        members = archives.zip_members(archive, allowance)
-        if not npz.holds_a_matrix(names):
-            return archives.search(members, read_inner, request)
-        a, options = npz.read(stream)
-        if request == Request() or request.fits(a) or names <= npz.MEMBERS:
-            return {"": Variable(a, options)}
-        others = (member for member in members if f"{member[0]}.npy" not in npz.MEMBERS)
-        return archives.search(others, read_inner, request)
+        archive = zipfile.ZipFile(stream)  # It stays open for the arrays that are read later.
+    names = set(archive.namelist())
+    if names & SPREADSHEET_MEMBERS:
+        raise UnknownFormat("it is a spreadsheet; save it as CSV")
+    members = archives.zip_members(archive, read_inner, allowance)
+    if not npz.holds_a_matrix(names):
+        return archives.search(members, request)
+    matrix = npz.read(stream, allowance)
+    if request == Request() or request.fits(matrix.array) or names <= npz.MEMBERS:
+        return {"": matrix}
+    others = (member for member in members if f"{member[0]}.npy" not in npz.MEMBERS)
+    return archives.search(others, request)
 
 
 def _refuse(start: bytes) -> NoReturn:

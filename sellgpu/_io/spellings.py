@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import shown
 from .memory import Bytes
 
 Replacement: TypeAlias = bytes | Callable[[re.Match[bytes]], bytes]
@@ -44,6 +49,16 @@ def with_plain_exponents(text: bytes) -> bytes:
     for pattern, replacement in FORTRAN_EXPONENTS:
         text = rewritten(text, pattern, replacement)
     return text
+
+
+def check_range(numbers: NDArray[Any], text: bytes, first_line: int | None = None) -> None:
+    """Refuse a finite number of `text` that has become infinite in `numbers`."""
+    for word in DECIMAL.finditer(text) if np.isinf(numbers).any() else ():
+        if math.isinf(float(word[0])):
+            line = first_line and first_line + text.count(b"\n", 0, word.start())
+            raise ValueError(
+                f"line {line}: " * bool(line) + f"{shown(word[0])} does not fit float64"
+            )
 
 
 def as_integer(word: bytes) -> bytes:

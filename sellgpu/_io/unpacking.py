@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from .errors import UnpacksTooFar
+
 # These modules are imported on use, because a Python may have been built without one.
 DECOMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 
 BYTES_FOR_ANY_FILE = 1 << 28
 BYTES_PER_PACKED_BYTE = 100
 BYTES_PER_ANNOUNCED_LINE = 128
+BYTES_PER_PART = 256  # Listing a part of a struct or a cell takes about this much memory.
 BLOCK_BYTES = 1 << 20
 
 
@@ -32,9 +35,9 @@ class Allowance:
     def spend(self, size: int) -> None:
         self._spent += size
         if self._spent > self._limit:
-            raise ValueError(
+            raise UnpacksTooFar(
                 f"it unpacks to over {self._limit / 1e6:,.0f} MB, the limit for a file of its "
-                "size; if that is as it should be, unpack it first"
+                "size; if that is as it should be, unpack it first, or save it without compression"
             )
 
     def charged(self, unpacked: IO[bytes]) -> IO[bytes]:

@@ -8,7 +8,6 @@ import struct
 import subprocess
 import sys
 import termios
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -253,12 +252,26 @@ def test_a_system_whose_parts_are_named(run, capsys):
     assert "s.npy is an input" in capsys.readouterr().err
 
 
-def test_half_a_matrix_gets_a_warning(capsys):
-    with warnings.catch_warnings(action="default"):
-        assert main(["solve", str(DATA / "petsc-sbaij.dat"), "--backend", "cpu"]) == 0
-    printed = capsys.readouterr()
-    assert re.fullmatch("sellgpu: warning: .* only the upper triangle.*\n", printed.err)
-    assert "all ones" in printed.out
+@pytest.mark.parametrize("command", ["solve", "inspect", "bench"])
+def test_half_a_matrix_needs_an_option(run, capsys, command):
+    shutil.copy(DATA / "petsc-sbaij.dat", "a.dat")
+    command += " a.dat --backend cpu"
+    assert main(command.split()) == 1
+    assert re.fullmatch("sellgpu: .* upper triangle.*--symmetry.*\n", capsys.readouterr().err)
+    assert run(f"{command} --symmetry symmetric")["nnz"] == 34
+    assert run(f"{command} --symmetry general")["nnz"] == 23
+
+
+def test_petscs_type_is_that_of_the_matrix_and_the_right_side(run, capsys):
+    integers = [1211216, 2, 2, 4, 2, 2, 0, 1, 0, 1], [1211214, 2]
+    values = [98, -49, -49, 98], [49, 49]
+    for name, start, rest in zip(("a.dat", "b.dat"), integers, values, strict=True):
+        Path(name).write_bytes(np.array(start, ">i4").tobytes() + np.array(rest, ">c8").tobytes())
+    command = "solve a.dat --rhs b.dat --backend cpu --out x.npy"
+    assert main(command.split()) == 1
+    assert "--petsc-dtype" in capsys.readouterr().err
+    assert run(f"{command} --petsc-dtype complex64")["dtype"] == "complex64"
+    np.testing.assert_allclose(np.load("x.npy"), 1, rtol=1e-5)
 
 
 def test_a_penalty_does_not_make_a_matrix_symmetric(run):

@@ -1,7 +1,7 @@
 """Fuzzes the readers of files with atheris: `python tests/io/fuzz_files.py -max_total_time=600`.
 
 Any file must be read or refused with a message of one line. A Matrix Market file that is read must
-have the values that `plain_reader` finds. MATLAB's formats are left out: SciPy and h5py parse them.
+have the values that `plain_reader` finds. HDF5 is left out: another process parses it.
 """
 
 import gzip
@@ -19,7 +19,7 @@ from plain_reader import by_the_standard
 
 with atheris.instrument_imports(include=["sellgpu._io"]):
     import sellgpu
-    from sellgpu._io import hdf5, matlab, matrix_market, memory, reading
+    from sellgpu._io import hdf5, matrix_market, memory, reading
 
 import samples
 import test_files
@@ -76,7 +76,7 @@ def fuzz(path, raw):
 
 
 def check(path, content):
-    if matlab.recognises(content) or hdf5.recognises(content):
+    if hdf5.recognises(content):
         return
     path.unlink(missing_ok=True)  # This is far quicker than cutting the old file short.
     path.write_bytes(content)
@@ -114,7 +114,6 @@ def seeds():
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
-    warnings.filterwarnings("ignore", ".* has only the .* triangle")
     memory.limit = lambda: 10**7
     with tempfile.TemporaryDirectory() as folder:
         (corpus := Path(folder, "corpus")).mkdir()

@@ -18,8 +18,12 @@ OTHER = b"%%MatrixMarket matrix array real general\n2 1\n7\n8\n"
 PETSC = [1211216, 2, 3, 2, 1, 1, 0, 2]
 
 
-def loaded(path):
-    return sellgpu.load(path, backend="cpu").toarray().tolist()
+def band(n):
+    return 2 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
+
+
+def loaded(path, **options):
+    return sellgpu.load(path, backend="cpu", **options).toarray().tolist()
 
 
 def written(write, *arguments, **keywords):

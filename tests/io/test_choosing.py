@@ -1,12 +1,16 @@
 """A file with several arrays gives the one that is meant, or says how to name it."""
 
 import bz2
+import contextlib
 import gzip
+import io
 import lzma
+import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.io
+import scipy.sparse as sp
 from samples import DENSE, OTHER, TEXT, A, loaded, npz, tar, written, zipped
 
 from sellgpu._io import unpacking
@@ -75,6 +79,7 @@ def test_the_name_that_the_message_offers_works(stored, data, name):
         (mat(K=A, f=[7, 8], u_b=[5, 6]), "several vectors: f, u_b"),
         (mat(K=A, f=[7, 8], options={"b": [5, 6]}), r"several vectors: f, options\.b"),
         (tar({"K.npz": npz(), "x.mtx": SOLUTION}), "seems to be the solution"),
+        (tar({"f.mtx": OTHER, "b.txt": b"5 6"}), r"several vectors: f\.mtx, b\.txt"),
         (zipped({"K.mtx": TEXT, "b.txt": b"7 8 9", "weights.txt": b"5 6"}), "there are 3"),
         (mat(K=A, x=[5, 6]), "seems to be the solution; to take it, write 'FILE:x'"),
         (tar({"m/m.mtx": TEXT, "m/m_x.mtx": SOLUTION}), "seems to be the solution"),
@@ -105,11 +110,6 @@ def test_a_file_of_vectors_and_no_matrix(stored):
 def test_a_struct_does_not_displace_the_only_variable(stored):
     assert read_vector(stored(mat(f=[7, 8], s={"K": A, "b": [5, 6]})), 2).tolist() == [7, 8]
     assert loaded(stored(mat(row=A[:1], s={"weights": np.eye(2)}))) == DENSE[:1]
-
-
-def test_the_only_mtx_file_is_the_right_side_even_beside_a_b(stored):
-    with pytest.warns(UserWarning, match=r"only \.mtx file is taken, and not b\.txt"):
-        assert read_vector(stored(tar({"f.mtx": OTHER, "b.txt": b"5 6"})), 2).tolist() == [7, 8]
 
 
 @pytest.mark.parametrize("name", ["", ":m/m.mtx"])
@@ -144,6 +144,54 @@ def test_the_limit_on_unpacking(stored, small_allowance, name):
     assert loaded(stored(PACKERS[name](TEXT + b"\n" * 10**4))) == DENSE
     with pytest.raises(ValueError, match=r"/input: .*unpacks to over .* MB.*unpack it first"):
         loaded(stored(PACKERS[name](TEXT + b"\n" * 10**6)))
+
+
+def packed_mat(**variables):
+    return written(scipy.io.savemat, variables, do_compression=True)
+
+
+ZEROS = np.zeros((2000, 1000))
+INNER_COMPRESSION = {
+    "sparse npz": lambda: written(sp.save_npz, sp.dia_array((ZEROS, range(2000)), (1000, 1000))),
+    "dense npz": lambda: written(np.savez_compressed, K=ZEROS),
+    "mat": lambda: packed_mat(K=ZEROS),
+    "struct": lambda: packed_mat(s={"K": ZEROS}),
+    "mat in a tar": lambda: tar({"K.mat": packed_mat(K=ZEROS)}),
+    "octave's cell": lambda: b"# name: c\n# type: cell\n# rows: 9999\n# columns: 99\n",
+}
+RANGE = b"# name: r\n# type: double_range\n# base, limit, increment\n1 2e6 1\n"
+OCTAVE = b"# name: K\n# type: matrix\n# rows: 2\n# columns: 3\n1.5 0 0\n0 0 -2\n"
+WITH_AN_UNWANTED_ARRAY = {
+    "npz": lambda: written(np.savez_compressed, log=ZEROS.ravel(), K=DENSE),
+    "sparse npz": lambda: written(np.savez_compressed, log=ZEROS, **np.load(io.BytesIO(npz()))),
+    "mat": lambda: packed_mat(log=ZEROS, K=A),
+    "struct": lambda: packed_mat(s={"log": ZEROS, "K": A, "after": ZEROS}),
+    "octave's range": lambda: RANGE + OCTAVE,
+}
+
+
+@contextlib.contextmanager
+def in_less_memory_than(size):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < size
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", INNER_COMPRESSION)
+def test_the_limit_holds_inside_a_format(stored, small_allowance, name):
+    path = stored(INNER_COMPRESSION[name]())
+    with in_less_memory_than(ZEROS.nbytes / 3), pytest.raises(ValueError, match="unpacks to over"):
+        loaded(path)
+
+
+@pytest.mark.parametrize("name", WITH_AN_UNWANTED_ARRAY)
+def test_an_array_that_is_not_wanted_is_not_read(stored, small_allowance, name):
+    path = stored(WITH_AN_UNWANTED_ARRAY[name]())
+    with in_less_memory_than(ZEROS.nbytes / 3):
+        assert loaded(path) == DENSE
 
 
 def test_announced_entries_may_compress_to_almost_nothing(stored, small_allowance):

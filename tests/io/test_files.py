@@ -140,8 +140,10 @@ TOO_LARGE = {
     "entries, before unpacking": gzip.compress(BANNER + b"9 9 1000000000\n" + bytes(10**6))[:-20],
     "blank lines": gzip.compress(TEXT + b"\n" * 10**7),
     "npz, rows": written(sp.save_npz, sp.coo_array((2 * 10**9, 5))),
-    "npz, arrays": written(np.savez_compressed, format="csr", data=np.zeros(2 * 10**6)),
-    "npz of arrays": written(np.savez_compressed, data=np.zeros(2 * 10**6)),
+    "npz, arrays": written(
+        np.savez_compressed, format="csr", shape=(9, 9), data=np.zeros(2 * 10**6)
+    ),
+    "npz of arrays": written(np.savez_compressed, data=np.zeros((2, 10**6))),
     "petsc": petsc([1211216, 9, 9, 10**9]),
 }
 

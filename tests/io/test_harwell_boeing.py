@@ -51,6 +51,46 @@ def test_types(stored, kind, values, lower, upper):
     assert loaded(stored(file(kind, values))) == [[0, upper], [lower, 0]]
 
 
+def three_by_three(form, values):
+    """Return a file of a full 3 x 3 matrix, with leftovers after its pointers and its indices."""
+    header = f"title\n4 1 1 2 unused\nRUA 3 3 9 0\n(6I2) (12I1) {form}\n"
+    return f"{header} 1 4 710 3 3\n123123123777\n{values}\n"
+
+
+NINE = [1.5, -2, -3, 4, -5, -6, 7, -8, -9]
+
+
+@pytest.mark.parametrize("leftovers", [[], [-5]])
+@pytest.mark.parametrize(
+    ("form", "starts", "field"),
+    [
+        ("(5E16.8)", ("", ""), "{:16.8E}"),
+        ("(5E16.8)  NOTE", ("", ""), " {:.1E}"),
+        ("(5(1PE16.8))", ("", ""), "{:16.8E}"),
+        ("(5(1X,E15.8))", ("", ""), " {:15.8E}"),
+        ("(1X,5E16.8)", (" ", " "), "{:16.8E}"),
+        ("(1X,1P5E15.8)", (" ", " "), "{:15.8E}"),
+        ("(2X,5(ES15.8))", ("  ", ""), "{:15.8E}"),
+        ("(2(2F4.1),F4.1)", ("", ""), "{:4.1f}"),
+    ],
+)
+def test_formats_and_leftovers(stored, form, starts, field, leftovers):
+    rows = zip(starts, (NINE[:5], NINE[5:] + leftovers), strict=True)
+    values = "\n".join(start + "".join(map(field.format, row)) for start, row in rows)
+    assert loaded(stored(three_by_three(form, values))) == np.reshape(NINE, (3, 3)).T.tolist()
+
+
+@pytest.mark.parametrize("last", [" 7.0 8.0 9.0", " 7.0 8.0 9.0 5.0", " 7.0 8.0 9.0 5.0 5.0"])
+def test_a_leftover_does_not_fill_an_empty_field(stored, last):
+    with pytest.raises(ValueError, match=r"expected 9 numbers, and there are [78]"):
+        loaded(stored(three_by_three("(5F4.1)", f" 1.0     3.0 4.0 5.0\n{last} 6.0")))
+
+
+def test_a_number_that_is_longer_than_the_last_field(stored):
+    path = stored(three_by_three("(5F4.1)", " 1.0 2.0 3.0 4.0 5.0\n 6.0 7.0 8.0 9.25 5.0"))
+    assert loaded(path)[2][2] == 9.25
+
+
 def test_what_scipy_writes(rng, tmp_path):
     scipy.io.hb_write(path := tmp_path / "a.rua", a := power_law(rng, 30, 20))
     np.testing.assert_allclose(loaded(path), a.toarray(), rtol=1e-15)
@@ -72,6 +112,7 @@ def test_the_archive_of_suitesparse(stored):
         ("1223", "1213", "line 3: .* one triangle is stored, and the file has both"),
         (" 6.000D+00", "", "lines 8 to 9: expected 4 numbers, and there are 3"),
         (" 6.000D+00", " 6,000D+00", "lines 8 to 9: a field is not a number"),
+        (" 6.000D+00", " 6.00D+999", "lines 8 to 9: .* does not fit float64"),
         (" 6.000D+00", "      6000", "lines 8 to 9: '6000' is ambiguous"),
         (" 6.000D+00", "     6.000", "lines 8 to 9: '6.000' is ambiguous"),
     ],

@@ -1,12 +1,11 @@
-"""PETSc's files with several objects or half a matrix. PETSc 3.26 saved those in `data`."""
+"""PETSc's files with several objects or any type of values. PETSc 3.26 saved those in `data`."""
 
-import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
-import scipy
 import scipy.sparse as sp
-from samples import DATA, DENSE, PETSC, loaded, petsc
+from samples import DATA, DENSE, PETSC, band, loaded, petsc
 
 from sellgpu._io.reading import read_vector
 
@@ -40,63 +39,103 @@ def test_a_vector_after_a_mesh_may_be_its_coordinates(stored):
         read_vector(stored(MATRIX + petsc([1211221, 1]) + VECTOR + VECTOR), 2)
 
 
-def test_the_advice_for_one_triangle_gives_the_whole_matrix():
-    with pytest.warns(UserWarning, match=r"sbaij\.dat: .* only the upper triangle") as caught:
-        a = sp.csr_array(loaded(DATA / "petsc-sbaij.dat"))
-    recipe = re.search(r"and use (.*), or save", str(caught[0].message))[1]
-    wanted = sp.diags_array([-1.5, 6.25, -1.5], offsets=[-1, 0, 1], shape=(12, 12))
-    assert (eval(recipe, {"a": a, "scipy": scipy}) != wanted).nnz == 0
+def quadruple(value):
+    """Return the bytes of IEEE's binary128."""
+    size = abs(Fraction(value))
+    exponent = int(np.floor(np.log2(float(size)))) if size else -16382
+    bits = ((exponent + 16382) << 112) + round(size / Fraction(2) ** (exponent - 112))
+    return (bits + (int(value < 0) << 127)).to_bytes(16)
 
 
-def saved(dense):
+def encoded(values, dtype):
+    if dtype == "float128":
+        return b"".join(map(quadruple, values))
+    return np.array(values, np.dtype(dtype).newbyteorder(">")).tobytes()
+
+
+def matrix_file(dense, dtype="float64"):
     a = sp.csr_array(dense)
-    return petsc([1211216, *a.shape, a.nnz, *np.diff(a.indptr), *a.indices], a.data)
-
-
-@pytest.mark.parametrize("block_size", [2, 3])
-def test_a_triangle_of_blocks(stored, block_size):
-    with pytest.warns(UserWarning, match="only the upper triangle"):
-        loaded(stored(saved(np.kron(np.triu(np.ones((3, 3))), np.ones((block_size, block_size))))))
-
-
-@pytest.mark.parametrize("offset", [None, -1])
-@pytest.mark.parametrize("dense", [np.eye(6), np.tril(np.ones((6, 6))), np.ones((6, 6))])
-def test_a_matrix_that_cannot_be_sbaij_gets_no_warning(stored, dense, offset):
-    dense = dense if offset is None else np.triu(dense, offset)
-    assert loaded(stored(saved(dense))) == dense.tolist()
-
-
-RANDOM = np.random.default_rng(0).normal(size=(2, 40))
+    header = petsc([1211216, *a.shape, a.nnz, *np.diff(a.indptr), *a.indices])
+    return header + encoded(a.data.tolist(), dtype)
 
 
 def vector_file(values, dtype):
-    return petsc([1211214, len(values)], values, value=dtype)
+    return petsc([1211214, len(values)]) + encoded(values, dtype)
+
+
+FACTORS = [*range(1, 65), *(n**2 for n in range(9, 130, 7)), 1e6, 2.1e11, 0.1, 1 / 3, 1e-9, 2**-10]
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "float128"])
+def test_a_rare_type_is_asked_for(stored, dtype):
+    for factor in FACTORS:
+        path = stored(matrix_file(a := factor * band(6), dtype))
+        with pytest.raises(ValueError, match=f"/input: .*petsc_dtype='{dtype}'.*--petsc-dtype"):
+            loaded(path)
+        wanted = a.astype(np.complex64) if dtype == "complex64" else a
+        assert loaded(path, petsc_dtype=dtype) == wanted.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_a_usual_type_is_not(stored, dtype):
+    for factor in FACTORS:
+        path = stored(matrix_file(a := factor * band(6), dtype))
+        assert loaded(path) == loaded(path, petsc_dtype=dtype) == a.astype(dtype).tolist()
+
+
+RANDOM = np.random.default_rng(0).normal(size=(2, 400))
 
 
 @pytest.mark.parametrize(
-    "values", [RANDOM[0] + 1j * RANDOM[1], RANDOM[0], [4 + 0.5j, -1], [2e6, -1e6], [4, -1, 0]]
+    ("dtype", "values"),
+    [
+        *(
+            ("complex64", z)
+            for z in (RANDOM[0] + 1j * RANDOM[1], [4 + 0.5j, -1], [1, 1], [2j, -1j])
+        ),
+        *(("complex64", x) for x in (RANDOM[0], [2e6, -1e6], [4, -1, 0], [2.1, -1])),
+        *(("float128", x) for x in (RANDOM[0], [Fraction(1, 3), Fraction(-1, 10), 0], [1, 1])),
+    ],
 )
-def test_single_precision_complex_values_get_advice_that_works(stored, values):
-    with pytest.warns(UserWarning, match="single-precision complex") as caught:
-        misread = read_vector(stored(vector_file(values, ">c8")), len(values))
-    recipe = re.search(r"If so, (.*) gives", str(caught[0].message))[1]
-    np.testing.assert_array_equal(eval(recipe, {"values": misread}), np.complex64(values))
-
-
-def test_a_matrix_in_quadruple_precision(stored):
-    third, tenth = "3ffd" + "5" * 28, "3ffb" + "9" * 27 + "a"
-    with pytest.warns(UserWarning, match="quadruple-precision"):
-        loaded(stored(petsc(PETSC) + bytes.fromhex(third + tenth)))
+def test_vectors_of_a_rare_type(stored, dtype, values):
+    path = stored(vector_file(values, dtype))
+    with pytest.raises(ValueError, match=f"petsc_dtype='{dtype}'"):
+        read_vector(path, len(values))
+    wanted = np.array(values, dtype.replace("128", "64"))
+    np.testing.assert_array_equal(read_vector(path, len(values), dtype), wanted)
 
 
 @pytest.mark.parametrize(
     "values",
     [
         *(RANDOM[0], RANDOM[0].round(2), RANDOM[0].astype(np.float32), RANDOM[0] + 1j * RANDOM[1]),
-        *([4, -1, 1e30], [4, -1, 2.0**100], np.arange(2**20, 2**20 + 40), np.arange(40) / 1024),
-        *([0, np.inf, np.nan], [4 / 128, -1 / 128], [1 / 128], [512, -32]),
+        *([4, -1, 1e30], [4, -1, 2.0**100], np.arange(40) / 1024, [0, np.inf, np.nan]),
+        *([1, 1], [0, 0], [2, 2], [2j, -1j], [2, 1j]),
     ],
 )
-def test_true_doubles_get_no_warning(stored, values):
-    path = stored(vector_file(values, ">c16" if np.iscomplexobj(values) else ">f8"))
-    np.testing.assert_array_equal(read_vector(path, len(values)), values)
+def test_vectors_of_a_usual_type(stored, values):
+    for dtype in ("complex128", "float64")[: 1 + np.isrealobj(values)]:
+        path = stored(vector_file(values, dtype))
+        np.testing.assert_array_equal(read_vector(path, len(values)), values)
+
+
+def test_the_matrix_settles_the_type_of_its_vector(stored):
+    vector = vector_file([1 / 128] * 6, "float64")
+    assert vector == vector_file([1] * 6, "complex64")
+    path = stored(matrix_file(band(6), "float64") + vector)
+    assert read_vector(path, 6).tolist() == [1 / 128] * 6
+
+
+def test_the_ends_of_quadruple_precision(stored):
+    infinity, nan, huge = (bytes.fromhex(start.ljust(32, "0")) for start in ("ffff", "7fff8", "5"))
+    x = read_vector(stored(petsc([1211214, 2]) + infinity + nan), 2, "float128")
+    np.testing.assert_array_equal(x, [-np.inf, np.nan])
+    with pytest.raises(ValueError, match="beyond the range of float64"):
+        read_vector(stored(petsc([1211214, 1]) + huge), 1, "float128")
+
+
+def test_a_wrong_type(stored):
+    with pytest.raises(ValueError, match="have 8 bytes, and petsc_dtype='float128' has 16"):
+        loaded(stored(MATRIX), petsc_dtype="float128")
+    with pytest.raises(ValueError, match=r"petsc_dtype must be 'float32', .* not 'double'"):
+        loaded(stored(MATRIX), petsc_dtype="double")

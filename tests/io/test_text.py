@@ -1,5 +1,6 @@
 """Tables of numbers as people and spreadsheets save them: read exactly, or refused with a cause."""
 
+import itertools
 import re
 
 import numpy as np
@@ -25,6 +26,15 @@ VECTORS = {
     "a title and a heading": ("Load case 1\n\nforce (N)\n1.5\n-2\n1250\n", X),
     "empty cells": ("sep=,\nb,,\n1.5,,\n,,\n-2,,\n1250,,\n,,\n", X),
     "an empty first column": (",b\n,1\n,2\n", [1, 2]),
+    "a column of notes": ("b,remark\n1.5,fine\n-2,\n1250,2nd try\n", X),
+    "notes with delimiters": ('1.5,"a, b; #1"\n-2,c; d\n1250,"two\nlines"\n', X),
+    "notes beside decimal commas": ("1,5;left, top\n-2;mid\n1250;right\n", X),
+    "notes after tabs": ("1.5\tnode 1\n-2\tnode 2\n1250\tnode 3\n", X),
+    "labels": ("Load case 1\nname,b\nleft,1.5\nmid,-2\nright,1250\n", X),
+    "labels on some rows": ("left,1.5\n,-2\nright,1250\n", X),
+    "pandas with labels": (",0\na,1.5\nb,-2\nc,1250\n", X),
+    "notes between headed columns": ("index,note,value\n1,a,1.5\n2,b,-2\n3,c,1250\n", X),
+    "a title with a number": ("Load case,1\n1.5,a\n-2,b\n1250,c\n", X),
     "a typeset minus": ("1.5\xa0\r\u22122\r1.25E+03\x1a", X),
     "comments": ("% b\n1.5 % first\n-2 # second\n1250 % 3\n", X),
     "pandas": (",0\n0,1.5\n1,-2.0\n2,1250.0\n", X),
@@ -60,9 +70,17 @@ def test_octaves_complex_vector():
         ("1\n#N/A\n2\n", "line 2: '#N/A' is not a number"),
         ("b\nn/a\n1\n2\n", "line 2: 'n/a' is not a number"),
         ("#DIV/0!,1\n1,2\n", "line 1: '#DIV/0!' is not a number"),
-        ("b,remark\n1.5,fine\n2,fine\n", "line 2: 'fine' is not a number"),
+        ("1,1.5\n2,missing\n", "line 2: 'missing' is not a number"),
+        ("1,5 kN\n2,6 kN\n", "line 1: 'kN' is not a number"),
+        ("1.5,fine\n,unknown\n2,fine\n", "line 2: 'unknown' is not a number"),
+        ("1,NA\n2,NA\n", "line 1: 'NA' is not a number"),
+        ("id,value\n101,\n205,\n", "line 2: the column of row numbers has no values"),
+        ("index,value\n1,EUR 5\n2,EUR 6\n", "line 2: the column of row numbers has no values"),
+        ("real,imag\n1,\n2,\n", "line 2: each row needs a real and an imaginary part"),
+        ("7,\n,8\n", "line 2: cell 1 is empty, and in line 1 it is not"),
+        ("1\n1e309\n", "line 2: '1e309' does not fit float64"),
         ("index,value\n1,\n2,\n", "line 2: the column of row numbers has no values"),
-        ("real,imag\n1,\n,2\n", "line 2: each row needs a real and an imaginary part"),
+        ("real,imag\n1,\n,2\n", "line 3: cell 1 is empty"),
         ("real,imag\n1,2\n", "expected a vector of 2 numbers, and from line 2 on there are 1"),
         ("index,value\n1,5\n", "expected a vector of 2 numbers, and from line 2 on there are 1"),
         ("1\n1_000\n", "line 2: '1_000' is not a number"),
@@ -88,6 +106,13 @@ def test_vectors_that_are_refused(stored, text, cause):
         ("2,3\ncol_idx,row_idx,v\n1,1,1.5\n3,2,-2\n", DENSE),
         ("row,col,value\n2,3\n1,1,1.5\n2,3,-2\n", DENSE),
         ("2;3\ncol;row;value\n1;1;1,5\n3;2;-2\n", DENSE),
+        ("row,col,value,note\n2,3,,\n1,1,1.5,first\n2,3,-2,\n", DENSE),
+        ("2,3\nrow,col,value,note\n1,1,1.5,\n2,3,-2,\n", DENSE),
+        (",2,3,2,\n,1,1,,1.5\n,2,3,,-2\n", DENSE),
+        ("2 3 2\n1.0000000\t1\t1.5\n2\t\t3\t-2\n", DENSE),
+        ("row,col,\n2,2,2\n1,2,\n2,1,\n", [[0, 1], [1, 0]]),
+        ("x,1.5,2\ny,3.5,4\n", [[1.5, 2], [3.5, 4]]),
+        ("1.5 2\n3.5     4\n", [[1.5, 2], [3.5, 4]]),
         ("# a graph\n2 2 2\n0\t1\n1\t0\n", [[0, 1], [1, 0]]),
         ("4,-1,0\n-1,4,-1\n0,-1,4\n", [[4, -1, 0], [-1, 4, -1], [0, -1, 4]]),
     ],
@@ -103,6 +128,9 @@ def test_matrices(stored, text, wanted):
         ("0 1 5\n1 0 6\n1 1 7\n", "triplets .* from 0", [[0, 5], [6, 7]]),
         ("1.0e+00 2.0e+00 1.5\n2.0e+00 1.0e+00 -2\n", "triplets .* from 1", [[0, 1.5], [-2, 0]]),
         ("0 1 5\n1 0 6\n2 2 7\n", "triplets .* from 0", [[0, 5, 0], [6, 0, 0], [0, 0, 7]]),
+        ("1 1 5\n3 2 6\n", "triplets .* is 3 x 2", [[5, 0], [0, 0], [0, 6]]),
+        ("col row v\n1 1 5\n3 2 6\n", "triplets .* is 2 x 3", [[5, 0, 0], [0, 0, 6]]),
+        ("1 1 5\n2 3 6\n", "triplets .* is 2 x 3", [[5, 0, 0], [0, 0, 6]]),
         ("# From\tTo\n0\t1\n1\t0\n", "an edge list .* from 0", [[0, 1], [1, 0]]),
     ],
 )
@@ -129,6 +157,17 @@ def test_entries_without_a_shape_get_advice_that_works(stored, text, seems, want
             "% a\n%%MatrixMarket matrix coordinate real symmetric\n2 2 1\n2 1 5\n",
             "line 2: .*banner",
         ),
+        ("2,2\nrow,col,value\n1,2,\n2,1,\n3,3,1\n", "3 numbers, and the lines above have 2"),
+        ("row,col,value\n2,2,2\n1,2,\n2,1,\n", "line 3: the column 'value' has no numbers"),
+        ("row col value\n2 2 2\n1 2\n2 1\n", "the column 'value' has no numbers"),
+        ("row,col,value,id\n2,2\n1,2,,7\n2,1,,8\n", "the column 'value' has no numbers"),
+        ("2,2,2\n1,2,\n2,1,\n", "line 2: .* the values may be missing"),
+        ("2\t2\t2\n1\t2\t\n2\t1\t\n", "line 2: .* the values may be missing"),
+        ("2;2;2\n1;2;high\n2;1;low\n", "line 2: .* the values may be missing"),
+        ("1,2,\n2,1,\n", "line 1: .* the values may be missing"),
+        ("a,b,c\n1.5,,2\n3.5,,4\n", "the column 'b' has no numbers"),
+        ("     1.5  2.5  3.5\n4.5       5.5  6.5\n7.5  8.5  9.5\n", "have empty cells"),
+        ("2,2\nl,2,1.5\n2,1,3\n1,1,4\n", "line 2: 'l' is not a number"),
         ("2 2 3\n0 1\n1 0\n", "announces 3 edges, not 2"),
         ("1.5\n2.5\n", "it seems to be a vector of 2 numbers"),
         ("1 2 3 4\n5 6 7 8\n", "a table of 2 x 4 numbers"),
@@ -140,7 +179,17 @@ def test_matrices_that_are_refused(stored, text, cause):
         loaded(stored(text))
 
 
-@pytest.mark.parametrize(("entry", "side"), [("1 2", "upper"), ("2 1", "lower")])
-def test_triplets_of_one_triangle(stored, entry, side):
-    with pytest.warns(UserWarning, match=f"only the {side} triangle"):
-        loaded(stored(f"2 2\n1 1 4\n{entry} -1\n2 2 4\n"))
+@pytest.mark.parametrize("trimmed", [False, True])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", ", "])
+def test_an_empty_cell_moves_no_other(stored, delimiter, trimmed):
+    for holes in itertools.permutations(range(4), 3):
+        rows = (["" if j == hole else f"{j}.5" for j in range(4)] for hole in holes)
+        lines = (delimiter.join(row).rstrip(delimiter * trimmed) for row in rows)
+        with pytest.raises(ValueError, match=r"/input: line \d: cell \d is empty"):
+            loaded(stored("\n".join(lines)))
+
+
+def test_the_shape_that_is_proposed(stored):
+    text = "".join(f"{row} {row % 7 + 1} 0.5\n" for row in range(1, 41))
+    with pytest.raises(ValueError, match="If that is 40 x 7, put the line '40 7'"):
+        loaded(stored(text))

@@ -31,6 +31,7 @@ REPAIRS: list[tuple[re.Pattern[bytes], Replacement]] = [
 ]
 WORD_WITH_POINT_OR_EXPONENT = re.compile(rb"(?<!\S)-?\d*+[.eE]\S*")
 INDICES_WITH_POINT_OR_EXPONENT = re.compile(rb"(?m)^[ \t]*+(?!\d+[ \t]+\d+\s)(\S+)[ \t]+(\S+)")
+FILLED_LINE = re.compile(rb"(?m)^[ \t]*[^\s%]")
 
 
 class Tally(NamedTuple):
@@ -95,11 +96,35 @@ class Entries:
                 return
         last = self._whole_number_repair()
         if self._tried_whole_numbers or last is None or not last[0].search(line):
-            raise ValueError(f"line {self._line_at(offset)}: {_fault(self.header, line)}")
+            raise ValueError(self._explanation(offset, line))
         # This repair is made once, so it comes after all that later lines may need.
         for each in (*self._untried, last):
             self._rewrite(*each)
         self._untried, self._tried_whole_numbers = [], True
+
+    def _explanation(self, offset: int, line: bytes) -> str:
+        """Say why the line at `offset` is no entry, or which earlier fault has led to that."""
+        header, fault = self.header, _fault(self.header, line)
+        before, total = (
+            sum(1 for _ in FILLED_LINE.finditer(memoryview(self.text)[self.start : end]))
+            for end in (offset, None)
+        )
+        announced = f"{header.rows} x {header.columns} with {header.entries:,} entries"
+        if len(line.split()) != header.words_per_entry:
+            if before == header.entries:
+                fault = (
+                    f"{shown(line.strip())} follows the last entry; if it starts vectors, as AMGX "
+                    "appends them, move each to a file of its own"
+                )
+        elif "is outside" in fault and _may_lack_size_line(header):
+            is_overfull = header.entries > header.rows * header.columns
+            if total != header.entries or is_overfull:
+                return (
+                    f"line {header.size_line}: the size line seems to be missing or wrong: this "
+                    f"line announces {announced}, but {total:,} follow, and line "
+                    f"{self._line_at(offset)} is {shown(line.strip())}"
+                )
+        return f"line {self._line_at(offset)}: {fault}"
 
     def _whole_number_repair(self) -> tuple[re.Pattern[bytes], Replacement] | None:
         """Return the repair of indices and integer values that are printed like ``3e+05``."""
@@ -120,15 +145,25 @@ class Entries:
             (extra,) = self.lines_matching(r"\S", announced, announced + 1)
             raise ValueError(
                 f"line {extra}: too many entries: line {line} announces {announced:,}, "
-                f"and the file has {found:,}"
+                f"and the file has {found:,}{_size_line_hint(self.header)}"
             )
 
 
 def too_few(header: Header, held: str) -> ValueError:
     return ValueError(
         f"line {header.size_line}: too few entries: this line announces {header.entries:,}, "
-        f"and the file {held}"
+        f"and the file {held}{_size_line_hint(header)}"
     )
+
+
+def _may_lack_size_line(header: Header) -> bool:
+    """Return whether the first entry could have been taken for the size line."""
+    return header.words_per_entry == 2 + header.indexed
+
+
+def _size_line_hint(header: Header) -> str:
+    hint = f"; if line {header.size_line} is an entry, the size line is missing above it"
+    return hint if _may_lack_size_line(header) else ""
 
 
 def _fault(header: Header, line: bytes) -> str:

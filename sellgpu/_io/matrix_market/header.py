@@ -11,6 +11,7 @@ from typing import IO
 
 from ..errors import shown
 from ..spellings import as_integer, with_plain_exponents
+from ..triangles import SYMMETRIES
 
 BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?[ \t]*MatrixMarket", re.IGNORECASE)
 LAYOUTS = ("coordinate", "array")
@@ -23,7 +24,6 @@ FIELDS = {
     "pattern": (0, "f"),
 }
 FIELD_SYNONYMS = {b"double": b"real", b"float": b"real", b"single": b"real", b"int": b"integer"}
-SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 LONGEST_LINE = 1 << 20
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # Text from a web page has these.
 
@@ -119,7 +119,10 @@ def _parse_sizes(
         )
     rows, columns, *entries = map(int, words)
     if symmetry != "general" and rows != columns:
-        raise ValueError(f"a {symmetry} matrix must be square, not {rows} x {columns}")
+        raise ValueError(
+            f"a {symmetry} matrix must be square, not {rows} x {columns}; if this line is an "
+            "entry, the size line is missing above it"
+        )
     if entries:
         return rows, columns, entries[0]
     if symmetry == "general":

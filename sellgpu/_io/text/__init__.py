@@ -12,9 +12,10 @@ from .matrices import read_matrix
 from .tables import split_table
 from .vectors import read_vector
 
-# A line of numbers has no word but those that stand for a number, or starts with a numeric cell.
+# A line of numbers has no word but those that stand for a number, or has a numeric cell.
 NUMBERS = re.compile(
-    rb"(?i)(?=.*(\d|inf|nan))(?:infinity|inf|nan|[a-z](?![a-z])|[^a-z\0])*+|[-+\d.]+[,;\t].*"
+    rb"(?i)(?=.*(\d|inf|nan))(?:infinity|inf|nan|[a-z](?![a-z])|[^a-z\0])*+"
+    rb'|(.*[,;\t] *)?"?[-+]?[\d.]++(e[-+]?\d+)?"? *([,;\t].*)?'
 )
 
 

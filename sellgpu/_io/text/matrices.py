@@ -14,36 +14,49 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .. import memory
-from .tables import Table
-from .vectors import starts_with_row_numbers
+from ..errors import shown
+from . import cells
+from .tables import Columns, Table
+from .vectors import VALUE_HEADINGS, starts_with_row_numbers
 
 ROW_HEADING = re.compile(r"i|rows?([-_.]?(id|idx|ind|index))?")
 COLUMN_HEADING = re.compile(r"j|col(umn)?s?([-_.]?(id|idx|ind|index))?")
-VALUE_HEADINGS = {"data", "val", "value", "values", "weight"}
 
 
 def read_matrix(table: Table) -> Any:
     """Return triplets or edges under a size line as a sparse matrix, or a square table as dense."""
-    first = table._replace(body=table.body.partition(b"\n")[0]).numbers().ravel()
+    first = table.first_line().columns().numbers.ravel()
     rest = table.after_first_line()
-    entries = rest.numbers()
-    if entries.shape[1] in (2, 3) and _is_size_line(first, entries):
-        if tuple(first) == entries.shape and not _has_index_headings(rest):
+    below = rest.columns()
+    entries = below.numbers
+    if entries.shape[1] in (2, 3) and _is_size_line(first, below):
+        if tuple(first) == entries.shape and not _has_index_headings(below):
             raise ValueError(
                 f"line {table.line}: the {len(entries)} rows below may be a dense matrix of these "
                 f"sizes; if they are triplets, add their count, {len(entries)}, to this line"
             )
-        return _sparse(entries, (int(first[0].real), int(first[1].real)), rest)
+        _check_columns(below, rest.line)
+        return _sparse(below, (int(first[0].real), int(first[1].real)))
 
-    numbers = table.numbers()
+    columns = table.columns()
+    numbers = columns.numbers
     rows, width = numbers.shape
     starts_with_indices = _are_whole(numbers[:, :2]).all(axis=1)
     if width in (2, 3) and starts_with_indices.all():
-        raise ValueError(_how_to_read_entries(numbers, table))
+        _check_columns(columns, table.line)
+        raise ValueError(_how_to_read_entries(columns, table.line))
     # A square table as narrow as an entry, which may be complex, could be a few entries.
     if rows == width and not (width in (2, 3, 4) and 2 * starts_with_indices.sum() > rows):
-        if rows > 1 and starts_with_row_numbers(numbers, table):
+        if rows > 1 and starts_with_row_numbers(columns):
             raise ValueError(f"line {table.line}: the first column seems to number the rows")
+        if columns.empty_headings:
+            raise _empty_column(columns.empty_headings[0], table.line)
+        if not re.search(rb"[,;\tij]", table.body) and cells.has_gaps_in_fixed_columns(
+            table.body, width
+        ):
+            raise ValueError(
+                f"line {table.line}: the columns below have empty cells; write 0 in them"
+            )
         return numbers
     if 1 in numbers.shape:
         raise ValueError(f"it seems to be a vector of {numbers.size:,} numbers, not a matrix")
@@ -57,8 +70,9 @@ def _are_whole(numbers: NDArray[Any]) -> NDArray[Any]:
     return np.isfinite(numbers) & (numbers == np.floor(abs(numbers)))
 
 
-def _is_size_line(first: NDArray[Any], entries: NDArray[Any]) -> bool:
+def _is_size_line(first: NDArray[Any], below: Columns) -> bool:
     """Return whether `first` is 'rows columns' or 'rows columns entries', and not an entry."""
+    entries, places = below.numbers, _places(below)
     if len(first) not in (2, 3) or not _are_whole(first).all() or not first[:2].all():
         return False
     if len(first) != entries.shape[1]:
@@ -68,18 +82,43 @@ def _is_size_line(first: NDArray[Any], entries: NDArray[Any]) -> bool:
     if len(first) == 2 or first[2] != len(entries):
         return False
     # It could be the last entry of the matrix, whose value happens to be the count.
-    corner_is_listed = (entries[:, :2] == first[:2]).all(axis=1).any()
-    fits = (entries[:, :2].real <= first[:2].real).all()
+    corner_is_listed = (places == first[:2]).all(axis=1).any()
+    fits = (places.real <= first[:2].real).all()
     return bool(fits and (corner_is_listed or first[2] not in entries[:, 2]))
 
 
-def _sparse(entries: NDArray[Any], shape: tuple[int, int], table: Table) -> Any:
-    if len(headings := table.headings) == 3 and (
+def _check_columns(columns: Columns, line: int) -> None:
+    """Refuse entries whose numbers may not be a row, a column and then any value."""
+    headings, width = columns.headings, columns.numbers.shape[1]
+    if len(headings) == 3 and (
         VALUE_HEADINGS.intersection(headings[:2]) or _is_index_heading(headings[2])
     ):
         raise ValueError("the headings put the values before an index; move them to the end")
+    missing = [*filter(_is_index_heading, columns.empty_headings)]
+    if not VALUE_HEADINGS.intersection(headings[2:width]):
+        missing += VALUE_HEADINGS.intersection(columns.unused_headings + headings[width:])
+    if missing:
+        raise _empty_column(missing[0], line)
+    are_edges_by_headings = len(headings) == 2 and all(headings) and not columns.unused_headings
+    if width == 2 and (columns.has_gap or columns.empty_headings) and not are_edges_by_headings:
+        raise ValueError(
+            f"line {line}: each row has two numbers and a cell without one, so the values may be "
+            "missing; for an edge list, keep only its two columns, under the headings 'row,col'"
+        )
+
+
+def _empty_column(heading: str, line: int) -> ValueError:
+    return ValueError(f"line {line}: the column {shown(heading)} has no numbers; fill or remove it")
+
+
+def _places(columns: Columns) -> NDArray[Any]:
+    has_columns_first = columns.headings and COLUMN_HEADING.fullmatch(columns.headings[0])
+    return columns.numbers[:, 1::-1] if has_columns_first else columns.numbers[:, :2]
+
+
+def _sparse(columns: Columns, shape: tuple[int, int]) -> Any:
+    entries, places = columns.numbers, _places(columns)
     memory.check_claim(*shape, len(entries))
-    places = entries[:, 1::-1] if _has_columns_first(table) else entries[:, :2]
     base = 0 if (places == 0).any() else 1
     inside = _are_whole(places) & (places.real >= base) & (places.real < np.add(shape, base))
     if not inside.all():
@@ -101,31 +140,28 @@ def _is_index_heading(heading: str) -> bool:
     return bool(ROW_HEADING.fullmatch(heading) or COLUMN_HEADING.fullmatch(heading))
 
 
-def _has_index_headings(table: Table) -> bool:
-    return sum(map(_is_index_heading, table.headings)) == 2
+def _has_index_headings(columns: Columns) -> bool:
+    return sum(map(_is_index_heading, columns.headings)) == 2
 
 
-def _has_columns_first(table: Table) -> bool:
-    return bool(table.headings and COLUMN_HEADING.fullmatch(table.headings[0]))
-
-
-def _how_to_read_entries(entries: NDArray[Any], table: Table) -> str:
-    places = entries[:, :2].real
+def _how_to_read_entries(columns: Columns, line: int) -> str:
+    entries, places = columns.numbers, _places(columns).real
     base = 0 if (places == 0).any() else 1
-    size = int(places.max()) + 1 - base
-    if entries.shape[1] == 3:
-        kind, sizes = "triplets 'row column value'", f"{size} {size}"
-        if entries.shape == (size, size):  # Two sizes alone could announce a dense matrix.
-            sizes += f" {size}"
-    else:
-        kind, sizes = "an edge list 'row column'", f"{size} {size} {len(entries)}"
+    height, width = (int(index) + 1 - base for index in places.max(axis=0))
+    kind = "triplets 'row column value'" if entries.shape[1] == 3 else "an edge list 'row column'"
+    sizes = f"{height} {width}"
+    # Two sizes alone could be an edge, or announce a dense matrix.
+    if entries.shape[1] == 2 or entries.shape == (height, width):
+        sizes += f" {len(entries)}"
     other_reading = ""
     if len(entries) <= 3:
         other_reading = ". If it is dense, save it as Matrix Market or .npy"
     elif entries.shape[1] == 3 and (places <= places[0]).all():
         other_reading = f". If this is the size line, it must announce {len(entries) - 1} entries"
+    elif entries.shape[1] == 2 and height != width:
+        other_reading = f". For a graph's square matrix, write {max(height, width)} for both sizes"
     return (
-        f"line {table.line}: it seems to be {kind} counting from {base}, but it does not give the "
-        f"matrix's shape. If that is {size} x {size}, put the line '{sizes}' above the entries"
+        f"line {line}: it seems to be {kind} counting from {base}, but it does not give the "
+        f"matrix's shape. If that is {height} x {width}, put the line '{sizes}' above the entries"
         f"{other_reading}"
     )

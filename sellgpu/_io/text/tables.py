@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UnknownFormat, shown
-from ..spellings import rewritten, with_plain_exponents
+from ..spellings import check_range, rewritten, with_plain_exponents
+from . import cells
 
 REAL = rb"[-+]?(?:\d+\.\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
-# These replace a typeset minus or dash, DOS's end of file and every kind of blank.
+# These replace a typeset minus or dash, DOS's end of file and every kind of blank but the tab.
 PLAIN_CHARACTERS = {0x2212: "-", 0x2013: "-", 0x1A: " "} | {
-    code: " " for code in range(0x3001) if chr(code).isspace() and chr(code) not in "\r\n"
+    code: " " for code in range(0x3001) if chr(code).isspace() and chr(code) not in "\t\r\n"
 }
 # These are parts of a value, though they start with the character of a comment.
 NOT_A_COMMENT = (
@@ -26,11 +27,13 @@ NOT_A_COMMENT = (
     rb"|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)(?! *[A-Za-z])"
 )
 # A percent sign is taken for a comment unless a cell ends with it.
-PERCENTAGE = re.compile(rb"(?m)^[^#%\n]*?([-+\d.,]*\d ?%)(?= *$|[,;\"]| +[-+\d.,]+ ?%)")
-COMMENT = re.compile(rb"(?m)(%b)|[#%%].*" % NOT_A_COMMENT)
-# A title starts with a word that stands for no value, or is the heading ,0 that pandas writes.
-TITLE = re.compile(rb"(?i)[ \",;]*+(?!(?:inf|infinity|nan|n/?a)j?\b)[a-z_\x80-\xff].*|(\"\")?,0 *")
-BLANK = re.compile(rb"[ \",;]*")
+PERCENTAGE = re.compile(rb"(?m)^[^#%\n]*?([-+\d.,]*\d ?%)(?=[ \t]*$|[,;\t\"]| +[-+\d.,]+ ?%)")
+QUOTED_NOTE = rb'"(?<![^,;\t\n]")[A-Za-z][^"\n]*"'
+COMMENT = re.compile(rb"(?m)(%b|%b)|[#%%].*" % (NOT_A_COMMENT, QUOTED_NOTE))
+# A title starts with a word, or is the heading ,0 that pandas writes.
+TITLE = re.compile(rb'[ \t",;]*+%b.*|("")?,0 *' % cells.WORD)
+TWO_NUMBERS = re.compile(rb'[ \t",;][-+]?\d[\d.]*+[ \t",;]+[-+]?\.?\d')
+BLANK = re.compile(rb"[ \t\",;]*")
 
 # These turn Fortran's (1.0, 2.0) and MATLAB's 1 + 2i into Python's 1+2j.
 COMPLEX_SPELLINGS = (
@@ -43,26 +46,49 @@ COMMA_FOR_THOUSANDS = re.compile(rb"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 DECIMAL_COMMA = re.compile(rb"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eEdD][-+]?\d+)?")
 
 
+class Columns(NamedTuple):
+    """The numbers of a table, without the rows and columns that have none."""
+
+    numbers: NDArray[Any]
+    headings: list[str]  # Those of the columns of numbers, or else the words of the line above.
+    unused_headings: list[str]  # Those of the columns that are empty or hold notes.
+    empty_headings: list[str]  # Those of the empty ones alone.
+    has_gap: bool  # A cell after the first number of a row holds none.
+
+
 class Table(NamedTuple):
-    headings: list[str]  # These are the cells of the last line above the numbers, in lower case.
+    heading: str  # This is the last line above the numbers, in lower case.
     line: int  # The number of the first line of `body`.
     body: bytes
 
-    def after_first_line(self) -> Table:
-        return _without_titles(self.body.partition(b"\n")[2], self.line + 1, self.headings)
+    def first_line(self) -> Table:
+        return self._replace(body=self.body.partition(b"\n")[0])
 
-    def numbers(self) -> NDArray[Any]:
-        """Return the table's rows and columns, without those that are empty."""
-        body = self.body.strip().removeprefix(b"[").removesuffix(b"];").removesuffix(b"]")
-        for pattern, replacement in COMPLEX_SPELLINGS:
-            body = rewritten(body, pattern, replacement)
-        pieces = body.split(b'"')
-        if _commas_separate(body):
-            pieces[::2] = (unquoted.replace(b",", b" ") for unquoted in pieces[::2])
-        body = b"".join(pieces).replace(b";", b" ")
+    def after_first_line(self) -> Table:
+        rest = Table(self.heading, self.line + 1, self.body.partition(b"\n")[2])
+        below = _without_titles(rest.body, rest.line, rest.heading)
+        skipped = rest.body[: len(rest.body) - len(below.body)]
+        # A line that starts with a word and has several numbers is a faulty row, and no heading.
+        return rest if TWO_NUMBERS.search(skipped) else below
+
+    def columns(self) -> Columns:
+        body, notes = cells.without_notes(self.body)
+        body = _with_semicolons(body)
         if b"," in body:
             body = _without_commas(body, self.line)
-        return parse_numbers(with_plain_exponents(body), self.line)
+        numbers = parse_numbers(with_plain_exponents(body.replace(b";", b" ")), self.line)
+        is_empty = cells.empty_cells(body, self.line)
+        has_gap = is_empty != sorted(is_empty, reverse=True)
+
+        is_delimited = re.search("[,;\t]", self.heading)
+        words = re.split("[,;\t]" if is_delimited else " +", self.heading.strip(" "))
+        words = [word.strip(' "') for word in words] if self.heading else []
+        filled = [place for place, empty in enumerate(is_empty) if not empty]
+        if not is_delimited or not filled or filled[-1] >= len(words):
+            return Columns(numbers, words, [], [], has_gap)
+        unused = {place: word for place, word in enumerate(words) if word and place not in filled}
+        empty = [word for place, word in unused.items() if place not in notes]
+        return Columns(numbers, [words[i] for i in filled], [*unused.values()], empty, has_gap)
 
 
 def split_table(text: str) -> Table:
@@ -73,7 +99,7 @@ def split_table(text: str) -> Table:
         raise ValueError(f"line {line}: {shown(found[1])} is a percentage; write a plain number")
     if b"%" in plain or b"#" in plain:
         plain = rewritten(plain, COMMENT, rb"\1")
-    table = _without_titles(plain, 1, [])
+    table = _without_titles(plain, 1, "")
     if not table.body:
         raise UnknownFormat("the file has no line of numbers")
     return table
@@ -87,21 +113,45 @@ def parse_numbers(text: bytes, first_line: int) -> NDArray[Any]:
     if not re.search(rb"\([^j)]*\)", text):
         try:
             dtype = complex if b"j" in text else float
-            return np.loadtxt(io.BytesIO(text), dtype, comments=None, ndmin=2, encoding="latin-1")
+            x = np.loadtxt(io.BytesIO(text), dtype, comments=None, ndmin=2, encoding="latin-1")
         except ValueError:
             pass
+        else:
+            check_range(x, text, first_line)
+            return x
     raise ValueError(_first_fault(text, first_line))
 
 
-def _without_titles(text: bytes, line: int, headings: list[str]) -> Table:
-    lines = io.BytesIO(text)
-    for each in lines:
-        if TITLE.fullmatch(cells := each.rstrip(b"\n")):
-            headings = re.split(r" *[,;] *| +", cells.decode().lower().replace('"', "").strip())
-        elif not BLANK.fullmatch(cells):
-            return Table(headings, line, text[lines.tell() - len(each) :])
-        line += 1
-    return Table(headings, line, b"")
+def _without_titles(text: bytes, line: int, heading: str) -> Table:
+    above = []
+    for each in io.BytesIO(text):
+        if not (TITLE.fullmatch(row := each.rstrip(b"\n")) or BLANK.fullmatch(row)):
+            break
+        above.append(each)
+    else:  # Each line starts with a word, which may be the label of a row.
+        each = next((row for row in reversed(above) if not BLANK.fullmatch(row.rstrip())), b"")
+    count = len(above)
+    for index, row in reversed([*enumerate(above)]):
+        if not BLANK.fullmatch(row.rstrip()):
+            if row.lstrip(b'"').startswith(b",0") or not cells.continues_upward(row, each):
+                heading = row.rstrip(b"\n").decode().lower()
+                break
+            count = index
+    return Table(heading, line + count, text[sum(map(len, above[:count])) :])
+
+
+def _with_semicolons(body: bytes) -> bytes:
+    """Return the rows with a semicolon for each delimiter, and without quotes or brackets."""
+    if b"[" in body or b"]" in body:
+        body = body.strip().removeprefix(b"[").removesuffix(b"];").removesuffix(b"]")
+    body = body.strip(b" \n")
+    for pattern, replacement in COMPLEX_SPELLINGS:
+        body = rewritten(body, pattern, replacement)
+    pieces = body.split(b'"')
+    if _commas_separate(body.replace(b"\t", b" ")):
+        pieces[::2] = (unquoted.replace(b",", b";") for unquoted in pieces[::2])
+    body = b"".join(pieces)
+    return body.replace(b"\t", b" " if b";" in body or cells.are_aligned_by_tabs(body) else b";")
 
 
 def _commas_separate(body: bytes) -> bool:
@@ -122,7 +172,7 @@ def _without_commas(body: bytes, first_line: int) -> bytes:
         return ValueError(f"line {line}: {shown(word[0])} {cause}")
 
     ambiguous = decimal_comma = decimal_point = None
-    for word in re.finditer(rb"(?<!\S)[^\s,.]*+[,.]\S*", body):
+    for word in re.finditer(rb"(?<![^\s;])[^\s;,.]*+[,.][^\s;]*", body):
         may_be_thousands = COMMA_FOR_THOUSANDS.fullmatch(word[0])
         may_be_decimal = DECIMAL_COMMA.fullmatch(word[0])
         if may_be_thousands and may_be_decimal:
