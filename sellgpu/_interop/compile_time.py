@@ -36,7 +36,7 @@ def keep_order_of_matmul() -> bool:
 
 def made_once(method: str, arguments: Sequence[Any]) -> Any:
     """Returns the operator that a method makes of these operators and numbers."""
-    are_keys = tuple(hasattr(argument, "_key") for argument in arguments)
+    are_keys = tuple(not isinstance(argument, (int, float, complex)) for argument in arguments)
     numbers = [a._key if is_key else a for a, is_key in zip(arguments, are_keys, strict=True)]
     numbers = [n if isinstance(n, complex) else symbolic_shapes.guard_scalar(n) for n in numbers]
     return getattr(arguments[0], _make(method, are_keys, *numbers))
