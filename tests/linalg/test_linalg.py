@@ -4,7 +4,6 @@ import _thread
 import threading
 
 import numpy as np
-import pyamg
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
@@ -13,6 +12,7 @@ from support import DTYPES, REAL_FILES, host, load_real, native, numbers, poisso
 
 from sellgpu import SELLMatrix, linalg
 
+pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
 SQUARE = ["cg", "minres", "bicgstab", "gmres"]
 METHODS = [*SQUARE, "lsmr"]
 

@@ -4,7 +4,6 @@ import sys
 import tracemalloc
 
 import numpy as np
-import pyamg
 import pytest
 import scipy.sparse as sp
 import skfem
@@ -14,6 +13,7 @@ from support import box_grid, load_real, numbers, poisson, reorder_at_any_size, 
 
 from sellgpu import SELLMatrix, linalg
 
+pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
 HIERARCHY = sys.modules["sellgpu.linalg._preconditioners.multigrid.hierarchy"]
 
 

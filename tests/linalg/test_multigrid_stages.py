@@ -1,7 +1,6 @@
 """Each stage of multigrid's set-up against a plain version, on every back end."""
 
 import numpy as np
-import pyamg
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,6 +12,7 @@ from sellgpu._matrix import csr_of, stored_of
 from sellgpu.linalg._preconditioners.multigrid import aggregation, classical
 from sellgpu.linalg._preconditioners.multigrid.survey import Survey
 
+pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
 COARSE, FINE, ISOLATED = -1, -2, -3
 
 

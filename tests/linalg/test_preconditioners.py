@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import pyamg
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
@@ -15,6 +14,8 @@ from support import native, numbers, poisson
 from sellgpu import SELLMatrix, linalg
 from sellgpu._operators.ranks import Ranks
 from sellgpu.linalg._preconditioners.spectrum import ritz_values
+
+pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
 
 
 def preconditioners(a, backend):
