@@ -17,7 +17,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ALL(Abs) SELL_ALL(Reciprocal) SELL_ALL(AddConst) SELL_ALL(Compare)
   SELL_ALL(Dot) SELL_ALL(MaxNorm) SELL_ALL(L1Norm) SELL_REAL(Min) SELL_REAL(MinQuotient)
   SELL_ALL(Squares) SELL_ALL(Norm) SELL_ALL(MaskedSquares) SELL_ALL(MaskedNorm)
-  SELL_DOUBLE(DotRescaled) SELL_DOUBLE(NormRescaled) SELL_DOUBLE(MaskedNormRescaled)
+  SELL_DOUBLE(FullRangeDot) SELL_DOUBLE(FullRangeNorm) SELL_DOUBLE(FullRangeMaskedNorm)
   SELL_ALL(InvTest) SELL_REAL(ConstraintMask) SELL_ALL(LinearCombination)
   SELL_ALL(GmresExtend) SELL_SOLVER_STEPS
   // clang-format on

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -18,9 +19,9 @@ from .._steps.policies import Policy
 from .._steps.sweep import JOB, Sweeper
 
 TERM = np.dtype({"names": ["factor", "vector"], "formats": ["c16", "i8"], "itemsize": 32})
-# The reductions that a second one follows if they leave the range of doubles, which products of
-# single-precision numbers cannot. See `DotRescaled` in vector_steps.cuh.
-RESCALED = frozenset(("Dot", "Norm", "MaskedNorm"))
+# The reductions whose terms can leave the range of doubles, each with the least result that shows
+# that none has. Each has a twin in vector_steps.cuh that takes any terms.
+LEAST_SURE = {"Dot": 0.0, "Norm": 2.0**-450, "MaskedNorm": 2.0**-450}
 
 
 class Operand(NamedTuple):
@@ -185,6 +186,7 @@ class Call:
             for field, scalar in zip("ab", scalars, strict=False):
                 jobs[field] = scalar
             table, vectors, scalars = self.upload(jobs), [], []
+        may_leave_range = step in LEAST_SURE and self.dtype.char in "dD"
         sweeper = Sweeper(
             self.backend,
             self.scratch,
@@ -192,14 +194,24 @@ class Call:
             self.n,
             self.policy,
             table,
-            sums=1 if state else 0,
+            sums=2 if may_leave_range else 1 if state else 0,
         )
-        sweeper.bind(step, state, *scalars, state_stride=stride)(*map(int, vectors))
-        if step in RESCALED and self.dtype.char in "dD":
-            sweeper.bind(step + "Rescaled", state, *scalars, state_stride=stride)(
-                *map(int, vectors)
-            )
+
+        def sweep(name: str) -> None:
+            sweeper.bind(name, state, *scalars, state_stride=stride)(*map(int, vectors))
+
+        # A test of each term is hidden by a GPU's wait for memory, but would halve a CPU's speed.
+        # So a CPU looks at the result instead, which it has at once.
+        if not may_leave_range or self.backend.limits.is_cpu:
+            sweep(step)
+        if may_leave_range and not (self.backend.limits.is_cpu and _are_sure(states, step)):
+            sweep("FullRange" + step)
         self.backend.hold(self.scratch)
+
+
+def _are_sure(results: Array, step: str) -> bool:
+    least = LEAST_SURE[step]
+    return all(cmath.isfinite(r) and abs(r / 2) >= least for r in results.ravel().tolist())
 
 
 @cache

@@ -126,54 +126,65 @@ SELL_TEST(InvTest,        1, is_zero(v[0]),      failed ? Wide<T>{} : inverse(v[
 SELL_TEST(ConstraintMask, 2, breaks(v[0], v[1]), failed)
 // clang-format on
 
-// A sum of products of doubles may leave their range though its result does not. So that the usual
-// case pays no test for each element, such a reduction is followed by a second one. That looks at
-// the result, and declines unless it must sum again with all terms scaled by a power of two.
+// Products of doubles, and their sums, may leave the range though the result does not. The next
+// steps scale such terms by a power of two, and sum them apart (Blue, 1978). T is not single.
 template <class T>
-struct DotRescaled : Reduction<T, 2, Total, T> {
-  static constexpr double kRescale = 0x1p550;  // which leaves any product below 2^948
+SELL_INLINE bool are_finite(T a, T b) {
+  return exponent(a) <= 1023 && exponent(b) <= 1023;
+}
 
-  SELL_INLINE bool begin(const Call& call) {
-    return exponent(*static_cast<const T*>(call.state)) > 1023;
+template <class T>
+struct FullRangeDot : Step<T, 2, 0, 2> {
+  enum { kMedium, kLarge };
+  static constexpr double kScale = 0x1p550;  // of each factor
+
+  SELL_INLINE void operator()(i64, const T* v, T*, T* sums) const {
+    const T term = conjugate(v[0]) * v[1];
+    if (exponent(term) > 900 && are_finite(v[0], v[1])) {
+      sums[kLarge] = sums[kLarge] + conjugate(1 / kScale * v[0]) * (1 / kScale * v[1]);
+    } else {
+      sums[kMedium] = sums[kMedium] + term;
+    }
   }
 
-  SELL_INLINE void operator()(i64, const T* v, T*, T* sum) const {
-    sum[0] = sum[0] + conjugate(1 / kRescale * v[0]) * (1 / kRescale * v[1]);
-  }
-
-  // If an element is not finite, the first result stands.
   SELL_INLINE void finish(const Call& call, const T* sums) {
-    if (exponent(sums[0]) <= 1023) this->store(call, kRescale * (kRescale * sums[0]));
+    *static_cast<T*>(call.state) = sums[kMedium] + kScale * (kScale * sums[kLarge]);
   }
 };
 
-// With three inputs, the last is a mask.
+// A third input is a mask.
 template <class T, int INPUTS>
-struct RescaledNorm : Reduction<T, INPUTS, Total, double> {
-  static constexpr double kScale = 0x1p600, kRoot = 0x1p300;
-  bool is_large;
+struct NormByClass : Step<T, INPUTS, 0, 3, double> {
+  enum { kSmall, kMedium, kLarge };
+  static constexpr double kRoot = 0x1p300, kScale = kRoot * kRoot;
 
-  SELL_INLINE bool begin(const Call& call) {
-    const int found = exponent(*static_cast<const double*>(call.state));
-    is_large = found > 1023;
-    return is_large || found < -450;
-  }
-
-  SELL_INLINE void operator()(i64, const T* v, T*, double* sum) const {
-    const T scaled = is_large ? (1 / kRoot * v[0]) * (1 / kRoot * v[1]) : kScale * (v[0] * v[1]);
-    sum[0] += masked(squared(scaled), INPUTS == 3 ? real_part(v[INPUTS - 1]) : 1);
+  SELL_INLINE void operator()(i64, const T* v, T*, double* sums) const {
+    if (INPUTS == 3 && !(real_part(v[INPUTS - 1]) > 0)) return;
+    const T term = v[0] * v[1];
+    if (exponent(term) < -450) {
+      sums[kSmall] += squared(kScale * term);
+    } else if (exponent(term) > 450 && are_finite(v[0], v[1])) {
+      sums[kLarge] += squared((1 / kRoot * v[0]) * (1 / kRoot * v[1]));
+    } else {
+      sums[kMedium] += squared(term);
+    }
   }
 
   SELL_INLINE void finish(const Call& call, const double* sums) {
-    if (exponent(sums[0]) > 1023) return;
-    this->store(call, sqrt(sums[0] / call.a.re) * (is_large ? kScale : 1 / kScale));
+    double sum = sums[kSmall], scale = 1 / kScale;
+    if (sums[kLarge] != 0) {
+      sum = sums[kLarge] + sums[kMedium] / kScale / kScale, scale = kScale;
+    } else if (sums[kMedium] != 0) {
+      sum = sums[kMedium] + sums[kSmall] / kScale / kScale, scale = 1;
+    }
+    *static_cast<double*>(call.state) = sqrt(sum / call.a.re) * scale;
   }
 };
 
 template <class T>
-struct NormRescaled : RescaledNorm<T, 2> {};
+struct FullRangeNorm : NormByClass<T, 2> {};
 template <class T>
-struct MaskedNormRescaled : RescaledNorm<T, 3> {};
+struct FullRangeMaskedNorm : NormByClass<T, 3> {};
 
 // The sum of `call.a` terms. A job's state lists them.
 template <class T>
