@@ -370,6 +370,12 @@ def _blank() -> SELLMatrix:
 # The layers above reach a matrix through these. They are not methods, to keep them from users.
 
 
+def converted(a: Any, **options: Any) -> SELLMatrix:
+    """As `SELLMatrix`, for a matrix whose `data` no user has, so that its order is not kept."""
+    A = SELLMatrix(a, **options)
+    return _blank()._join(Family(A._stored, A._family.options), Orientation())
+
+
 def from_csr(
     csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
 ) -> SELLMatrix:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from support import assert_same_csr, native, numbers, poisson, with_lengths, with_values
 
 from sellgpu import Assembler, SELLMatrix
-from sellgpu._matrix import to_csr_order
+from sellgpu._matrix import converted, to_csr_order
 
 NAMES_BOTH = "order='given'.*order='csr'"
 
@@ -165,6 +165,14 @@ def test_triplets_without_duplicates_are_asked(backend, rng):
     with pytest.raises(ValueError, match=NAMES_BOTH):
         A.set_values(np.ones(4))
     assert (to_csr_order(A, "given", (4,)) @ np.ones(4)).tolist() == [1, -1, -1, 1]
+
+
+def test_only_an_order_that_may_be_asked_for_takes_memory(backend, rng):
+    a = with_lengths(rng, [3] * 10, 8)
+    plain, coo = SELLMatrix(a, backend=backend).nbytes, shuffled_coo(rng, a)
+    assert SELLMatrix(coo, backend=backend).nbytes == plain + 4 * a.nnz
+    for A in (SELLMatrix(a.tocsc(), backend=backend), converted(coo, backend=backend)):
+        assert A.nbytes == plain
 
 
 def test_a_sparse_matrix_needs_no_order(backend, rng, a):

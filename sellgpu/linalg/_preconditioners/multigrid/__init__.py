@@ -12,7 +12,7 @@ from typing import Any
 from ...._base.arrays import is_sparse
 from ...._base.checks import at_least, check_count
 from ...._interop import takes_tensors
-from ...._matrix import SELLMatrix
+from ...._matrix import converted
 from ...._operators.algebra import Algebra
 from ..._share import Distributed
 from ..diagonal import square_share
@@ -84,11 +84,7 @@ def multigrid(
     if isinstance(ml, Distributed):
         raise TypeError("multigrid cannot take a DistributedMatrix; use chebyshev or jacobi")
     if is_sparse(ml) or isinstance(ml, Algebra):
-        A = (
-            SELLMatrix(ml, **options)
-            if is_sparse(ml)
-            else recipe.with_options(square_share(ml).own)
-        )
+        A = converted(ml, **options) if is_sparse(ml) else recipe.with_options(square_share(ml).own)
         cycle = recipe.from_matrix(square_share(A).own, block_size, modes)
     elif not getattr(ml, "levels", None):
         raise TypeError(
@@ -97,5 +93,5 @@ def multigrid(
     elif block_size != 1 or modes is not None:
         raise ValueError("block_size and modes are for a matrix; a PyAMG hierarchy has its own")
     else:
-        cycle = recipe.from_pyamg(A := SELLMatrix(ml.levels[0].A, **options), ml.levels)
+        cycle = recipe.from_pyamg(A := converted(ml.levels[0].A, **options), ml.levels)
     return Preconditioner.of(cycle, ml, A)

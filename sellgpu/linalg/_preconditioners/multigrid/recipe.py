@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...._matrix import SELLMatrix, stored_of
+from ...._matrix import SELLMatrix, converted, stored_of
 from ...._sell.options import parse_options
 from ..._share import Share
 from ..cycle import Cycle
@@ -46,7 +46,7 @@ class Recipe:
         with stored_of(A).backend.activate():
             hierarchy = self._begin(A, keeps_order=False)
             for fine, coarse in itertools.pairwise(levels):
-                R, P, A = (SELLMatrix(m, **self.options) for m in (fine.R, fine.P, coarse.A))
+                R, P, A = (converted(m, **self.options) for m in (fine.R, fine.P, coarse.A))
                 hierarchy.descend_to(A, R, P)
             if not (inverts := hierarchy.unknowns <= LARGEST_GIVEN):
                 block_size = getattr(levels[-1].A, "blocksize", [1])[0]
@@ -78,7 +78,7 @@ class Recipe:
         )
 
     def with_options(self, A: SELLMatrix) -> SELLMatrix:
-        return SELLMatrix(A, **self.options) if self.options else A
+        return converted(A, **self.options) if self.options else A
 
     def _begin(self, A: SELLMatrix, keeps_order: bool) -> Hierarchy:
         options = parse_options({k: value for k, value in self.options.items() if k != "dtype"})
