@@ -16,10 +16,28 @@ def with_eigenvalues(rng, values, dtype="float64"):
     return sp.csr_array(((a + a.conj().T) / 2).astype(dtype))
 
 
+def line(n):
+    """The Laplacian of a line whose ends are held."""
+    return sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+
+
+def line_eigenvalues(n):
+    return 4 * np.sin(np.pi * np.arange(1, n + 1) / (2 * n + 2)) ** 2
+
+
+def penalised(a, penalty):
+    """Adds to the first and the last entry of the diagonal."""
+    return sp.csr_array(a + sp.diags_array(np.r_[penalty, np.zeros(a.shape[0] - 2), penalty]))
+
+
+def path(n):
+    """The Laplacian of a line whose ends are free, which is singular."""
+    return penalised(line(n), -1)
+
+
 def poisson_eigenvalues(side):
     """Those of `support.poisson`, in order. Most come twice."""
-    line = 2 - 2 * np.cos(np.pi * np.arange(1, side + 1) / (side + 1))
-    return np.sort(line[:, None] + line, axis=None)
+    return np.sort(np.add.outer(*[line_eigenvalues(side)] * 2), axis=None)
 
 
 def assert_pairs(a, w, v, wanted, m=None, errors=300):

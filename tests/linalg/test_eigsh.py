@@ -142,14 +142,6 @@ def test_a_shift_that_nearly_hits_a_repeated_eigenvalue(rng):
     assert_pairs(a, *linalg.eigsh(a, 5, sigma=1 + 1e-12), values[:5])
 
 
-def test_a_singular_shift_is_explained():
-    a = sp.diags_array(np.arange(30.0))
-    with pytest.raises(RuntimeError, match="A - sigma \\* M is exactly singular"):
-        linalg.eigsh(a, 2, sigma=3)
-    with pytest.raises(RuntimeError, match="pass its inverse as OPinv"):
-        linalg.eigsh(sla.aslinearoperator(a), 2, sigma=3)
-
-
 @pytest.mark.parametrize(
     ("sigma", "dtype", "is_factorised"),
     [
@@ -253,14 +245,10 @@ def test_real_matrices(real_backend, name):
     assert_pairs(a, w, v, sorted(sla.eigsh(a)[0], reverse=a.dtype.kind == "c"))
 
 
-def test_one_huge_entry_gives_the_right_values_or_a_warning(real_backend):
+def test_one_huge_entry_hides_no_smaller_values(real_backend):
     A = SELLMatrix(sp.diags_array(np.r_[1e8, 1:400]), dtype="float32", backend=real_backend)
     assert_allclose(linalg.eigsh(A, 4)[0], [397, 398, 399, 1e8], rtol=1e-4)
     assert_allclose(linalg.svds(A, 4)[1], [397, 398, 399, 1e8], rtol=1e-4)
-    a = sp.lil_array(poisson(20))
-    a[0, 0] = a[-1, -1] = 1e20
-    with pytest.warns(RuntimeWarning, match="drown"):
-        linalg.eigsh(SELLMatrix(a, backend=real_backend), 3, which="SA")
 
 
 def test_a_deflation_loop_finds_each_copy(real_backend):

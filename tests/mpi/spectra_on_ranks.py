@@ -7,7 +7,14 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose
 from on_ranks import COMM, LAST, backend, part, spread  # noqa: F401
-from spectra_support import assert_pairs, poisson_eigenvalues
+from spectra_support import (
+    assert_pairs,
+    line,
+    line_eigenvalues,
+    path,
+    penalised,
+    poisson_eigenvalues,
+)
 from support import numbers, poisson
 
 from sellgpu import linalg
@@ -31,6 +38,44 @@ def test_a_mass_matrix_and_a_shift():
     assert_pairs(a, w, whole(v), exact[-2:], m)
     w, v = linalg.eigsh(spread(a), 1, sigma=0.5)
     assert_pairs(a, w, whole(v), poisson_eigenvalues(3)[:1])
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+def test_a_penalty(rows):
+    a = penalised(line(12), 1e20)
+    assert_allclose(linalg.eigsh(spread(a, rows), 2, sigma=0)[0], line_eigenvalues(10)[:2])
+    with pytest.raises(sla.ArpackNoConvergence, match="far larger"):
+        linalg.eigsh(spread(penalised(line(30), 1e20), rows), 2, which="SA", maxiter=5)
+    with pytest.raises(ValueError, match="must be symmetric or Hermitian"):
+        linalg.eigsh(spread(sp.triu(a, format="csr"), rows), 2, sigma=0)
+
+
+def test_a_start_or_a_field_in_other_units_hides_nothing():
+    A = spread(line(60))
+    w, _ = linalg.eigsh(A, 1, which="LA", v0=np.ones(len(A.rows)))
+    assert_allclose(w, line_eigenvalues(60)[-1:])
+    a, m = (sp.block_diag([x, 1e-24 * x], "csr") for x in (line(6), sp.eye_array(6)))
+    w, _ = linalg.eigsh(spread(a), 2, spread(m))
+    assert_allclose(w, [line_eigenvalues(6)[-1]] * 2)
+
+
+def test_a_singular_mass_matrix():
+    a, m = line(40), sp.diags_array(np.arange(40.0) % 2).tocsr()
+    w, v = linalg.eigsh(spread(a), 1, spread(m), sigma=-3)
+    assert_pairs(a, w, whole(v), 1 / scipy.linalg.eigvalsh(m.toarray(), a.toarray())[-1:], m)
+
+
+def test_a_shift_on_an_eigenvalue_or_far_below():
+    w, v = linalg.eigsh(spread(path(8)), 2, sigma=0)
+    assert_pairs(path(8), w, whole(v), [0, 2 - 2 * np.cos(np.pi / 8)])
+    w, _ = linalg.eigsh(spread(1e9 * line(8)), 1, sigma=1, mode="buckling")
+    assert_allclose(w, 1e9 * line_eigenvalues(8)[:1])
+
+
+def test_an_inverse_of_another_matrix():
+    A = spread(line(30))
+    with pytest.raises(ValueError, match="OPinv is not the inverse"):
+        linalg.eigsh(A, 1, sigma=0, OPinv=spread(sp.diags_array(np.arange(30.0)).tocsr()))
 
 
 @pytest.mark.parametrize("rows", ["uneven", "first has none"])

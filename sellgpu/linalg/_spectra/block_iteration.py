@@ -8,11 +8,14 @@ basis sound near convergence, where P and W vanish.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..._base.types import Array
 from .operands import BAD_PRODUCT, Product, not_finite
 from .probes import choose_unit, not_definite
+from .scales import Scales
 from .space import Panel, Space, hermitian, inverse_factor
 
 PASSES = 5  # of orthogonalisation; each gains half the digits
@@ -31,9 +34,12 @@ class BlockIteration:
         k: int,
         constraints: int,
         largest: bool,
+        scales: Scales | None = None,
     ) -> None:
+        """`scales` are those of B."""
+        self._scales = scales
         self._space, (self._A, self._B, self._M) = space, products
-        self._k, self._largest = k, largest
+        self._k, self.largest = k, largest
         self._whole = space.panel(constraints + 3 * k)
         self._whole_images = space.panel(constraints + 3 * k) if self._B else self._whole
         self._first = constraints
@@ -43,37 +49,87 @@ class BlockIteration:
         self._projected = np.empty((0, 0))  # A in the basis of X and P
         self._steps, self._norm = 0, 0.0  # that of A, from below
         self.values = self._norms = np.empty(0)
+        self._error_factors: Array | None = None
 
     @property
     def X(self) -> list[Array]:
         return [self._space.vector(self._S, i) for i in range(self._k)]
 
+    @property
+    def error_factors(self) -> Array:
+        """What turns the 2-norms of the latest residuals into error bounds of the values."""
+        if not self._scales:
+            return np.ones(self._k)
+        if self._error_factors is None:
+            self._error_factors = np.array([*map(self._error_factor, range(self._k))])
+        return self._error_factors
+
+    def _error_factor(self, index: int) -> float:
+        space = self._space
+        if not self._scales or self._scales.factors is None or not self._norms[index]:
+            return space.norm(space.vector(self._S, index))
+        space.multiply(
+            self._scales.factors, self.residual(index), out := space.vector(space.panel(1))
+        )
+        return space.norm(out) / self._norms[index]
+
+    def residual(self, index: int) -> Array:
+        """Returns a vector that is valid from `residual_norms` to the next step."""
+        return self._space.vector(self._residuals, index)
+
+    def perturb(self, change: Callable[[Array], None]) -> None:
+        """Changes each vector of X in place. It keeps P, and so the speed of convergence."""
+        k = self._k
+        for x in self.X:
+            change(x)
+        self._orthonormalise(self._first, k, is_strict=True)
+        if self._size > k:
+            gram = self._orthonormalise(self._first + k, self._size - k, is_strict=True)
+            self._size = k + gram.shape[1]
+        self._renew(self._size)
+
+    def save(self) -> Panel:
+        """Returns a copy of X for `restore`."""
+        self._space.backend.assign(saved := self._space.panel(self._k), self._S[: self._k])
+        return saved
+
+    def restore(self, saved: Panel) -> None:
+        self._space.backend.assign(self._S[: self._k], saved)
+        self.refresh()
+
     def start(self, X: Array, Y: Array | None) -> None:
         """Takes blocks of the back end."""
         if Y is not None and self._load("Y", Y, 0) < self._first:
             raise ValueError("Linearly dependent constraints: the columns of Y must have full rank")
-        if self._load("X", X, self._first) < self._k:
+        # A few huge rows of B make any vectors nearly parallel, unless those have its units.
+        attempts = (None, self._scales) if self._scales else (None,)
+        if all(self._load("X", X, self._first, scales) < self._k for scales in attempts):
             raise ValueError(
                 "Linearly dependent initial approximations: the columns of X must be independent "
                 "of each other, and of those of Y"
             )
         self.refresh()
 
-    def _load(self, name: str, block: Array, first: int) -> int:
+    def _load(self, name: str, block: Array, first: int, scales: Scales | None = None) -> int:
         space, count = self._space, block.shape[1]
         space.backend.assign(space.columns(self._whole[first : first + count]), block)
         for i in range(first, first + count):
             if not np.isfinite(space.normalise(space.vector(self._whole, i)).fraction):
                 raise ValueError(not_finite(name))
+            if scales:
+                scales.scale(space.vector(self._whole, i))
         return len(self._orthonormalise(first, count, is_strict=True).T)
 
     def refresh(self) -> None:
         """Drops P, and takes the Ritz pairs of X from new products, free of past errors."""
-        self._size = self._k
+        self._renew(self._k)
+
+    def _renew(self, size: int) -> None:
+        self._size = size
         for product, images in ((self._A, self._AS), (self._B, self._BS)):
             if product:
-                self._multiply(product, self._S[: self._k], images[: self._k])
-        self._rayleigh_ritz(np.empty((self._k, 0)), np.empty(0, int), measures_all=True)
+                self._multiply(product, self._S[:size], images[:size])
+        self._rayleigh_ritz(np.empty((size, 0)), np.arange(self._k, size), measures_all=True)
 
     def residual_norms(self) -> Array:
         """Leaves the residuals where `step` expects them, and returns their norms."""
@@ -87,7 +143,7 @@ class BlockIteration:
         squares = space.inner_products(residuals, residuals, upper=True).diagonal().real
         if not np.isfinite(squares).all():
             raise ValueError(BAD_PRODUCT)
-        self._norms = np.sqrt(squares)
+        self._norms, self._error_factors = np.sqrt(squares), None
         return self._norms
 
     def step(self, active: Array) -> bool:
@@ -102,6 +158,9 @@ class BlockIteration:
                 space.normalise(first := space.vector(residuals))
                 choose_unit(self._M, first, space.vector(self._S, size), space)
             self._multiply(self._M, residuals[:count], self._S[size : size + count])
+        elif self._scales:  # a field in other units would hardly show in the plain residuals
+            for i in 2 * [*range(count)]:
+                self._scales.scale(space.vector(residuals, i))
         self._steps += 1
         gram = self._orthonormalise(self._first + size, count)[self._first :]
         if not (count := gram.shape[1]):
@@ -173,7 +232,7 @@ class BlockIteration:
         to_orthonormal = inverse_factor(of_B)
         of_A = to_orthonormal.conj().T @ hermitian(of_A) @ to_orthonormal
         values, vectors = np.linalg.eigh(of_A)
-        if self._largest:
+        if self.largest:
             values, vectors = values[::-1], vectors[:, ::-1]
         # P spans what the old active vectors have outside of the new X (Hetmaniuk and Lehoucq).
         rest = vectors[:, k:]

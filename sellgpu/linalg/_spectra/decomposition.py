@@ -21,16 +21,18 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import block_diag, get_lapack_funcs
 
 from ..._base.types import Array
 from .operands import BAD_PRODUCT, Product
 from .probes import not_definite
+from .scales import Scales, add_noise
 from .space import Panel, Space, inverse_factor
 
 LEAST_PIVOT = 0.95  # the sine of a vector's angle to those before it, below which it is not taken
 LEAST_SQUARE = 1e-16  # a vector should have a norm near 1; far below that it may have underflowed
 LONGEST_LEG = 64
+GROWTH = 16  # of a vector's 2-norm over those before it, at which the basis is purified
 PROJECTIONS = 3  # if so many leave no new direction, there is none
 
 
@@ -75,12 +77,16 @@ class Decomposition:
         inner: Product | None = None,
         inverts: bool = False,
         stir: Callable[[Array], None] | None = None,
+        scales: Scales | None = None,
     ) -> None:
         """If OP `inverts`, a step is too dear to drop, and a start must be brought into its range.
 
         `stir` may change the first product after each restart, by as much as a rounding error.
+        `scales` are those of the `inner` product's matrix.
         """
-        self._stir = stir
+        self._stir, self._scales = stir, scales
+        self._usual_length = 0.0  # the 2-norm of a vector that has no part in the null space of M
+        self._purified_at = 0
         self.sides, self._seeds, self._inner, self.inverts = sides, seeds, inner, inverts
         self.space = space = sides[0].space
         room, xp = len(sides[0].vectors), space.backend.xp
@@ -108,13 +114,19 @@ class Decomposition:
         self._longest_leg = 1 if is_careful or self.inverts else LONGEST_LEG
         self.size = t = len(locked)
         self._H[:], self._H[:t, :t] = 0, locked
+        self._usual_length = 0.0
         self.is_exhausted, self._follows_restart, self._pending = False, True, None
         if start is not None:
             self._set(t, start)
         if start is None or not self._admit(t):
             self._admit_noise(t)
 
-    def extend(self, size: int) -> None:
+    def perturb(self, start: Array, share: float) -> None:
+        """Adds noise to a start, which may otherwise be orthogonal to a wanted vector."""
+        add_noise(start, share, self.space, self._seeds, self._scales)
+
+    def extend(self, size: int) -> bool:
+        """Takes steps up to that size. Returns False if it has stopped for `purify`."""
         while self.size < size and not self.is_exhausted:
             self.apply_pending()
             first, steps = self.size, min(self._leg, self._longest_leg, size - self.size)
@@ -126,6 +138,31 @@ class Decomposition:
                 self._leg += 1
             if not taken and not self._admit(first):
                 self._admit_noise(first)  # the basis spans an invariant subspace
+            if self.inverts and self._inner and not self.is_exhausted and self._has_grown():
+                return False
+        return True
+
+    def _has_grown(self) -> bool:
+        length = self.space.norm(self.sides[0].at(self.size - 1)[0])
+        self._usual_length = self._usual_length or length
+        # Purifying undoes one step, so there must be two in between.
+        return length > GROWTH * self._usual_length and self.steps > self._purified_at + 1
+
+    def purify(self, locked: int) -> Array:
+        """Clears the basis of the null space of M, at the price of one step. Returns the weights.
+
+        The inner product cannot see rounding errors in that space, and the recurrence amplifies
+        them without bound. A QR step on H with a shift of 0 multiplies the basis by OP, which
+        removes them (Meerbergen and Spence, "Implicitly restarted Arnoldi with purification for
+        the shift-invert transformation", 1997).
+        """
+        H = self.H
+        weights = block_diag(np.eye(locked), np.linalg.qr(H[locked:, locked:])[0])
+        self.restart(weights, weights.conj().T @ H @ weights[:-1, :-1], unchanged=locked)
+        # If M is only ill-conditioned, the vectors stay long.
+        length = self.space.norm(self.sides[0].at(self.size - 1)[0])
+        self._usual_length, self._purified_at = max(self._usual_length, length), self.steps
+        return weights
 
     def restart(self, weights: Array, H: Array | None = None, unchanged: int = 0) -> None:
         """Replaces the basis by `V @ weights`, in which no column mixes sides. `H` is the new one.
@@ -267,6 +304,8 @@ class Decomposition:
         self._follows_restart = True
         if index < space.dimension:
             space.fill_with_noise(vector, next(self._seeds))
+            if self._scales:
+                self._scales.scale(vector)
             self._set(t, vector)
             if self._admit(t):
                 return
@@ -278,8 +317,11 @@ class Decomposition:
         space, (vector, image) = side.space, side.at(index)
         space.backend.assign(vector, start)
         if self.inverts:
-            # This also clears it of what a singular M cannot see (Nour-Omid et al., 1987).
             self._update_image(t)
+            # OP would amplify a part along a value next to the shift until the rest is lost.
+            for _ in range(PROJECTIONS if t else 0):
+                self._project(t, 0, None)
+            # This also clears it of what a singular M cannot see (Nour-Omid et al., 1987).
             side.apply(vector, image, result := space.backend.copy(vector))
             space.backend.assign(vector, result)
         space.normalise(vector)

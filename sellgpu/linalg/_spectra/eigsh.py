@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from scipy.sparse.linalg import ArpackNoConvergence
 
 from ..._base.arrays import is_cupy
@@ -16,14 +16,19 @@ from ..._base.checks import bad_value, check_count, check_real, listed
 from ..._base.types import Array
 from ..._interop import takes_tensors
 from .decomposition import Decomposition, Side
+from .dense import solve_densely
+from .inverse import SolveError
 from .operands import Operands, salted, seeds_from
 from .pencil import Pencil
-from .probes import check_dense
-from .search import Search, room_for
-from .wanted import ranking
+from .search import Found, Search, room_for
+from .wanted import Wanted
 
 WHICH = ("LM", "SM", "LA", "SA", "BE")
 MODES = ("normal", "buckling", "cayley")
+ADVICE = {  # for values that are not resolved, by whether there is a shift
+    False: "Pass a sigma near them, such as 0 for the smallest",
+    True: "Move sigma nearer to them, or eliminate the unknowns that a penalty ties together",
+}
 
 
 @takes_tensors
@@ -115,7 +120,7 @@ def eigsh(
             "k": int(k),
             "which": which,
             "ncv": size,
-            "maxiter": check_count("maxiter", maxiter) or 10 * n,
+            "maxiter": check_count("maxiter", maxiter),
             "tol": max(check_real("tol", tol), 0),
             "sigma": None if sigma is None else _check_shift(sigma),
             "mode": mode,
@@ -161,37 +166,23 @@ def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
             "scipy.linalg.eigh on dense arrays"
         )
     warnings.warn("k >= N, so eigsh uses scipy.linalg.eigh", RuntimeWarning, stacklevel=4)
-    matrices = [check_dense(name, operands.dense(name)) for name in ("A", "M")]
-    if not with_vectors:
-        return operands.from_host(scipy.linalg.eigh(*matrices, eigvals_only=True))
-    return tuple(map(operands.from_host, scipy.linalg.eigh(*matrices)))
+    values, vectors = map(operands.from_host, solve_densely(operands, "M"))
+    return (values, vectors) if with_vectors else values
 
 
 def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> Any:
-    settings = dict(operands.settings)
-    sigma, mode = settings.pop("sigma"), settings.pop("mode")
     with operands.ranks.all_or_none():
         seeds = seeds_from(rng)
-    pencil = Pencil(operands, sigma, mode, settings["tol"])
-    space, inverts, has_inner = pencil.space, sigma is not None, pencil.inner is not None
-    start = operands.start(space)
-    room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
-    side = Side.of(space, room, pencil.apply, has_inner)
-    basis = Decomposition([side], salted(seeds, pencil.probed_norm), pencil.inner, inverts)
-    search = Search(
-        basis,
-        partial(pencil.check, side),
-        **settings,
-        bar=bar,
-        noise=pencil.noise,
-        typical=pencil.typical,
-    )
-    found = search.run(start)
+    found, pencil, side = _solve(operands, seeds, bar)
+    if found.lacks_precision and (wide := operands.in_double_precision()):
+        del pencil, side
+        found, pencil, side = _solve(operands := wide, seeds, bar)
 
+    space = pencil.space
     with_vectors = with_vectors or bool(found.failure)
-    order = _order(found.values, found.ritz_values, operands, with_vectors)
-    values = np.ldexp(found.values[order], pencil.value_unit).astype(np.finfo(space.dtype).dtype)
-    values = operands.from_host(values)
+    order = _order(found.values, found.ritz_values, pencil.wanted, operands, with_vectors)
+    values = np.ldexp(found.values[order], pencil.value_unit)
+    values = operands.from_host(values.astype(np.finfo(operands.result_dtype).dtype))
     if not with_vectors:
         return values
     vectors = operands.result([side.at(i)[0] for i in order], space, pencil.vector_unit).T
@@ -200,10 +191,48 @@ def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> A
     return values, vectors
 
 
-def _order(values: Array, ritz_values: Array, operands: Operands, with_vectors: bool) -> Array:
+def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> tuple[Found, Pencil, Side]:
+    pencil = Pencil(operands)
+    try:
+        found, side = _search(operands, pencil, seeds, bar)
+    except SolveError:
+        if pencil.mode is None:
+            raise
+        pencil.move_shift()
+        found, side = _search(operands, pencil, seeds, bar)
+    if found.failure:
+        pencil.check_given_inverse()
+    return found, pencil, side
+
+
+def _search(
+    operands: Operands, pencil: Pencil, seeds: Iterator[int], bar: Any
+) -> tuple[Found, Side]:
+    settings = {name: operands.settings[name] for name in ("k", "ncv", "tol", "maxiter")}
+    space, inverts = pencil.space, pencil.mode is not None
+    pencil.invert()
+    room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
+    side = Side.of(space, room, pencil.apply, pencil.inner is not None)
+    seeds = salted(seeds, pencil.probed_norm)
+    search = Search(
+        Decomposition([side], seeds, pencil.inner, inverts, scales=pencil.inner_scales),
+        partial(pencil.check, side),
+        pencil.wanted,
+        **settings,
+        advice=ADVICE[inverts],
+        bar=bar,
+        noise=pencil.noise,
+        typical=pencil.typical,
+    )
+    return search.run(operands.start(space)), side
+
+
+def _order(
+    values: Array, ritz_values: Array, wanted: Wanted, operands: Operands, with_vectors: bool
+) -> Array:
     """SciPy's order, as far as it has one: for a complex A it depends on ARPACK's Schur form."""
     which, is_real = operands.settings["which"], operands.dtype.kind == "f"
     is_shifted = operands.settings["sigma"] is not None
     if which == "BE" or (is_real and (with_vectors or is_shifted)):
         return np.argsort(values, kind="stable")
-    return ranking(ritz_values, which)[:: 1 if with_vectors else -1]
+    return wanted.ranking(ritz_values)[:: 1 if with_vectors else -1]

@@ -5,20 +5,29 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from ..._base.checks import check_count, check_real
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from .._sweeps import shifted
+from .accuracy import PencilBounds
 from .block_iteration import BlockIteration
-from .operands import Operands
-from .probes import check_dense, examine, not_definite
+from .dense import solve_densely
+from .operands import Operands, salted, seeds_from
+from .probes import examine
+from .scales import add_noise, share_of_noise
+from .space import Panel
+from .stopping import AbsoluteTolerance, RelativeTolerance
 
 DENSE_BELOW = 5  # unknowns for each vector, as in SciPy
+SCIPYS_MAXITER = 20
+MOST_ITERATIONS = 10  # for each unknown, with neither `tol` nor `maxiter`
+ROOM_TO_RECOVER = 100  # iterations; with fewer left, noise must not set a good guess back
 
 
 @takes_tensors
@@ -58,10 +67,12 @@ def lobpcg(
     Y : array_like, optional
         Constraints: the eigenvectors are orthogonal to its columns, in the inner product of `B`.
     tol : float, optional
-        The aim for ``norm(A @ x - w * B @ x)``, without its part along ``B @ Y``; by default
-        ``N * sqrt(eps)``.
-    maxiter : int, default 20
-        As in SciPy, it makes at most ``maxiter + 1`` iterations.
+        The aim for ``norm(A @ x - w * B @ x)``, without its part along ``B @ Y``. By default the
+        aim is relative: each eigenvalue to ``sqrt(eps)`` of itself, or as near as rounding allows.
+    maxiter : int, optional
+        As in SciPy, it makes at most ``maxiter + 1`` iterations. The default is 20 if there is a
+        `tol`. With neither, it goes on until it converges or stagnates, for at most
+        ``10 * (N + 100)`` iterations.
     largest : bool, default True
         Find the largest eigenvalues, or else the smallest.
     verbosityLevel : int, default 0
@@ -82,10 +93,16 @@ def lobpcg(
     lambda_history, residual_norms_history : list of numpy.ndarray
         If asked for: at the start, after each iteration, and from the final check.
 
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If it does not converge, with neither `tol` nor `maxiter`.
+
     Warns
     -----
     UserWarning
-        If a true residual is above `tol` at the end, or if it leaves a small problem to LAPACK.
+        If a given `tol` or `maxiter` leaves a pair unconverged, or if it leaves a small problem to
+        LAPACK.
     """
 
     def settings(operands: Operands) -> dict[str, Any]:
@@ -101,12 +118,11 @@ def lobpcg(
                 shape = f"({operands.shape[0]}, k)"
                 raise ValueError(f"{name} must have shape {shape}, not {block.shape}")
             operands.widen_to(name)
-        (n, _), given = operands.shape, operands.arrays["X"].dtype
-        aim = 0 if tol is None else check_real("tol", tol)
-        eps = np.finfo(given if given.kind in "fc" else np.float32).eps
+        aim = 0 if tol is None else max(check_real("tol", tol), 0)
+        most = check_count("maxiter", SCIPYS_MAXITER if maxiter is None and aim else maxiter, 0)
         return {
-            "tol": aim if aim > 0 else n * math.sqrt(eps),
-            "maxiter": 20 if maxiter is None else check_count("maxiter", maxiter, 0),
+            "tol": aim,
+            "limit": None if most is None else most + 1,
             "growth": 2.0 ** min(check_real("restartControl", restartControl), 1000),
         }
 
@@ -117,8 +133,7 @@ def lobpcg(
     with operands.backend.activate():
         if n < DENSE_BELOW * k and not constraints:
             return _solve_densely(operands, min(k, n), largest)
-        limit = operands.settings["maxiter"] + 1
-        with operands.progress(progress, total=limit) as bar:
+        with operands.progress(progress, total=operands.settings["limit"]) as bar:
             run = _Run(operands, k, constraints, largest)
             run.iterate(_printing if verbosityLevel else _updating(bar))
         asked = compress((run.values, run.residuals), (retLambdaHistory, retResidualNormsHistory))
@@ -143,13 +158,7 @@ def _solve_densely(operands: Operands, k: int, largest: bool) -> tuple[Array, Ar
     n = operands.shape[0]
     message = f"The problem size {n} is too small for a block of {k}, so lobpcg uses a dense solver"
     warnings.warn(f"{message}, and returns no history", UserWarning, stacklevel=4)
-    A, B = (check_dense(name, operands.dense(name)) for name in "AB")
-    try:
-        values, vectors = scipy.linalg.eigh(
-            A, B, subset_by_index=(n - k, n - 1) if largest else (0, k - 1)
-        )
-    except np.linalg.LinAlgError as error:
-        raise ValueError(not_definite("B")) from error
+    values, vectors = solve_densely(operands, "B", (n - k, n - 1) if largest else (0, k - 1))
     step = -1 if largest else 1
     return operands.from_host(values[::step].copy()), operands.from_host(vectors[:, ::step].copy())
 
@@ -161,56 +170,115 @@ class _Run:
         self._operands, self._space = operands, operands.space(operands.shape[0])
         A = operands.product("A")
         B, M = (operands.product(name) if name in operands.operators else None for name in "BM")
-        examine(A, self._space)
-        if B:
-            examine(B, self._space, is_definite=True)
-        of_B = B.exponent if B else 0
-        self._value_unit, self._vector_unit = A.exponent - of_B, -of_B // 2
+        space = self._space
+        of_A, of_B = examine(A, space), examine(B, space, is_definite=True) if B else None
+        scales, B_unit = of_B.scales if of_B else None, B.exponent if B else 0
+        self._value_unit, self._vector_unit = A.exponent - B_unit, -B_unit // 2
         self._residual_unit = A.exponent + self._vector_unit
-        self._iteration = BlockIteration(self._space, (A, B, M), k, constraints, largest)
+        self._iteration = BlockIteration(space, (A, B, M), k, constraints, largest, scales)
         X, Y = (operands.arrays.get(name) for name in "XY")
         on_backend = operands.backend.asarray
         self._iteration.start(on_backend(X), on_backend(Y) if constraints else None)
+        self._rule: AbsoluteTolerance | RelativeTolerance
+        if tol := operands.settings["tol"]:
+            self._rule = AbsoluteTolerance(shifted(tol, -self._residual_unit), k)
+        else:
+            bounds = PencilBounds(space, of_A.scales, scales)
+            norm = of_A.norm / (of_B.norm if of_B else 1)
+            self._rule = RelativeTolerance(self._iteration, space, bounds, norm)
+        self._typical_value = of_A.typical / (of_B.typical if of_B else 1)
+        seeds = salted(seeds_from(None), of_A.norm)
+        self._add_noise = partial(add_noise, space=space, seeds=seeds, scales=scales)
+        self._guess: tuple[Panel, Array, Array] | None = None  # with its values and their errors
         self.values: list[Array] = []
         self.residuals: list[Array] = []
 
-    def _measure(self) -> Array:
-        real = np.finfo(self._space.dtype).dtype
-        norms = np.ldexp(self._iteration.residual_norms(), self._residual_unit)
+    def _measure(self, replaces: bool = False) -> Array:
+        """Returns the scaled residual norms, and enters them in the history."""
+        real, norms = np.finfo(self._space.dtype).dtype, self._iteration.residual_norms()
+        if replaces:
+            del self.values[-1], self.residuals[-1]
         self.values.append(np.ldexp(self._iteration.values, self._value_unit).astype(real))
-        self.residuals.append(norms.astype(real))
+        self.residuals.append(np.ldexp(norms, self._residual_unit).astype(real))
         return norms
 
-    def _check(self) -> Array:
-        """Measures the true residuals."""
-        self._iteration.refresh()
-        return self._measure()
-
     def iterate(self, report: Callable[[int, Array, Array], None]) -> None:
-        settings, done = self._operands.settings, 0
-        tol, limit = settings["tol"], settings["maxiter"] + 1
-        norms, least, is_true = self._measure(), math.inf, True
-        while done < limit and norms.max() > tol:
-            if not self._iteration.step(np.flatnonzero(norms > tol)):
-                break
+        settings, iteration, rule = self._operands.settings, self._iteration, self._rule
+        limit, done = settings["limit"] or MOST_ITERATIONS * (self._space.dimension + 100), 0
+        norms, least, is_true, is_perturbed = self._measure(), math.inf, True, False
+        while True:
+            if not is_perturbed and (share := self._noise_due(norms, limit - done)):
+                self._perturb(share, norms)
+                norms, least, is_true, is_perturbed = self._measure(True), math.inf, True, True
+            is_slow, has_grown = (
+                rule.is_slow(done, norms),
+                norms.mean() > settings["growth"] * least,
+            )
+            is_over = done == limit or rule.has_stagnated(done)
+            active = norms > rule.aims()
+            if is_slow or has_grown or is_over or not active.any():
+                if not is_true:
+                    iteration.refresh()
+                    norms, is_true = self._measure(True), True
+                least, active = norms.mean(), ~rule.accepts(norms, is_slow, is_over)
+                if is_over or not active.any():
+                    break
+            if not iteration.step(np.flatnonzero(active)):
+                limit = done  # there is no new direction
+                norms = self._measure(True)
+                continue
             done += 1
             norms, is_true = self._measure(), False
-            report(done, self.values[-1], norms)
+            report(done, self.values[-1], self.residuals[-1])
             least = min(least, norms.mean())
-            if norms.max() <= tol or norms.mean() > settings["growth"] * least:
-                norms, is_true = self._check(), True
-                if norms.max() > tol:  # it goes on from there
-                    del self.values[-2], self.residuals[-2]
-                    least = norms.mean()
-        while len(self.values) < done + 2:
-            norms = self._measure() if is_true else self._check()
-        if norms.max() > tol:
-            warnings.warn(
-                f"Exited at iteration {done} with the residuals {norms}, of which "
-                f"{(norms > tol).sum()} are above the tolerance {tol:.3g}",
-                UserWarning,
-                stacklevel=4,
+        if self._restores_guess():
+            active = ~rule.accepts(self._measure(True), True, True)
+        self._measure()
+        if active.any():
+            self._report_failure(done, int(active.sum()))
+
+    def _perturb(self, share: float, norms: Array) -> None:
+        iteration, aims = self._iteration, self._rule.aims()
+        if (norms <= aims).all():
+            self._guess = iteration.save(), iteration.values, aims * iteration.error_factors
+        iteration.perturb(partial(self._add_noise, share=share))
+
+    def _restores_guess(self) -> bool:
+        """Goes back to an X that had converged before the noise, unless that has found better."""
+        if self._guess is None:
+            return False
+        (saved, values, errors), iteration = self._guess, self._iteration
+        if ((iteration.values - values) * (1 if iteration.largest else -1) > errors).any():
+            return False
+        iteration.restore(saved)
+        return True
+
+    def _noise_due(self, norms: Array, iterations_left: float) -> float:
+        """Returns the share of noise that X should get now, or 0.
+
+        A symmetry can keep X, and all that comes of it, orthogonal to a wanted eigenvector. Noise
+        costs few iterations if it is added when the residuals have fallen to its own size.
+        """
+        sizes = self._iteration.error_factors / self._typical_value
+        level, aims = float((norms * sizes).max()), self._rule.aims()
+        share = share_of_noise(float((aims * sizes).min()), self._space)
+        if level > share and (norms > aims).any():
+            return 0
+        if iterations_left >= ROOM_TO_RECOVER:
+            return share
+        return level / 100 if iterations_left and (norms > aims).any() else 0
+
+    def _report_failure(self, done: int, count: int) -> None:
+        tol, limit = (self._operands.settings[name] for name in ("tol", "limit"))
+        state = f"at iteration {done} with the residuals {self.residuals[-1]}, of which {count} are"
+        if limit is None:
+            raise np.linalg.LinAlgError(
+                f"lobpcg has given up {state} too large for their eigenvalues. Pass a better "
+                "preconditioner as M, or use eigsh with a sigma; rows in other units, or a "
+                "penalty, need one of those"
             )
+        aim = f"above the tolerance {tol:.3g}" if tol else "too large for their eigenvalues"
+        warnings.warn(f"Exited {state} {aim}", UserWarning, stacklevel=5)
 
     def result(self) -> tuple[Array, Array]:
         vectors = self._operands.result(self._iteration.X, self._space, self._vector_unit)

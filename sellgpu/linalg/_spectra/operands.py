@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import sys
@@ -56,6 +57,7 @@ class Operands(System):
             self.whole_shape = share.whole_shape or self.shape
             self.dtype = np.result_type(*map(_type_of, self.operators.values()))
             self.settings = settings(self)
+            self.result_dtype = self.dtype
             self._choose_backend()
             must_match.update(self.settings, solver=solver, arrays=[*self.arrays])
             must_match["the dtype"] = self.dtype
@@ -80,6 +82,16 @@ class Operands(System):
     def widen_to(self, name: str) -> None:
         """Lets the array of that name have its say in the dtype."""
         self.dtype = np.result_type(self.dtype, _type_of(self.arrays.get(name)))
+
+    def in_double_precision(self) -> Operands | None:
+        """Returns the same for vectors in double precision, if that gains any. Results are not."""
+        wide = copy.copy(self)
+        wide.dtype = np.result_type(self.dtype, np.float64)
+        follow = all(
+            self.is_native(a) or isinstance(a, np.ndarray) or is_cupy(a)
+            for a in self.operators.values()
+        )
+        return wide if wide.dtype != self.dtype and all(self.ranks.gather(follow)) else None
 
     def check_square(self) -> None:
         """Raises unless all the operators are square, and of one shape."""
@@ -119,13 +131,13 @@ class Operands(System):
         It changes them, and so needs no room on the back end for an array that goes to the host.
         """
         shape, backend = (len(vectors), space.length), self.backend
-        rows = _empty_on(self.device, shape, self.dtype)
+        rows = _empty_on(self.device, shape, self.result_dtype)
         for row, vector in zip(rows, vectors, strict=True):
             if exponent:
                 space.sweeps.shift(vector, exponent, vector)
             if conjugate and self.dtype.kind == "c":
                 backend.run("conjugate_in_place", (self.dtype,), len(vector), vector, grain=LIGHT)
-            backend.copy_out(vector, row)
+            backend.copy_out(backend.asarray(vector, self.result_dtype), row)
         return rows
 
     def from_host(self, x: Array) -> Array:

@@ -9,17 +9,22 @@ import numpy as np
 
 from ..._base.types import Array
 from .operands import Product, not_finite, seeds_from
+from .scales import MOST_SWEEPS, Scales, inverse_root
 from .space import Space
 
 PLAINLY_NOT_HERMITIAN = 1e-4  # this share of the Frobenius norm in A - A.H is no rounding error
 POWER_STEPS = 3
 SAMPLE = 256
+# An asymmetry shows without scaling while the mean row is within these ratios of the median row
+# and of the least.
+ABOVE_MEDIAN, ABOVE_LEAST = 100, 1e4
 
 
 class Findings(NamedTuple):
     norm: float  # of the scaled operator, from below
     asymmetry: float  # an estimate of norm(A - A.H) / norm(A), in the Frobenius norm
     typical: float  # see `typical_row`
+    scales: Scales
 
 
 def choose_unit(product: Product, x: Array, out: Array, target: Space) -> None:
@@ -39,7 +44,7 @@ def examine(
     product: Product, space: Space, tolerance: float = 0, is_definite: bool = False
 ) -> Findings:
     """Chooses the unit of an operator that should be Hermitian, and raises if it plainly is not."""
-    panel, seeds = space.panel(4), seeds_from(None)
+    panel, seeds, scales = space.panel(4), seeds_from(None), Scales(product, space)
     x, y, Ax, Ay = (space.vector(panel, i) for i in range(4))
     for noise in (x, y):
         space.fill_with_noise(noise, next(seeds))
@@ -48,6 +53,16 @@ def examine(
     product(x, Ax)
     product(y, Ay)
     products = space.inner_products(panel, panel)
+    squares = products.diagonal().real
+    norm = math.sqrt((squares[2:] / squares[:2]).max())
+    typical = typical_row(rows := np.maximum(sample_rows(Ax, space), sample_rows(Ay, space)))
+    if norm > min(ABOVE_MEDIAN * typical, ABOVE_LEAST * rows.min(initial=norm, where=rows > 0)):
+        for noise, image in ((x, Ax), (y, Ay)):
+            space.backend.assign(scaled := space.vector(space.panel(1)), noise)
+            scales.scale(scaled)
+            product(scaled, image)
+            scales.scale(image)
+        products = space.inner_products(panel, panel)
     projected, squares = products[:2, 2:], products.diagonal().real
     if not (size := math.sqrt(squares[2:].max() / space.dimension)):
         asymmetry = 0.0
@@ -56,15 +71,19 @@ def examine(
     check_asymmetry(product.name, asymmetry, tolerance)
     if is_definite and not projected.diagonal().real.min() > 0:
         raise ValueError(not_definite(product.name))
-    return Findings(math.sqrt((squares[2:] / squares[:2]).max()), asymmetry, typical_row(Ax, space))
+    return Findings(norm, asymmetry, typical, scales)
 
 
-def typical_row(image: Array, space: Space) -> float:
-    """Returns about the median norm of the rows that are not zero, from the image of unit noise."""
+def sample_rows(image: Array, space: Space) -> Array:
+    """Returns rough norms of some rows of an operator, from its image of unit noise."""
     backend, stride = space.backend, len(image) // SAMPLE + 1
     sample = backend.to_host(backend.asarray(image[::stride]))
-    sizes = abs(np.concatenate(space.ranks.gather(sample)))
-    return float(np.median(sizes[sizes > 0])) * space.dimension**0.5 if sizes.any() else math.inf
+    return abs(np.concatenate(space.ranks.gather(sample))).astype(float) * space.dimension**0.5
+
+
+def typical_row(norms: Array) -> float:
+    """Returns the median of the norms that are not zero."""
+    return float(np.median(norms[norms > 0])) if norms.any() else math.inf
 
 
 def estimate_norm(product: Product, space: Space) -> float:
@@ -82,9 +101,20 @@ def estimate_norm(product: Product, space: Space) -> float:
 def check_dense(name: str, matrix: Array | None) -> Array | None:
     """Returns a matrix on the host, unless it is plainly not Hermitian."""
     if matrix is not None and matrix.any():
-        scaled = matrix / abs(matrix).max()
+        scaled = equilibrated(matrix)
         difference = np.linalg.norm(scaled - scaled.conj().T)
         check_asymmetry(name, float(difference / np.linalg.norm(scaled)))
+    return matrix
+
+
+def equilibrated(matrix: Array) -> Array:
+    """Returns a dense matrix with its rows and columns scaled alike, to largest entries near 1."""
+    for _ in range(MOST_SWEEPS):
+        sizes = abs(matrix)
+        factors = inverse_root(np.maximum(sizes.max(axis=0), sizes.max(axis=1)))
+        matrix = factors[:, None] * matrix * factors
+        if factors.max() < 2 and factors.min() > 0.5:
+            break
     return matrix
 
 

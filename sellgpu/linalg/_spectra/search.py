@@ -19,8 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base.types import Array
+from .accuracy import ROUNDING, unresolved
 from .decomposition import Decomposition
-from .wanted import Suspects, displaced_by_copy, ranking
+from .scales import share_of_noise
+from .wanted import Suspects, Wanted, ranking
 
 ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
 SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
@@ -28,9 +30,8 @@ ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
 FAR_SMALLER = 1e-2  # this share of the largest locked value
 OUTLYING = 100  # times a typical row, beyond which a value does not set the rounding
-DROWNED = (
-    1e-2  # a residual of this share of a value, and of a typical row, leaves no digit to trust
-)
+TIGHTER = 1e-2  # the factor on the tolerance after a value has proved unresolved
+LOOSE = 1e-8  # a wider tolerance needs no more noise in a start, since one cycle amplifies it
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
@@ -42,6 +43,8 @@ class Checked(NamedTuple):
     residuals: Array
     tolerated: Array  # what `tol` allows
     scales: Array  # what rounding errors are relative to
+    errors: Array  # bounds on those of the values
+    is_resolved: Array  # see `accuracy.py`
 
 
 class Found(NamedTuple):
@@ -50,6 +53,7 @@ class Found(NamedTuple):
     values: Array
     ritz_values: Array
     failure: str | None = None  # why they are too few
+    lacks_precision: bool = False  # whether that is the cause
 
 
 class Ritz(NamedTuple):
@@ -79,12 +83,14 @@ def room_for(k: int, ncv: int, dimension: int) -> int:
 @dataclass
 class Search:
     basis: Decomposition
-    check: Callable[[Array, float], Checked]  # takes the Ritz values, and the norm of OP
+    # Takes the Ritz values, the norm of OP and the relative error of the decomposition.
+    check: Callable[[Array, float, float], Checked]
+    wanted: Wanted
     k: int
-    which: str
     ncv: int
     tol: float
-    maxiter: int  # the most restarts in a round
+    maxiter: int | None  # the most restarts in a round; None for the default
+    advice: str  # what to do about values that are not resolved
     bar: Any = None
     noise: float = 0  # the relative error of a product, if that is known to be above rounding
     typical: float = math.inf  # the norm of most rows of OP, if that is known
@@ -92,69 +98,73 @@ class Search:
     def __post_init__(self) -> None:
         self._sides, self._eps = len(self.basis.sides), self.basis.space.eps
         self._norm = 0.0  # of OP, from below
-        self._met_invariant_subspace = False
+        self._aim = max(self.tol, self._eps)  # for the estimates
+        self._most_cycles = self.maxiter or 10 * self.basis.space.dimension
+        self._errors = NONE, NONE  # the Ritz values that were checked last, and their error bounds
 
     def run(self, start: Array | None) -> Found:
+        """It changes `start`."""
+        if start is not None:
+            self._perturb(start)
         latest = self._round(NONE, start)
-        # A start that lies in an invariant subspace can miss any value, and not only copies.
-        doubts_all = start is not None and self._met_invariant_subspace
         while True:
             found, new = self._verify(latest)
-            values = found.ritz_values
-            suspected = values if doubts_all else self._whose_copies_matter(new, values)
-            if found.failure or self.basis.is_exhausted or not suspected.size:
+            suspected = NONE if found.failure else self._whose_copies_matter(new, found.ritz_values)
+            if self.basis.is_exhausted or not suspected.size:
                 return found
-            latest, doubts_all = self._round(values, None, suspected), False
+            latest = self._round(found.ritz_values, None, suspected)
             if not latest.has_ended:
-                message = f"maxiter={self.maxiter} has cut short the search for repeated values"
+                message = (
+                    f"maxiter={self._most_cycles} has cut short the search for repeated values"
+                )
+                if self.maxiter is None:
+                    return found._replace(failure=f"No convergence: {message}")
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             if not latest.new.size:
                 return found
+
+    def _perturb(self, start: Array) -> None:
+        self.basis.perturb(start, share_of_noise(min(self._aim, LOOSE), self.basis.space))
 
     def _verify(self, latest: Round) -> tuple[Found, Array]:
         """Checks true residuals, and goes on from the pairs that fail. Also returns what is new."""
         new, most_locked, attempts = latest.new, 0, 0
         while True:
-            checked, allowed = self._check(latest.values)
-            if self.basis.inverts and latest.has_ended and (checked.residuals > allowed).any():
+            checked, passes, locks = self._check(latest.values)
+            if self.basis.inverts and latest.has_ended and not passes.all():
                 latest = latest._replace(values=self._iterate_inversely(latest.values))
-                checked, allowed = self._check(latest.values)
-            passes = checked.residuals <= allowed
+                checked, passes, locks = self._check(latest.values)
             if passes.sum() == self.k:
-                self._warn_if_drowned(checked)
                 return Found(checked.values, latest.values), new
-            # The errors of locked pairs add up in the others, so those need room to spare.
-            locks = checked.residuals <= allowed / (2 + math.sqrt(self.k))
             attempts = attempts + 1 if locks.sum() <= most_locked else 0
             most_locked = max(most_locked, locks.sum())
             if passes.all() or not latest.has_ended or attempts == ATTEMPTS:
                 self._set_apart(passes, ~passes)
                 failure = self._explain(checked, passes, latest.has_ended)
-                return Found(checked.values[passes], latest.values[passes], failure), new
-            # A value far above the others drowns them in its errors, until it is locked.
+                lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
+                return Found(checked.values[passes], latest.values[passes], failure, lacks), new
+            # A value far above the others hides them in its errors, until it is locked.
             sizes = np.where(locks, 0, abs(latest.values))
             mixed = sizes == sizes.max() if attempts > 1 else ~locks
-            latest = self._round(latest.values[locks], self._set_apart(locks, mixed))
+            start = self._set_apart(locks, mixed)
+            if not checked.is_resolved.all():  # then even their order was in doubt
+                self._aim = max(TIGHTER * self._aim, self._eps)
+                self._perturb(start)
+            latest = self._round(latest.values[locks], start)
             new = latest.values
 
-    def _warn_if_drowned(self, checked: Checked) -> None:
-        """The rounding errors of one huge entry, such as a penalty, can exceed the other values."""
-        least = DROWNED * np.maximum(abs(checked.values), self.typical)
-        if (checked.residuals > np.maximum(least, SLACK * checked.tolerated)).any():
-            message = (
-                f"some values may be wrong: the matrix has one {self._norm / self.typical:.0e} "
-                "times a typical row, whose rounding errors drown them. Scale that part down"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    def _check(self, values: Array) -> tuple[Checked, Array]:
-        """Also returns the residuals that are allowed."""
-        checked = self.check(values, self._norm)
+    def _check(self, values: Array) -> tuple[Checked, Array, Array]:
+        """Also returns which pairs pass, and which are accurate enough to be locked."""
+        checked = self.check(values, self._norm, self._rounding())
+        self._errors = values, checked.errors
         rounding = self._rounding() * checked.scales
-        if self.basis.inverts and self.which != "LM":
+        if self.basis.inverts and not self.wanted.is_dominant:
             # An unwanted value next to the shift sets the size of the errors in OP.
             rounding *= self._norm / np.clip(abs(values), self._eps**0.5 * self._norm, None)
-        return checked, SLACK * checked.tolerated + rounding
+        allowed = SLACK * checked.tolerated + rounding
+        passes = checked.is_resolved & (checked.residuals <= allowed)
+        # The errors of locked pairs add up in the others, so those need room to spare.
+        return checked, passes, passes & (checked.residuals <= allowed / (2 + math.sqrt(self.k)))
 
     def _iterate_inversely(self, values: Array) -> Array:
         """Multiplies each vector by OP, the largest value's first, and returns the values in order.
@@ -182,24 +192,23 @@ class Search:
         suspects = Suspects(suspected, basis.H, dimension)
         if basis.inverts:  # the locked pairs may have had nearly all of the norm
             self._norm = 0.0
-        for cycle in range(1, self.maxiter + 1):
-            basis.extend(size * self._sides + 1)
+        for cycle in range(1, self._most_cycles + 1):
+            while not basis.extend(size * self._sides + 1):
+                suspects.follow(basis.H)
+                suspects.restart(basis.purify(count))
             ritz, estimates = self._ritz_pairs(count)
-            if cycle == 1 and not count:
-                least = abs(basis.H.diagonal(-1)).min()
-                self._met_invariant_subspace = least <= self._eps**0.5 * self._norm
             floor = self._eps * min(self._norm, OUTLYING * self.typical)
-            is_met = estimates <= np.maximum(max(self.tol, self._eps) * abs(ritz.values), floor)
-            order = ranking(np.concatenate([locked, ritz.values]), self.which)
+            is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
+            order = self.wanted.ranking(np.concatenate([locked, ritz.values]))
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
             wanted, others = np.split(active, [self.k - len(kept)])
             suspects.follow(basis.H)
             looks_on = any(not self._is_among(v, ritz.values[wanted]) for v in suspects.values)
             # Nothing is missing either once the best of the rest have converged, at each end.
-            looks_on &= not is_met[others[: 2 if self.which in ("BE", "LM") else 1]].all()
+            looks_on &= not is_met[others[: 2 if self.wanted.which in ("BE", "LM") else 1]].all()
             self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], looks_on)
             has_ended = bool(is_met[wanted].all() and not looks_on)
-            if has_ended or cycle == self.maxiter:
+            if has_ended or cycle == self._most_cycles:
                 break
             chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
             suspects.restart(self._restart(count, ritz.at(chosen)))
@@ -235,17 +244,25 @@ class Search:
             np.fill_diagonal(H[side :: self._sides, self._sides - 1 - side :: self._sides], values)
         return H
 
+    @property
+    def _has_outliers(self) -> bool:
+        return self._norm > OUTLYING * self.typical
+
     def _rounding(self) -> float:
         """Errors in the decomposition add up like a random walk."""
-        return self._eps * (32 + 4 * math.sqrt(self.basis.steps)) + 8 * self.noise
+        return self._eps * (ROUNDING + 4 * math.sqrt(self.basis.steps)) + 8 * self.noise
 
     def _is_among(self, value: float, values: Array) -> bool:
-        rounding = self._rounding() * (abs(value) if self.basis.inverts else self._norm)
+        rounding = self._rounding() * abs(value)
+        if not self.basis.inverts:
+            checked, errors = self._errors
+            error = errors[abs(checked - value).argmin()]
+            rounding = max(rounding, min(self._rounding() * self._norm, 4 * error))
         return bool(np.any(abs(values - value) <= max(self.tol * abs(value), rounding)))
 
     def _whose_copies_matter(self, new: Array, values: Array) -> Array:
         """Returns the new values of which a further copy would change the result."""
-        displaced = ((v, displaced_by_copy(v, values, self.which)) for v in new)
+        displaced = ((v, self.wanted.displaced_by_copy(v, values)) for v in new)
         return np.array([v for v, other in displaced if not self._is_among(v, other)])
 
     def _restart(self, locked: int, ritz: Ritz) -> Array:
@@ -263,7 +280,7 @@ class Search:
         H, sides, new = self.basis.H, self._sides, ritz.weights
         values = np.concatenate([locked[kept], ritz.values])
         rows = (kept[:, None] * sides + np.arange(sides)).ravel()
-        if self.basis.inverts and self.which == "LM" and ritz.values.all():
+        if self.basis.inverts and self.wanted.is_dominant and ritz.values.all():
             # H gives a step of inverse iteration for nothing. It clears the vectors of what a
             # singular M cannot see, and of what the errors of the solves have mixed in.
             by_size = ranking(ritz.values, "LM")
@@ -291,9 +308,14 @@ class Search:
     def _explain(self, checked: Checked, passes: Array, has_ended: bool) -> str:
         counts = f"{passes.sum()}/{self.k} converged"
         if not has_ended:
-            return f"No convergence ({self.maxiter} iterations, {counts})"
+            message = f"No convergence ({self._most_cycles} iterations, {counts})"
+            if self._has_outliers:
+                message += f": some rows are far larger than the rest. {self.advice}"
+            return message
         if passes.all():
             return f"No convergence ({counts}): there are no more finite eigenvalues"
+        if count := (~checked.is_resolved).sum():
+            return f"No convergence ({counts}): {unresolved(count, self.advice)}"
         worst = (checked.residuals / checked.scales)[~passes].max()
         return (
             f"No convergence ({counts}): a true residual stays at {worst:.1e} of the norm; "

@@ -70,13 +70,17 @@ class Space:
         return panel[:, : self.length].T
 
     def fill_with_noise(self, x: Array, seed: int) -> None:
-        parts, real = (2 if self.dtype.kind == "c" else 1), np.finfo(self.dtype).dtype
+        parts, real = (2 if x.dtype.kind == "c" else 1), np.finfo(self.dtype).dtype
         first = self._first_row * parts
         self.backend.run("fill_with_noise", (real,), len(x) * parts, seed, first, x, grain=LIGHT)
 
     def add(self, a: complex, x: Array, b: complex, y: Array, out: Array) -> None:
         """Queues `out = a * x + b * y`, for vectors."""
         self.sweeps.step("LinearSum", len(out), a, b)(x, y, out)
+
+    def multiply(self, x: Array, y: Array, out: Array) -> None:
+        """Queues `out = x * y`, element by element."""
+        self.sweeps.step("Multiply", len(out))(x, y, out)
 
     def norm(self, x: Array) -> float:
         return float(self.sweeps.norm(x))

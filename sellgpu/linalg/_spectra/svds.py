@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,18 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from ..._base.arrays import is_cupy
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from .accuracy import LocalBound, least_accuracy
 from .decomposition import Decomposition, Side
 from .operands import Operands, Product, salted, seeds_from
-from .probes import choose_unit, typical_row
-from .search import Checked, Search, room_for
+from .probes import choose_unit, sample_rows, typical_row
+from .scales import equilibrate, geometric_mean
+from .search import SLACK, Checked, Found, Search, room_for
 from .space import Space
+from .wanted import Wanted
 
 SOLVERS = ("arpack", "lobpcg", "propack")
 FEW_COLUMNS = 128  # up to which the smallest values come sooner from a whole basis
+ADVICE = "Scale those rows and columns down or remove them, or ask for fewer values"
 
 
 @takes_tensors
@@ -103,14 +107,15 @@ def svds(
     operands = Operands("svds", {"A": A}, {"v0": v0}, settings)
     seeds = seeds_from(random_state if rng is None else rng)
     with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
-        process = _Bidiagonalisation(operands, seeds)
-        basis = Decomposition(process.sides, salted(seeds, process.probed_norm), stir=process.stir)
-        search = Search(basis, process.check, **operands.settings, bar=bar, typical=process.typical)
-        found = search.run(process.start())
+        found, process = _solve(operands, seeds, bar)
+        if found.lacks_precision and (wide := operands.in_double_precision()):
+            del process
+            found, process = _solve(operands := wide, seeds, bar)
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
         order = np.argsort(found.values, kind="stable")
-        values = np.ldexp(found.values[order], process.unit).astype(np.finfo(operands.dtype).dtype)
+        values = np.ldexp(found.values[order], process.unit)
+        values = values.astype(np.finfo(operands.result_dtype).dtype)
         s, (right, left) = operands.from_host(values), process.right_and_left
 
         def vectors(side: Side, conjugate: bool = False) -> Array:
@@ -123,6 +128,15 @@ def svds(
             return s
         u = None if return_singular_vectors == "vh" else vectors(left).T
         return u, s, None if return_singular_vectors == "u" else vectors(right, conjugate=True)
+
+
+def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> tuple[Found, _Bidiagonalisation]:
+    process = _Bidiagonalisation(operands, seeds)
+    basis = Decomposition(process.sides, salted(seeds, process.probed_norm), stir=process.stir)
+    search = Search(
+        basis, process.check, **operands.settings, advice=ADVICE, bar=bar, typical=process.typical
+    )
+    return search.run(process.start()), process
 
 
 def _settings(
@@ -154,10 +168,10 @@ def _settings(
         ncv = shorter if which == "SM" and shorter <= FEW_COLUMNS else max(2 * k + 1, 20)
     return {
         "k": int(k),
-        "which": which,
+        "wanted": Wanted(which),
         "ncv": min(int(ncv), shorter),
         "tol": float(tol) ** 2,
-        "maxiter": int(maxiter or 10 * shorter),
+        "maxiter": maxiter and int(maxiter),
     }
 
 
@@ -182,8 +196,8 @@ class _Bidiagonalisation:
         short.normalise(x)
         choose_unit(forth, x, y, long)
         forth(x, y)
-        self.probed_norm, self.typical = long.norm(y), typical_row(y, long)
-        stirs = operands.settings["which"] == "SM" and self.probed_norm > 0
+        self.probed_norm, self.typical = long.norm(y), typical_row(sample_rows(y, long))
+        stirs = operands.settings["wanted"].which == "SM" and self.probed_norm > 0
         self.stir = partial(_stir, long, y, seeds) if stirs else None
         self.unit = back.exponent = forth.exponent
 
@@ -194,7 +208,7 @@ class _Bidiagonalisation:
         self._products[1](self._operands.start(long), start := short.vector(self._work[0]))
         return start
 
-    def check(self, ritz_values: Array, norm: float) -> Checked:
+    def check(self, ritz_values: Array, norm: float, rounding: float) -> Checked:
         """Computes the residuals of the first triplets, on both sides.
 
         The values become Rayleigh quotients, which are free of the restarts' rounding errors.
@@ -208,8 +222,32 @@ class _Bidiagonalisation:
                 space.add(1, rest, -value, target.at(i)[0], rest)
                 residuals[i] = math.hypot(residuals[i], space.norm(rest))
                 values[i] += space.inner_products(target.vectors[i : i + 1], work).item().real / 2
+        values, eps = values.clip(0), self.sides[0].space.eps
         tolerated = self._operands.settings["tol"] * ritz_values
-        return Checked(values.clip(0), residuals, tolerated, np.full(len(residuals), norm))
+        enough = np.maximum(SLACK * tolerated, least_accuracy(eps) * values)
+        is_resolved = residuals < enough
+        for i in np.flatnonzero(~is_resolved).tolist():
+            bound = self._local_bound(i, residuals[i])
+            is_resolved[i] = bound.resolves(values[i], enough[i], rounding, eps)
+        scales = np.full(len(residuals), norm)
+        return Checked(values, residuals, tolerated, scales, residuals, is_resolved)
+
+    @cached_property
+    def _diagonals(self) -> list[Array]:
+        """Those that equilibrate each side. An empty row or column counts as a typical one."""
+        spaces = [side.space for side in self.sides]
+        return [
+            np.where(d > 0, d, geometric_mean(d, np.ones(len(d)), space))
+            for d, space in zip(equilibrate(self._products, spaces), spaces, strict=True)
+        ]
+
+    def _local_bound(self, index: int, residual: float) -> LocalBound:
+        mean = typical = 1.0
+        for side, diagonal in zip(self.sides, self._diagonals, strict=True):
+            weights = abs(side.space.backend.to_host(side.at(index)[0])).astype(float) ** 2
+            mean *= math.sqrt(weights @ diagonal)
+            typical *= math.sqrt(geometric_mean(diagonal, weights, side.space))
+        return LocalBound(residual, mean, typical)
 
 
 def _apply(product: Product, x: Array, image: Array, out: Array) -> None:

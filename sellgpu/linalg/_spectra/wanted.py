@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,34 @@ def ranking(values: Array, which: str) -> Array:
     return np.argsort(-keys if which[0] == "L" else keys, kind="stable")
 
 
-def displaced_by_copy(value: float, values: Array, which: str) -> float:
-    """Returns the value that a further copy would push out, or its negative if that is as good."""
-    more = np.append(values, value)
-    last = float(more[ranking(more, which)[-1]])
-    return math.copysign(last, value) if which[1] == "M" else last
+class Wanted(NamedTuple):
+    """The order in which eigenvalues t of OP are wanted.
+
+    `which` refers to t itself or, in the buckling and Cayley modes, to `1 + slope * t`.
+    """
+
+    which: str
+    slope: float = 0
+
+    @property
+    def is_dominant(self) -> bool:
+        """Whether the wanted values are the largest in magnitude."""
+        return self.which == "LM" and not self.slope
+
+    def ranking(self, values: Array) -> Array:
+        if not self.slope:
+            return ranking(values, self.which)
+        # The 1 is left out of the keys, since it would round away the digits of a small term.
+        terms = self.slope * values
+        if self.which[1] == "M":
+            return ranking(np.maximum(terms, -2 - terms), self.which[0] + "A")
+        return ranking(terms, self.which)
+
+    def displaced_by_copy(self, value: float, values: Array) -> float:
+        """Returns the value that a further copy would push out, or its negative if as good."""
+        more = np.append(values, value)
+        last = float(more[self.ranking(more)[-1]])
+        return math.copysign(last, value) if self.which[1] == "M" and not self.slope else last
 
 
 class Suspects:
