@@ -17,6 +17,7 @@ from spectra_support import (
 from support import numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._spectra import inverse
 
 UNRESOLVED = "cannot be told from the rounding errors of far larger rows"
 
@@ -61,7 +62,7 @@ def test_values_far_below_a_penalty():
     assert_allclose(linalg.eigsh(penalised(line(400), 1e8), 3, which="SA")[0], wanted)
     a = penalised(line(400), 1e12)
     with pytest.raises(sla.ArpackNoConvergence, match=r"far larger.*Pass a sigma"):
-        linalg.eigsh(a, 3, which="SA", maxiter=800)
+        linalg.eigsh(a, 3, which="SA")
     with pytest.raises(sla.ArpackNoConvergence, match=r"far larger.*Scale those rows"):
         linalg.svds(a, 3, which="SM", maxiter=200)
     with pytest.raises(sla.ArpackNoConvergence, match=UNRESOLVED):
@@ -163,7 +164,7 @@ def test_a_column_under_a_unit_load(mode, stiffness):
 
 
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csr_array.toarray, sla.aslinearoperator])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
 def test_a_shift_on_an_eigenvalue(form, dtype):
     a, wanted = path(40).astype(dtype), 2 - 2 * np.cos(np.pi * np.arange(3) / 40)
     assert_pairs(a, *linalg.eigsh(form(a), 3, sigma=0), wanted)
@@ -181,7 +182,30 @@ def test_a_value_on_the_shift_counts_for_either_side(which, wanted):
 def test_a_free_beam(elements):
     k, m = beam(elements)
     wanted = scipy.linalg.eigvalsh(k.toarray(), m.toarray())[2:4]
-    assert_allclose(linalg.eigsh(k, 4, m, sigma=0)[0], [0, 0, *wanted], rtol=1e-7, atol=1e-6)
+    for which in ("LM", "LA"):
+        w, _ = linalg.eigsh(k, 4, m, sigma=0, which=which)
+        assert_allclose(w, [0, 0, *wanted], rtol=1e-7, atol=1e-6)
+
+
+def test_an_isolated_node_whose_zero_is_stored():
+    a = sp.csr_array(1e-30 * sp.block_diag([line(20), sp.eye_array(1)]))
+    a.data[-1] = 0
+    assert_allclose(linalg.eigsh(a, 2, sigma=0)[0] * 1e30, [0, line_eigenvalues(20)[0]], atol=1e-14)
+
+
+def test_lobpcg_takes_the_asymmetry_of_single_precision_for_rounding(rng):
+    a = path(60)
+    a.data *= 1 + 3e-8 * rng.standard_normal(a.nnz)
+    w, _ = linalg.lobpcg(a, numbers(rng, (60, 2)), largest=False)
+    assert_allclose(w, np.linalg.eigvalsh((a + a.T).toarray() / 2)[:2], atol=1e-9)
+
+
+@pytest.mark.parametrize("factors_fit", [True, False])
+def test_a_shift_on_an_eigenvalue_of_a_large_matrix(monkeypatch, factors_fit):
+    monkeypatch.setattr(inverse, "SMALL", 0)
+    monkeypatch.setattr(inverse, "may_fit", lambda *_: factors_fit)
+    a = sp.csr_array(sp.kronsum(path(8), path(9)))
+    assert_pairs(a, *linalg.eigsh(a, 3, sigma=0), np.linalg.eigvalsh(a.toarray())[:3])
 
 
 def test_a_graph_with_isolated_nodes(rng):
@@ -196,11 +220,11 @@ def test_a_graph_with_isolated_nodes(rng):
 
 @pytest.mark.parametrize("given", ["unconstrained", "identity", "zero", "doubled"])
 def test_an_inverse_of_another_matrix_is_named(given):
-    a, inverse = line(300), np.zeros((300, 300))
+    a, OPinv = line(300), np.zeros((300, 300))
     if given == "doubled":
-        inverse = np.linalg.inv(2 * a.toarray())
+        OPinv = np.linalg.inv(2 * a.toarray())
     else:
-        inverse[1:-1, 1:-1] = np.linalg.inv(line(298).toarray())
+        OPinv[1:-1, 1:-1] = np.linalg.inv(line(298).toarray())
     a = {"identity": sp.eye_array(300), "zero": 0 * a}.get(given, a)
     with pytest.raises(ValueError, match="OPinv is not the inverse of A - sigma \\* M"):
-        linalg.eigsh(a, 3, sigma=0, OPinv=inverse)
+        linalg.eigsh(a, 3, sigma=0, OPinv=OPinv)

@@ -65,11 +65,12 @@ def eigsh(
     M : SELLMatrix, sparse matrix, operator or DistributedMatrix, optional
         The mass matrix: Hermitian and positive definite or, with `sigma`, semidefinite.
     sigma : float, optional
-        Find eigenvalues near it. `which` then refers to ``1 / (w - sigma)``.
+        Find eigenvalues near it, or on it. `which` then refers to ``1 / (w - sigma)``.
     which : {"LM", "SM", "LA", "SA", "BE"}
         The largest or the smallest, in magnitude or algebraically; or half from both ends.
     v0 : array_like, optional
-        The start, a NumPy or CuPy vector; by default random.
+        The start, a NumPy or CuPy vector; by default random. It gets a little noise, so that it
+        hides no eigenvector.
     ncv : int, optional
         The vectors in the basis; by default ``max(2 * k + 1, 20)``, and at most ``N``.
     maxiter : int, optional
@@ -101,9 +102,11 @@ def eigsh(
     Raises
     ------
     scipy.sparse.linalg.ArpackNoConvergence
-        If not all pairs converge. It holds those that have.
+        If not all pairs converge, or a value is lost in the rounding of far larger rows. It holds
+        the pairs that have converged.
     ValueError
-        If a matrix is plainly not Hermitian or not finite, or `v0` is zero.
+        If a matrix is plainly not Hermitian or not finite, `v0` is zero, or `OPinv` inverts
+        another matrix.
     """
 
     def settings(operands: Operands) -> dict[str, Any]:

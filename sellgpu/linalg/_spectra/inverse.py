@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
@@ -63,17 +63,28 @@ def inverse_of(
     parts = {None: scipy.sparse.eye_array(space.length)} | operands.operators
     on_host = [f * _on_host(parts[term]) for term, f in terms.items()]
     # A shift on an eigenvalue is the best one for that value, but a mass matrix must be definite.
-    nudge = {"Minv": 0, "OPinv": -NUDGE if operands.settings["which"] == "SA" else NUDGE}[name]
-    solve = _factorise(MATRICES[name], on_host, space.dtype, nudge * space.eps)
+    nudge = NUDGE * space.eps * wanted_side(operands.settings) if name == "OPinv" else 0
+    addends = [0, nudge, 8 * nudge] if nudge else [0]
+    if nudge and operands.settings["which"] in ("LA", "SA"):
+        del addends[0]  # or rounding would decide on which side of the shift such a value lies
+    solve = _factorise(MATRICES[name], on_host, space.dtype, addends)
     return Product(name, operands, LinearOperator(operands.shape, solve, dtype=space.dtype))
+
+
+def wanted_side(settings: Mapping[str, Any]) -> int:
+    """Returns -1 if only eigenvalues below the shift are wanted first, and otherwise 1."""
+    is_reversed = settings["mode"] != "normal" and settings["sigma"] < 0
+    return -1 if settings["which"] == ("LA" if is_reversed else "SA") else 1
 
 
 def _on_host(a: Any) -> Any:
     return a.tocsr() if isinstance(a, SELLMatrix) else a
 
 
-def _factorise(name: str, terms: list[Any], dtype: DType, nudge: float) -> Callable[[Array], Array]:
-    """Returns a solver for the sum of the terms or, if that is singular, for a neighbour of it.
+def _factorise(
+    name: str, terms: list[Any], dtype: DType, addends: Sequence[float]
+) -> Callable[[Array], Array]:
+    """Returns a solver for the sum of the terms, with the first addend that makes it regular.
 
     The sum is equilibrated first, since pivots that are chosen by their units lose the small rows.
     """
@@ -81,7 +92,7 @@ def _factorise(name: str, terms: list[Any], dtype: DType, nudge: float) -> Calla
     scaling = scipy.sparse.diags_array(factors)
     matrix = (scaling @ sum(terms) @ scaling).astype(dtype)
     identity = scipy.sparse.eye_array(len(factors), dtype=dtype)
-    for addend in (0, nudge, 8 * nudge) if nudge else (0,):
+    for addend in addends:
         if solve := _lu(matrix + addend * identity if addend else matrix):
             return lambda b: factors * solve((factors * b).astype(dtype))
     raise RuntimeError(f"{name} is exactly singular")
@@ -93,6 +104,7 @@ def _equilibrate(sizes: Any) -> Array:
     This is Ruiz's iteration ("A scaling algorithm to equilibrate both rows and columns norms in
     matrices", 2001). An empty row gets the largest factor of any.
     """
+    sizes.eliminate_zeros()
     factors, is_filled = np.ones(sizes.shape[0]), np.diff(sizes.indptr) > 0
     for _ in range(MOST_SWEEPS if sizes.nnz else 0):
         largest = np.maximum.reduceat(

@@ -185,7 +185,8 @@ class _Run:
         else:
             bounds = PencilBounds(space, of_A.scales, scales)
             norm = of_A.norm / (of_B.norm if of_B else 1)
-            self._rule = RelativeTolerance(self._iteration, space, bounds, norm)
+            noise = max(of_A.noise, of_B.noise if of_B else 0)
+            self._rule = RelativeTolerance(self._iteration, space, bounds, norm, noise)
         self._typical_value = of_A.typical / (of_B.typical if of_B else 1)
         seeds = salted(seeds_from(None), of_A.norm)
         self._add_noise = partial(add_noise, space=space, seeds=seeds, scales=scales)

@@ -23,14 +23,13 @@ from ..._base.types import Array
 from .._sweeps import shifted
 from .accuracy import PencilBounds, least_accuracy
 from .decomposition import Side
-from .inverse import MATRICES, Terms, inverse_of
+from .inverse import MATRICES, Terms, inverse_of, wanted_side
 from .operands import Operands, Product, seeds_from
 from .probes import estimate_norm, examine
 from .scales import equilibrating_factors
 from .search import SLACK, Checked
 from .wanted import Wanted
 
-MOST_NOISE = 1e-7  # an asymmetry up to that of values in single precision limits the accuracy
 SLOPES = {"buckling": 1, "cayley": 2}
 SHIFT_STEP = 1e4  # times eps and a typical row; iterations can solve this far from an eigenvalue
 LARGEST_GAIN = 24  # the power of two by which OP may lengthen noise, in single precision
@@ -50,7 +49,7 @@ class Pencil:
         self.inner_scales = findings[self.inner].scales if self.inner else None
         self._scales = findings[A].scales, findings[M].scales if M else None
         self._bounds = PencilBounds(space, *self._scales)
-        self.noise = min(max(found.asymmetry for found in findings.values()), MOST_NOISE)
+        self.noise = max(found.noise for found in findings.values())
         self.probed_norm = findings[A].norm
         self._typical_value = findings[A].typical / (findings[M].typical if M else 1)
         self.value_unit = A.exponent - (M.exponent if M else 0)
@@ -127,7 +126,7 @@ class Pencil:
         """Moves sigma off an eigenvalue, to the side from which that value is wanted."""
         typical = self._typical_value if math.isfinite(self._typical_value) else 1
         step = SHIFT_STEP * self.space.eps * max(typical, abs(self._sigma))
-        self._sigma += step if self.wanted.which == "SA" else -step
+        self._sigma -= step * wanted_side(self._operands.settings)
 
     def apply(self, x: Array, image: Array, out: Array) -> None:
         """Queues `out = OP @ x`, where `image` is the inner product's matrix times x."""

@@ -13,6 +13,7 @@ from .scales import MOST_SWEEPS, Scales, inverse_root
 from .space import Space
 
 PLAINLY_NOT_HERMITIAN = 1e-4  # this share of the Frobenius norm in A - A.H is no rounding error
+MOST_NOISE = 1e-7  # an asymmetry up to that of values in single precision limits the accuracy
 POWER_STEPS = 3
 SAMPLE = 256
 # An asymmetry shows without scaling while the mean row is within these ratios of the median row
@@ -22,7 +23,7 @@ ABOVE_MEDIAN, ABOVE_LEAST = 100, 1e4
 
 class Findings(NamedTuple):
     norm: float  # of the scaled operator, from below
-    asymmetry: float  # an estimate of norm(A - A.H) / norm(A), in the Frobenius norm
+    noise: float  # about norm(A - A.H) / norm(A), as far as that counts as rounding
     typical: float  # see `typical_row`
     scales: Scales
 
@@ -71,7 +72,7 @@ def examine(
     check_asymmetry(product.name, asymmetry, tolerance)
     if is_definite and not projected.diagonal().real.min() > 0:
         raise ValueError(not_definite(product.name))
-    return Findings(norm, asymmetry, typical, scales)
+    return Findings(norm, min(asymmetry, MOST_NOISE), typical, scales)
 
 
 def sample_rows(image: Array, space: Space) -> Array:

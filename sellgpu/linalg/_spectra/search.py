@@ -27,6 +27,8 @@ from .wanted import Suspects, Wanted, ranking
 ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
 SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
+# A round for unresolved values may take so many times the cycles of the first, and so many more.
+RETRY_FACTOR, RETRY_CYCLES = 3, 100
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
 FAR_SMALLER = 1e-2  # this share of the largest locked value
 OUTLYING = 100  # times a typical row, beyond which a value does not set the rounding
@@ -72,7 +74,8 @@ class Ritz(NamedTuple):
 class Round(NamedTuple):
     values: Array  # of the pairs that are now first in the basis
     new: Array  # those that were not locked
-    has_ended: bool  # within `maxiter`
+    has_ended: bool  # within its limit
+    cycles: int
 
 
 def room_for(k: int, ncv: int, dimension: int) -> int:
@@ -129,6 +132,7 @@ class Search:
     def _verify(self, latest: Round) -> tuple[Found, Array]:
         """Checks true residuals, and goes on from the pairs that fail. Also returns what is new."""
         new, most_locked, attempts = latest.new, 0, 0
+        patience = min(RETRY_FACTOR * latest.cycles + RETRY_CYCLES, self._most_cycles)
         while True:
             checked, passes, locks = self._check(latest.values)
             if self.basis.inverts and latest.has_ended and not passes.all():
@@ -140,17 +144,17 @@ class Search:
             most_locked = max(most_locked, locks.sum())
             if passes.all() or not latest.has_ended or attempts == ATTEMPTS:
                 self._set_apart(passes, ~passes)
-                failure = self._explain(checked, passes, latest.has_ended)
+                failure = self._explain(checked, passes, latest)
                 lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
                 return Found(checked.values[passes], latest.values[passes], failure, lacks), new
             # A value far above the others hides them in its errors, until it is locked.
             sizes = np.where(locks, 0, abs(latest.values))
             mixed = sizes == sizes.max() if attempts > 1 else ~locks
-            start = self._set_apart(locks, mixed)
+            start, limit = self._set_apart(locks, mixed), None
             if not checked.is_resolved.all():  # then even their order was in doubt
-                self._aim = max(TIGHTER * self._aim, self._eps)
+                self._aim, limit = max(TIGHTER * self._aim, self._eps), patience
                 self._perturb(start)
-            latest = self._round(latest.values[locks], start)
+            latest = self._round(latest.values[locks], start, limit=limit)
             new = latest.values
 
     def _check(self, values: Array) -> tuple[Checked, Array, Array]:
@@ -179,7 +183,9 @@ class Search:
             basis.apply_pending()
         return values[order]
 
-    def _round(self, locked: Array, start: Array | None, suspected: Array = NONE) -> Round:
+    def _round(
+        self, locked: Array, start: Array | None, suspected: Array = NONE, limit: int | None = None
+    ) -> Round:
         """Restarts until the wanted pairs seem to have converged, and puts them first.
 
         A round that looks for `suspected` values and finds none leaves the locked pairs alone.
@@ -192,7 +198,8 @@ class Search:
         suspects = Suspects(suspected, basis.H, dimension)
         if basis.inverts:  # the locked pairs may have had nearly all of the norm
             self._norm = 0.0
-        for cycle in range(1, self._most_cycles + 1):
+        limit = limit or self._most_cycles
+        for cycle in range(1, limit + 1):
             while not basis.extend(size * self._sides + 1):
                 suspects.follow(basis.H)
                 suspects.restart(basis.purify(count))
@@ -208,13 +215,14 @@ class Search:
             looks_on &= not is_met[others[: 2 if self.wanted.which in ("BE", "LM") else 1]].all()
             self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], looks_on)
             has_ended = bool(is_met[wanted].all() and not looks_on)
-            if has_ended or cycle == self._most_cycles:
+            if has_ended or cycle == limit:
                 break
             chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
             suspects.restart(self._restart(count, ritz.at(chosen)))
         if suspected.size and not (has_ended and wanted.size):
-            return Round(locked, NONE, has_ended)
-        return Round(self._extract(locked, kept, ritz.at(wanted)), ritz.values[wanted], has_ended)
+            return Round(locked, NONE, has_ended, cycle)
+        values = self._extract(locked, kept, ritz.at(wanted))
+        return Round(values, ritz.values[wanted], has_ended, cycle)
 
     def _ritz_pairs(self, locked: int) -> tuple[Ritz, Array]:
         """Returns the pairs that are not locked, and the estimates of their residuals."""
@@ -305,10 +313,10 @@ class Search:
         self.basis.restart(np.kron(weights, np.eye(self._sides))[:, : 1 - self._sides or None])
         return self.basis.sides[0].at(kept.sum())[0]
 
-    def _explain(self, checked: Checked, passes: Array, has_ended: bool) -> str:
+    def _explain(self, checked: Checked, passes: Array, latest: Round) -> str:
         counts = f"{passes.sum()}/{self.k} converged"
-        if not has_ended:
-            message = f"No convergence ({self._most_cycles} iterations, {counts})"
+        if not latest.has_ended:
+            message = f"No convergence ({latest.cycles} iterations, {counts})"
             if self._has_outliers:
                 message += f": some rows are far larger than the rest. {self.advice}"
             return message

@@ -46,13 +46,20 @@ class RelativeTolerance:
     """
 
     def __init__(
-        self, iteration: BlockIteration, space: Space, bounds: PencilBounds, norm: float
+        self,
+        iteration: BlockIteration,
+        space: Space,
+        bounds: PencilBounds,
+        norm: float,
+        noise: float,
     ) -> None:
-        """`norm` is about the largest eigenvalue."""
+        """`norm` is about the largest eigenvalue, and `noise` is the operators' asymmetry."""
+        self._attainable = max(ATTAINABLE * space.eps, noise)
+        self._rounding = ROUNDING * space.eps + 8 * noise
         self._iteration, self._space, self._bounds = iteration, space, bounds
         self._relative, k = math.sqrt(space.eps), len(iteration.values)
         # The errors that count as rounding; `accepts` corrects them.
-        self._floors = np.full(k, ATTAINABLE * space.eps * norm)
+        self._floors = np.full(k, self._attainable * norm)
         self._best_values, self._best_norms = np.full((2, k), math.inf)
         self._progressed_at = self._checked_at = 0
 
@@ -84,8 +91,8 @@ class RelativeTolerance:
         for i in np.flatnonzero(~passes).tolist():
             x, residual = map(space.backend.to_host, (iteration.X[i], iteration.residual(i)))
             bound = self._bounds.of(value := iteration.values[i], x, residual, 1)
-            floor = min(ATTAINABLE * eps * bound.mean, bound.floor(ROUNDING * eps, eps))
-            passes[i] = bound.resolves(value, tolerated[i], ROUNDING * eps, eps) and (
+            floor = min(self._attainable * bound.mean, bound.floor(self._rounding, eps))
+            passes[i] = bound.resolves(value, tolerated[i], self._rounding, eps) and (
                 is_slow or is_over or bound.error <= tolerated[i] + 2 * floor
             )
             # A pair that has failed must not seem to have converged again at once.
