@@ -79,7 +79,8 @@ def is_sparse(a: object) -> bool:
 def is_sparse_array(a: object) -> bool:
     """Return whether `a` is sparse and, unlike a sparse matrix, takes `*` to be elementwise."""
     of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse"), "sparray", ())
-    return isinstance(a, (scipy.sparse.sparray, of_cupy))
+    # torch.compile cannot read one call with both, since it takes no nested tuple.
+    return isinstance(a, scipy.sparse.sparray) or isinstance(a, of_cupy)  # noqa: SIM101
 
 
 def as_operand(name: str, x: Any) -> Array:
