@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx.experimental import symbolic_shapes
 
-from .internals import teach_compiler_rmatmul
+from .internals import is_compiler_in_subgraph, teach_compiler_rmatmul
 from .keys import new_key, owner_of
 
 MADE = "_made_"  # starts the name of each attribute that holds a result of `made_once`
@@ -26,6 +26,12 @@ def call_unseen(function: Callable[..., Any], *arguments: Any) -> Any:
 def is_exporting() -> bool:
     """Where the compiler of PyTorch 2.11 reads the same call, it takes it to be always true."""
     return torch.compiler.is_exporting()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def may_be_recomputed() -> bool:
+    """Whether the backward pass may run the caller again."""
+    return is_compiler_in_subgraph()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

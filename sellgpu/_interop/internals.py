@@ -143,6 +143,13 @@ def outside_tracers() -> Iterator[None]:
         yield
 
 
+def is_compiler_in_subgraph() -> bool:
+    """Whether it is reading a function that was passed to `checkpoint` or the like."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return InstructionTranslator.current_tx().output.current_tracer.parent is not None
+
+
 def teach_compiler_rmatmul() -> None:
     """Makes the compiler tell `A @ x` from `x @ A`. It may restart the current compilation.
 

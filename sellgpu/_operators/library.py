@@ -114,7 +114,7 @@ class Operation:
     def call(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
         """Calls the operator. Where nothing would see the difference, it spares the dispatcher."""
         if not is_eager() or not all(t is None or is_plain(t) for t in (first, second, stamp)):
-            if stamp is None and _is_guarded() and _records(first, second):
+            if stamp is None and _is_guarded() and _reaches_backward_pass(first, second):
                 from .clock import clock
 
                 stamp = torch.ops.sellgpu.stamp(key, clock.time)
@@ -147,6 +147,13 @@ class Operation:
 def _records(first: Tensor, second: Tensor) -> bool:
     wanted = first.requires_grad or (second is not None and second.requires_grad)
     return wanted and torch.is_grad_enabled()
+
+
+def _reaches_backward_pass(first: Tensor, second: Tensor) -> bool:
+    """For a call that is being compiled. A checkpoint repeats even one that records nothing."""
+    from .._interop import compile_time
+
+    return _records(first, second) or (torch.is_grad_enabled() and compile_time.may_be_recomputed())
 
 
 def _dense(gradient: Tensor) -> Tensor:

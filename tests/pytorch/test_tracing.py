@@ -294,6 +294,19 @@ def test_a_checkpoint_notices_new_values(real_backend, put, wrap):
         y.backward()
 
 
+def test_a_compiled_checkpoint_notices_new_values_where_x_needs_no_gradient(real_backend, put):
+    from torch.utils.checkpoint import checkpoint
+
+    A, x = SELLMatrix(sp.csr_array([[2.0]]), backend=real_backend), put(np.ones(1))
+    weight = put(np.ones(1), requires_grad=True)
+    step = compiled(lambda w: checkpoint(lambda w: w * (A @ x), w, use_reentrant=False))
+    assert torch.autograd.grad(step(weight), weight)[0].item() == 2
+    y = step(weight)
+    A.set_values([3.0])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
 def test_a_compiled_product_in_place_keeps_its_order(real_backend, put, a, rng):
     def multiply(Y, X):
         Y @= X
