@@ -83,7 +83,9 @@ def test_counting(opened, rng, count):
     assert_same(primitives.arange(opened, count, np.int32), np.arange(count, dtype=np.int32))
     assert_same(primitives.full(opened, count, -1, np.int64), np.full(count, -1))
     sizes = rng.integers(0, 2**31, count, np.int32)
-    assert_same(primitives.starts_of(opened, opened.asarray(sizes)), np.append(0, sizes).cumsum())
+    assert_same(
+        primitives.starts_of(opened, opened.asarray(sizes)), np.append(np.int64(0), sizes).cumsum()
+    )
     assert_same(
         primitives.flagged(opened, opened.asarray(sizes % 2 == 1)), np.flatnonzero(sizes % 2)
     )
