@@ -5,6 +5,7 @@
 #include "core/combine.cuh"
 #include "core/primitives.cuh"
 #include "listing.hpp"
+#include "sell/diagonal.cuh"
 #include "sell/expand.cuh"
 #include "sell/fill.cuh"
 #include "sell/locality.cuh"
@@ -124,6 +125,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(place_slices, T);         \
   SELL_ADD(entries_to_sell, T);      \
   SELL_ADD(entries_to_csr, T);       \
+  SELL_ADD(read_diagonal, T);        \
   SELL_ADD(sample_symmetry, T);      \
   SELL_ADD(fill_bands, T);           \
   SELL_ADD(check_bands, T);          \

@@ -8,6 +8,9 @@ namespace sell {
 static void list_kernels(Catalog& kernels) {
   SELL_ADD(multiply_rows, float64);
   SELL_ADD(multiply_rows, complex128);
+  SELL_ADD(count_terms, void);
+  SELL_ADD(add_diagonal_of_product, float64);
+  SELL_ADD(add_diagonal_of_product, complex128);
   SELL_ADD(add_rows, float64);
   SELL_ADD(add_rows, complex128);
   SELL_ADD(find_partial_block, void);

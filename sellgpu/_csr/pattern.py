@@ -58,10 +58,16 @@ def spread(backend: Backend, name: str, given: Csr, A: Csr) -> Array:
     return primitives.scatter(backend, values, positions, given.data)
 
 
-def diagonal(backend: Backend, csr: Csr, k: int = 0) -> Array:
-    rows, columns = csr.shape
+def diagonal_extent(shape: tuple[int, int], k: int) -> tuple[int, int, int]:
+    """Return the row and the column at which diagonal k starts, and its length."""
+    rows, columns = shape
     row, column = min(max(-k, 0), rows), min(max(k, 0), columns)
-    positions = backend.xp.empty(min(rows - row, columns - column), np.int64)
+    return row, column, min(rows - row, columns - column)
+
+
+def diagonal(backend: Backend, csr: Csr, k: int = 0) -> Array:
+    row, column, length = diagonal_extent(csr.shape, k)
+    positions = backend.xp.empty(length, np.int64)
     backend.run(
         "find_diagonal", (), len(positions), row, column, csr.indptr, csr.indices, positions
     )

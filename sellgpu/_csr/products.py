@@ -45,6 +45,15 @@ def multiply(backend: Backend, a: Csr, b: Csr) -> Csr:
     return sort_rows(backend, multiply_unsorted(backend, a, Unsorted.of(b)))
 
 
+def count_terms(backend: Backend, a: Csr, b: Csr) -> int:
+    """Wait, and return the multiplications in `a @ b`, which bound its entries."""
+    total = backend.xp.zeros(1, np.int64)
+    backend.run(
+        "count_terms", (), len(a.indices), a.indices, b.indptr, total, grain=primitives.FOLDING
+    )
+    return primitives.last(backend, total)
+
+
 def multiply_unsorted(backend: Backend, a: Csr, b: Unsorted, most: float = math.inf) -> Unsorted:
     """Return `a @ b`, unless it has more than about `most` entries.
 

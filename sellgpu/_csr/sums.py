@@ -15,6 +15,13 @@ def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
     return Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(0, np.int32), xp.empty(0, dtype))
 
 
+def infinity_norm(backend: Backend, csr: Csr) -> float:
+    """Wait, and return the largest sum of the magnitudes in a row."""
+    sums = backend.xp.zeros(csr.shape[0], np.float64)
+    backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), *csr[1:], 0, 0, sums)
+    return float(backend.to_host(sums).max(initial=0))
+
+
 def add(backend: Backend, a: Csr, factor: complex, b: Csr) -> Csr:
     """Return `a + factor * b`, for values that are both float64 or both complex128.
 

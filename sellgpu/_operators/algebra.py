@@ -15,7 +15,6 @@ from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import is_sparse, is_sparse_array
 from .._base.checks import as_number
-from .._csr import pattern
 from .._csr.reading import to_scipy
 from .._interop.compiling import made_once_if_compiled
 from .expression import Composed, Leaf, Node, Scaled, Sum, flipped, rebuild
@@ -189,7 +188,7 @@ class Explicit(Algebra):
         """
         k, backend = operator.index(k), self._backend
         with backend.activate():
-            return backend.to_host(pattern.diagonal(backend, linear_map_of(self).entries(), k))
+            return backend.to_host(linear_map_of(self).diagonal(k))
 
 
 def converter_of(like: Algebra) -> Convert:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
 
 from .._backends import Backend
 from .._backends.protocol import Grain
 from .._base.types import Array, DType
+from .._csr import pattern
 from .._csr.arrays import Csr
 from .._csr.permutation import Order
 from .ranks import Collective
@@ -19,6 +20,10 @@ from .workspace import Vectors, Workspace, Workspaces, as_block
 Launch: TypeAlias = Callable[[Vectors, Vectors, Vectors, complex, complex], None]
 
 ONE, ZERO = 1 + 0j, 0j
+
+
+class NoEntries(TypeError):
+    """An operator is known only by its products."""
 
 
 class ProductWithDot(NamedTuple):
@@ -37,6 +42,8 @@ class LinearMap(ABC):
     def __init__(self, backend: Backend, dtype: DType, shape: tuple[int, int]) -> None:
         self.backend, self.dtype, self.shape = backend, dtype, shape
         self.cached_workspaces = Workspaces()
+        # What `changes.cached` has worked out from its values, each with the time of that.
+        self.derived: dict[Hashable, tuple[int, Any]] = {}
 
     @abstractmethod
     def prepare(self, workspace: Workspace) -> Launch:
@@ -62,14 +69,22 @@ class LinearMap(ABC):
 
     def entries(self) -> Csr:
         """Its matrix, in the memory of its back end, which must be active. Never write to it."""
-        raise TypeError(
+        raise NoEntries(
             "this operator has no entries to read: only matrices, and their sums, multiples and "
             "products, have them"
         )
 
+    def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
+        """The entries (i, i + k), likewise.
+
+        If it `is_bounded`, it raises `TooManyEntries` rather than take much longer than a product.
+        """
+        return pattern.diagonal(self.backend, self.entries(), k)
+
     @property
     def scratch_nbytes(self) -> int:
-        return sum(workspace.nbytes for workspace in self.cached_workspaces)
+        derived = [result for _, result in list(self.derived.values())]
+        return sum(part.nbytes for part in (*self.cached_workspaces, *derived))
 
 
 def prepare_identity(

@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple, TypeAlias
 
 from .._backends import Backend
-from .._base.types import DType
+from .._base.types import Array, DType
 from .._csr.arrays import Csr
+from .diagonals import diagonal_of
 from .entries import evaluate
 from .expression import Composed, Leaf, Node, Scaled, parts_first
 from .factors import UNIT, Factor, largest_exponent
@@ -266,5 +267,9 @@ class CompiledExpression(LinearMap):
                 self._programs[dtype] = program
         return program.prepare(workspace)
 
-    def entries(self) -> Csr:
-        return evaluate(self.backend, self.root)
+    def entries(self, is_bounded: bool = False) -> Csr:
+        """If it `is_bounded`, a product that is far denser than its factors is refused."""
+        return evaluate(self.backend, self.root, is_bounded)
+
+    def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
+        return diagonal_of(self.backend, self.root, k, is_bounded)

@@ -166,10 +166,18 @@ def to_csr(backend: Backend, layout: Layout) -> Csr:
     return Csr(layout.shape, backend.asarray(starts[::panels]), indices, data)
 
 
+def read_diagonal(backend: Backend, layout: Layout) -> Array:
+    """Returns the main diagonal of the user's matrix, with values of the storage type."""
+    diagonal = backend.xp.zeros(min(layout.shape), layout.values.dtype)
+    column_values = 0 if layout.column_values is None else layout.column_values
+    _move_entries(backend, "read_diagonal", None, layout, layout.shape[0], column_values, diagonal)
+    return primitives.gather(backend, diagonal, layout.order.places) if layout.order else diagonal
+
+
 def _move_entries(
-    backend: Backend, kernel: str, waves: float, layout: Layout, *arguments: Any
+    backend: Backend, kernel: str, waves: float | None, layout: Layout, *arguments: Any
 ) -> None:
-    """Each lane walks along a CSR row, so the threads are few, as for `ROW_WALKS`."""
+    """If each lane walks along a CSR row, the `waves` should be few, as for `ROW_WALKS`."""
     slices, *arrays = layout.arrays
     backend.run(
         kernel, (layout.values.dtype,), ceil_div(layout.profile.slabs, STRETCH) * LANES,

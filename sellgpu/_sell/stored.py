@@ -15,11 +15,12 @@ from .._base.types import Array, DType
 from .._csr.arrays import Csr
 from .._csr.pattern import are_twins
 from .._csr.permutation import Order
+from .._csr.sums import infinity_norm
 from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import launch_plan
-from .convert import expanded, to_csr, to_sell, with_own_values
+from .convert import expanded, read_diagonal, to_csr, to_sell, with_own_values
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
 from .in_order import InOrder, in_users_order
@@ -92,11 +93,13 @@ class Stored(LinearMap):
         self._copiers.add(workspace)
         if (norm := self._norm) is None:
             with (backend := self.backend).at_once():
-                csr, sums = to_csr(backend, self.layout), backend.xp.zeros(self.shape[0], "f8")
-                arguments = (*csr[1:], 0, 0, sums)
-                backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), *arguments)
-                norm = self._norm = float(backend.to_host(sums).max(initial=0))
+                norm = self._norm = infinity_norm(backend, to_csr(backend, self.layout))
         return norm
+
+    def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
+        if k != 0:
+            return super().diagonal(k)
+        return self.backend.asarray(read_diagonal(self.backend, self.layout), self.dtype)
 
     def _lend(self, workspace: Workspace) -> Tiled:
         """Returns its arrays for a launch, which it will tell when it moves."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from .._matrix import SELLMatrix, csr_of, stored_of
+from .._operators.interface import NoEntries
 from ._attempts import Attempts, Choice
 from ._gmres import LONGEST_GRAPH
 from ._minres import hermitian_defect
@@ -55,6 +57,11 @@ def solve_automatically(attempts: Attempts, named: Named, asked: Choice) -> None
     """`asked` has "auto" as its method, its preconditioner or both."""
     chooses_M = asked.preconditioner == "auto" and named.matrix is not None
     fixed = None if asked.preconditioner == "auto" else asked.preconditioner
+    if asked.preconditioner == "auto" and not chooses_M:
+        # A lazy product that is too dense to be formed may still have a diagonal to divide by.
+        with suppress(NoEntries, ValueError, MemoryError):
+            named.make("jacobi", is_bounded=True)
+            fixed = "jacobi"
     traits = _traits(attempts, named, fixed)
 
     def allowed(choice: Choice) -> Choice:

@@ -13,20 +13,22 @@ import scipy.sparse
 
 from .._base.arrays import is_cupy
 from .._base.checks import bad_value, listed
-from .._operators.algebra import Algebra
+from .._matrix import SELLMatrix
+from .._operators.algebra import Expression
+from .._operators.interface import NoEntries
 from ._preconditioners.block_jacobi import block_jacobi
-from ._preconditioners.diagonal import square_share
+from ._preconditioners.diagonal import sparse_square_share, square_share
 from ._preconditioners.host_lu import host_lu
 from ._preconditioners.ilu import bounded_ilu
-from ._preconditioners.jacobi import jacobi
+from ._preconditioners.jacobi import bounded_jacobi
 from ._preconditioners.multigrid import multigrid
 from ._share import Distributed, share_of
 from ._system import System
 
 FILLS = {"ilu": 0, "ilu(fill=1)": 1, "ilu(fill=2)": 2}
-FUNCTIONS: dict[str, Any] = {"jacobi": jacobi, "block_jacobi": block_jacobi, "multigrid": multigrid}
+FUNCTIONS: dict[str, Any] = {"block_jacobi": block_jacobi, "multigrid": multigrid}
 HOST = "splu"
-PRECONDITIONERS = (*FUNCTIONS, *FILLS, HOST)
+PRECONDITIONERS = ("jacobi", *FUNCTIONS, *FILLS, HOST)
 IN_NODES = re.compile(r"multigrid\(block_size=(\d+)\)")
 MOST_FILL = 20  # times the entries of A, which bounds the memory
 LONGEST_ROWS = 400  # on average, which bounds the work for each entry
@@ -47,14 +49,17 @@ class Named:
 
     @cached_property
     def matrix(self) -> Any:
-        """A as a `SELLMatrix` or a `DistributedMatrix`, or None if its entries cannot be read."""
+        """A as a `SELLMatrix` or a `DistributedMatrix`.
+
+        It is None if the entries cannot be read, or are those of a lazy product that is not sparse.
+        """
         A = self._A
         if isinstance(A, np.ndarray) or is_cupy(A):
             return self._system.converted(scipy.sparse.csr_array(self._system.moved(A, None)))
-        if isinstance(A, Algebra):
-            with suppress(TypeError):  # which an expression raises if it has no entries
-                return square_share(A).own
-        return A if isinstance(A, Distributed) else None
+        if isinstance(A, Expression):
+            with suppress(NoEntries):
+                A = sparse_square_share(A).own
+        return A if isinstance(A, SELLMatrix | Distributed) else None
 
     def make(self, name: str | None, is_bounded: bool = False) -> Any:
         """None stands for the user's own M, if any. If it `is_bounded`, much fill is refused."""
@@ -66,18 +71,21 @@ class Named:
         return self._last[name]
 
     def _make(self, name: str, is_bounded: bool) -> Any:
-        if self.matrix is None:
-            raise TypeError(
+        A = self._A if name == "jacobi" and isinstance(self._A, Expression) else self.matrix
+        if A is None and not isinstance(A := self._A, Expression):
+            raise NoEntries(
                 f"M={name!r} needs the entries of A, and this operator has none to read"
             )
+        if name == "jacobi":
+            return bounded_jacobi(A, is_bounded)
         if name in FUNCTIONS:
-            return FUNCTIONS[name](self.matrix)
+            return FUNCTIONS[name](A)
         if nodes := IN_NODES.fullmatch(name):
-            return multigrid(self.matrix, block_size=int(nodes[1]))
+            return multigrid(A, block_size=int(nodes[1]))
         if name in FILLS:
-            own = share_of(self.matrix).own
+            own = share_of(A).own
             most = min(MOST_FILL * own.nnz, LONGEST_ROWS * own.shape[0]) if is_bounded else math.inf
-            return bounded_ilu(self.matrix, FILLS[name], most)
-        if isinstance(self._A, Distributed):
+            return bounded_ilu(A, FILLS[name], most)
+        if isinstance(A, Distributed):
             raise ValueError(f"M={name!r} cannot factorise a DistributedMatrix")
-        return host_lu(self.matrix, self._system.dtype)
+        return host_lu(square_share(A).own, self._system.dtype)

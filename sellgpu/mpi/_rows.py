@@ -15,7 +15,7 @@ import scipy.sparse
 
 from .._backends.mirror import Relay
 from .._base.types import Array
-from .._matrix import SELLMatrix, given_options
+from .._matrix import SELLMatrix, converted, given_options
 from .._operators.algebra import Algebra, Lazy, converter_of, flip
 from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from .._operators.products import linear_map_of
@@ -45,7 +45,7 @@ class Coupling(NamedTuple):
         )
         with backend.activate():
             border = backend.asarray(border.astype(np.int32))
-        return cls(halo, SELLMatrix(outgoing, **options), SELLMatrix(incoming, **options), border)
+        return cls(halo, converted(outgoing, **options), converted(incoming, **options), border)
 
     def whole_incoming(self, rows: int) -> Any:
         """`incoming` with all its rows, as a COO array."""
@@ -59,6 +59,10 @@ class RowsMap(LinearMap):
     def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
         super().__init__(linear_map_of(own).backend, own.dtype, own.shape)
         self._own, self._coupling, self.collective = own, coupling, collective
+
+    def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
+        """That of the entries in its own columns."""
+        return linear_map_of(self._own).diagonal(k)
 
     def prepare(self, workspace: Workspace) -> Launch:
         own_part = linear_map_of(self._own).prepare(workspace)

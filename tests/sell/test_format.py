@@ -48,6 +48,7 @@ def test_offsets_up_to_their_last_span(backend, rng, span, encoding):
     assert list(slices(A)["encoding"]) == [encoding]
     check_product(rng, A, a)
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
 
 
 def test_bytes_of_each_structure(backend, rng):
@@ -68,6 +69,7 @@ def test_shared_columns(backend, rng, slice_height):
     assert np.bitwise_count(slices(A)["leaders"]).mean() < 20
     check_product(rng, A, a)
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
 
 
 def test_an_odd_row_costs_only_its_own_slice(backend, rng):
@@ -88,6 +90,7 @@ def test_equal_hashes_do_not_merge_different_slices(backend, rng, monkeypatch):
     A = SELLMatrix(a, backend=backend, **TALL)
     assert list(slices(A)["values"]) == [0, 1, 2, 0]
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -100,6 +103,7 @@ def test_stored_bits_are_kept(backend, rng, dtype, odd, everywhere):
     a.data[slice(None) if everywhere else 40] = odd
     A = SELLMatrix(a, backend=backend, **TALL)
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
     assert_same_csr(A.T.tocsr(), sp.csr_array(a.T))
     assert_same_csr(A.H.tocsr(), sp.csr_array(a.conj().T))
     x = np.ones(128, dtype)

@@ -83,6 +83,7 @@ def test_meshes_get_an_order_that_keeps_neighbours_together(real_backend, rng, n
     assert_array_equal(rows[places], np.arange(len(rows)))
     assert np.median(abs(np.subtract(*places[np.array(a.nonzero())]))) < len(rows) / 20
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
     check_product(rng, A, a)
     if name == "3 unknowns":
         leaders = [mask.bit_count() for mask in slices(A)["leaders"].tolist()]
@@ -167,6 +168,7 @@ def test_a_grid_multiplies_every_kind_of_slice_in_the_users_order(tiled_backend,
     assert_allclose(host(out), 2 * (a @ x) - 3 * y, atol=1e-11)
     check_block(rng, A, a, 3, "F")
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
 
 
 def test_a_tuned_matrix_keeps_the_order(real_backend, rng, mesh):

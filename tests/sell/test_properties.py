@@ -62,6 +62,7 @@ def test_against_scipy(backend, seed):
     a = random_matrix(rng)
     A = SELLMatrix(a, backend=backend, **random_options(rng))
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
     check_product(rng, A, a)
 
     x = numbers(rng, a.shape[1], a.dtype)

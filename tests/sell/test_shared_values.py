@@ -49,6 +49,7 @@ def symmetric(rng, pattern, dtype="float64", conjugate=False):
 
 def check_everything(rng, A, a):
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
     check_product(rng, A, a)
     check_block(rng, A, a, 4, "C")
     check_block(rng, A, a, 3, "F")
@@ -137,6 +138,7 @@ def test_tables_keep_every_bit_and_padding_stays_harmless(backend, rng, choices)
     A = SELLMatrix(a, backend=backend, **TALL)
     assert sharing(A) is Sharing.TABLES
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
     x = rng.integers(1, 9, 500).astype(float)
     x[::50] = np.inf
     assert_product(A @ x, a, x)
@@ -175,6 +177,7 @@ def test_a_hermitian_matrix_with_real_entries_among_the_others(backend, rng):
     A = SELLMatrix(a, backend=backend)
     assert set(slices(A)["encoding"]) == {Encoding.MIRRORED}
     assert_same_csr(A.tocsr(), a)
+    np.testing.assert_array_equal(A.diagonal(), a.diagonal())
 
 
 def test_blocks_become_bands(backend, rng):

@@ -105,4 +105,28 @@ __global__ void add_rows(i64 rows, const i64* a_indptr, const i32* a_columns, co
   });
 }
 
+// Adds to `total` the number of terms in a product, which bounds its entries.
+template <class>
+__global__ void count_terms(i64 entries, const i32* a_columns, const i64* b_indptr, i64* total) {
+  const auto visit = [=](i64 entry, i64& mine) {
+    mine += b_indptr[a_columns[entry] + 1] - b_indptr[a_columns[entry]];
+  };
+  fold_each(entries, visit, [=](i64 mine) { add_to(*total, mine); });
+}
+
+// Adds entry (i, first_column + i) of a @ b to `diagonal[i]`.
+template <class W>
+__global__ void add_diagonal_of_product(i64 length, const i64* a_indptr, const i32* a_columns,
+                                        const W* a_data, const i64* b_indptr, const i32* b_columns,
+                                        const W* b_data, i64 first_column, W* diagonal) {
+  for_each(length, [=](i64 i) {
+    W sum{};
+    for (i64 entry = a_indptr[i]; entry < a_indptr[i + 1]; ++entry) {
+      const i64 found = find_entry(b_indptr, b_columns, a_columns[entry], i32(first_column + i));
+      if (found >= 0) sum = sum + a_data[entry] * b_data[found];
+    }
+    diagonal[i] = diagonal[i] + sum;
+  });
+}
+
 }  // namespace sell

@@ -61,10 +61,10 @@ SELL_INLINE void walk_lane(Diagonals, Slot slot, i64 end, const Sector* indices,
   }
 }
 
-// Calls visit(index_kind, value_kind, slot, entry) on the slots of all items.
+// Calls visit(index_kind, value_kind, slot, end) on each item's lane of each slice that it touches.
+// The item has that lane from `slot` up to slab `end`.
 template <class Visit>
-SELL_INLINE void for_each_slot(i64 items, const Slice* slices, i64 slice_count,
-                               const Sector* indices, const RowRanges rows, Visit visit) {
+SELL_INLINE void for_each_lane(i64 items, const Slice* slices, i64 slice_count, Visit visit) {
   for_each(items / kLanesAtOnce, [&](i64 task) {
     const int first_lane = int(task * kLanesAtOnce % kLanes);
     const i64 from = task * kLanesAtOnce / kLanes * kStretch, to = from + kStretch;
@@ -75,13 +75,23 @@ SELL_INLINE void for_each_slot(i64 items, const Slice* slices, i64 slice_count,
       const i64 end = lesser<i64>(to - slice.start, slice.width);
       with_encoding(slice.encoding, [&](auto index_kind, auto value_kind) {
         for (int lane = first_lane; lane < first_lane + kLanesAtOnce; ++lane) {
-          walk_lane(index_kind, Slot{slice, first, lane}, end, indices,
-                    rows.of(slice, lane & (slice.height - 1)),
-                    [&](Slot slot, i64 entry) { visit(index_kind, value_kind, slot, entry); });
+          visit(index_kind, value_kind, Slot{slice, first, lane}, end);
         }
       });
     }
   });
+}
+
+// Calls visit(index_kind, value_kind, slot, entry) on the slots of all items.
+template <class Visit>
+SELL_INLINE void for_each_slot(i64 items, const Slice* slices, i64 slice_count,
+                               const Sector* indices, const RowRanges rows, Visit visit) {
+  const auto walk = [&](auto index_kind, auto value_kind, Slot first, i64 end) {
+    walk_lane(index_kind, first, end, indices,
+              rows.of(first.slice, first.lane & (first.slice.height - 1)),
+              [&](Slot slot, i64 entry) { visit(index_kind, value_kind, slot, entry); });
+  };
+  for_each_lane(items, slices, slice_count, walk);
 }
 
 // Each `store_column` is called for leaders only. Padding has the column kNoColumn.

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from typing import Any, NamedTuple
 
 from ... import _primitives as primitives
 from ..._base.checks import check_count
 from ..._matrix import csr_of
+from ..._operators.algebra import Expression
 from ..._operators.products import linear_map_of
 from ..._operators.ranks import Collective
-from .._share import Share
+from .._share import Share, share_of
 from .cycle import Cycle, Level
-from .diagonal import invert_diagonal, row_magnitudes, square_share
+from .diagonal import invert_diagonal, row_magnitudes, sparse_square_share
 from .preconditioner import Preconditioner
 from .smoother import Smoother, chebyshev_weights
 from .spectrum import largest_eigenvalue
@@ -28,8 +31,8 @@ def chebyshev(A: Any, degree: int) -> Preconditioner:
 
     Parameters
     ----------
-    A : SELLMatrix, lazy sum, DistributedMatrix or sparse matrix
-        Hermitian and positive definite.
+    A : SELLMatrix, lazy operator, DistributedMatrix or sparse matrix
+        Hermitian and positive definite. A lazy product that would be dense is not multiplied out.
     degree : int
         The steps of the iteration. Each but the first takes a product with `A`.
 
@@ -39,26 +42,32 @@ def chebyshev(A: Any, degree: int) -> Preconditioner:
         On the back end of `A`. It is positive definite, so it suits `cg` and `minres`. Its
         ``refresh()`` follows new values of `A`.
     """
-    share = square_share(A)
+    share = sparse_square_share(A)
     with share.ranks.all_or_none() as must_match:
         must_match["degree"] = steps = check_count("degree", degree) or 1
     if collective := linear_map_of(share.operator).collective:
         identity = (steps, *collective.identity)
         collective = Collective(f"chebyshev of degree {steps}", share.ranks, identity)
-    return Preconditioner.of(_Polynomial(steps).make(share), A, share.operator, collective)
+    return Preconditioner.of(
+        _Polynomial(steps).make(share), A, share.operator, collective, sparse_square_share
+    )
 
 
 class _Polynomial(NamedTuple):
     degree: int
 
     def make(self, share: Share) -> Cycle:
+        if is_lazy := isinstance(share.own, Expression):
+            # Its own copies of the factors keep it as it is, whatever values the user's are given.
+            share = share_of(copy.deepcopy(share.own))
         A = linear_map_of(share.operator)
         with (backend := A.backend).activate():
-            csr = csr_of(share.own)
-            row_sums = row_magnitudes(backend, csr, share)
+            if is_lazy:  # which has no Gershgorin bound
+                row_sums = primitives.full(backend, A.shape[0], math.inf, "f8")
+            else:
+                row_sums = row_magnitudes(backend, csr_of(share.own), share)
             with share.ranks.all_or_none():
-                inverse = invert_diagonal(backend, csr, share.first_row, row_sums)
-            del csr
+                inverse = invert_diagonal(backend, A.diagonal(), share.first_row, row_sums)
             largest = largest_eigenvalue(share, inverse, row_sums)
             if A.order:
                 inverse = primitives.gather(backend, inverse, A.order.rows)

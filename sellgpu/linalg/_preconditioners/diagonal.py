@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from ... import _primitives as primitives
 from ..._backends import Backend
 from ..._backends.protocol import ROW_WALKS
 from ..._base.types import Array
-from ..._csr import pattern
 from ..._csr.arrays import Csr
-from ..._matrix import SELLMatrix
-from ..._operators.algebra import Algebra, converter_of
+from ..._csr.products import TooManyEntries
+from ..._matrix import SELLMatrix, converted
+from ..._operators.algebra import Algebra, Expression, converter_of
 from ..._operators.products import linear_map_of
+from ..._operators.program import CompiledExpression
 from .._share import Distributed, Share, name_on_all_ranks, share_of
 
 
@@ -23,7 +25,21 @@ def square_share(A: Any) -> Share:
     if isinstance(A, Algebra) and not isinstance(A, SELLMatrix):
         with (linear_map := linear_map_of(A)).backend.activate():
             A = converter_of(A)(linear_map.entries())
-    share = share_of(A if isinstance(A, SELLMatrix | Distributed) else SELLMatrix(A))
+    return lazy_square_share(A)
+
+
+def sparse_square_share(A: Any) -> Share:
+    """The same, but a lazy product stays lazy if it is far denser than its factors."""
+    if isinstance(A, Expression):
+        expression = cast(CompiledExpression, linear_map_of(A))
+        with expression.backend.activate(), suppress(TooManyEntries):
+            A = converter_of(A)(expression.entries(is_bounded=True))
+    return lazy_square_share(A)
+
+
+def lazy_square_share(A: Any) -> Share:
+    """The same, but any lazy operator stays lazy."""
+    share = share_of(A if isinstance(A, Algebra | Distributed) else converted(A))
     with share.ranks.all_or_none() as must_match:
         share.check_square()
         must_match["A"] = name_on_all_ranks(share.operator, share.ranks)
@@ -31,10 +47,9 @@ def square_share(A: Any) -> Share:
 
 
 def invert_diagonal(
-    backend: Backend, csr: Csr, first_row: int, row_sums: Array | None = None
+    backend: Backend, diagonal: Array, first_row: int, row_sums: Array | None = None
 ) -> Array:
     """With `row_sums`, a row of zeros gets 0: nothing touches some coarse unknowns."""
-    diagonal = pattern.diagonal(backend, csr)
     inverse = backend.xp.empty(len(diagonal), diagonal.dtype)
     arrays = (diagonal, 0 if row_sums is None else row_sums, inverse)
     row = primitives.find(backend, "invert_diagonal", (diagonal.dtype,), len(diagonal), *arrays)

@@ -8,9 +8,10 @@ import numpy as np
 
 from ... import _primitives as primitives
 from ..._csr.arrays import Csr
-from ..._matrix import SELLMatrix, csr_of, stored_of
+from ..._matrix import SELLMatrix
 from ..._operators.algebra import converter_of
-from .diagonal import invert_diagonal, square_share
+from ..._operators.products import linear_map_of
+from .diagonal import invert_diagonal, lazy_square_share
 
 
 def jacobi(A: Any) -> SELLMatrix:
@@ -21,17 +22,22 @@ def jacobi(A: Any) -> SELLMatrix:
 
     Parameters
     ----------
-    A : SELLMatrix, lazy sum, DistributedMatrix or sparse matrix
-        Square, with no zero on its diagonal.
+    A : SELLMatrix, lazy operator, DistributedMatrix or sparse matrix
+        Square, with no zero on its diagonal. A lazy product is not multiplied out.
 
     Returns
     -------
     SELLMatrix
         The inverse of the diagonal, on the back end of `A`; under MPI, this rank's part of it.
     """
-    share = square_share(A)
-    backend, rows = stored_of(share.own).backend, share.own.shape[0]
+    return bounded_jacobi(A, is_bounded=False)
+
+
+def bounded_jacobi(A: Any, is_bounded: bool) -> SELLMatrix:
+    """If it `is_bounded`, a lazy product whose diagonal would take long is refused."""
+    share = lazy_square_share(A)
+    backend, rows = (own := linear_map_of(share.own)).backend, share.own.shape[0]
     with share.ranks.all_or_none(), backend.activate():
-        inverse = invert_diagonal(backend, csr_of(share.own), share.first_row)
+        inverse = invert_diagonal(backend, own.diagonal(is_bounded=is_bounded), share.first_row)
         pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
         return cast(SELLMatrix, converter_of(share.own)(Csr((rows, rows), *pattern, inverse)))

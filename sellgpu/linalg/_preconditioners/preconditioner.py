@@ -45,10 +45,18 @@ class Preconditioner(Lazy):
 
     @classmethod
     def of(
-        cls, set_up: SetUp, source: Any, like: Algebra, collective: Collective | None = None
+        cls,
+        set_up: SetUp,
+        source: Any,
+        like: Algebra,
+        collective: Collective | None = None,
+        read: Callable[[Any], Share] = square_share,
     ) -> Preconditioner:
-        """`source` is the matrix as the user gave it, and `like` is an operator on its device."""
-        return cls(_Family(set_up, source, collective), Orientation(), converter_of(like))
+        """`source` is the matrix as the user gave it, and `like` is an operator on its device.
+
+        `read` gives `SetUp.refreshed` its view of the source.
+        """
+        return cls(_Family(set_up, source, collective, read), Orientation(), converter_of(like))
 
     def refresh(self) -> None:
         """Follow the new values of the matrix that it was made from.
@@ -82,8 +90,14 @@ class Preconditioner(Lazy):
 class _Family:
     """The orientations of one preconditioner, which are refreshed together."""
 
-    def __init__(self, set_up: SetUp, source: Any, collective: Collective | None) -> None:
-        self._set_ups, self._graphs = {Orientation(): set_up}, Graphs()
+    def __init__(
+        self,
+        set_up: SetUp,
+        source: Any,
+        collective: Collective | None,
+        read: Callable[[Any], Share],
+    ) -> None:
+        self._set_ups, self._graphs, self._read = {Orientation(): set_up}, Graphs(), read
         self._members = {Orientation(): self._latest(Orientation(), collective)}
         self._source = source if isinstance(source, Algebra) else None
         self._source_type = type(source).__name__
@@ -119,7 +133,7 @@ class _Family:
                 "a CUDA graph that was captured with this preconditioner cannot follow refresh(); "
                 "delete the graph first, and capture it again afterwards"
             )
-            new = self.set_up.refreshed(square_share(self._source))
+            new = self.set_up.refreshed(self._read(self._source))
             # All are built first and replaced in one call, so that an error or Ctrl-C changes none.
             set_ups = {orientation: _oriented(new, orientation) for orientation in self._members}
             self._expire()
