@@ -17,6 +17,7 @@ from .._io.writing import VECTOR_SUFFIXES, write_vector
 from .._matrix import SELLMatrix
 from ..linalg._attempts import METHODS, Choice
 from ..linalg._named import HOST
+from ..linalg._refinement import SOLVED
 from .arguments import (
     at_least,
     check_outputs,
@@ -96,12 +97,12 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     first = float(result.history[0]) or 1.0
     if name == "auto":
         label = _describe_attempts(result, first, report)
-    converged = result.outcome == "converged"
+    is_solved = result.outcome in SOLVED
     report.line(
         "outcome",
         f"{result.outcome} after {result.iterations:,} iterations in {duration(seconds)}",
         outcome=result.outcome,
-        converged=converged,
+        converged=result.outcome == "converged",
         iterations=result.iterations,
         seconds=seconds,
     )
@@ -114,13 +115,13 @@ def run(args: argparse.Namespace, report: Report) -> Status:
 
     if args.out:
         write_vector(args.out, result.x)
-        report.line("solution" if converged else "last iterate", args.out, out=args.out)
+        report.line("solution" if is_solved else "last iterate", args.out, out=args.out)
     if args.plot:
         from . import pictures
 
         pictures.save(args.plot, pictures.of_solve(result, first, rtol, label), args.file)
         report.line("picture", args.plot, plot=args.plot)
-    return Status.SUCCESS if converged else Status.NOT_CONVERGED
+    return Status.SUCCESS if is_solved else Status.NOT_CONVERGED
 
 
 def _describe_attempts(result: linalg.KrylovResult, first: float, report: Report) -> str:

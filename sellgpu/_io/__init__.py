@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from .. import _backends
 from .._base.checks import check_value_type
 from .._base.types import DType, StrPath
-from .._matrix import SELLMatrix
+from .._matrix import SELLMatrix, converted
 from .._sell.options import Options, parse_options
 
 
@@ -72,7 +72,7 @@ def load(
     a, stored = read_matrix(path, symmetry, petsc_dtype)
     chosen = merge_options(given, stored, value_type)
     with naming(os.fsdecode(path)):
-        return SELLMatrix(a, dtype=value_type, **chosen)
+        return converted(a, dtype=value_type, **chosen)
 
 
 def save(path: StrPath, A: Any) -> None:

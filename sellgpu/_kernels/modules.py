@@ -47,6 +47,9 @@ MODULES = {
     "diagonal blocks": "load_blocks<T> eliminate_in_blocks<T> store_blocks<T>",
     "panels": """
         inner_products<T> recombine<T,false> recombine<T,true> gram_schmidt_weights<T>""",
+    "residual checks": """
+        add_to_row_norms<T> scale_rows<T> clear_rounding_errors<T>""",
+    "row weights": "scale_pivots weigh_rows weigh_penalties",
     "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
 }
 

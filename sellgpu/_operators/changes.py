@@ -9,17 +9,20 @@ none, any change anywhere is taken for one of its own: a needless error, but no 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
 from .._base.locks import Guard
 from .expression import Leaf, Node, parts_first
 from .interface import LinearMap
 from .program import CompiledExpression
 
+T = TypeVar("T")
+
 _guard = Guard()
 _latest = 0  # counts the changes of all operators
 _changed_at: weakref.WeakKeyDictionary[LinearMap, int] = weakref.WeakKeyDictionary()
+_changed_by_graphs: weakref.WeakSet[LinearMap] = weakref.WeakSet()  # whose replays nobody announces
 listeners: list[Callable[[], None]] = []  # which are called after each change
 
 
@@ -33,6 +36,8 @@ def mark_changed(linear_map: LinearMap) -> None:
     with _guard.lock:
         _latest += 1
         _changed_at[linear_map] = _latest
+        if linear_map.backend.capturing():
+            _changed_by_graphs.add(linear_map)
         for listener in listeners:
             listener()
 
@@ -43,6 +48,20 @@ def has_changed(linear_map: LinearMap, since: int) -> bool:
         _changed_at.get(part, 0) > since or _parts_of(part) is None
         for part in parts_first(linear_map, lambda part: _parts_of(part) or ())
     )
+
+
+def cached(linear_map: LinearMap, key: Hashable, compute: Callable[[], T]) -> T:
+    """Returns what `compute` gives, and keeps that until the map's values change.
+
+    The result must have `nbytes`, and be ready for use on any stream.
+    """
+    known = linear_map.derived.get(key)
+    may_be_replayed = _changed_by_graphs and any(
+        part in _changed_by_graphs for part in parts_first(linear_map, lambda p: _parts_of(p) or ())
+    )
+    if known is None or may_be_replayed or has_changed(linear_map, known[0]):
+        known = linear_map.derived[key] = now(), compute()
+    return known[1]
 
 
 def _parts_of(part: LinearMap | Node) -> Iterable[Any] | None:

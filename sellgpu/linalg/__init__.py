@@ -2,8 +2,8 @@
 
 `b` may be a NumPy or a CuPy array, and `x` comes back as the same kind. `A` and `M` may be a
 `SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
-array. `cg`, `minres`, `bicgstab`, `gmres` and `lsmr` stop by SciPy's rules, which can claim too
-much. `krylov` checks the true residual, and so do `eigsh`, `lobpcg` and `svds`.
+array. `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only after a check of the
+true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's rule.
 """
 
 from ._bicgstab import bicgstab

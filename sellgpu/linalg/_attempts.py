@@ -15,21 +15,20 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
-from ._judge import Judge
 from ._pace import Pace, Patience
-from ._restarts import Outcome, Restarts
-from ._solve import Solve
+from ._refinement import SOLVED, Outcome, Refinement
+from ._residual_check import ResidualCheck
+from ._solve import Solve, Watch
 from ._state import States
 from ._sweeps import shifted
 from ._system import System
 
-# Each takes a solve, and by name a limit and atol.
-METHODS: dict[str, Callable[..., States]] = {
-    "cg": partial(_cg.run, rtol=0.0),
-    "minres": partial(_minres.run, rtol=0.0),
-    "bicgstab": partial(_bicgstab.run, rtol=0.0),
-    "gmres": partial(_gmres.run, rtol=0.0),
-    "lsmr": _lsmr.run,
+METHODS = {
+    "cg": _cg.METHOD,
+    "minres": _minres.METHOD,
+    "bicgstab": _bicgstab.METHOD,
+    "gmres": _gmres.METHOD,
+    "lsmr": _lsmr.METHOD,
 }
 
 
@@ -81,7 +80,6 @@ class Attempts:
         self.outcomes: list[Outcome] = ["stagnated"] * k
         self.residuals = np.full(k, np.nan)
         self.histories: list[list[float]] = [[] for _ in range(k)]
-        self._at_floor = np.zeros(k, bool)  # whether rounding keeps it from its aim
         self._rates: dict[Choice, float] = {}
 
     @property
@@ -90,15 +88,13 @@ class Attempts:
 
     @property
     def unsolved(self) -> Array:
-        return np.array([outcome != "converged" for outcome in self.outcomes], bool)
+        return np.array([outcome not in SOLVED for outcome in self.outcomes], bool)
 
     @property
     def can_improve(self) -> bool:
         """Whether another attempt might solve some column."""
         has_time = self.iterations < self.limit
-        return bool(
-            (self.unsolved & has_time & np.isfinite(self.residuals) & ~self._at_floor).any()
-        )
+        return bool((self.unsolved & has_time & np.isfinite(self.residuals)).any())
 
     def fastest(self, choices: list[Choice]) -> Choice | None:
         """Returns the choice that gained most in an iteration, if any has halved a residual."""
@@ -113,15 +109,17 @@ class Attempts:
         iterations, before = self.iterations, self.residuals.copy()
         if self._bar is not None:
             self._bar.set_description_str(choice.method, refresh=False)
-        for number, columns in enumerate(self._columns):
-            if self.unsolved[columns].any():
-                self._solve_part(number, choice, M, patience)
+        improved = [
+            self._solve_part(number, choice, M, patience)
+            for number, columns in enumerate(self._columns)
+            if self.unsolved[columns].any()
+        ]
         for j in np.flatnonzero(self.iterations < self.limit):
             if self.outcomes[j] == "iteration limit":  # which was only this attempt's share
                 self.outcomes[j] = "stagnated"
-        before = np.where(np.isnan(before), [history[0] for history in self.histories], before)
-        if self.best is None or (self.residuals < before).any():
+        if self.best is None or any(improved):
             self.best = choice
+        before = np.where(np.isnan(before), [history[0] for history in self.histories], before)
         outcome, residual = self._worst()
         taken = int((self.iterations - iterations).max(initial=0))
         self.made.append(Attempt(*choice, outcome, taken, residual))
@@ -129,42 +127,45 @@ class Attempts:
             self._rates[choice] = np.log(before[gaining] / self.residuals[gaining]).min() / taken
 
     def _worst(self) -> tuple[str, float]:
-        ranked = zip(self.unsolved, self.residuals.tolist(), self.outcomes, strict=True)
-        _, residual, outcome = max(ranked, default=(False, 0.0, "converged"))
+        missed = [outcome != "converged" for outcome in self.outcomes]
+        ranked = zip(self.unsolved, missed, self.residuals.tolist(), self.outcomes, strict=True)
+        *_, residual, outcome = max(ranked, default=(False, False, 0.0, "converged"))
         return outcome, residual
 
-    def _solve_part(self, number: int, choice: Choice, M: Any, patience: Patience | None) -> None:
+    def _solve_part(self, number: int, choice: Choice, M: Any, patience: Patience | None) -> bool:
+        """Returns whether it has made x better."""
         part, columns, settings = self.parts[number], self._columns[number], self.system.settings
         method = METHODS[choice.method]
         if choice.method == "gmres":
-            method = partial(method, restart=choice.restart)
+            method = method._replace(run=partial(method.run, restart=choice.restart))
         with Solve.of(part.preconditioned_by(M), with_adjoint=choice.method == "lsmr") as solve:
             solve.choose_units(may_drop_x0=True)
-            judge = Judge(solve, settings["rtol"], settings["atol"])
+            check = ResidualCheck(solve, settings["rtol"], settings["atol"])
+            solve.watch = self._watcher(number, check.units)
+            solve.gives_up = patience and Pace(patience, solve.columns).is_too_slow
             left = self.limit - self.iterations[columns]
             limits = np.ceil(left * patience.share).astype(int) if patience else left
-            restarts = Restarts(solve, judge, limits)
-            solve.watch = self._watcher(solve, number, judge.units)
-            solve.gives_up = patience and Pace(patience, judge.aim).is_too_slow
-            self.outcomes[columns] = restarts.run_until_true(partial(method, solve))
-            if patience and self.unsolved[columns].any():
-                self._at_floor[columns] = judge.is_out_of_reach(restarts.residuals)
+            refinement = Refinement(solve, check, method, limits)
+            at_start = refinement.residuals.plain
+            self.outcomes[columns] = refinement.run()
             part.x0 = solve.users_x()
         with np.errstate(over="ignore", under="ignore"):
-            self.residuals[columns] = np.ldexp(restarts.residuals, judge.units)
+            self.residuals[columns] = np.ldexp(refinement.residuals.plain, check.units)
             for j, history in enumerate(self.histories[columns]):
-                first = [] if history else [judge.at_start[j]]
-                history += np.ldexp(first + restarts.estimates[j], judge.units[j]).tolist()
+                first = [] if history else [at_start[j]]
+                history += np.ldexp(first + refinement.estimates[j], check.units[j]).tolist()
+        return bool((refinement.residuals.plain != at_start).any())
 
-    def _watcher(self, solve: Solve, number: int, units: Array) -> Callable[[States], None] | None:
+    def _watcher(self, number: int, units: Array) -> Watch | None:
         """Returns what moves the progress bar and calls the callback of any rank."""
-        seen = np.zeros(solve.columns, int)
+        seen = np.zeros(len(units), int)
 
-        def watch(states: States) -> None:
+        def watch(solve: Solve, states: States) -> None:
             nonlocal seen
             advance, seen = int((states["iteration"] - seen).max()), states["iteration"]
             if advance > 0 and self._bar is not None:
-                worst = max(map(shifted, states["residual"].tolist(), units.tolist()))
+                residuals = states["residual"] * solve.norm_factors
+                worst = max(map(shifted, residuals.tolist(), units.tolist()))
                 self._bar.set_postfix_str(f"residual {worst:.2e}", refresh=False)
                 self._bar.update(advance)
             if advance > 0 and self.system.has_callback:

@@ -7,8 +7,11 @@ from typing import Any
 
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._solve import Solve, solve_by_residual
+from ._correction import Method
+from ._scipy_style import solve_with_info
+from ._solve import Solve
 from ._state import States, Status, Struct, any_runs
+from ._system import System, stopping_rule
 
 STATE = Struct(
     "BicgstabState<W>",
@@ -44,7 +47,8 @@ def bicgstab(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        It stops when ``norm(b - A @ x) < max(rtol * norm(b), atol)``, as its recurrence has it.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
+        system. If the true residual misses that when the method stops, it goes on.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
     M : SELLMatrix, sparse matrix or operator, optional
@@ -57,13 +61,14 @@ def bicgstab(
     x : ndarray
         The last iterate, of the same kind as `b`.
     info : int
-        0 if the rule was met, negative on a breakdown that it cannot get past, and `maxiter`
-        otherwise.
+        0 if `x` meets the aim or is as good as its precision allows, negative on a breakdown that
+        it cannot get past, and `maxiter` otherwise.
     """
-    return solve_by_residual("bicgstab", run, A, b, x0, rtol, atol, maxiter, M, callback)
+    system = System("bicgstab", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
+    return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 
-def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
+def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     """An iteration is 2 products and 18 passes over a vector; M adds 2 products and a pass."""
     r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
     x, shadow, p, v, t = solve.x, solve.empty(), solve.zeros(), solve.zeros(), solve.empty()
@@ -90,3 +95,6 @@ def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
         broke = states["status"] == Status.BREAKDOWN
         if any_runs(states) or not (broke & (states["iteration"] > states["began_at"])).any():
             return states
+
+
+METHOD = Method(run)

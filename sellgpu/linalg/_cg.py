@@ -7,8 +7,11 @@ from typing import Any
 
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._solve import Solve, solve_by_residual
+from ._correction import Method
+from ._scipy_style import solve_with_info
+from ._solve import Solve
 from ._state import States, Struct
+from ._system import System, stopping_rule
 
 STATE = Struct("CgState<W>", ("W rho alpha beta", "? x_is_behind"))
 
@@ -40,7 +43,8 @@ def cg(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        It stops when ``norm(b - A @ x) < max(rtol * norm(b), atol)``, as its recurrence has it.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
+        system. If the true residual misses that when the method stops, it goes on.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
     M : SELLMatrix, sparse matrix or operator, optional
@@ -53,12 +57,13 @@ def cg(
     x : ndarray
         The last iterate, of the same kind as `b`.
     info : int
-        0 if the rule was met, and `maxiter` otherwise.
+        0 if `x` meets the aim or is as good as its precision allows, and `maxiter` otherwise.
     """
-    return solve_by_residual("cg", run, A, b, x0, rtol, atol, maxiter, M, callback)
+    system = System("cg", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
+    return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 
-def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
+def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     """An iteration is a product and 8 passes over a vector, or 10 if its dot product is not fused.
 
     M adds a product with a dot product of its own.
@@ -83,3 +88,6 @@ def run(solve: Solve, limit: Any, rtol: float, atol: Any) -> States:
         advance(x, p, z, x, p)
 
     return solve.iterate(iteration)
+
+
+METHOD = Method(run, needs_symmetry=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._interop import takes_tensors
 from .._steps.sweep import Stage
+from ._correction import Method
+from ._scipy_style import solve_with_info
 from ._solve import Solve
-from ._state import State, States, Status, Struct, info
+from ._state import State, States, Status, Struct
 from ._sweeps import shifted
 from ._system import System, stopping_rule
 
@@ -24,7 +27,7 @@ STATE = Struct(
         "i8 length stride projections group_stride next_norm",
         "f8 estimate",
         "i8 cycles size columns",
-        "f8 inner_tolerance safety_factor norm first_residual norm_ratio",
+        "f8 inner_tolerance safety_factor norm first_residual first_estimate norm_ratio",
         "? limits_cycles cycle_is_open exhausted",
     ),
 )
@@ -63,7 +66,8 @@ def gmres(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        It stops when ``norm(b - A @ x) <= max(rtol * norm(b), atol)``.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
+        system.
     restart : int, default 20
         Iterations per cycle; each keeps a vector.
     maxiter : int, optional
@@ -81,7 +85,7 @@ def gmres(
     x : ndarray
         The last iterate, of the same kind as `b`.
     info : int
-        0 if the rule was met, and `maxiter` otherwise.
+        0 if `x` meets the aim or is as good as its precision allows, and `maxiter` otherwise.
     """
     kind = "legacy" if callback_type is None else callback_type
 
@@ -98,31 +102,40 @@ def gmres(
         message = "gmres was called without specifying `callback_type`, and uses 'legacy'"
         with system.ranks.all_or_none():  # a warning may be set to raise
             warnings.warn(message, DeprecationWarning, stacklevel=3)
-    limit = system.iteration_limit(10)
-    rtol, atol, restart = (system.settings[name] for name in ("rtol", "atol", "restart"))
     limits_cycles = kind != "legacy" or not system.has_callback
+    b_norm = 0.0  # which the first run finds; later ones solve for a correction
+    exponent = 0
 
-    def report(state: State) -> None:
+    def report(solve: Solve, state: State) -> None:
+        nonlocal b_norm, exponent
+        if not b_norm:
+            b_norm, exponent = state["b_norm"], solve.units.M
         with system.sharing_errors():
             if callback is not None:
-                callback(np.float64(shifted(state["estimate"] / state["b_norm"], solve.units.M)))
+                estimate = state["estimate"] * solve.norm_factors[0] / b_norm
+                callback(np.float64(shifted(estimate, exponent)))
 
-    with Solve.of(system) as solve:
-        if kind == "x":
-            solve.call_with_each_iterate(callback)
-        options = restart, limits_cycles, report if system.has_callback and kind != "x" else None
-        state = solve.in_safe_units(lambda: run(solve, limit, rtol, solve.like_b(atol), *options))
-        return solve.solution(), info(state)
+    reports = system.has_callback and kind != "x"
+    bound = partial(
+        run,
+        restart=system.settings["restart"],
+        limits_cycles=limits_cycles,
+        report=report if reports else None,
+    )
+    method = METHOD._replace(run=bound, counter="cycles" if limits_cycles else "iteration")
+    return solve_with_info(
+        system, method, system.iteration_limit(10), None if reports else callback
+    )
 
 
 def run(
     solve: Solve,
     limit: Any,
-    rtol: float,
     atol: Any,
+    rtol: float = 0.0,
     restart: int | None = None,
     limits_cycles: bool = False,
-    report: Callable[[State], None] | None = None,
+    report: Callable[[Solve, State], None] | None = None,
 ) -> States:
     """Iteration j of a cycle is a product and 2 j + 6 passes over a vector; M adds a product."""
     x, n, sweeps = solve.x, len(solve.x), solve.sweeps
@@ -175,8 +188,8 @@ def run(
             sweeps.add_up(2 * GROUP * (last // GROUP + 1))
             extend()
             if (states := solve.peek()) is not None:
-                if report and j > 0:
-                    report(states[0])
+                if report and solve.watch and j > 0:
+                    report(solve, states[0])
                 if Status.RUNNING not in states["status"][states["cycle_is_open"]].tolist():
                     break
             if j < length:
@@ -186,3 +199,6 @@ def run(
         norm(r)
 
     return solve.iterate(cycle, per_graph=int(length <= LONGEST_GRAPH), length=length)
+
+
+METHOD = Method(run, tests_both_norms=True)

@@ -29,9 +29,12 @@ class KrylovResult:
     Attributes
     ----------
     x : ndarray
-        The solution found, of the same kind as `b`. Its residual is never above the start's.
-    outcome : {"converged", "iteration limit", "stagnated", "breakdown", "not finite"}
-        "converged" only if the true residual meets the tolerance.
+        The solution found, of the same kind as `b`. It is never worse than the start: its residual
+        is lower in the plain or in an equilibrated norm.
+    outcome : str
+        "converged" if the true residual meets the tolerance, also for the equilibrated system.
+        "rounding limit" if the tolerance is out of the precision's reach, and `x` is as good as
+        that allows. Otherwise "iteration limit", "stagnated", "breakdown" or "not finite".
     iterations : int
         The iterations of all runs together.
     residual : float
@@ -79,9 +82,10 @@ def krylov(
 ) -> KrylovResult:
     """Solve ``A x = b``, and check the answer.
 
-    When the method stops, the true residual ``b - A @ x`` is computed. If that is still too large,
-    the method starts again from `x`, for as long as this helps. If a run has made matters worse,
-    a better iterate from before its end is taken. The units of `A`, `b` and `M` do not matter.
+    When the method stops, the true residual ``b - A @ x`` is computed. It must be small both as it
+    is and with the rows of `A` equilibrated, so that a penalty or a field in other units cannot
+    hide the rest. Otherwise the method goes on with a correction to `x`, for as long as this helps.
+    The units of `A`, `b` and `M` do not matter.
 
     With ``method="auto", M="auto"`` it starts with what is cheap for such a matrix, and moves on to
     something stronger whenever the residual falls too slowly. Its last resort is a factorisation on

@@ -7,6 +7,7 @@ from typing import Any
 from .._base.checks import check_count, check_real
 from .._base.types import Array
 from .._interop import takes_tensors
+from ._correction import Method
 from ._solve import Solve
 from ._state import States, Status, Struct, status_of
 from ._sweeps import shifted
@@ -90,7 +91,7 @@ def lsmr(
     limit = max(min(system.whole_shape), 1) if limit is None else limit
     rule = {"rtol": btol, "atol": atol, "inverse_conlim": 1 / conlim if conlim > 0 else 0.0}
     with Solve.of(system, with_adjoint=True) as solve:
-        state = solve.in_safe_units(
+        (state,) = solve.in_safe_units(
             lambda: run(solve, limit, damp=abs(solve.like_A(damp)), uses_scipy_rule=True, **rule)
         )
         x, units = solve.solution(), solve.units
@@ -130,3 +131,6 @@ def run(solve: Solve, limit: Any, **fields: Any) -> States:
 
     second_half()
     return solve.iterate(iteration)
+
+
+METHOD = Method(run)

@@ -10,16 +10,19 @@ import numpy as np
 from .._base.checks import check_real
 from .._base.types import Array
 from .._interop import takes_tensors
+from ._correction import Method
 from ._products import Apply
+from ._scipy_style import solve_with_info
 from ._solve import Solve
-from ._state import States, Status, Struct, info, status_of
+from ._state import State, States, Status, Struct, status_of
 from ._sweeps import shifted
 from ._system import System, stopping_rule
+from ._units import Units
 
 STATE = Struct(
     "MinresState",
     (
-        "f8 shift a_norm condition x_norm first_beta last_beta beta alpha",
+        "f8 a_norm condition x_norm first_beta last_beta beta alpha",
         "f8 cosine sine next_delta next_far gamma delta far step remainder gradient",
         "f8 first_residual frobenius largest_gamma smallest_gamma",
     ),
@@ -46,8 +49,8 @@ def minres(
     ``(M A)^j M r0`` for ``j < k`` (Paige and Saunders, "Solution of sparse indefinite systems of
     linear equations", 1975).
 
-    Its rule compares the residual with ``norm(A) * norm(x)``, so it can report success while the
-    residual is as large as `b`. `krylov` does not.
+    SciPy's compares the residual with ``norm(A) * norm(x)``, and so can report success while the
+    residual is as large as `b`. This one goes on until the true residual meets the tolerance.
 
     Parameters
     ----------
@@ -58,7 +61,7 @@ def minres(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol : float
-        The tolerance of that rule.
+        The aim is ``norm(b - A @ x) <= rtol * norm(b)``, and as much of the equilibrated system.
     shift : float, default 0
         Solve ``(A - shift * I) x = b`` instead.
     maxiter : int, optional
@@ -77,7 +80,8 @@ def minres(
     x : ndarray
         The last iterate, of the same kind as `b`.
     info : int
-        0 if the rule was met, and `maxiter` otherwise.
+        0 if `x` meets the aim or is as good as its precision allows, and `maxiter` otherwise. The
+        latter includes a least-squares solution of a system that has no other.
     """
 
     def settings() -> dict[str, Any]:
@@ -85,25 +89,23 @@ def minres(
         return rule | {"shift": check_real("shift", shift), "check": bool(check)}
 
     system = System("minres", A, b, x0, M, settings, callback)
-    limit = system.iteration_limit(5)
-    rtol, shift = system.settings["rtol"], system.settings["shift"]
-    with Solve.of(system) as solve:
-        solve.call_with_each_iterate(callback)
-        if check:
+    if check:
+        with Solve.of(system) as solve:
             solve.choose_units()
             _check_hermitian(solve)
-        state = solve.in_safe_units(lambda: run(solve, limit, rtol, 0, solve.like_A(shift), True))
+
+    def inspect_first_run(state: State, units: Units) -> None:
         if status_of(state) == Status.BREAKDOWN:
             raise ValueError("indefinite preconditioner")
         if show and system.ranks.rank == 0:
-            units = solve.units
             print(
                 f"minres: istop = {state['reason']}, itn = {state['iteration']}, "
                 f"rnorm = {shifted(state['residual'], units.b):.4e}, "
                 f"Anorm = {shifted(state['a_norm'], units.A + units.M):.4e}, "
                 f"Acond = {state['condition']:.4e}, ynorm = {shifted(state['x_norm'], units.x):.4e}"
             )
-        return solve.solution(), info(state)
+
+    return solve_with_info(system, METHOD, system.iteration_limit(5), callback, inspect_first_run)
 
 
 def _check_hermitian(solve: Solve) -> None:
@@ -124,12 +126,9 @@ def hermitian_defect(solve: Solve, apply: Apply) -> tuple[float, float]:
     return abs(square - solve.sweeps.dot(solve.b, twice)), square.real
 
 
-def run(
-    solve: Solve, limit: Any, rtol: float, atol: Any, shift: float = 0.0, scipy_rule: bool = False
-) -> States:
+def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     """An iteration is a product and 15 passes over a vector; M adds a product and 2 more."""
-    rule: dict[str, Any] = {"rtol": rtol, "atol": atol, "uses_scipy_rule": scipy_rule}
-    x, r = solve.x, solve.start(STATE, limit=limit, shift=shift, tests_start=not scipy_rule, **rule)
+    x, r = solve.x, solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
     v, q = solve.zeros(), solve.empty()
     # Each pair is the older and the last, and the new one overwrites the older.
     lanczos, directions = [solve.zeros(), r], [solve.zeros(), solve.zeros()]
@@ -152,3 +151,6 @@ def run(
         directions.reverse()
 
     return solve.iterate(iteration)  # an even number per graph, so the pairs end as they began
+
+
+METHOD = Method(run, needs_symmetry=True)

@@ -6,7 +6,6 @@ import bisect
 import math
 from typing import NamedTuple
 
-from .._base.types import Array
 from ._state import States, Status
 
 
@@ -21,15 +20,16 @@ class Patience(NamedTuple):
 class Pace:
     """Expects each column's least residual to fall on as it did in the later half of the run."""
 
-    def __init__(self, patience: Patience, aims: Array) -> None:
-        self._patience, self._aims = patience, aims.tolist()
-        self._iterations: list[list[int]] = [[] for _ in aims]
-        self._least: list[list[float]] = [[] for _ in aims]
+    def __init__(self, patience: Patience, columns: int) -> None:
+        self._patience = patience
+        self._iterations: list[list[int]] = [[] for _ in range(columns)]
+        self._least: list[list[float]] = [[] for _ in range(columns)]
 
     def is_too_slow(self, states: States) -> bool:
         """Call it at each poll. A run is too slow if any of its columns is."""
-        fields = (states[name].tolist() for name in ("status", "iteration", "limit", "residual"))
-        for j, (status, done, limit, residual) in enumerate(zip(*fields, strict=True)):
+        names = "status", "iteration", "limit", "residual", "atol"
+        fields = (states[name].tolist() for name in names)
+        for j, (status, done, limit, residual, aim) in enumerate(zip(*fields, strict=True)):
             if status != Status.RUNNING:
                 continue
             if done == 0:
@@ -37,17 +37,16 @@ class Pace:
             self._iterations[j].append(done)
             self._least[j].append(min([residual, *self._least[j][-1:]]))
             least, most_to_come, _ = self._patience
-            if done >= least and self._still_to_come(j) > min(most_to_come, limit - done):
+            if done >= least and self._still_to_come(j, aim) > min(most_to_come, limit - done):
                 return True
         return False
 
-    def _still_to_come(self, j: int) -> float:
-        iterations, least, aim = self._iterations[j], self._least[j], self._aims[j]
+    def _still_to_come(self, j: int, aim: float) -> float:
+        iterations, least = self._iterations[j], self._least[j]
         half = bisect.bisect_right(iterations, iterations[-1] // 2) - 1
         if least[-1] <= aim:
             return 0
         if not least[-1] < least[half]:
             return math.inf
-        # With an aim of 0, a run goes on for as long as it gains digits quickly.
-        to_gain = math.log(least[-1] / max(aim, least[0] * 2.0**-53, math.ulp(0)))
+        to_gain = math.log(least[-1] / max(aim, math.ulp(0)))
         return to_gain / math.log(least[half] / least[-1]) * (iterations[-1] - iterations[half])

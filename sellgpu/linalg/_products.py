@@ -55,6 +55,16 @@ def product_with(
     return on_all_ranks
 
 
+def minus_identity(product: Apply, shift: float, sweeps: Sweeps) -> Apply:
+    """The product with an operator less `shift` times the identity."""
+
+    def shifted_product(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+        product(x, out, alpha, y)
+        sweeps.step("LinearSum", len(out), 1, -alpha * shift)(out, x, out)
+
+    return shifted_product
+
+
 class NativeProduct:
     """An `Apply` for one of our operators. It has scratch of its own, which goes with the solve."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from .. import _primitives as primitives
 from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
+from .._csr.permutation import Order
 from .._matrix import SELLMatrix
-from ._products import Apply, NativeProduct, common_order, product_with
-from ._state import HISTORY, State, States, Status, Struct, any_runs, info, layout, status_of
+from ._products import Apply, NativeProduct, common_order, minus_identity, product_with
+from ._state import HISTORY, States, Status, Struct, any_runs, layout, status_of
 from ._sweeps import Step, Sweeps, shifted
-from ._system import System, stopping_rule
+from ._system import System
 from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
 
 # Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
@@ -25,56 +26,90 @@ SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
 # Iterations, if M is many kernels: recording those and running them past the stop would be dear.
 FEW_PER_GRAPH = 2
 
-Watch: TypeAlias = Callable[[States], None]
+Watch: TypeAlias = Callable[["Solve", States], None]
+
+
+class Equations(NamedTuple):
+    """`A x = b` with its preconditioner, as products on the back end's vectors."""
+
+    A: Apply
+    b: Array
+    M: Apply | None
+    adjoint: Apply | None  # only for least squares
 
 
 class Solve:
-    """One call of a solver. Use it within `Solve.of`.
+    """A method's vectors and states for some equations. `Solve.of` makes it for a user's system.
 
-    `A`, `M`, `b` and `x` are those of the system in `units`, and so is every norm in a state.
-    They are in the order that `A` is stored in, if `M` can follow. With several right-hand sides,
+    `A`, `M`, `b` and `x` are those of the equations in `units`, and so is every norm in a state.
+    They are in the `order` that `A` is stored in, if `M` can follow. With several right-hand sides,
     each vector is a flat block of `columns`, row by row. They advance together, and stop singly.
     """
 
-    def __init__(self, system: System, with_adjoint: bool) -> None:
+    def __init__(
+        self,
+        system: System,
+        sweeps: Sweeps,
+        order: Order | None,
+        equations: Equations,
+        to_user: Callable[[Array], Array],
+    ) -> None:
+        """`to_user` turns a solution of the `equations` into one of the `system`."""
         self.system, self.backend, self.ranks = system, system.backend, system.ranks
         self.columns = k = system.columns
-        self.sweeps = Sweeps(self.backend, self.ranks, system.dtype, k)
+        self.sweeps, self.order, self._to_user = sweeps, order, to_user
+        self.A, self.b, self.M, self.adjoint = equations
+        self.x, self.x_is_zero = self.zeros(system.shape[1] * k), True
         self.watch: Watch | None = None  # is called at each poll; with a callback, each iteration
         self.gives_up: Callable[[States], bool] | None = None  # is asked after `watch`
-        self.column_units, self._has_chosen_units = [Units()] * k, False
-        self.b_has_image = [
-            False
-        ] * k  # whether `choose_units` found a product with b that is not 0
+        self.column_units, self.checks_range = [Units()] * k, True
+        self.norm_factors = np.ones(k)  # from its residuals to those of the solve that it corrects
+        self.b_has_image = [False] * k  # whether `choose_units` found a product with b other than 0
         self.active = np.ones(k, bool)  # the columns that a run may change
         self._history: Array | None = None
         self._recording = False
-        rows, unknowns = system.shape
-        self._order = order = common_order(system, with_adjoint)
-        self.A = product_with("A", system, self.sweeps, order)
-        self.M = None if system.M is None else product_with("M", system, self.sweeps, order)
-        self.adjoint = product_with("A", system, self.sweeps, order, True) if with_adjoint else None
-        self.b = self._in_order(system.vector("b", system.b, rows, k))
-        self.x = self.zeros(unknowns * k)
-        self.x_is_zero = system.x0 is None
-        if system.x0 is not None and not isinstance(system.x0, str):
-            self.backend.assign(self.x, self._in_order(system.vector("x0", system.x0, unknowns, k)))
 
     @classmethod
     @contextmanager
     def of(cls, system: System, with_adjoint: bool = False) -> Iterator[Solve]:
         with system.backend.activate():
             with system.ranks.all_or_none():
-                solve = cls(system, with_adjoint)
+                solve = cls._placed(system, with_adjoint)
             if isinstance(system.x0, str):
                 system.backend.assign(solve.x, solve.preconditioned(solve.b, solve.empty()))
             elif system.x0 is not None and not system.is_native(system.A):
                 # As in SciPy, a start of zeros costs the user's operator no product.
                 solve.x_is_zero = not any(norm.fraction for norm in solve.sweeps.norms(solve.x))
-            try:
-                yield solve
-            finally:
-                solve.watch = solve.gives_up = None  # a cycle would keep the solve's memory
+            yield solve
+
+    @classmethod
+    def _placed(cls, system: System, with_adjoint: bool) -> Solve:
+        backend, k, (rows, unknowns) = system.backend, system.columns, system.shape
+        sweeps, order = (
+            Sweeps(backend, system.ranks, system.dtype, k),
+            common_order(system, with_adjoint),
+        )
+
+        def to_user(x: Array) -> Array:
+            x = primitives.gather(backend, x, order.places) if order else x
+            return x if k == 1 else x.reshape(-1, k)
+
+        A = product_with("A", system, sweeps, order)
+        if shift := system.settings.get("shift"):
+            A = minus_identity(A, shift, sweeps)
+        M = None if system.M is None else product_with("M", system, sweeps, order)
+        adjoint = product_with("A", system, sweeps, order, True) if with_adjoint else None
+        solve = cls(
+            system,
+            sweeps,
+            order,
+            Equations(A, system.vector("b", system.b, rows, k), M, adjoint),
+            to_user,
+        )
+        solve.b, solve.x_is_zero = solve.in_order(solve.b), system.x0 is None
+        if system.x0 is not None and not isinstance(system.x0, str):
+            backend.assign(solve.x, solve.in_order(system.vector("x0", system.x0, unknowns, k)))
+        return solve
 
     # Vectors and steps.
 
@@ -86,8 +121,9 @@ class Solve:
     def zeros(self, length: int | None = None) -> Array:
         return self.backend.xp.zeros(len(self.x) if length is None else length, self.system.dtype)
 
-    def _in_order(self, given: Array) -> Array:
-        return primitives.gather(self.backend, given, self._order.rows) if self._order else given
+    def in_order(self, given: Array) -> Array:
+        """Takes a vector from the user's order into the solve's."""
+        return primitives.gather(self.backend, given, self.order.rows) if self.order else given
 
     def preconditioned(self, r: Array, z: Array) -> Array:
         """Returns `z` filled with `M @ r`, or `r` itself if there is no M."""
@@ -124,27 +160,26 @@ class Solve:
         (units,) = self.column_units
         return units
 
-    def in_safe_units(self, run: Callable[[], States]) -> State:
+    def in_safe_units(self, run: Callable[[], States]) -> States:
         """Runs a solver on one column as it is given or, if that is out of range, as scaled.
 
         The solver finds out in its first iteration, so a system in range pays nothing for this.
         """
-        (state,) = run()
-        if status_of(state) == Status.OUT_OF_RANGE:
+        if status_of((states := run())[0]) == Status.OUT_OF_RANGE:
             self.choose_units()
-            (state,) = run()
-        if self.units.x and status_of(state) == Status.CONVERGED:
-            before, after = self.sweeps.norm(self.x), self.sweeps.norm(self._unscaled_x())
+            states = run()
+        if self.units.x and status_of(states[0]) == Status.CONVERGED:
+            before, after = self.sweeps.norm(self.x), self.sweeps.norm(self.unscaled(self.x))
             if before.is_regular and not after.is_regular:  # x cannot be represented
-                state["status"] = Status.NOT_FINITE
-        return state
+                states["status"] = Status.NOT_FINITE
+        return states
 
     def choose_units(self, may_drop_x0: bool = False) -> None:
         """Measures b and what the operators do to it, and scales all if any is out of range.
 
         With `may_drop_x0`, a start so far off that b is lost in its residual is replaced by zero.
         """
-        self._has_chosen_units = True
+        self.checks_range = False
         sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
         safe = safe_exponent(dtype)
         b = v = Probe.of(self.b, sweeps)
@@ -166,8 +201,7 @@ class Solve:
                     self.reset_x(None, np.arange(self.columns) == j)
                 elif of_Ax - size > safe:
                     of_b[j] = size + (of_Ax - size) // 2  # b's square must fit, and the residual's
-        # A shift or a damping is a part of the matrix.
-        parts = of_A, exponent_of(settings.get("shift", 0)), exponent_of(settings.get("damp", 0))
+        parts = of_A, exponent_of(settings.get("damp", 0))  # A damping is a part of the matrix.
         of_A = max((part for part in parts if part is not None), default=0)
         units = [Units(size or 0, of_A, of_M or 0) for size in of_b]
         if max(abs(exponent) for column in units for exponent in column) > safe:
@@ -189,14 +223,15 @@ class Solve:
         """Converts a number from the units of the user's A to those of this solve."""
         return shifted(number, -self.units.A)
 
-    def _unscaled_x(self) -> Array:
+    def unscaled(self, x: Array) -> Array:
+        """Returns a vector like x in the units of the equations as they were given. It may be x."""
         exponents = [units.x for units in self.column_units]
-        return self.sweeps.shift(self.x, exponents) if any(exponents) else self.x
+        return self.sweeps.shift(x, exponents) if any(exponents) else x
 
-    def round_x(self) -> None:
-        """Takes from x what would overflow or underflow in the user's units."""
-        if (x := self._unscaled_x()) is not self.x:
-            self.sweeps.shift(x, [-units.x for units in self.column_units], self.x)
+    def round_to_range(self, x: Array) -> None:
+        """Takes from a vector like x what would overflow or underflow when it is unscaled."""
+        if (unscaled := self.unscaled(x)) is not x:
+            self.sweeps.shift(unscaled, [-units.x for units in self.column_units], x)
 
     def reset_x(self, x: Array | None, which: Array) -> None:
         """Goes back to `x` in the columns `which` are flagged; None stands for zeros."""
@@ -211,12 +246,9 @@ class Solve:
         ):
             self.backend.assign(target[part], self.zeros(1) if source is None else source[part])
 
-    def users_x(self) -> Array:
+    def users_x(self, x: Array | None = None) -> Array:
         """Returns x in the user's units, order and shape, on the back end. It may be x itself."""
-        x = self._unscaled_x()
-        if self._order:
-            x = primitives.gather(self.backend, x, self._order.places)
-        return x if self.columns == 1 else x.reshape(-1, self.columns)
+        return self._to_user(self.unscaled(self.x if x is None else x))
 
     def solution(self) -> Array:
         """Returns `users_x` as the kind of array that b was."""
@@ -237,7 +269,7 @@ class Solve:
         states = np.frombuffer(memory, self._layout)
         states["status"][~self.active] = Status.ITERATION_LIMIT
         states["epsilon"], states["preconditioned"] = np.finfo(dtype).eps, self.M is not None
-        states["safe_range"] = 0 if self._has_chosen_units else 2.0 ** safe_exponent(dtype)
+        states["safe_range"] = 2.0 ** safe_exponent(dtype) if self.checks_range else 0
         if self._history is not None:
             states["history"] = [backend.address(row) for row in self._history]
             self.estimates: list[list[float]] = [[] for _ in states]  # one for each iteration
@@ -251,8 +283,6 @@ class Solve:
             backend.assign(r, self.b)
         else:
             self.A(self.x, r, -1, self.b)
-            if shift := fields.get("shift"):
-                self.sweeps.step("LinearSum", len(r), 1, shift)(r, self.x, r)
         self.sweeps.reduction("Start", len(r))(self.b, r)
         return r
 
@@ -281,12 +311,6 @@ class Solve:
             kept = max(len(own) - 1, 0)  # gmres replaces its last estimate by the true residual
             assert done - kept <= HISTORY
             own[kept:] = ring.take(range(kept + 1, done + 1), mode="wrap").tolist()
-
-    @contextmanager
-    def unwatched(self) -> Iterator[None]:
-        watchers, self.watch, self.gives_up = (self.watch, self.gives_up), None, None
-        yield
-        self.watch, self.gives_up = watchers
 
     # The loop.
 
@@ -338,42 +362,21 @@ class Solve:
             self.sweeps.conclude_deferred()
         states = self.read()
         if self.watch:
-            self.watch(states)
+            self.watch(self, states)
         return states
 
-    def call_with_each_iterate(self, callback: Callable[[Array], object] | None) -> None:
-        """Sets up SciPy's usual callback, which other ranks may have if this one has none."""
-        seen = 0
 
-        def watch(states: States) -> None:
-            nonlocal seen
-            if (done := int(states["iteration"][0])) > seen:
-                seen = done
-                with self.system.sharing_errors():
-                    if callback is not None:
-                        x = self.solution()
-                        callback(self.backend.copy(x) if x is self.x else x)  # it may keep that
+def calling_back(system: System, callback: Callable[[Array], object] | None) -> Watch | None:
+    """Returns the watch for SciPy's usual callback, which other ranks may have if this has none."""
+    seen = 0
 
-        self.watch = watch if self.system.has_callback else None
+    def watch(solve: Solve, states: States) -> None:
+        nonlocal seen
+        before, seen = seen, int(states["iteration"][0])  # which starts anew with each run
+        if seen > before:
+            with system.sharing_errors():
+                if callback is not None:
+                    x = solve.solution()
+                    callback(solve.backend.copy(x) if x is solve.x else x)  # it may keep that
 
-
-def solve_by_residual(
-    name: str,
-    run: Callable[[Solve, int, float, float], States],
-    A: Any,
-    b: Any,
-    x0: Any,
-    rtol: float,
-    atol: float,
-    maxiter: int | None,
-    M: Any,
-    callback: Callable[[Array], object] | None,
-) -> tuple[Array, int]:
-    """Runs a solver that SciPy stops by its residual's norm alone, and returns x and `info`."""
-    system = System(name, A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
-    limit = system.iteration_limit(10)
-    rtol, atol = system.settings["rtol"], system.settings["atol"]
-    with Solve.of(system) as solve:
-        solve.call_with_each_iterate(callback)
-        state = solve.in_safe_units(lambda: run(solve, limit, rtol, solve.like_b(atol)))
-        return solve.solution(), info(state)
+    return watch if system.has_callback else None

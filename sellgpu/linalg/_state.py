@@ -25,6 +25,7 @@ class Status(IntEnum):
     BREAKDOWN = 3
     NOT_FINITE = 4
     OUT_OF_RANGE = 5
+    STAGNATED = 6
 
 
 class Struct(NamedTuple):
@@ -69,11 +70,3 @@ def status_of(state: State) -> int:
 
 def any_runs(states: States) -> bool:
     return Status.RUNNING in states["status"].tolist()
-
-
-def info(state: State) -> int:
-    """SciPy's `info`: 0 on success, negative on a breakdown that it names, and else the limit."""
-    if status_of(state) == Status.CONVERGED:
-        return 0
-    is_named = status_of(state) == Status.BREAKDOWN and state["reason"] < 0
-    return int(state["reason"] if is_named else state["limit"])

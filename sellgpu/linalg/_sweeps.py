@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -159,21 +160,67 @@ class Sweeps:
 
     def norms(self, x: Array) -> list[Norm]:
         """Returns each column's 2-norm, with no overflow or underflow. It waits for the device."""
-        sums = self._backend.xp.empty(3 * self.columns, np.float64)
-        sums = self._totals(self.sweeper(len(x)), "SquaresByClass", sums, x)
-        return [Norm.of_classes(*classes) for classes in sums.reshape(-1, 3).tolist()]
+        return self._norms([x], [None])
+
+    def norm_table(
+        self, vectors: Sequence[Array], weights: Sequence[Array | None] = (None,)
+    ) -> Array:
+        """Returns the norms of each vector under each of the row weights, after a single wait.
+
+        The result has a row for each pair, vector by vector, and a column for each column.
+        """
+        return np.array(list(map(float, self._norms(vectors, weights)))).reshape(-1, self.columns)
+
+    def _norms(self, vectors: Sequence[Array], weights: Sequence[Array | None]) -> list[Norm]:
+        sums = self._backend.xp.empty((len(vectors) * len(weights), 3 * self.columns), np.float64)
+        for row, (x, w) in zip(sums, itertools.product(vectors, weights), strict=True):
+            x = x if w is None else self.scaled_rows(w, x)
+            self._leave_sums(self.sweeper(len(x)), "SquaresByClass", row, x)
+        return [Norm.of_classes(*classes) for classes in self._totals(sums).reshape(-1, 3).tolist()]
 
     def dot(self, x: Array, y: Array) -> complex:
         """Returns the sum of `conj(x) * y` over all columns. It waits for the device."""
         total = self._backend.xp.empty(1, self.sum_type)
-        return complex(self._totals(self.sweeper(len(x), columns=1), "Dot", total, x, y)[0])
+        self._leave_sums(self.sweeper(len(x), columns=1), "Dot", total, x, y)
+        return complex(self._totals(total)[0])
 
-    def _totals(self, sweeper: Sweeper, name: str, sums: Array, *vectors: Array) -> Array:
-        backend = self._backend
-        options = {"stage": Stage.LEAVE_SUMS, "exchanged": backend.address(sums)}
+    def _leave_sums(self, sweeper: Sweeper, name: str, sums: Array, *vectors: Array) -> None:
+        options = {"stage": Stage.LEAVE_SUMS, "exchanged": self._backend.address(sums)}
         self.bind(sweeper, name, **options)(*vectors)
-        self._ranks.add_up(sums := backend.to_host(sums))
+
+    def _totals(self, sums: Array) -> Array:
+        self._ranks.add_up(sums := self._backend.to_host(sums).reshape(-1))
         return sums
+
+    def run(self, kernel: str, length: int, *arguments: Any) -> None:
+        """Runs a kernel of `solvers/equilibration.cuh` that has an item for each element."""
+        self._backend.run(kernel, (self._dtype,), length, *arguments, grain=primitives.LIGHT)
+
+    def noise(self, length: int, seed: int) -> Array:
+        """Returns a vector whose real numbers lie between -1 and 1, and differ among the ranks."""
+        x, real = self._backend.xp.empty(length, self._dtype), np.finfo(self._dtype).dtype
+        arguments = x.nbytes // real.itemsize, seed, self._ranks.rank << 40, x
+        self._backend.run("fill_with_noise", (real,), *arguments, grain=primitives.LIGHT)
+        return x
+
+    def bind_weights(self, weights: Array, divides: bool = False) -> Step:
+        """Binds the product with `diag(weights)`, or its inverse. The caller keeps them alive.
+
+        Like any product, it takes x, out and optionally alpha and y.
+        """
+        address, items = self._backend.address, len(weights) * self.columns
+        launch = self._backend.bind_arrays(
+            "scale_rows", (self._dtype,), items,
+            self.columns, weights, int(divides), grain=primitives.LIGHT,
+        )  # fmt: skip
+        return lambda x, out, alpha=1, y=None: launch(
+            address(x), complex(alpha), 0 if y is None else address(y), address(out)
+        )
+
+    def scaled_rows(self, weights: Array, x: Array) -> Array:
+        """Returns `diag(weights) @ x`."""
+        self.bind_weights(weights)(x, out := self._backend.xp.empty(len(x), self._dtype))
+        return out
 
     def shift(self, x: Array, exponent: int | Sequence[int], out: Array | None = None) -> Array:
         """Returns `x * 2 ** exponent`, which is exact within the range of normal numbers.

@@ -15,7 +15,7 @@ from .._backends import backend_for
 from .._base.arrays import as_operand, device_of, is_cupy, is_sparse, plain_view
 from .._base.checks import check_count, check_real, check_tolerance
 from .._base.types import Array, DType, natural_type
-from .._matrix import SELLMatrix
+from .._matrix import converted
 from .._operators.products import Operator, linear_map_of
 from ._share import Distributed, name_on_all_ranks, share_of
 
@@ -111,7 +111,7 @@ class System:
         dtype = own if np.can_cast(own, self.dtype) else self.dtype
         backend = self.backend
         placement = {"backend": backend.name, "device": backend.device, "threads": backend.threads}
-        return SELLMatrix(a, dtype=dtype, **placement)
+        return converted(a, dtype=dtype, **placement)
 
     def part(self, columns: slice) -> System:
         """Returns the system of some right-hand sides, which it puts on the back end once."""

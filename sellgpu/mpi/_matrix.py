@@ -13,7 +13,7 @@ from .._base.arrays import as_operand, is_cupy
 from .._base.checks import at_least
 from .._base.indexing import running_starts
 from .._base.types import Array, DType
-from .._matrix import SELLMatrix
+from .._matrix import SELLMatrix, converted
 from .._operators.products import linear_map_of, multiplier_of
 from .._sell.options import parse_options
 from ..linalg._share import Distributed, Share
@@ -93,7 +93,7 @@ class DistributedMatrix(Distributed):
         with ranks.all_or_none() as must_match:
             split = _split.Split.of(a, columns)
             del a
-            own = SELLMatrix(split.own, dtype=dtype, **options)
+            own = converted(split.own, dtype=dtype, **options)
             must_match["the dtype"], must_match["the back end"] = own.dtype, own.backend
         halo, wanted = Halo.plan(ranks.comm, split.ghosts, column_starts)
         with ranks.all_or_none():

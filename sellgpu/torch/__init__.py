@@ -72,7 +72,7 @@ def solve(A: Any, b: Any, values: Any = None, *, order: str | None = None, **opt
     Raises
     ------
     torch.linalg.LinAlgError
-        If the true residual misses the tolerance, in this solve or in one for a derivative.
+        If this solve, or one for a derivative, ends as neither "converged" nor "rounding limit".
     """
     from .._interop.compiling import uncompiled
     from . import _solve

@@ -20,6 +20,7 @@ from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
 from ..linalg import KrylovResult, _krylov, krylov
 from ..linalg._named import Named
+from ..linalg._refinement import SOLVED
 
 SIGNATURE = inspect.signature(krylov)
 DEFAULT_RTOL = SIGNATURE.parameters["rtol"].default
@@ -77,7 +78,7 @@ class Solver:
 def _check(result: KrylovResult, is_derivative: bool) -> None:
     outcomes = np.atleast_1d(result.outcome).tolist()
     for column, outcome in enumerate(outcomes):
-        if outcome != "converged":
+        if outcome not in SOLVED:
             residual, iterations = (
                 fact[column] if len(outcomes) > 1 else fact
                 for fact in (result.residual, result.iterations)

@@ -126,6 +126,10 @@ def solvers(convert, put, rng):
     for solve in solves:
         np.testing.assert_allclose(a @ host(solve(A, put(b))[0]), b, atol=1e-4)
     assert (chebyshev @ put(np.ones((4, 2)))).shape == (4, 2)
+    penalised = a + sp.diags_array([1e12, 0, 0, 0])
+    result = linalg.krylov(convert(penalised), put(penalised @ b), rtol=0)
+    np.testing.assert_allclose(host(result.x), b)
+    np.testing.assert_allclose((A @ A + A).diagonal(), (a @ a + a).diagonal())
 
 
 def multigrid(convert, put, rng):

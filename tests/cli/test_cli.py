@@ -402,3 +402,16 @@ def test_a_terminal_shows_progress(command, bar):
             shown += text
     assert re.search(f"(?s)loading.*{bar}", shown.decode())
     assert json.loads(result.stdout)["nnz"] == 288
+
+
+def test_solve_is_not_fooled_by_a_penalty(real_backend):
+    x, a = np.linspace(1, 2, 64), poisson(8) + sp.diags_array(1e12 * (np.arange(64) < 8))
+    sellgpu.save("held.mtx", a)
+    np.save("b.npy", a @ x)
+    assert main(f"solve held.mtx --rhs b.npy --out x.npy --backend {real_backend}".split()) == 0
+    np.testing.assert_allclose(np.load("x.npy"), x, rtol=1e-6)
+
+
+def test_solve_succeeds_at_the_rounding_limit(capsys):
+    assert main(["solve", "a.mtx", "--rtol", "1e-30", "--backend", "cpu"]) == 0
+    assert "rounding limit" in capsys.readouterr().out

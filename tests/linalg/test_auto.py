@@ -108,7 +108,7 @@ def test_a_system_with_no_solution(real_backend, rng, a):
 def test_nothing_more_is_tried_where_nothing_can_help(real_backend, rng):
     a, b = poisson(8), numbers(rng, 64)
     for result, outcome in [
-        (auto(SELLMatrix(a, backend=real_backend), b, rtol=1e-30), "stagnated"),
+        (auto(SELLMatrix(a, backend=real_backend), b, rtol=1e-30), "rounding limit"),
         (auto(SELLMatrix(a, backend=real_backend), b * np.nan), "not finite"),
         (auto(SELLMatrix(a * np.nan, backend=real_backend), b), "not finite"),
     ]:

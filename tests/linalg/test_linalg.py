@@ -37,8 +37,24 @@ def counted(module, name, *arguments, **options):
     return *getattr(module, name)(*arguments, callback=calls.append, **kind, **options), len(calls)
 
 
+def first_true_iterate_of_minres(a, b, **options):
+    """SciPy's own rule stops it before its residual meets the tolerance."""
+
+    def check(x):
+        iterates.append(x.copy())
+        if np.linalg.norm(b - a @ x) <= 1e-5 * np.linalg.norm(b):
+            raise StopIteration
+
+    iterates = []
+    with pytest.raises(StopIteration):
+        sla.minres(a, b, rtol=0, callback=check, **options)
+    return iterates[-1], len(iterates)
+
+
 def assert_like_scipy(backend, name, a, b, counts=True, **options):
     wanted, wanted_info, wanted_count = counted(sla, name, a, b, **options)
+    if name == "minres" and wanted_info == 0:
+        wanted, wanted_count = first_true_iterate_of_minres(a, b, **options)
     A, given = SELLMatrix(a, backend=backend), native(backend, b)
     x, info = getattr(linalg, name)(A, given, **options)[:2]
     # Not SciPy's own dtype: before 1.18 its minres widens single precision.
@@ -186,12 +202,12 @@ def test_every_real_matrix_made_well_conditioned(real_backend, rng, name, matrix
     assert_allclose(x, wanted, atol=1e-3)
 
 
-def test_krylov_goes_on_where_minres_claims_too_much(real_backend):
+def test_minres_goes_on_where_scipys_claims_too_much(real_backend):
     a = load_real("bcsstk17")
     A, b = SELLMatrix(a, backend=real_backend), np.ones(a.shape[0])
     x, info = linalg.minres(A, b)
     assert info == 0
-    assert np.linalg.norm(b - a @ x) > 0.1 * np.linalg.norm(b)
+    assert np.linalg.norm(b - a @ x) <= 1e-5 * np.linalg.norm(b)
     result = linalg.krylov(A, b, method="minres", M=linalg.jacobi(A))
     assert result.outcome == "converged"
     assert np.linalg.norm(b - a @ result.x) <= 1e-5 * np.linalg.norm(b)
@@ -213,11 +229,7 @@ def test_krylov(real_backend, rng, capsys, method):
 
     short = linalg.krylov(A, b, method=method, maxiter=3)
     assert (short.outcome, short.iterations) == ("iteration limit", 3)
-    assert linalg.krylov(A, b, method=method, rtol=1e-20).outcome in (
-        "stagnated",
-        "iteration limit",
-        "breakdown",
-    )
+    assert linalg.krylov(A, b, method=method, rtol=1e-20).outcome == "rounding limit"
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -127,7 +127,7 @@ def test_a_users_operator_gets_blocks_if_it_takes_them(rng):
     result = linalg.krylov(A, B, method="cg", M=M)
     assert (relative_residual(a, result.x, B) <= 1e-5).all()
     assert set(shapes) == {(25, 5)}
-    assert len(shapes) <= result.iterations.max() + 4
+    assert len(shapes) <= result.iterations.max() + 5  # with one that estimates the rows' norms
 
 
 def test_shapes(rng):

@@ -84,7 +84,12 @@ def test_any_vector_that_scipy_takes(name):
 def test_any_setting_that_scipy_takes(name):
     tolerances = [np.float32(1e-3), np.array(1e-3), Fraction(1, 1000), 1, True, np.inf, -1.0]
     for rtol in tolerances + [Decimal("0.001"), "1e-3"] * (name != "minres"):
-        assert_as_scipy(name, A, B, rtol=rtol, maxiter=2 if rtol == -1 else None)
+        if name == "minres" and rtol > 0:  # whose rule in SciPy stops it too early
+            x, info = linalg.minres(A, B, rtol=rtol)
+            assert info == 0
+            assert np.linalg.norm(B - A @ x) <= float(rtol) * np.linalg.norm(B)
+        else:
+            assert_as_scipy(name, A, B, rtol=rtol, maxiter=2 if rtol == -1 else None)
     for atol in tolerances[:-1] * (name != "minres"):
         assert_as_scipy(name, A, B, atol=atol)
     for maxiter in (np.int8(1), np.array(1), True):

@@ -53,6 +53,24 @@ def test_preconditioned_solvers(rng, name, precondition):
     assert_like_serial(name, a, b, "first has none", precondition)
 
 
+@pytest.mark.parametrize("name", SQUARE)
+def test_penalties_on_one_rank_do_not_decide(rng, name):
+    x, penalties = 1 + numbers(rng, 49) / 4, 1e12 * (np.arange(49) < 3)
+    a = sp.csr_array(poisson(7) + sp.diags_array(penalties))
+    A, b = spread(a), a @ x
+    found, info = getattr(linalg, name)(A, part(b, A.rows), rtol=1e-8)
+    result = linalg.krylov(A, part(b, A.rows), method=name, rtol=0)
+    assert (info, result.outcome in ("converged", "rounding limit")) == (0, True)
+    assert_allclose(found, part(x, A.rows), rtol=1e-5)
+    assert_allclose(result.x, part(x, A.rows), rtol=1e-12)
+
+
+def test_the_rounding_limit():
+    A = spread(poisson(48).astype("float32"))
+    result = linalg.krylov(A, np.ones(len(A.rows), "float32"), method="cg")
+    assert result.outcome == "rounding limit"
+
+
 def test_chebyshev_is_the_serial_operator(rng):
     a, x = poisson(6), numbers(rng, 36)  # where Gershgorin's bound is the one taken
     A = spread(a)

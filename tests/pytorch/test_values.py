@@ -217,3 +217,13 @@ def test_a_graph_network_learns_which_edges_mislead(device):
 
     fixed, learned = (graph_network.train(400, learns, device=device) for learns in (False, True))
     assert learned > max(fixed + 0.1, 0.9)
+
+
+def test_a_solve_in_single_precision_succeeds_at_its_rounding_limit():
+    a = poisson(48)
+    A, b = SELLMatrix(a, dtype="float32", backend="cpu"), torch.ones(48**2, requires_grad=True)
+    x = solve(A, b)
+    x.mean().backward()
+    wanted = sp.linalg.spsolve(a, np.ones(48**2))
+    np.testing.assert_allclose(x.detach(), wanted, rtol=1e-5)
+    np.testing.assert_allclose(b.grad, wanted / 48**2, rtol=1e-5)

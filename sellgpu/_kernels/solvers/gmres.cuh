@@ -38,6 +38,7 @@ struct GmresState : Control {
   double safety_factor;    // the next inner tolerance is at most this times the estimate
   double norm;             // of the vector that u was made from, and is divided by
   double first_residual;   // the norm of r at the start of the cycle
+  double first_estimate;   // the norm of M r then
   double norm_ratio;       // that norm over the norm of M r
   bool limits_cycles;      // whether `limit` counts cycles, and not iterations
   bool cycle_is_open;
@@ -59,8 +60,10 @@ struct GmresState : Control {
   SELL_INLINE W* r_column(i64 j) { return h_column(j) + j + 1; }
 
   SELL_INLINE void open_cycle(double first_norm) {
+    // A cycle that claimed a gain and left a larger norm has been overtaken by rounding errors.
+    if (estimate < 0.999 * first_estimate && first_norm >= first_estimate) return stop(kStagnated);
     cycle_is_open = true, size = columns = 0;
-    norm = first_norm;
+    norm = first_estimate = first_norm;
     first_residual = residual;
     norm_ratio = residual / norm;
     if (norm == 0) stop(kBreakdown);
@@ -142,11 +145,12 @@ struct GmresState : Control {
   // Applies SciPy's rule to the true residual. A cycle that met its inner tolerance in vain lowers
   // the next one. A cycle that ran out of directions is the last, unless it halved the residual.
   SELL_INLINE void test(double true_norm) {
+    ++cycles;
     if (true_norm <= atol) {
       stop(kConverged);
     } else if (exhausted && true_norm > first_residual / 2) {
       stop(kBreakdown);
-    } else if ((limits_cycles ? ++cycles : iteration) >= limit) {
+    } else if ((limits_cycles ? cycles : iteration) >= limit) {
       stop(kIterationLimit);
     }
     safety_factor = estimate <= inner_tolerance ? greater(epsilon, safety_factor / 4)

@@ -6,7 +6,15 @@
 
 namespace sell {
 
-enum Status : i64 { kRunning, kConverged, kIterationLimit, kBreakdown, kNotFinite, kOutOfRange };
+enum Status : i64 {
+  kRunning,
+  kConverged,
+  kIterationLimit,
+  kBreakdown,
+  kNotFinite,
+  kOutOfRange,
+  kStagnated
+};
 
 constexpr i64 kHistory = 1024;
 
@@ -20,7 +28,7 @@ struct alignas(16) Control {
   double atol, epsilon, b_norm;
   bool preconditioned;
   bool tests_start;      // whether Start compares the first residual with the tolerance
-  bool uses_scipy_rule;  // for minres and lsmr, which otherwise stop when the residual is small
+  bool uses_scipy_rule;  // for lsmr, which otherwise stops when the residual is small
   double rtol, residual;
   double safe_range;  // see `check_range`; 0 turns that check off
   i64 reason;         // the solver's own number for why it stopped

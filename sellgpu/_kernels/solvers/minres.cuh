@@ -9,7 +9,6 @@
 namespace sell {
 
 struct MinresState : Control {
-  double shift;
   double a_norm, condition, x_norm;  // the first two are estimates
   double first_beta, last_beta, beta, alpha;
   double cosine, sine, next_delta, next_far;  // the last rotation, and what it left to the next
@@ -31,8 +30,7 @@ struct MinresState : Control {
       return;
     }
     if (!check_range(hypot(alpha, beta))) return;
-    // SciPy counts the first beta too, although it has the units of b and not those of A.
-    const double above = iteration || uses_scipy_rule ? last_beta : 0;
+    const double above = iteration ? last_beta : 0;
     frobenius += squared(alpha) + squared(beta) + squared(above);
     const double diagonal = sine * next_delta - cosine * alpha;
     delta = cosine * next_delta + sine * alpha;
@@ -40,7 +38,7 @@ struct MinresState : Control {
     next_far = sine * beta;
     next_delta = -cosine * beta;
     gradient = hypot(diagonal, next_delta);
-    const double unit = uses_scipy_rule || frobenius == 0 ? 1 : sqrt(frobenius);
+    const double unit = frobenius == 0 ? 1 : sqrt(frobenius);
     gamma = greater(hypot(diagonal, beta), epsilon * unit);
     cosine = diagonal / gamma;
     sine = beta / gamma;
@@ -50,38 +48,22 @@ struct MinresState : Control {
     smallest_gamma = iteration ? lesser(smallest_gamma, gamma) : gamma;
   }
 
+  // The reasons have SciPy's numbers. The second is met by a least-squares solution of a singular
+  // system. Whether x solves the system is for the residual check to say.
   SELL_INLINE void test(double new_x_norm) {
     a_norm = sqrt(frobenius), condition = largest_gamma / smallest_gamma, x_norm = new_x_norm;
     const double estimate = remainder / first_beta * first_residual;
     ++iteration;
-    if (uses_scipy_rule) {
-      apply_scipy_rule();
-    } else if (is_small(estimate) || gradient <= epsilon * a_norm || condition >= 0.1 / epsilon) {
-      stop(kConverged);  // or it can do no better; `krylov` finds out which
-    } else if (iteration >= limit) {
-      stop(kIterationLimit);
-    }
-    record(estimate);
-  }
-
-  // The reasons are SciPy's, in its order of precedence.
-  SELL_INLINE void apply_scipy_rule() {
-    const double backward_error = remainder / (a_norm * x_norm), optimality = gradient / a_norm;
-    if (iteration == 1 && beta <= 10 * epsilon * first_beta) {
-      stop(kConverged, -1);
-    } else if (backward_error <= rtol) {
+    if (is_small(estimate)) {
       stop(kConverged, 1);
-    } else if (optimality <= rtol) {
+    } else if (gradient <= greater(rtol, epsilon) * a_norm) {
       stop(kConverged, 2);
-    } else if (a_norm * x_norm * epsilon >= first_beta) {
-      stop(kConverged, 3);
     } else if (condition >= 0.1 / epsilon) {
       stop(kConverged, 4);
     } else if (iteration >= limit) {
       stop(kIterationLimit, 6);
-    } else if (1 + backward_error <= 1 || 1 + optimality <= 1) {
-      stop(kConverged, 1 + backward_error <= 1 ? 1 : 2);
     }
+    record(estimate);
   }
 };
 
@@ -109,16 +91,13 @@ struct MinresFirst : SolverStep<MinresFirst<T>, MinresState, T, 1, 1> {
 // The new Lanczos vector takes the place of the one before last. Vectors: A v, v, older -> older.
 template <class T>
 struct MinresAlpha : SolverStep<MinresAlpha<T>, MinresState, T, 3, 1, 1> {
-  Factor<Real<T>> shift, ratio;
+  Factor<Real<T>> ratio;
 
-  SELL_INLINE void load(MinresState& s) {
-    shift = s.shift;
-    ratio = s.last_beta == 0 ? 0 : s.beta / s.last_beta;
-  }
+  SELL_INLINE void load(MinresState& s) { ratio = s.last_beta == 0 ? 0 : s.beta / s.last_beta; }
 
   template <class Sum>
   SELL_INLINE void operator()(i64, const Own<T>* v, Own<T>* out, Sum* sums) const {
-    out[0] = v[0] - shift * v[1] - ratio * v[2];
+    out[0] = v[0] - ratio * v[2];
     add_dot(v[1], out[0], sums[0]);
   }
 

@@ -1,0 +1,59 @@
+"""Tells an x that is as good as its precision allows from one that has grown along a null space.
+
+Both have a residual that is mostly rounding error. But if A is singular and b is outside its range,
+that is so only because x is huge, and then x is nearly a null vector. One rough step of inverse
+iteration shows that: with x itself as the right side, there is no solution, or only a huge one.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._base.types import Array
+from ._correction import Correction, Method
+from ._residual_check import ResidualCheck, Residuals
+from ._scaling import Scaling
+from ._state import Status
+
+HARMLESS = 64  # times the rounding error of b, within which that of x shows no growth
+LARGE_PART = 0.25  # of x
+# The share of the right side that may be left. A null vector of a Hermitian matrix is orthogonal
+# to its range, while that of another matrix may be much closer.
+LEFT_IF_HERMITIAN, LEFT_OTHERWISE = 1 / 2, 1 / 8
+AIMS = 0.75, 0.1, 0.01  # times that, one after another, since a method may test another norm
+
+
+def is_determined(
+    check: ResidualCheck, found: Residuals, method: Method, scaling: Scaling | None, limits: Array
+) -> Array:
+    """Flags the columns of the solve's x that errors as large as its rounding would change little.
+
+    `found` are its residuals. The columns whose `limits` are 0 are not tested.
+    """
+    solve, sweeps = check.solve, check.solve.sweeps
+    has_grown = ~check.meets_aims(found) & (found.rounding > HARMLESS * check.at_zero.rounding)
+    is_tested = has_grown.any(axis=0) & (limits > 0)
+    if solve.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
+        return np.ones(solve.columns, bool)
+
+    # The error in b is x, in the units of the equations and as large as the rounding error.
+    error, kind = solve.backend.copy(solve.x), check.kind_of(scaling)
+    for weights in filter(lambda side: side is not None, scaling or ()):
+        sweeps.bind_weights(weights, divides=True)(error, error)
+    (sizes,) = check.norms(error)
+    shifts = np.frexp(found.rounding[kind])[1] - np.frexp(sizes[kind])[1]
+    error, sizes = sweeps.shift(error, shifts.tolist()), np.ldexp(sizes, shifts)
+
+    left = LEFT_IF_HERMITIAN if method.needs_symmetry else LEFT_OTHERWISE
+    correction = Correction(solve, None, error, sizes, scaling)
+    is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
+    for aim in AIMS:
+        states = correction.run(method, limits, aim * left * sizes)
+        solve.A(change := correction.iterate(), rest := solve.empty(), -1, error)
+        of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
+        is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])
+        is_stable |= is_small & (of_rest <= left * sizes[kind])
+        limits = np.where(is_small & ~is_stable & (states["status"] == Status.CONVERGED), limits, 0)
+        if not limits.any():
+            break
+    return is_stable

@@ -1,0 +1,63 @@
+"""The diagonal scaling under which a method runs on an equilibrated system."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._base.types import Array
+from ._equilibration import Equilibration
+from ._products import Apply
+from ._solve import Solve
+
+BALANCED = 64  # A scaled matrix is balanced if it changes the norm of noise by less than this.
+
+
+class Scaling(NamedTuple):
+    """The diagonals of R and C, for the system `R A C y = R b` with `x = C y`."""
+
+    rows: Array
+    columns: Array | None  # None is the identity
+
+    @classmethod
+    def choose(cls, solve: Solve, weights: Equilibration, keeps_symmetry: bool) -> Scaling:
+        """Returns the symmetric scaling if it is needed or balances A, and else that by rows."""
+        symmetric, sweeps = cls(weights.symmetric, weights.symmetric), solve.sweeps
+        if keeps_symmetry:
+            return symmetric
+        product, probes = symmetric.of_matrix(solve), [sweeps.noise(len(solve.x), seed=0)]
+        if weights.constraints is not None:  # whose columns vanish if only their rows were large
+            probes.append(sweeps.scaled_rows(weights.constraints, probes[0]))
+        for probe in probes:
+            product(probe, image := solve.empty())
+            before, after = sweeps.norm_table([probe, image]).max(axis=1)
+            if not before / BALANCED <= after <= before * BALANCED:
+                return cls(weights.by_rows, None)
+        return symmetric
+
+    def of_matrix(self, solve: Solve) -> Apply:
+        """Returns the product with `R A C`."""
+        return _between(solve, self.rows, solve.A, self.columns, divides=False)
+
+    def of_preconditioner(self, solve: Solve) -> Apply | None:
+        """Returns the product with `inv(C) M inv(R)`, which approximates the inverse of that."""
+        return solve.M and _between(solve, self.columns, solve.M, self.rows, divides=True)
+
+
+def _between(
+    solve: Solve, left: Array | None, product: Apply, right: Array | None, divides: bool
+) -> Apply:
+    first, last = (
+        None if weights is None else solve.sweeps.bind_weights(weights, divides)
+        for weights in (right, left)
+    )
+    source, image = solve.empty(), solve.empty()
+
+    def scaled_product(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+        if first:
+            first(x, x := source)
+        if not last:
+            return product(x, out, alpha, y)
+        product(x, image)
+        last(image, out, alpha, y)
+
+    return scaled_product

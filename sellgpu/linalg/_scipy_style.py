@@ -1,0 +1,81 @@
+"""What `cg`, `minres`, `bicgstab` and `gmres` share: SciPy's iterates, and then the check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._base.types import Array
+from ._correction import Method
+from ._equilibration import EQUAL
+from ._refinement import SOLVED, Refinement
+from ._residual_check import ResidualCheck
+from ._solve import Solve, calling_back
+from ._state import State, Status, status_of
+from ._system import System
+from ._units import Units
+
+
+def solve_with_info(
+    system: System,
+    method: Method,
+    limit: int,
+    callback: Callable[[Array], object] | None,
+    after_first_run: Callable[[State, Units], None] | None = None,
+) -> tuple[Array, int]:
+    """Runs the method as SciPy would, and refines an x that fails the residual check.
+
+    It returns x and SciPy's `info`: 0 on success, negative on a breakdown that SciPy has a number
+    for, and otherwise the limit.
+    """
+    rtol, atol = system.settings["rtol"], system.settings["atol"]
+    with Solve.of(system) as solve:
+        solve.watch = calling_back(system, callback)
+        states = solve.in_safe_units(
+            lambda: method.run(solve, limit=limit, rtol=rtol, atol=solve.like_b(atol))
+        )
+        if after_first_run:
+            after_first_run(states[0], solve.units)
+        if not _may_pass(states[0], rtol):
+            return solve.solution(), limit
+        if _is_inverted_by_M(solve, method, states[0]):
+            return solve.solution(), 0
+        check = ResidualCheck(solve, max(rtol, 0), atol)
+        refinement = Refinement(solve, check, method, np.array([min(limit, 2**52)]))
+        refinement.follow(states)
+        (outcome,), (last,) = refinement.run(), refinement.states
+        if outcome in SOLVED:
+            return solve.solution(), 0
+        is_numbered = outcome == "breakdown" and last["reason"] < 0
+        return solve.solution(), int(last["reason"]) if is_numbered else limit
+
+
+def _may_pass(state: State, rtol: float) -> bool:
+    """As in SciPy, the iteration limit is a failure, unless it came below the rounding level."""
+    if rtol < 0:  # which asks for all the iterations, and for no success
+        return status_of(state) == Status.CONVERGED
+    if status_of(state) == Status.ITERATION_LIMIT:
+        return state["residual"] <= state["epsilon"] * state["b_norm"]
+    return status_of(state) != Status.NOT_FINITE
+
+
+def _is_inverted_by_M(solve: Solve, method: Method, state: State) -> bool:
+    """Whether one iteration has solved a system whose A is a user's function.
+
+    SciPy then takes at most three products, which leaves none to estimate the rows' norms with. But
+    such an M equilibrates the residual itself.
+    """
+    A, aim = solve.system.A, state["atol"]
+    is_function = hasattr(A, "matvec") and not solve.system.is_native(A)
+    if not (is_function and solve.M) or (status_of(state), state["iteration"]) != (
+        Status.CONVERGED,
+        1,
+    ):
+        return False
+    if method.tests_both_norms:
+        return True
+    solve.A(solve.x, r := solve.empty(), -1, solve.b)
+    preconditioned = [solve.preconditioned(v, solve.empty()) for v in (r, solve.b)]
+    of_r, of_Mr, of_Mb = solve.sweeps.norm_table([r, *preconditioned])[:, 0]
+    return of_r <= aim and of_Mr * state["b_norm"] <= EQUAL * aim * of_Mb
