@@ -84,7 +84,7 @@ class Algebra(Operator):
     def __rmul__(self, x: Any) -> Any:
         if is_sparse_array(x):
             raise _elementwise_error("a sparse array", "B @ A")
-        is_dense = not (is_sparse(x) or isinstance(x, LinearOperator | np.matrix))
+        is_dense = not (is_sparse(x) or isinstance(x, (LinearOperator, np.matrix, int, float)))
         if is_dense and tuple(getattr(x, "shape", ())) == self.shape:
             raise _elementwise_error("an array of the operator's own shape", "X @ A")
         return self.rdot(x)

@@ -136,7 +136,7 @@ PACKERS = {
 
 @pytest.fixture
 def small_allowance(monkeypatch):
-    monkeypatch.setattr(unpacking, "BYTES_FOR_ANY_FILE", 10**5)
+    monkeypatch.setattr(unpacking, "BYTES_FOR_ANY_FILE", 140_000)  # Python 3.14 buffers 128 KiB.
 
 
 @pytest.mark.parametrize("name", PACKERS)
