@@ -20,7 +20,7 @@ endif
 
 COMPILED := $(shell find csrc sellgpu/_kernels -type f -not -name '*.py*')
 
-.PHONY: demo test wheel sanitize lint reference fuzz clean
+.PHONY: demo test wheel sanitize lint docs fuzz clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/sellgpu demo
@@ -58,9 +58,15 @@ lint: $(VENV)/installed
 	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/clang-format --dry-run --Werror $(filter-out %.cmake,$(COMPILED)) tests/simt/*pp
 
-reference: $(VENV)/installed
-	$(VENV)/bin/python docs/make_reference.py > $(VENV)/reference.md
-	mv $(VENV)/reference.md docs/
+# The manual as a site, in build/site. It is read from the sources, so nothing is compiled.
+docs: build/docs/installed
+	PATH="$(CURDIR)/build/docs/bin:$$PATH" mkdocs build
+
+build/docs/installed: pyproject.toml
+	$(PYTHON) -m venv build/docs
+	build/docs/bin/pip install --quiet 'pip>=25.1'
+	build/docs/bin/pip install --quiet --group docs
+	touch $@
 
 fuzz: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet atheris

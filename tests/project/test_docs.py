@@ -1,4 +1,4 @@
-"""The manual stays true: its samples run, its links lead somewhere, its reference is current.
+"""The manual stays true: its samples run, its links lead somewhere, its reference is whole.
 
 A page's `python` blocks run in order, as one script in an empty folder, after `PREAMBLE`. A line
 such as `<!-- needs: gpu torch -->` above a block says what it needs: `gpu`, `mpiexec` (it then runs
@@ -7,6 +7,7 @@ on two ranks) or any package. It is skipped where that is missing, so no other b
 
 import importlib.util
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -67,8 +68,7 @@ def python(needs=()):
 @pytest.fixture
 def output(tmp_path, monkeypatch):
     """Runs a command that must succeed."""
-    for folder in (Path(sellgpu.__file__).parent.parent, ROOT / "docs"):
-        monkeypatch.setenv("PYTHONPATH", str(folder), os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(Path(sellgpu.__file__).parent.parent), os.pathsep)
 
     def output(*command):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
@@ -84,26 +84,36 @@ def test_samples(output, tmp_path, script, needs):
     output(*python(needs), "sample.py")
 
 
+PUBLIC_MODULES = ["sellgpu"] + [
+    f"sellgpu.{module.name}"
+    for module in pkgutil.iter_modules(sellgpu.__path__)
+    if not module.name.startswith("_")
+]
+
 # In a process of its own, since importing sellgpu.mpi starts MPI.
 DOCTESTS = """\
-import doctest, inspect, sys
-from make_reference import public_modules, public_objects
+import doctest, importlib, inspect, sys
 
 runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-for module in public_modules():
-    for _, name, value in public_objects(module):
-        runner.run(parser.get_doctest(inspect.getdoc(value), {}, name, None, None))
+for module in map(importlib.import_module, sys.argv[1:]):
+    public = [getattr(module, name) for name in module.__all__]
+    for value in filter(callable, public):
+        assert value.__doc__, f"{value} has no docstring"
+        members = inspect.getmembers(value) if inspect.isclass(value) else []
+        for name, item in [(value.__name__, value), *members]:
+            if not name.startswith("_"):
+                runner.run(parser.get_doctest(inspect.getdoc(item) or "", {}, name, None, None))
 sys.exit(runner.failures > 0 or runner.tries == 0)
 """
 
 
-def test_the_examples_in_docstrings(output):
-    output(*python(["mpi4py"]), "-c", DOCTESTS)
+def test_public_names_have_docstrings_whose_examples_run(output):
+    output(*python(["mpi4py"]), "-c", DOCTESTS, *PUBLIC_MODULES)
 
 
-def test_the_reference_is_current(output):
-    current = output(*python(["mpi4py"]), ROOT / "docs" / "make_reference.py")
-    assert (ROOT / "docs" / "reference.md").read_text() == current, "run `make reference`"
+def test_the_reference_has_every_public_module():
+    text = "".join(page.read_text() for page in (ROOT / "docs" / "reference").glob("*.md"))
+    assert sorted(re.findall(r"(?m)^::: (\S+)", text)) == sorted(PUBLIC_MODULES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,0 +1,84 @@
+site_name: sellgpu
+site_dir: build/site
+use_directory_urls: false # The pages then also open as files, with no server.
+strict: true
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Getting started:
+      - install.md
+      - switching.md
+  - Guides:
+      - Matrices:
+          - guide.md
+          - assembly.md
+          - files.md
+      - Linear systems:
+          - solvers.md
+          - automatic.md
+          - preconditioners.md
+          - multigrid.md
+          - factorisations.md
+      - spectra.md
+      - pytorch.md
+      - distributed.md
+      - vectors.md
+      - command-line.md
+  - Reference:
+      - reference/sellgpu.md
+      - reference/linalg.md
+      - reference/torch.md
+      - reference/mpi.md
+      - reference/vector.md
+      - performance.md
+      - Changelog: CHANGELOG.md
+  - Internals:
+      - architecture.md
+      - format.md
+      - cpu.md
+not_in_nav: |
+  /examples/
+exclude_docs: |
+  /hooks.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+hooks: [docs/hooks.py]
+watch: [README.md, examples, sellgpu]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            members_order: alphabetical
+            docstring_options:
+              warn_missing_types: false
+            extensions: [docs/hooks.py]
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_source: false
