@@ -10,6 +10,7 @@ import numpy as np
 
 from .._matrix import SELLMatrix, stored_of
 from .._sell.layout import Sharing
+from ..linalg._auto import first_method
 from . import properties
 from .arguments import (
     check_outputs,
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     A = load_matrix(args, report)
     a = A.tocsr()
     _describe_rows(a, report)
-    _describe_for_solvers(a, report)
+    _describe_for_solvers(A, a, report)
     _describe_layout(A, a, report)
     describe_options(A, report)
 
@@ -67,7 +68,7 @@ def _describe_rows(a: Any, report: Report) -> None:
     report.line("row lengths", text.format_map(rows), row_lengths=rows)
 
 
-def _describe_for_solvers(a: Any, report: Report) -> None:
+def _describe_for_solvers(A: SELLMatrix, a: Any, report: Report) -> None:
     empty = properties.empty_lines(a)
     text = "{rows:,} rows and {columns:,} columns have no nonzero entry".format_map(empty)
     report.line("empty", text, empty=empty)
@@ -83,8 +84,8 @@ def _describe_for_solvers(a: Any, report: Report) -> None:
         report.line("dominance", text.format_map(dominant), dominant_rows=dominant)
     else:
         report.add(symmetry=None, diagonal=None, dominant_rows=None)
-    method = properties.default_method(a, preconditioned=False)
-    report.line("solver", f"'sellgpu solve --method auto' would take {method}", method=method)
+    method = first_method(A)
+    report.line("solver", f"'sellgpu solve --method auto' would start with {method}", method=method)
 
 
 def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:

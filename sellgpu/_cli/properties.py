@@ -85,17 +85,6 @@ def empty_lines(a: Any) -> dict[str, int]:
     }
 
 
-def default_method(a: Any, *, preconditioned: bool) -> str:
-    """Return the Krylov method that ``sellgpu solve --method auto`` takes for a CSR matrix."""
-    if a.shape[0] != a.shape[1]:
-        return "lsmr"
-    if not is_symmetric(a, conjugate=True):
-        return "gmres"
-    if (a.diagonal().real > 0).all():
-        return "cg"
-    return "gmres" if preconditioned else "minres"  # MINRES needs a definite preconditioner.
-
-
 def _units_and_couplings(sizes: Any) -> tuple[Array, Array]:
     """Return each unknown's unit, and each row's largest off-diagonal entry in those units.
 

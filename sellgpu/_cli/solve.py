@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -16,7 +15,7 @@ from .._io.reading import read_vector
 from .._io.writing import VECTOR_SUFFIXES, write_vector
 from .._matrix import SELLMatrix
 from ..linalg._attempts import METHODS, Choice
-from ..linalg._named import HOST
+from ..linalg._by_name import HOST_LU, PRECONDITIONERS
 from ..linalg._refinement import SOLVED
 from .arguments import (
     at_least,
@@ -27,29 +26,18 @@ from .arguments import (
     import_optional,
     load_matrix,
 )
-from .properties import default_method
 from .report import Report, Status, busy, duration
 from .timing import timed
-
-CHEBYSHEV_DEGREE = 4
-PRECONDITIONERS: dict[str, Callable[[SELLMatrix], Any]] = {
-    "none": lambda A: None,
-    "jacobi": linalg.jacobi,
-    "block_jacobi": linalg.block_jacobi,
-    "chebyshev": lambda A: linalg.chebyshev(A, CHEBYSHEV_DEGREE),
-    "multigrid": linalg.multigrid,
-    "ilu": linalg.ilu,
-}
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     declare_matrix(parser)
     add = parser.add_argument
     add("--rhs", metavar="FILE", help="b, which may be in the matrix's own file (default: ones)")
-    add("--method", choices=["auto", *METHODS], help="auto is by the matrix alone")
+    add("--method", choices=["auto", *METHODS], help="default: auto")
     add(
         "--preconditioner",
-        choices=["auto", *PRECONDITIONERS],
+        choices=["auto", "none", *(name for name in PRECONDITIONERS if name != HOST_LU)],
         help="default: none, or auto with no --method",
     )
     add("--rtol", type=_tolerance, help="default: 1e-8, or 1e-5 in single precision")
@@ -75,28 +63,25 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     b = _right_side(A, args.rhs, args.petsc_dtype)
     report.line("right side", args.rhs or "all ones, since there is no --rhs", rhs=args.rhs)
     method, name = args.method or "auto", args.preconditioner or ("none" if args.method else "auto")
-    if method == "auto" and name != "auto":
-        method = default_method(A.tocsr(), preconditioned=name != "none")
     _check_choices(A, method, name)
     rtol = args.rtol
     if rtol is None:
         rtol = 1e-8 if np.finfo(A.dtype).bits == 64 else 1e-5
 
-    M, setup = name, 0.0  # An automatic solve makes its preconditioners as it goes.
-    if name != "auto":
+    M, setup = None if name == "none" else name, 0.0
+    if name in PRECONDITIONERS:  # An automatic solve makes its preconditioners as it goes.
         with busy("preconditioner"):
-            M, setup = timed(lambda: PRECONDITIONERS[name](A))
-        label = str(Choice(method, None if M is None else name))
-        text = label if M is None else f"{label}, set up in {duration(setup)}"
-        report.line("method", text, method=method, preconditioner=name)
+            M, setup = timed(lambda: PRECONDITIONERS[name].build(A))
+        report.line("set-up", f"{name} in {duration(setup)}")
     report.add(setup_seconds=setup)
 
     settings = {"rtol": rtol, "maxiter": args.maxiter, "progress": sys.stderr.isatty()}
     result, seconds = timed(lambda: linalg.krylov(A, b, method=method, M=M, **settings))
     # From x = 0, the first residual is the one that rtol refers to.
     first = float(result.history[0]) or 1.0
-    if name == "auto":
-        label = _describe_attempts(result, first, report)
+    label = _describe_attempts(result, name, first, report)
+    if "auto" in (method, name):
+        report.add(attempts=[asdict(attempt) for attempt in result.attempts])
     is_solved = result.outcome in SOLVED
     report.line(
         "outcome",
@@ -124,22 +109,22 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     return Status.SUCCESS if is_solved else Status.NOT_CONVERGED
 
 
-def _describe_attempts(result: linalg.KrylovResult, first: float, report: Report) -> str:
-    """Report what an automatic solve has tried, and return the words for what gave its result."""
+def _describe_attempts(result: linalg.KrylovResult, name: str, first: float, report: Report) -> str:
+    """Report what the solve has tried, and return the words for what gave its result."""
+    given = name if name in PRECONDITIONERS else None
     for attempt in result.attempts if len(result.attempts) > 1 else ():
-        text = (
-            f"{Choice(attempt.method, attempt.preconditioner, attempt.restart)}: {attempt.outcome}"
-        )
+        choice = Choice(attempt.method, attempt.preconditioner or given, attempt.restart)
+        text = f"{choice}: {attempt.outcome}"
         if attempt.iterations:
             text += f" after {attempt.iterations:,} iterations, at {attempt.residual / first:.1e}"
         report.line("tried", text)
-    label = str(Choice(str(result.method), result.preconditioner, result.restart))
+    used = result.preconditioner or given
+    label = str(Choice(str(result.method), used, result.restart))
     report.line(
         "method",
-        label + (", which factorises on the host" if result.preconditioner == HOST else ""),
+        label + (", which factorises on the host" if used == HOST_LU else ""),
         method=result.method,
-        preconditioner=result.preconditioner or "none",
-        attempts=[asdict(attempt) for attempt in result.attempts],
+        preconditioner=used or "none",
     )
     return label
 
@@ -161,5 +146,6 @@ def _right_side(A: SELLMatrix, path: str | None, petsc_dtype: str | None) -> Any
 def _check_choices(A: SELLMatrix, method: str, preconditioner: str) -> None:
     if method not in ("lsmr", "auto") and A.shape[0] != A.shape[1]:
         raise ValueError(f"{method} needs a square matrix; use --method lsmr")
-    if method == "lsmr" and preconditioner not in ("none", "auto"):
+    is_lsmr = method == "lsmr" or A.shape[0] != A.shape[1]
+    if is_lsmr and preconditioner not in ("none", "auto"):
         raise ValueError("lsmr takes no preconditioner")

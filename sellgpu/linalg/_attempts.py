@@ -1,8 +1,9 @@
-"""Tries methods and preconditioners on a system, one after another, and keeps the best x."""
+"""One attempt on a system: one method with one preconditioner, from the best x so far."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,9 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
-from ._pace import Pace, Patience
-from ._refinement import SOLVED, Outcome, Refinement
+from ._equations import Equations
+from ._forecast import Forecast, Patience
+from ._refinement import SOLVED, Outcome, refine
 from ._residual_check import ResidualCheck
 from ._solve import Solve, Watch
 from ._state import States
@@ -33,7 +35,7 @@ METHODS = {
 
 
 class Choice(NamedTuple):
-    """A way to solve, as `krylov` can be asked for it."""
+    """A method and a preconditioner, by the names that `krylov` takes."""
 
     method: str
     preconditioner: str | None = None
@@ -46,7 +48,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Attempt:
-    """One element of `KrylovResult.attempts`. With many columns it tells of the worst."""
+    """One element of `KrylovResult.attempts`. With many columns it describes the worst."""
 
     # Pickles name the class, and must not name a private module.
     __module__, __qualname__ = "sellgpu.linalg", "KrylovResult.Attempt"
@@ -59,130 +61,142 @@ class Attempt:
     residual: float  # of the best x so far
 
 
-class Attempts:
-    """All that has been tried on a system. Its arrays and lists have an element for each column.
+class Column(NamedTuple):
+    """The progress on one right-hand side, in the user's units."""
 
-    The columns are solved in equal parts, each as large as a sweep allows.
-    """
-
-    def __init__(
-        self, system: System, callback: Callable[[Array], object] | None, bar: Any
-    ) -> None:
-        self.system, self._callback, self._bar = system, callback, bar
-        self.limit, k = min(system.iteration_limit(10), 2**52), system.columns
-        count = ceil_div(k, MOST_COLUMNS)
-        ends = [k * part // max(count, 1) for part in range(count + 1)]
-        self._columns = [slice(*pair) for pair in itertools.pairwise(ends)]
-        with system.ranks.all_or_none():
-            self.parts = [system.part(columns) for columns in self._columns]
-        self.made: list[Attempt] = []
-        self.best: Choice | None = None  # the last that made x better, or else the first
-        self.outcomes: list[Outcome] = ["stagnated"] * k
-        self.residuals = np.full(k, np.nan)
-        self.histories: list[list[float]] = [[] for _ in range(k)]
-        self._rates: dict[Choice, float] = {}
+    outcome: Outcome = "stagnated"
+    residual: float = np.nan
+    history: tuple[float, ...] = ()  # the estimated residual at the start and after each iteration
 
     @property
-    def iterations(self) -> Array:
-        return np.array([max(len(history) - 1, 0) for history in self.histories], int)
+    def iterations(self) -> int:
+        return max(len(self.history) - 1, 0)
 
     @property
-    def unsolved(self) -> Array:
-        return np.array([outcome not in SOLVED for outcome in self.outcomes], bool)
+    def is_solved(self) -> bool:
+        return self.outcome in SOLVED
 
-    @property
-    def can_improve(self) -> bool:
-        """Whether another attempt might solve some column."""
-        has_time = self.iterations < self.limit
-        return bool((self.unsolved & has_time & np.isfinite(self.residuals)).any())
+    def may_improve(self, limit: int) -> bool:
+        """Whether another attempt might solve it."""
+        return not self.is_solved and self.iterations < limit and math.isfinite(self.residual)
 
-    def fastest(self, choices: list[Choice]) -> Choice | None:
-        """Returns the choice that gained most in an iteration, if any has halved a residual."""
-        rates = {choice: self._rates[choice] for choice in choices if choice in self._rates}
-        return max(rates, key=rates.__getitem__, default=None)
+    def differs_from(self, earlier: Column) -> bool:
+        """Whether an attempt since then has replaced its x."""
+        return self.residual != (earlier.residual if earlier.history else self.history[0])
 
-    def refuse(self, choice: Choice, reason: Exception) -> None:
-        self.made.append(Attempt(*choice, f"refused: {reason}", 0, self._worst()[1]))
 
-    def make(self, choice: Choice, M: Any, patience: Patience | None = None) -> None:
-        """Goes on from the best x, until each column has an outcome or `patience` runs out."""
-        iterations, before = self.iterations, self.residuals.copy()
-        if self._bar is not None:
-            self._bar.set_description_str(choice.method, refresh=False)
-        improved = [
-            self._solve_part(number, choice, M, patience)
-            for number, columns in enumerate(self._columns)
-            if self.unsolved[columns].any()
-        ]
-        for j in np.flatnonzero(self.iterations < self.limit):
-            if self.outcomes[j] == "iteration limit":  # which was only this attempt's share
-                self.outcomes[j] = "stagnated"
-        if self.best is None or any(improved):
-            self.best = choice
-        before = np.where(np.isnan(before), [history[0] for history in self.histories], before)
-        outcome, residual = self._worst()
-        taken = int((self.iterations - iterations).max(initial=0))
-        self.made.append(Attempt(*choice, outcome, taken, residual))
-        if taken and (gaining := self.unsolved & (self.residuals < before / 2)).any():
-            self._rates[choice] = np.log(before[gaining] / self.residuals[gaining]).min() / taken
+class Block(NamedTuple):
+    """Right-hand sides that are solved together, with their progress."""
 
-    def _worst(self) -> tuple[str, float]:
-        missed = [outcome != "converged" for outcome in self.outcomes]
-        ranked = zip(self.unsolved, missed, self.residuals.tolist(), self.outcomes, strict=True)
-        *_, residual, outcome = max(ranked, default=(False, False, 0.0, "converged"))
-        return outcome, residual
+    system: System  # whose x0 is the best iterate so far
+    columns: list[Column]
 
-    def _solve_part(self, number: int, choice: Choice, M: Any, patience: Patience | None) -> bool:
-        """Returns whether it has made x better."""
-        part, columns, settings = self.parts[number], self._columns[number], self.system.settings
-        method = METHODS[choice.method]
-        if choice.method == "gmres":
-            method = method._replace(run=partial(method.run, restart=choice.restart))
-        with Solve.of(part.preconditioned_by(M), with_adjoint=choice.method == "lsmr") as solve:
-            solve.choose_units(may_drop_x0=True)
-            check = ResidualCheck(solve, settings["rtol"], settings["atol"])
-            solve.watch = self._watcher(number, check.units)
-            solve.gives_up = patience and Pace(patience, solve.columns).is_too_slow
-            left = self.limit - self.iterations[columns]
-            limits = np.ceil(left * patience.share).astype(int) if patience else left
-            refinement = Refinement(solve, check, method, limits)
-            at_start = refinement.residuals.plain
-            self.outcomes[columns] = refinement.run()
-            part.x0 = solve.users_x()
+
+class Observers(NamedTuple):
+    """What the user has asked to be told during a solve. Either may be None."""
+
+    callback: Callable[[Array], object] | None
+    bar: Any  # of tqdm
+
+
+def split_into_blocks(system: System) -> list[Block]:
+    """Returns the right-hand sides in equal blocks, each as large as a sweep allows."""
+    count = ceil_div(system.columns, MOST_COLUMNS)
+    ends = [system.columns * block // max(count, 1) for block in range(count + 1)]
+    with system.ranks.all_or_none():
+        parts = [system.part(slice(*pair)) for pair in itertools.pairwise(ends)]
+    return [Block(part, [Column()] * part.columns) for part in parts]
+
+
+def attempt(
+    block: Block, choice: Choice, M: Any, patience: Patience | None, watch: Watch | None
+) -> Block:
+    """Returns the block once each column has an outcome, or `patience` has run out."""
+    system, method = block.system, METHODS[choice.method]
+    if choice.method == "gmres":
+        method = method._replace(run=partial(method.run, restart=choice.restart))
+    left = iteration_limit(system) - np.array([column.iterations for column in block.columns])
+    limits = np.ceil(left * patience.share).astype(int) if patience else left
+    gives_up = patience and Forecast(patience, system.columns).is_too_slow
+
+    with Equations.of(system.changed(M=M), with_adjoint=choice.method == "lsmr") as equations:
+        equations.choose_units(may_drop_x0=True)
+        check = ResidualCheck(equations, system.settings["rtol"], system.settings["atol"])
+        refined = refine(check, method, limits, watch, gives_up)
+        x = equations.users_x(refined.x)
+
+    columns = []
+    for j, old in enumerate(block.columns):
+        norms = [refined.final_norms[j], refined.first_norms[j], *refined.estimates[j]]
         with np.errstate(over="ignore", under="ignore"):
-            self.residuals[columns] = np.ldexp(refinement.residuals.plain, check.units)
-            for j, history in enumerate(self.histories[columns]):
-                first = [] if history else [at_start[j]]
-                history += np.ldexp(first + refinement.estimates[j], check.units[j]).tolist()
-        return bool((refinement.residuals.plain != at_start).any())
+            residual, first, *estimates = np.ldexp(norms, equations.norm_exponents[j]).tolist()
+        outcome = refined.outcomes[j]
+        if outcome == "iteration limit" and len(estimates) < left[j]:  # It had only a share.
+            outcome = "stagnated"
+        columns.append(Column(outcome, residual, (*(old.history or [first]), *estimates)))
+    return Block(system.changed(x0=x), columns)
 
-    def _watcher(self, number: int, units: Array) -> Watch | None:
-        """Returns what moves the progress bar and calls the callback of any rank."""
-        seen = np.zeros(len(units), int)
 
-        def watch(solve: Solve, states: States) -> None:
-            nonlocal seen
-            advance, seen = int((states["iteration"] - seen).max()), states["iteration"]
-            if advance > 0 and self._bar is not None:
-                residuals = states["residual"] * solve.norm_factors
-                worst = max(map(shifted, residuals.tolist(), units.tolist()))
-                self._bar.set_postfix_str(f"residual {worst:.2e}", refresh=False)
-                self._bar.update(advance)
-            if advance > 0 and self.system.has_callback:
-                with self.system.sharing_errors():
-                    if self._callback is not None:
-                        self._callback(self.solution({number: solve.backend.copy(solve.users_x())}))
+def iteration_limit(system: System) -> int:
+    """Returns the iterations that all attempts share."""
+    return min(system.iteration_limit(10), 2**52)
 
-        return watch if self._bar is not None or self.system.has_callback else None
 
-    def solution(self, newer: dict[int, Array] | None = None) -> Array:
-        """Returns x as the kind of array that b was. `newer` has iterates of some parts."""
-        system, backend = self.system, self.system.backend
-        found = dict(enumerate(part.x0 for part in self.parts)) | (newer or {})
-        if len(self.parts) == 1:
-            return system.moved(found[0], device_of(system.given_b))
-        x = backend.xp.zeros((system.shape[1], system.columns), system.dtype)
-        for number, columns in enumerate(self._columns):
-            if found[number] is not None and not isinstance(found[number], str):
-                backend.assign(x[:, columns], backend.asarray(found[number]))
-        return system.moved(x, device_of(system.given_b))
+def summarise(choice: Choice, before: list[Column], after: list[Column], refusal: str) -> Attempt:
+    """Returns the record of an attempt that has taken the columns from `before` to `after`."""
+
+    def badness(column: Column) -> tuple[bool, bool, float]:
+        return not column.is_solved, column.outcome != "converged", column.residual
+
+    worst = max(after, key=badness, default=Column("converged", 0.0))
+    taken = (new.iterations - old.iterations for old, new in zip(before, after, strict=True))
+    return Attempt(*choice, refusal or worst.outcome, max(taken, default=0), worst.residual)
+
+
+def rate_of_gain(before: list[Column], after: list[Column]) -> float | None:
+    """Returns the least gain per iteration among the unsolved columns whose residual has halved."""
+    pairs = list(zip(before, after, strict=True))
+    taken = max((new.iterations - old.iterations for old, new in pairs), default=0)
+    ratios = [
+        (old.residual if old.history else new.history[0]) / new.residual
+        for old, new in pairs
+        if taken and new.residual > 0 and not new.is_solved
+    ]
+    return min((math.log(ratio) / taken for ratio in ratios if ratio > 2), default=None)
+
+
+def joined_x(system: System, parts: list[Any]) -> Array:
+    """Returns the blocks' iterates as one array, of the kind that b was."""
+    backend, device = system.backend, device_of(system.given_b)
+    if len(parts) == 1:
+        return system.moved(parts[0], device)
+    x = backend.xp.zeros((system.shape[1], system.columns), system.dtype)
+    for number, part in enumerate(parts):
+        if part is not None and not isinstance(part, str):
+            first = system.columns * number // len(parts)
+            backend.assign(x[:, first : first + part.shape[1]], backend.asarray(part))
+    return system.moved(x, device)
+
+
+def watch_of(
+    system: System, observers: Observers, blocks: list[Block], number: int
+) -> Watch | None:
+    """Returns what moves the progress bar and calls any rank's callback, for one of the blocks."""
+    (callback, bar), seen = observers, 0
+
+    def watch(solve: Solve, states: States) -> None:
+        nonlocal seen
+        advance, seen = int((states["iteration"] - seen).max()), states["iteration"]
+        if advance > 0 and bar is not None:
+            norms = (states["residual"] * solve.norm_factors).tolist()
+            worst = max(map(shifted, norms, solve.norm_exponents.tolist()))
+            bar.set_postfix_str(f"residual {worst:.2e}", refresh=False)
+            bar.update(advance)
+        if advance > 0 and system.has_callback:
+            with system.sharing_errors():
+                if callback is not None:
+                    parts = [block.system.x0 for block in blocks]
+                    parts[number] = solve.backend.copy(solve.users_x())
+                    callback(joined_x(system, parts))
+
+    return watch if bar is not None or system.has_callback else None

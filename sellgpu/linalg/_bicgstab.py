@@ -80,12 +80,16 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     )
 
     def iteration() -> None:
+        # p = r + beta (p - omega v), and v = A M p
         direction(r, p, v, p)
         solve.A(solve.preconditioned(p, Mp), v)
+        # r -= alpha v, where alpha = rho / (shadow . v)
         alpha(shadow, v)
         half(r, v, r)
+        # t = A M r, and omega = (t . r) / (t . t)
         solve.A(solve.preconditioned(r, Mr), t)
         omega(t, r)
+        # x += alpha M p + omega M r, r -= omega t, and the next rho = shadow . r
         update(x, Mp, Mr, r, t, shadow, x, r)
 
     while True:

@@ -81,11 +81,11 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     multiply = solve.with_dot(solve.A, "CgAlpha")
 
     def iteration() -> None:
-        multiply(p, q)
-        residual(r, q, r)
+        multiply(p, q)  # q = A p, and alpha = rho / (p . q)
+        residual(r, q, r)  # r -= alpha q
         if solve.M:
-            precondition(r, z)
-        advance(x, p, z, x, p)
+            precondition(r, z)  # z = M r, and the next rho = r . z
+        advance(x, p, z, x, p)  # x += alpha p, and p = z + (next rho / rho) p
 
     return solve.iterate(iteration)
 

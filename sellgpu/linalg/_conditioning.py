@@ -24,20 +24,25 @@ AIMS = 0.75, 0.1, 0.01  # times that, one after another, since a method may test
 
 
 def is_determined(
-    check: ResidualCheck, found: Residuals, method: Method, scaling: Scaling | None, limits: Array
+    check: ResidualCheck,
+    x: Array,
+    found: Residuals,
+    method: Method,
+    scaling: Scaling | None,
+    limits: Array,
 ) -> Array:
-    """Flags the columns of the solve's x that errors as large as its rounding would change little.
+    """Flags the columns of x that errors as large as its rounding would change little.
 
     `found` are its residuals. The columns whose `limits` are 0 are not tested.
     """
-    solve, sweeps = check.solve, check.solve.sweeps
+    equations, sweeps = check.equations, check.equations.sweeps
     has_grown = ~check.meets_aims(found) & (found.rounding > HARMLESS * check.at_zero.rounding)
     is_tested = has_grown.any(axis=0) & (limits > 0)
-    if solve.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
-        return np.ones(solve.columns, bool)
+    if equations.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
+        return np.ones(equations.columns, bool)
 
     # The error in b is x, in the units of the equations and as large as the rounding error.
-    error, kind = solve.backend.copy(solve.x), check.kind_of(scaling)
+    error, kind = equations.backend.copy(x), check.kind_of(scaling)
     for weights in filter(lambda side: side is not None, scaling or ()):
         sweeps.bind_weights(weights, divides=True)(error, error)
     (sizes,) = check.norms(error)
@@ -45,11 +50,11 @@ def is_determined(
     error, sizes = sweeps.shift(error, shifts.tolist()), np.ldexp(sizes, shifts)
 
     left = LEFT_IF_HERMITIAN if method.needs_symmetry else LEFT_OTHERWISE
-    correction = Correction(solve, None, error, sizes, scaling)
+    correction = Correction(equations, None, error, sizes, scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
         states = correction.run(method, limits, aim * left * sizes)
-        solve.A(change := correction.iterate(), rest := solve.empty(), -1, error)
+        equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
         of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
         is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])
         is_stable |= is_small & (of_rest <= left * sizes[kind])

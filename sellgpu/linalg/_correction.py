@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.types import Array
+from ._equations import Equations, Operators
 from ._residual_check import ResidualCheck, Residuals
 from ._scaling import Scaling
-from ._solve import Equations, Solve
+from ._solve import Solve, Watch
 from ._state import States
 
 
@@ -25,35 +26,36 @@ class Method(NamedTuple):
 
 
 class Correction:
-    """A run of a method on `R A C y = R r`, whose iterate is `start + C y`.
-
-    The method's own solve is `solve`, on which a caller may set `watch` and `gives_up`.
-    """
+    """The system `R A C y = R r`, whose solution corrects an iterate to `start + C y`."""
 
     def __init__(
         self,
-        parent: Solve,
+        parent: Equations,
         start: Array | None,
         r: Array,
         norms: Array,
         scaling: Scaling | None,
     ) -> None:
         """`start` is None for zeros, and `norms` are those of r, of each kind."""
-        self._norms, plain = norms, norms[0]
-        sweeps, equations = parent.sweeps, Equations(parent.A, r, parent.M, parent.adjoint)
+        self._norms, self._first_norms = norms, norms[0]
+        sweeps, operators = parent.sweeps, Operators(parent.A, parent.M, parent.adjoint)
         if scaling:
-            A, M = scaling.of_matrix(parent), scaling.of_preconditioner(parent)
-            equations = Equations(A, sweeps.scaled_rows(scaling.rows, r), M, None)
+            operators = Operators(
+                scaling.of_matrix(parent), scaling.of_preconditioner(parent), None
+            )
+            r = sweeps.scaled_rows(scaling.rows, r)
         self._add = add = partial(_corrected, parent, start, scaling)
-        self.solve = solve = Solve(
-            parent.system, sweeps, parent.order, equations, lambda y: parent.users_x(add(y))
+        self._solve = solve = Solve(
+            parent.system, sweeps, parent.order, operators, r, lambda y: parent.users_x(add(y))
         )
-        solve.checks_range, self._first_norms = False, plain
         if scaling:
             solve.choose_units()
             (self._first_norms,) = sweeps.norm_table([solve.b])
             with np.errstate(all="ignore"):
-                solve.norm_factors = np.where(self._first_norms > 0, plain / self._first_norms, 1)
+                solve.norm_factors = np.where(
+                    self._first_norms > 0, norms[0] / self._first_norms, 1
+                )
+        solve.has_safe_units, solve.norm_exponents = True, parent.norm_exponents
         solve.keep_history()
 
     @classmethod
@@ -65,7 +67,7 @@ class Correction:
         scaling: Scaling | None,
     ) -> Correction:
         """Returns the correction to an iterate, which has those `residuals`."""
-        parent = check.solve
+        parent = check.equations
         if start is None:
             return cls(parent, None, parent.b, residuals.norms, scaling)
         # In a row with a penalty, mere rounding error would outweigh all other rows' residuals.
@@ -73,32 +75,39 @@ class Correction:
         parent.sweeps.run("clear_rounding_errors", len(r), parent.b, complex(2 * check.epsilon), r)
         return cls(parent, start, r, residuals.norms, scaling)
 
-    def run(self, method: Method, limits: Array, targets: Array) -> States:
+    def run(
+        self,
+        method: Method,
+        limits: Array,
+        targets: Array,
+        watch: Watch | None = None,
+        gives_up: Callable[[States], bool] | None = None,
+    ) -> States:
         """Runs the method from `start`, in the columns whose limits are not 0.
 
         It lowers its own norm by the factor that would take each kind of norm to its target.
         """
-        solve = self.solve
-        solve.active = limits > 0
+        solve = self._solve
+        solve.watch, solve.gives_up = watch, gives_up
         if not solve.x_is_zero:
-            solve.reset_x(None, np.ones(solve.columns, bool))
+            solve.x, solve.x_is_zero = solve.zeros(), True
         with np.errstate(all="ignore"):
             factors = np.fmin.reduce(targets / self._norms, initial=1)
         factors = np.maximum(factors, np.finfo(solve.x.dtype).eps / 2)
         return method.run(solve, limit=limits, atol=factors * self._first_norms)
 
     def iterate(self) -> Array:
-        """Returns the corrected x. It may be the method's own vector, which a new run changes."""
-        return self._add(self.solve.unscaled(self.solve.x))
+        """Returns the corrected x."""
+        return self._add(self._solve.unscaled(self._solve.x))
 
     def estimates(self) -> list[Array]:
         """Returns each column's residuals after each iteration, as the method estimates them."""
-        pairs = zip(self.solve.estimates, self.solve.norm_factors, strict=True)
+        pairs = zip(self._solve.estimates, self._solve.norm_factors, strict=True)
         with np.errstate(over="ignore"):
             return [factor * np.array(own) for own, factor in pairs]
 
 
-def _corrected(parent: Solve, start: Array | None, scaling: Scaling | None, y: Array) -> Array:
+def _corrected(parent: Equations, start: Array | None, scaling: Scaling | None, y: Array) -> Array:
     if scaling and scaling.columns is not None:
         parent.sweeps.bind_weights(scaling.columns)(y, x := parent.empty(), 1, start)
     elif start is not None:

@@ -31,8 +31,8 @@ from .._operators import changes
 from .._operators.interface import NoEntries
 from .._operators.products import linear_map_of
 from .._primitives import LIGHT
+from ._equations import Equations
 from ._products import Apply
-from ._solve import Solve
 
 # Weights within this factor of each other count as equal, as in LAPACK's dlaqge.
 EQUAL = 10
@@ -43,7 +43,7 @@ FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a
 
 @dataclass(frozen=True)
 class Equilibration:
-    """The weights, as doubles in a solve's order. They are None if they would all be equal."""
+    """The weights, as doubles in the equations' order. They are None if they would all be equal."""
 
     by_rows: Array | None = None
     symmetric: Array | None = None
@@ -63,63 +63,66 @@ class Equilibration:
         return sum(array.nbytes for array in arrays if array is not None)
 
 
-def equilibrate(solve: Solve) -> Equilibration:
-    """Returns the weights of the solve's A. A matrix of ours keeps them until its values change."""
-    system = solve.system
-    if solve.adjoint:
-        return _of_normal_equations(solve, solve.adjoint)
-    is_altered = solve.column_units[0].A or system.settings.get("shift")
+def equilibrate(equations: Equations) -> Equilibration:
+    """Returns the weights of the equations' A. Our matrices keep them until the values change."""
+    system = equations.system
+    if equations.adjoint:
+        return _of_normal_equations(equations, equations.adjoint)
+    is_altered = equations.column_units[0].A or system.settings.get("shift")
     if is_altered or system.ranks.size > 1 or not system.is_native(system.A):
-        return _of_square_matrix(solve)
-    key = Equilibration, system.dtype, solve.columns, solve.order is None
-    return changes.cached(linear_map_of(system.A), key, lambda: _of_square_matrix(solve))
+        return _of_square_matrix(equations)
+    key = Equilibration, system.dtype, equations.columns, equations.order is None
+    return changes.cached(linear_map_of(system.A), key, lambda: _of_square_matrix(equations))
 
 
-def _of_square_matrix(solve: Solve) -> Equilibration:
-    backend, rows = solve.backend, solve.system.shape[0]
-    if (diagonal := _diagonal_magnitudes(solve)) is None:
-        norms = _row_norms(solve, solve.A, FEW_PROBES)
-        return _weigh(solve, backend.xp.zeros(rows, np.float64), norms)[0]
+def _of_square_matrix(equations: Equations) -> Equilibration:
+    backend, rows = equations.backend, equations.system.shape[0]
+    if (diagonal := _diagonal_magnitudes(equations)) is None:
+        norms = _row_norms(equations, equations.A, FEW_PROBES)
+        return _weigh(equations, backend.xp.zeros(rows, np.float64), norms)[0]
     # One probe is enough to show whether any row is much larger than its diagonal entry.
-    found, has_weak_rows = _weigh(solve, diagonal, _row_norms(solve, solve.A, 1))
+    found, has_weak_rows = _weigh(equations, diagonal, _row_norms(equations, equations.A, 1))
     if has_weak_rows:
-        norms, pivots = _row_norms(solve, solve.A, FEW_PROBES), backend.xp.empty(rows, np.float64)
+        norms, pivots = (
+            _row_norms(equations, equations.A, FEW_PROBES),
+            backend.xp.empty(rows, np.float64),
+        )
         backend.run("scale_pivots", (), rows, diagonal, 0, 0, pivots, grain=LIGHT)
-        scaled_norms = _row_norms(solve, solve.A, FEW_PROBES, pivots)
+        scaled_norms = _row_norms(equations, equations.A, FEW_PROBES, pivots)
         backend.run("scale_pivots", (), rows, diagonal, norms, scaled_norms, pivots, grain=LIGHT)
-        norms_on_pivots = _row_norms(solve, solve.A, MANY_PROBES, pivots)
-        found, _ = _weigh(solve, diagonal, norms, pivots, norms_on_pivots)
+        norms_on_pivots = _row_norms(equations, equations.A, MANY_PROBES, pivots)
+        found, _ = _weigh(equations, diagonal, norms, pivots, norms_on_pivots)
     if found.spread < PENALTY_SPREAD:
         return found
-    condensed = _row_norms(solve, solve.A, FEW_PROBES, found.symmetric, without=diagonal)
+    condensed = _row_norms(equations, equations.A, FEW_PROBES, found.symmetric, without=diagonal)
     inverses = backend.xp.empty(rows, np.float64)
     arguments = diagonal, found.symmetric, condensed, inverses
     is_penalised = primitives.find(backend, "weigh_penalties", (), rows, *arguments) is not None
-    if not any(solve.ranks.gather(is_penalised)):
+    if not any(equations.ranks.gather(is_penalised)):
         return found
     return replace(found, condensed=condensed, penalty_inverses=inverses)
 
 
-def _of_normal_equations(solve: Solve, adjoint: Apply) -> Equilibration:
+def _of_normal_equations(equations: Equations, adjoint: Apply) -> Equilibration:
     """The diagonal of `A.H @ A` holds the squares of the norms of the rows of `A.H`."""
-    backend = solve.backend
-    norms = _row_norms(solve, adjoint, FEW_PROBES)
+    backend = equations.backend
+    norms = _row_norms(equations, adjoint, FEW_PROBES)
     arguments = 1, norms, 0, norms, 1 + 0j, 0, norms
     backend.run("scale_rows", (norms.dtype,), len(norms), *arguments, grain=LIGHT)
-    of_rows = backend.to_host(_row_norms(solve, solve.A, FEW_PROBES))
+    of_rows = backend.to_host(_row_norms(equations, equations.A, FEW_PROBES))
     positive = of_rows[(of_rows > 0) & (of_rows < np.inf)]
-    sample = np.concatenate(solve.ranks.gather(positive[:: len(positive) // SAMPLE + 1]))
+    sample = np.concatenate(equations.ranks.gather(positive[:: len(positive) // SAMPLE + 1]))
     heavy = EQUAL * np.median(sample) if len(sample) else np.inf
-    if not any(solve.ranks.gather(bool((positive > heavy).any()))):
-        return _weigh(solve, norms, norms)[0]
+    if not any(equations.ranks.gather(bool((positive > heavy).any()))):
+        return _weigh(equations, norms, norms)[0]
     with np.errstate(all="ignore"):
         damping = backend.asarray(np.fmin(heavy / of_rows, 1) ** 2)
-    return replace(_weigh(solve, norms, norms, is_needed=True)[0], damping=damping)
+    return replace(_weigh(equations, norms, norms, is_needed=True)[0], damping=damping)
 
 
-def _diagonal_magnitudes(solve: Solve) -> Array | None:
-    """Returns them in the solve's units and order, or None if any rank cannot read them."""
-    system, backend, sweeps, diagonal = solve.system, solve.backend, solve.sweeps, None
+def _diagonal_magnitudes(equations: Equations) -> Array | None:
+    """Returns them in the equations' units and order, or None if any rank cannot read them."""
+    system, backend, sweeps, diagonal = equations.system, equations.backend, equations.sweeps, None
     if isinstance(system.A, np.ndarray) or is_cupy(system.A):
         diagonal = system.A.diagonal()
     elif system.is_native(system.A):
@@ -127,10 +130,10 @@ def _diagonal_magnitudes(solve: Solve) -> Array | None:
             diagonal = linear_map_of(system.A).diagonal(is_bounded=True)
     if not all(system.ranks.gather(diagonal is not None)):
         return None
-    diagonal = solve.in_order(backend.asarray(diagonal, system.dtype))
+    diagonal = equations.in_order(backend.asarray(diagonal, system.dtype))
     if shift := system.settings.get("shift"):
-        sweeps.step("AddConst", len(diagonal), -shift)(diagonal, diagonal := solve.empty())
-    if exponent := solve.column_units[0].A:
+        sweeps.step("AddConst", len(diagonal), -shift)(diagonal, diagonal := equations.empty())
+    if exponent := equations.column_units[0].A:
         diagonal = sweeps.shift(diagonal, -exponent)
     magnitudes = backend.xp.zeros(len(diagonal), np.float64)
     sweeps.run("add_to_row_norms", len(diagonal), 1, 1 + 0j, diagonal, 0, 0, magnitudes)
@@ -138,7 +141,7 @@ def _diagonal_magnitudes(solve: Solve) -> Array | None:
 
 
 def _row_norms(
-    solve: Solve,
+    equations: Equations,
     product: Apply,
     probes: int,
     scales: Array | None = None,
@@ -148,10 +151,12 @@ def _row_norms(
 
     `without` has the magnitudes of the diagonal entries, if those are to be left out.
     """
-    sweeps, columns = solve.sweeps, solve.columns
-    source, target = (solve.b, solve.x) if product is solve.adjoint else (solve.x, solve.b)
-    image = solve.empty(len(target))
-    norms = solve.backend.xp.zeros(len(image) // columns, np.float64)
+    sweeps, columns = equations.sweeps, equations.columns
+    source, target = (
+        (equations.b, equations.x) if product is equations.adjoint else (equations.x, equations.b)
+    )
+    image = equations.empty(len(target))
+    norms = equations.backend.xp.zeros(len(image) // columns, np.float64)
     rounds = ceil_div(probes, columns)
     factor = complex(math.sqrt(3 / (rounds * columns)))  # The noise has a mean square of a third.
     for seed in range(rounds):
@@ -165,7 +170,7 @@ def _row_norms(
 
 
 def _weigh(
-    solve: Solve,
+    equations: Equations,
     diagonal: Array,
     norms: Array,
     pivots: Array | None = None,
@@ -173,14 +178,14 @@ def _weigh(
     is_needed: bool = False,
 ) -> tuple[Equilibration, bool]:
     """Returns the first two kinds of weights, and whether any rank has a weak diagonal entry."""
-    backend, rows = solve.backend, len(diagonal)
+    backend, rows = equations.backend, len(diagonal)
     by_rows, symmetric = (backend.xp.empty(rows, np.float64) for _ in range(2))
     optional = (0, 0) if pivots is None else (pivots, norms_on_pivots)
     backend.run(
         "weigh_rows", (), rows, diagonal, norms, *optional, by_rows, symmetric,
         cells := primitives.findings(backend, 5), grain=LIGHT,
     )  # fmt: skip
-    found = np.array(solve.ranks.gather(backend.to_host(cells)))  # as in `WeightRanges`
+    found = np.array(equations.ranks.gather(backend.to_host(cells)))  # as in `WeightRanges`
     has_weak_rows = bool((found[:, 4] != primitives.NOTHING).any())
     ranges = found[found[:, 0] != primitives.NOTHING, :4].view(np.float64)
     least, greatest = ranges[:, 0::2].min(0, initial=np.inf), ranges[:, 1::2].max(0, initial=0)

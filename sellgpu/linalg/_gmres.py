@@ -175,25 +175,35 @@ def run(
     ]
     norm(solve.preconditioned(solve.b, basis[1]))
 
+    def is_cycle_over(j: int) -> bool:
+        """Reports the estimate. A graph cannot look at the states, and so makes every step."""
+        if (states := solve.peek()) is None:
+            return False
+        if report and solve.watch and j > 0:
+            report(solve, states[0])
+        return Status.RUNNING not in states["status"][states["cycle_is_open"]].tolist()
+
     def cycle() -> None:
+        # u = M r / |M r| is the first vector of the basis Q.
         norm(solve.preconditioned(r, basis[0]))
         normalise(basis[0], basis[0])
         for j in range(length + 1):
-            last = min(j + 1, length)  # the last round only completes a column of H
+            last = min(j + 1, length)  # The last round only completes a column of H.
             u, w = basis[j], basis[last]
+            # w = M A u, where u has been orthogonalised against Q only once so far
             if j < length:
                 solve.A(u, r if solve.M else w)
                 solve.preconditioned(r, w)
+            # Q.H u completes the last column of the Hessenberg matrix H, and Q.H w starts the next.
             project[last // GROUP](u, w, storage)
             sweeps.add_up(2 * GROUP * (last // GROUP + 1))
             extend()
-            if (states := solve.peek()) is not None:
-                if report and solve.watch and j > 0:
-                    report(solve, states[0])
-                if Status.RUNNING not in states["status"][states["cycle_is_open"]].tolist():
-                    break
+            if is_cycle_over(j):
+                break
+            # u = (u - Q Q.H u) / norm joins Q, and w = (w - Q Q.H w) / norm is the next u.
             if j < length:
                 orthogonalise(u, w, storage)
+        # x += Q y, where y minimises |beta e_1 - H y|, and r = b - A x
         accumulate(x, storage)
         solve.A(x, r, -1, solve.b)
         norm(r)

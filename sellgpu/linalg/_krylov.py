@@ -13,9 +13,9 @@ from .._base.checks import bad_value, check_count, check_tolerance
 from .._base.types import Array
 from .._interop import takes_tensors
 from . import _attempts
-from ._attempts import METHODS, Attempts, Choice
-from ._auto import solve_automatically
-from ._named import Named, check_name
+from ._attempts import METHODS, Block, Choice, Column, Observers, attempt
+from ._auto import Stage, plan
+from ._by_name import PreconditionerCache, parse_name
 from ._system import System, stopping_rule
 
 
@@ -107,8 +107,8 @@ def krylov(
         the least-squares problem; "auto" takes it if `A` is not square.
     M : SELLMatrix, sparse matrix, operator or str, optional
         An approximate inverse of `A`, which is not for "lsmr"; or "auto"; or the name of one to
-        make: "jacobi", "block_jacobi", "multigrid", "multigrid(block_size=3)" and the like,
-        "ilu", "ilu(fill=1)", "ilu(fill=2)" or "splu".
+        make: "jacobi", "block_jacobi", "chebyshev", "multigrid", "ilu" or "splu". A name may give
+        the function's integer argument, as in "ilu(fill=2)" or "multigrid(block_size=3)".
     rtol, atol : float
         The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``. For "lsmr" both norms are taken
         after a product with ``A.H``.
@@ -143,15 +143,16 @@ def run(
     restart: int | None,
     callback: Callable[[Array], object] | None,
     progress: bool,
-) -> tuple[KrylovResult, Named]:
-    """Does what `krylov` does, and also returns what holds the last preconditioner that it made."""
+) -> tuple[KrylovResult, PreconditionerCache]:
+    """Does what `krylov` does, and also returns the cache with its last preconditioner."""
     name = M if isinstance(M, str) else None
     is_lsmr = isinstance(method, str) and (method == "lsmr" or (method == "auto" and _is_oblong(A)))
 
     def settings() -> dict[str, Any]:
         if not isinstance(method, str) or method not in (*METHODS, "auto"):
             raise bad_value("method", method, f"one of {[*METHODS, 'auto']}")
-        check_name(name)
+        if name not in (None, "auto"):
+            parse_name(M)
         if is_lsmr and M is not None and name != "auto":
             raise ValueError("M is not supported with method='lsmr'")
         chosen = {"method": method, "M's name": name, "restart": check_count("restart", restart)}
@@ -162,17 +163,89 @@ def run(
     cycle = system.settings["restart"] if method in ("gmres", "auto") else None
     choice = Choice("lsmr") if is_lsmr else Choice(method, name, cycle)
     with system.backend.activate(), _progress_bar(system, progress) as bar:
-        attempts, named = Attempts(system, callback, bar), Named(system, A)
-        if "auto" in choice:
-            solve_automatically(attempts, named, choice)
-        else:
-            attempts.make(choice, named.make(choice.preconditioner))
-        return _result(attempts), named
+        cache = PreconditionerCache(system, A)
+        return _solve(system, choice, cache, Observers(callback, bar)), cache
 
 
-def what_solved(result: KrylovResult, named: Named) -> dict[str, Any]:
+def _solve(
+    system: System, asked: Choice, cache: PreconditionerCache, observers: Observers
+) -> KrylovResult:
+    """Makes the attempts of a plan, each from the best x so far, until none can gain more."""
+    blocks, limit = _attempts.split_into_blocks(system), _attempts.iteration_limit(system)
+    made: list[_attempts.Attempt] = []
+    rates: dict[Choice, float] = {}  # digits per iteration, of the choices that have gained some
+    best: Choice | None = None  # the last choice that has changed x, or else the first
+
+    for stage in plan(asked, blocks[0].system if blocks else system, cache):
+        before = _columns(blocks)
+        if best and not any(column.may_improve(limit) for column in before):
+            break
+        if (choice := stage.choice(rates)) is None:
+            continue
+        M, refusal = _preconditioner(cache, choice, is_automatic="auto" in asked)
+        if not refusal:
+            try:
+                blocks = _attempt_on_each(system, blocks, choice, M, stage, observers)
+            except MemoryError as error:  # such as for the basis of gmres
+                if best is None:
+                    raise
+                refusal = f"refused: {error}"
+        del M  # so that the cache frees it before it builds the next
+        after = _columns(blocks)
+        made.append(_attempts.summarise(choice, before, after, refusal))
+        if not refusal and (best is None or any(map(Column.differs_from, after, before))):
+            best = choice
+        if rate := _attempts.rate_of_gain(before, after):
+            rates[choice] = rate
+
+    assert best is not None
+    x = _attempts.joined_x(system, [block.system.x0 for block in blocks])
+    return KrylovResult(x, *_report(_columns(blocks)), *best, tuple(made))
+
+
+def _preconditioner(
+    cache: PreconditionerCache, choice: Choice, is_automatic: bool
+) -> tuple[Any, str]:
+    """Returns M, or else why an automatic choice could not have it."""
+    try:
+        return cache.get(choice.preconditioner, is_bounded=is_automatic), ""
+    except (ValueError, MemoryError) as error:
+        if not is_automatic:
+            raise
+        return None, f"refused: {error}"
+
+
+def _attempt_on_each(
+    system: System, blocks: list[Block], choice: Choice, M: Any, stage: Stage, observers: Observers
+) -> list[Block]:
+    if observers.bar is not None:
+        observers.bar.set_description_str(choice.method, refresh=False)
+    blocks = list(blocks)
+    for number, block in enumerate(blocks):
+        if not all(column.is_solved for column in block.columns):
+            watch = _attempts.watch_of(system, observers, blocks, number)
+            blocks[number] = attempt(block, choice, M, stage.patience_with(choice), watch)
+    return blocks
+
+
+def _columns(blocks: list[Block]) -> list[Column]:
+    return [column for block in blocks for column in block.columns]
+
+
+def _report(columns: list[Column]) -> tuple[Any, Any, Any, Any]:
+    """Returns the outcome, iterations, residual and history: of one column, or as arrays."""
+    outcomes = np.array([column.outcome for column in columns], str)
+    iterations = np.array([column.iterations for column in columns], int)
+    residuals = np.array([column.residual for column in columns], float)
+    histories = tuple(np.array(column.history) for column in columns)
+    if len(columns) == 1:
+        return outcomes.item(), iterations.item(), residuals.item(), histories[0]
+    return outcomes, iterations, residuals, histories
+
+
+def what_solved(result: KrylovResult, cache: PreconditionerCache) -> dict[str, Any]:
     """Returns the options that let a further solve do the same, with no search or set-up."""
-    M = named.make(result.preconditioner)
+    M = cache.get(result.preconditioner)
     return {"method": result.method, "M": M, "restart": result.restart}
 
 
@@ -188,17 +261,3 @@ def _progress_bar(system: System, is_wanted: bool) -> AbstractContextManager[Any
         from tqdm.auto import tqdm
 
         return tqdm()
-
-
-def _result(attempts: Attempts) -> KrylovResult:
-    histories = tuple(map(np.array, attempts.histories))
-    facts: list[Any] = [np.array(attempts.outcomes, str), attempts.iterations, attempts.residuals]
-    if attempts.system.columns == 1:
-        facts = [fact.item() for fact in facts]
-    outcome, iterations, residual = facts
-    history = histories[0] if attempts.system.columns == 1 else histories
-    assert attempts.best is not None
-    return KrylovResult(
-        attempts.solution(), outcome, iterations, residual, history,
-        *attempts.best, tuple(attempts.made),
-    )  # fmt: skip

@@ -120,11 +120,14 @@ def run(solve: Solve, limit: Any, **fields: Any) -> States:
     update = solve.reduction("LsmrUpdate", deferred=True)
 
     def second_half() -> None:
+        # alpha v = A.H u - beta v
         adjoint(u, Atu)
         right(Atu, v, v)
+        # Two plane rotations give the factors with which h_bar, x and h follow v.
         update(h_bar, x, h, v, h_bar, x, h)
 
     def iteration() -> None:
+        # beta u = A v - alpha u, which is Golub and Kahan's bidiagonalisation
         solve.A(v, Av)
         left(Av, u, u)
         second_half()

@@ -11,6 +11,7 @@ from .._base.checks import check_real
 from .._base.types import Array
 from .._interop import takes_tensors
 from ._correction import Method
+from ._equations import Equations
 from ._products import Apply
 from ._scipy_style import solve_with_info
 from ._solve import Solve
@@ -118,7 +119,7 @@ def _check_hermitian(solve: Solve) -> None:
                 raise ValueError(f"non-symmetric {name}")
 
 
-def hermitian_defect(solve: Solve, apply: Apply) -> tuple[float, float]:
+def hermitian_defect(solve: Equations, apply: Apply) -> tuple[float, float]:
     """Returns how far `b . A A b` is from `A b . A b`, and the size of the latter."""
     apply(solve.b, once := solve.empty())
     apply(once, twice := solve.empty())
@@ -140,12 +141,15 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
 
     def iteration() -> None:
         new, last = lanczos
+        # new = A v - (beta / last beta) older, and alpha = v . new
         solve.A(v, q)
         alpha(q, v, new, new)
+        # new -= (alpha / beta) last, and the next beta = sqrt(new . M new)
         orthogonalise(new, last, new)
         z = solve.preconditioned(new, q)
         if solve.M:
             beta(new, z)
+        # d = (v - far older d - delta last d) / gamma, x += step d, and v = M new / beta
         update(v, *directions, x, z, directions[0], x, v)
         lanczos.reverse()
         directions.reverse()

@@ -1,15 +1,10 @@
-"""Iterative refinement: runs a method on the residual, until the check decides each outcome.
-
-    repeat:  r = b - A x;  solve A d = r as far as the check demands;  x += d if that is better
-
-A run is on the equilibrated system if an equilibrated norm asks for it. If a run on either system
-gains nothing, the other gets one try.
-"""
+"""Iterative refinement: a method is run on the residual until the check gives each an outcome."""
 
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,7 +13,7 @@ from ._conditioning import is_determined
 from ._correction import Correction, Method
 from ._residual_check import SIGNIFICANT, ResidualCheck, Residuals
 from ._scaling import Scaling
-from ._solve import Solve
+from ._solve import Watch
 from ._state import States, Status
 
 Outcome = Literal[
@@ -27,170 +22,209 @@ Outcome = Literal[
 SOLVED = ("converged", "rounding limit")
 FAILURES: dict[int, Outcome] = {Status.BREAKDOWN: "breakdown", Status.NOT_FINITE: "not finite"}
 
-# With weights that differ by more, a method needs them or a preconditioner from the start.
+# If the row weights differ by more, a method with no preconditioner starts on the scaled system.
 EXTREME = 2.0**24
-PROGRESS = 0.9  # A run has made progress if it has left less than this of some norm.
-MARGIN = 4  # by which each further run aims lower, since the method's estimate has proved hopeful
+PROGRESS = 0.9  # A run has made progress if it has left less than this share of some norm.
+MARGIN = 4  # Each further run aims this much lower, since the method's estimate was too low.
 BELOW_ROUNDING = 16  # No run aims lower than the rounding error divided by this.
 NOISE_MARGIN = 2
 LEAST_POLISH = 20  # iterations that a run may take on a residual that is mostly rounding error
 
 
-class Refinement:
-    """Improves the x of a solve. Its arrays and lists have an element for each column."""
+class Refined(NamedTuple):
+    """The result of `refine`, with an element for each column and in the units of the equations."""
 
-    def __init__(self, solve: Solve, check: ResidualCheck, method: Method, limits: Array) -> None:
-        """`limits` bound all runs together."""
-        self._solve, self._check, self._method, self._limits = solve, check, method, limits
-        if (check.at_zero.plain == 0).any():
-            solve.reset_x(None, np.array([n.fraction == 0 for n in solve.sweeps.norms(solve.b)]))
-        self.residuals = check.measure_zero() if solve.x_is_zero else check.measure(solve.x)
-        self.estimates: list[list[float]] = [[] for _ in limits]  # for each iteration that counts
-        self.states: States = None  # with which the last run ended
-        self._at_start = self._least = self.residuals.norms
-        self._runs, self._spent = 0, np.zeros(solve.columns, int)
-        self._statuses = np.full(solve.columns, Status.CONVERGED)
-        self._fruitless = np.zeros(solve.columns, int)  # the last runs that made no progress
-        self._can_scale = bool(check.equilibration.weights) and not solve.adjoint
-        self._helpful_scaling: Scaling | None = None  # that of the last run that made progress
+    x: Array
+    outcomes: list[Outcome]
+    first_norms: Array  # of the true residuals
+    final_norms: Array
+    estimates: list[list[float]]  # the method's, after each iteration
+    states: States  # with which the last run ended, if there was one
 
-    def follow(self, states: States) -> None:
-        """Counts a run that has made the present x."""
-        self.states, self._runs = states, self._runs + 1
-        self._spent += states[self._method.counter]
 
-    def run(self) -> list[Outcome]:
-        while None in (outcomes := self._outcomes()):
-            self._correct(np.array([outcome is None for outcome in outcomes]))
-        if (claimed := np.array([outcome == "rounding limit" for outcome in outcomes])).any():
-            scaling = self._helpful_scaling
-            limits = np.where(claimed, np.maximum(self._limits, 1), 0)
-            is_true = is_determined(self._check, self.residuals, self._method, scaling, limits)
-            for j in np.flatnonzero(claimed & ~is_true):
-                outcomes[j] = "stagnated"
-        return [outcome for outcome in outcomes if outcome]
+class Iterate(NamedTuple):
+    """The best x so far."""
 
-    def _outcomes(self) -> list[Outcome | None]:
-        """None stands for a column that is due another run."""
-        check, found = self._check, self.residuals
-        is_finite = np.isfinite(found.plain) & np.isfinite(check.at_zero.plain)
-        is_converged, is_near = check.is_converged(found), check.is_near_rounding(found)
-        # Another run could not meet an aim that is far below a residual of pure rounding error.
-        is_hopeless = (found.norms <= found.rounding) & (MARGIN * check.aims < found.norms)
-        is_final = (is_hopeless | check.meets_aims(found)).all(axis=0) & (self._runs > 0)
+    x: Array | None  # None is zeros.
+    residuals: Residuals
+    least: Array  # the lowest norm of each kind that any accepted iterate has had
 
-        def outcome(j: int) -> Outcome | None:
-            status, is_spent = self._statuses[j], self._spent[j] >= self._limits[j]
-            if not is_finite[j]:
-                return "not finite"
-            if is_converged[j]:
-                return "converged"
-            if is_near[j] and (
-                is_final[j] or is_spent or self._fruitless[j] or status == Status.RUNNING
-            ):
-                return "rounding limit"
-            if is_spent and status != Status.NOT_FINITE:
-                return "iteration limit"
-            if status == Status.RUNNING:  # so the run was given up
-                return "stagnated"
-            if self._fruitless[j] <= self._can_scale and not is_spent:
-                return None
-            return FAILURES.get(status, "stagnated")
 
-        return [outcome(j) for j in range(self._solve.columns)]
+class Runs(NamedTuple):
+    """What the runs so far have done. The arrays have an element for each column."""
 
-    def _correct(self, active: Array) -> None:
-        """Makes one run, and takes its iterate in the columns where that is better."""
-        solve, check, least = self._solve, self._check, self._least
-        scaling = self._scaling(active)
-        start, before = self._start(active, scaling)
+    made: int
+    iterations: Array
+    statuses: Array  # with which each column's last run ended
+    fruitless: Array  # the number of runs in a row that have made no progress
+
+
+def refine(
+    check: ResidualCheck,
+    method: Method,
+    limits: Array,
+    watch: Watch | None = None,
+    gives_up: Callable[[States], bool] | None = None,
+    first_run: States = None,
+) -> Refined:
+    """Improves the x of `check.equations`, in at most `limits` iterations for each column.
+
+    `first_run` has the states of a run that has made that x, if any.
+    """
+    equations, k, states = check.equations, check.equations.columns, first_run
+    x = None if equations.x_is_zero else check.without_trivial_columns(equations.x)
+    at_start = check.measure(x)
+    best, estimates = Iterate(x, at_start, at_start.norms), [list[float]() for _ in range(k)]
+    runs = Runs(0, np.zeros(k, int), np.full(k, Status.CONVERGED), np.zeros(k, int))
+    if first_run is not None:
+        runs = runs._replace(made=1, iterations=first_run[method.counter])
+    helpful_scaling = None
+
+    while None in (outcomes := _outcomes(check, best.residuals, runs, limits)):
+        active = np.array([outcome is None for outcome in outcomes])
+
+        # r = b - A x, and R and C equilibrate A or are the identity.
+        scaling = _choose_scaling(check, method, best.residuals, runs, active)
+        start, before = _choose_start(check, best, runs, scaling, active)
         correction = Correction.to(start, before, check, scaling)
-        correction.solve.watch, correction.solve.gives_up = solve.watch, solve.gives_up
 
-        limits = np.where(active, self._limits - self._spent, 0)
-        # On a singular system, rounding errors are outside the range, and a run might never end.
-        polish = np.minimum(limits, np.maximum(self._spent, LEAST_POLISH))
-        limits = np.where(check.is_near_rounding(before), polish, limits)
-        aims = check.aims / MARGIN ** min(self._runs, 32)
+        # Solve R A C y = R r, as far as the norm that is farthest from its aim needs.
+        aims = check.aims / MARGIN ** min(runs.made, 32)
         targets = np.maximum(aims, before.rounding / BELOW_ROUNDING)
-        states = correction.run(self._method, limits, targets)
+        left = np.where(active, limits - runs.iterations, 0)
+        # On a singular system, rounding errors are outside the range, and a run might never end.
+        brief = np.minimum(left, np.maximum(runs.iterations, LEAST_POLISH))
+        left = np.where(check.is_near_rounding(before), brief, left)
+        states = correction.run(method, left, targets, watch, gives_up)
+        for own, new in zip(estimates, correction.estimates(), strict=True):
+            own += new.tolist()
 
-        estimates, found = correction.estimates(), check.measure(x := correction.iterate())
-        for j in active.nonzero()[0]:
-            self.estimates[j] += estimates[j].tolist()
-        ended = np.where(np.isfinite(found.plain), states["status"], Status.NOT_FINITE)
-        self._statuses = np.where(active, ended, self._statuses)
-        # A slight gain may be that of an x that grows along the null space of a singular system.
+        # Accept x + C y if its true residual is lower. A slight gain at the end of a correction may
+        # be that of an x that grows along the null space of a singular system.
+        found, old = check.measure(x := correction.iterate()), best
         is_cut_short = np.isin(states["status"], (Status.RUNNING, Status.ITERATION_LIMIT))
-        is_taken = self._take(
-            x, found, active, np.where(is_cut_short | (self._runs == 0), 1, PROGRESS)
-        )
-        if (astray := active & ~is_taken).any():
-            self._go_back(correction, targets, astray)
-        has_progressed = (self._least < PROGRESS * least).any(axis=0)
-        self._fruitless[active] = np.where(has_progressed, 0, self._fruitless + 1)[active]
-        if has_progressed.any():
-            self._helpful_scaling = scaling
-        self.follow(states)
+        gain = np.where(is_cut_short | (runs.made == 0), 1, PROGRESS)
+        accepted = active & _is_better(check, found, best.least * gain, at_start)
+        best = _replaced(check, best, x, found, accepted)
+        if (rejected := active & ~accepted).any() and method.counter == "iteration":
+            best = _search_run(check, method, correction, targets, best, at_start, rejected)
 
-    def _scaling(self, active: Array) -> Scaling | None:
-        """Returns that of the next run, or None for the plain system."""
-        solve, equilibration = self._solve, self._check.equilibration
-        is_wanted = equilibration.spread > EXTREME and solve.M is None
-        is_wanted |= self._runs > 0 and not self._check.meets_aims(self.residuals)[1:, active].all()
-        if not self._can_scale or is_wanted == self._fruitless[active].any():
+        has_progressed = (best.least < PROGRESS * old.least).any(axis=0)
+        helpful_scaling = scaling if has_progressed.any() else helpful_scaling
+        statuses = np.where(np.isfinite(found.plain), states["status"], Status.NOT_FINITE)
+        runs = Runs(
+            runs.made + 1,
+            runs.iterations + states[method.counter],
+            np.where(active, statuses, runs.statuses),
+            np.where(has_progressed, 0, runs.fruitless + active),
+        )
+
+    x = equations.zeros() if best.x is None else best.x
+    if (claimed := np.array([outcome == "rounding limit" for outcome in outcomes])).any():
+        limits = np.where(claimed, np.maximum(limits, 1), 0)
+        is_true = is_determined(check, x, best.residuals, method, helpful_scaling, limits)
+        outcomes = [o if holds else "stagnated" for o, holds in zip(outcomes, is_true, strict=True)]
+    final = [outcome for outcome in outcomes if outcome]
+    return Refined(x, final, at_start.plain, best.residuals.plain, estimates, states)
+
+
+def _outcomes(
+    check: ResidualCheck, found: Residuals, runs: Runs, limits: Array
+) -> list[Outcome | None]:
+    """Returns each column's outcome, or None if it is due another run."""
+    is_finite = np.isfinite(found.plain) & np.isfinite(check.at_zero.plain)
+    is_converged, is_near = check.is_converged(found), check.is_near_rounding(found)
+    # Another run could not meet an aim that is far below a residual of pure rounding error.
+    is_out_of_reach = (found.norms <= found.rounding) & (MARGIN * check.aims < found.norms)
+    is_final = (is_out_of_reach | check.meets_aims(found)).all(axis=0) & (runs.made > 0)
+
+    def outcome(j: int) -> Outcome | None:
+        status, is_spent = runs.statuses[j], runs.iterations[j] >= limits[j]
+        was_abandoned = status == Status.RUNNING
+        if not is_finite[j]:
+            return "not finite"
+        if is_converged[j]:
+            return "converged"
+        if is_near[j] and (is_final[j] or is_spent or runs.fruitless[j] or was_abandoned):
+            return "rounding limit"
+        if is_spent and status != Status.NOT_FINITE:
+            return "iteration limit"
+        # After a fruitless run on the plain or on the scaled system, the other gets one try.
+        if runs.fruitless[j] <= check.can_scale and not (is_spent or was_abandoned):
             return None
-        return Scaling.choose(solve, equilibration, self._method.needs_symmetry)
+        return FAILURES.get(status, "stagnated")
 
-    def _start(self, active: Array, scaling: Scaling | None) -> tuple[Array | None, Residuals]:
-        """Returns a copy of x and its residuals, with zeros where an earlier run left it worse."""
-        solve, check = self._solve, self._check
-        kind = check.kind_of(scaling)
-        is_worse = (self.residuals.norms[kind] > check.at_zero.norms[kind]) & (self._runs > 0)
-        if solve.x_is_zero or is_worse[active].all():
-            return None, check.at_zero
-        solve.copy_columns(start := solve.backend.copy(solve.x), None, is_worse)
-        return start, check.at_zero.where(is_worse, self.residuals)
+    return [outcome(j) for j in range(len(limits))]
 
-    def _take(self, x: Array, found: Residuals, among: Array, gain: Array | float) -> Array:
-        """Takes x in the columns where it passes, or where some norm has fallen by `gain`.
 
-        That norm must be below the start's by more than its noise, or else small anyway. So an x
-        that has grown until its residual is mostly rounding error is not taken.
-        """
-        bound = np.maximum(self._at_start, SIGNIFICANT * self._check.at_zero.norms)
-        is_real = found.norms + NOISE_MARGIN * found.noise <= bound
-        is_better = (is_real & (found.norms <= gain * self._least)).any(axis=0)
-        is_taken = among & (is_better | self._check.is_converged(found))
-        self._solve.reset_x(x, is_taken)
-        self.residuals = found.where(is_taken, self.residuals)
-        self._least = np.fmin(self._least, self.residuals.norms)
-        return is_taken
+def _choose_scaling(
+    check: ResidualCheck, method: Method, found: Residuals, runs: Runs, active: Array
+) -> Scaling | None:
+    """Returns the scaling of the next run, or None for the plain system."""
+    is_wanted = check.equilibration.spread > EXTREME and check.equations.M is None
+    is_wanted |= runs.made > 0 and not check.meets_aims(found)[1:, active].all()
+    if not check.can_scale or is_wanted == runs.fruitless[active].any():
+        return None
+    return Scaling.choose(check.equations, check.equilibration, method.needs_symmetry)
 
-    def _go_back(self, correction: Correction, targets: Array, astray: Array) -> None:
-        """Looks for better iterates within a run, in the columns where its last was not taken.
 
-        Keeping each iterate would slow every solve. So the run is repeated up to its lowest
-        estimate, and then, since late estimates can be false, up to the lowest in the first half of
-        that, and so on. This costs at most twice the run.
-        """
-        if self._method.counter != "iteration":
-            return
-        correction.solve.watch = correction.solve.gives_up = None
-        promises = [
-            np.nan_to_num(own, nan=math.inf, posinf=math.inf) for own in correction.estimates()
-        ]
-        limits = np.where(
-            astray & ~self._check.is_near_rounding(self.residuals), list(map(len, promises)), 0
-        )
-        while True:
-            for j, own in enumerate(promises):
-                is_worth_it = (
-                    limits[j] and own[: limits[j]].min() < PROGRESS * self.residuals.plain[j]
-                )
-                limits[j] = own[: limits[j]].argmin() + 1 if is_worth_it else 0
-            if not limits.any():
-                return
-            correction.run(self._method, limits, targets)
-            self._take(x := correction.iterate(), self._check.measure(x), limits > 0, 1)
-            limits //= 2
+def _choose_start(
+    check: ResidualCheck, best: Iterate, runs: Runs, scaling: Scaling | None, active: Array
+) -> tuple[Array | None, Residuals]:
+    """Returns x and its residuals, with zeros in the columns where a run has left it worse."""
+    kind = check.kind_of(scaling)
+    is_worse = (best.residuals.norms[kind] > check.at_zero.norms[kind]) & (runs.made > 0)
+    if best.x is None or is_worse[active].all():
+        return None, check.at_zero
+    return check.equations.mixed(is_worse, None, best.x), check.at_zero.where(
+        is_worse, best.residuals
+    )
+
+
+def _is_better(check: ResidualCheck, found: Residuals, bounds: Array, start: Residuals) -> Array:
+    """Flags the columns that have converged, or in which some kind of norm is within its bound.
+
+    That norm must also be below the start's by more than its noise, or else be small anyway. So an
+    x that has grown until its residual is mostly rounding error is not better.
+    """
+    ceiling = np.maximum(start.norms, SIGNIFICANT * check.at_zero.norms)
+    is_real = found.norms + NOISE_MARGIN * found.noise <= ceiling
+    return (is_real & (found.norms <= bounds)).any(axis=0) | check.is_converged(found)
+
+
+def _replaced(
+    check: ResidualCheck, best: Iterate, x: Array, found: Residuals, columns: Array
+) -> Iterate:
+    residuals = found.where(columns, best.residuals)
+    x = check.equations.mixed(columns, x, best.x)
+    return Iterate(x, residuals, np.fmin(best.least, residuals.norms))
+
+
+def _search_run(
+    check: ResidualCheck,
+    method: Method,
+    correction: Correction,
+    targets: Array,
+    best: Iterate,
+    start: Residuals,
+    columns: Array,
+) -> Iterate:
+    """Looks for better iterates within a run, in the columns where its last one was rejected.
+
+    Keeping each iterate would slow every solve. So the run is repeated up to its lowest estimate,
+    and then, since late estimates can be false, up to the lowest in the first half of that, and so
+    on. This costs at most twice the run.
+    """
+    estimates = [np.nan_to_num(e, nan=math.inf, posinf=math.inf) for e in correction.estimates()]
+    columns = columns & ~check.is_near_rounding(best.residuals)
+    limits = np.where(columns, list(map(len, estimates)), 0)
+    while True:
+        for j, own in enumerate(estimates):
+            may_gain = limits[j] and own[: limits[j]].min() < PROGRESS * best.residuals.plain[j]
+            limits[j] = own[: limits[j]].argmin() + 1 if may_gain else 0
+        if not limits.any():
+            return best
+        correction.run(method, limits, targets)
+        found = check.measure(x := correction.iterate())
+        is_better = (limits > 0) & _is_better(check, found, best.least, start)
+        best, limits = _replaced(check, best, x, found, is_better), limits // 2

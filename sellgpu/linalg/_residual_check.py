@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.types import Array
+from ._equations import Equations
 from ._equilibration import EQUAL, equilibrate
 from ._scaling import Scaling
-from ._solve import Solve
 
 # For each kind of norm. A badly scaled system that is well preconditioned ends within these, so it
 # keeps the iterate at which the plain norm stops it.
@@ -46,40 +46,46 @@ class ResidualCheck:
     The tolerance gives a ratio to the norm of b, which each equilibrated norm must meet within its
     `SLACK`. The `aims` of a run are lower, so that it seldom misses.
 
-    Every norm is in the units of the solve, which are the user's divided by `2 ** units`. For lsmr,
+    Every norm is in the units of the equations. For lsmr,
     it is that of the normal equations.
     """
 
-    def __init__(self, solve: Solve, rtol: float, atol: float) -> None:
-        self.solve, self.epsilon = solve, float(np.finfo(solve.system.dtype).eps)
-        self.equilibration = equilibrate(solve)
-        self.units = np.array([u.b + (u.A if solve.adjoint else 0) for u in solve.column_units])
-        (of_b,) = self.norms(solve.b)
+    def __init__(self, equations: Equations, rtol: float, atol: float) -> None:
+        self.equations, self.epsilon = equations, float(np.finfo(equations.system.dtype).eps)
+        self.equilibration = equilibrate(equations)
+        self.can_scale = bool(self.equilibration.weights) and not equations.adjoint
+        (of_b,) = self.norms(equations.b)
         # If b has an image and yet this is 0, a part of the operator has underflowed.
-        of_b[0, (of_b[0] == 0) & solve.b_has_image] = np.nan
+        of_b[0, (of_b[0] == 0) & equations.b_has_image] = np.nan
         self.at_zero = Residuals(of_b, self.epsilon * of_b, self.epsilon * of_b)
         self._references = references = of_b.copy()  # to which the aims are relative
         if (inverses := self.equilibration.penalty_inverses) is not None:
             # The right side of the condensed system also has what the penalised unknowns give it.
-            solve.A(solve.sweeps.scaled_rows(inverses, solve.b), image := solve.empty())
+            equations.A(
+                equations.sweeps.scaled_rows(inverses, equations.b), image := equations.empty()
+            )
             references[-1] += self.norms(image)[0, -1]
         if (damping := self.equilibration.damping) is not None:
-            references[1:] = self.norms(solve.sweeps.scaled_rows(damping, solve.b))[0, 1:]
+            references[1:] = self.norms(equations.sweeps.scaled_rows(damping, equations.b))[0, 1:]
         with np.errstate(all="ignore"):
-            aim = np.maximum(np.where(of_b[0] == 0, 0, rtol * of_b[0]), np.ldexp(atol, -self.units))
+            aim = np.maximum(
+                np.where(of_b[0] == 0, 0, rtol * of_b[0]), np.ldexp(atol, -equations.norm_exponents)
+            )
             ratios = aim / of_b[0] * references
             # Where b has no weight, only the plain norm can judge.
             ratios[(references == 0) | ~np.isfinite(ratios)] = np.inf
             ratios[0], slack = aim, SLACK[: len(ratios)]
             self._bounds, self.aims = slack * ratios, np.minimum(slack, EQUAL) * ratios
 
-    def measure(self, x: Array) -> Residuals:
-        """Returns the residuals of x, which it first rounds as the user will get it."""
-        solve = self.solve
-        solve.round_to_range(x)
+    def measure(self, x: Array | None) -> Residuals:
+        """Returns the residuals of x, first rounded as the user will get it. None is zeros."""
+        equations = self.equations
+        if x is None:  # whose product shows a NaN in A
+            return self.at_zero._replace(norms=self.norms(self.residual_of(equations.zeros()))[0])
+        equations.round_to_range(x)
         norms, rounding = self.norms(self.residual_of(x), self.rounding_error_of(x))
         # A sparse product does not see the entries of x whose columns are empty.
-        norms[:, ~np.isfinite([norm.fraction for norm in solve.sweeps.norms(x)])] = np.nan
+        norms[:, ~np.isfinite([norm.fraction for norm in equations.sweeps.norms(x)])] = np.nan
         rounding += self.at_zero.rounding
         found = Residuals(norms, rounding, rounding)
         if (self.is_converged(found) | ~np.isfinite(found.plain)).all():
@@ -87,9 +93,12 @@ class ResidualCheck:
         noise = np.fmax(rounding, self._observed_noise(x))
         return Residuals(norms, np.minimum(noise, MOST_NOISE * rounding), noise)
 
-    def measure_zero(self) -> Residuals:
-        """Returns the residuals of zeros. Its product shows a NaN in A."""
-        return self.at_zero._replace(norms=self.norms(self.residual_of(self.solve.zeros()))[0])
+    def without_trivial_columns(self, x: Array) -> Array | None:
+        """Returns x with zeros in the columns where b is zero. None is all zeros."""
+        if self.at_zero.plain.all():
+            return x
+        norms = self.equations.sweeps.norms(self.equations.b)
+        return self.equations.mixed(np.array([norm.fraction == 0 for norm in norms]), None, x)
 
     def meets_aims(self, found: Residuals) -> Array:
         """Flags each norm that meets its aim, and not by a fluke.
@@ -109,22 +118,22 @@ class ResidualCheck:
         """Flags the columns that miss their aims only in norms that are mostly rounding error."""
         is_near = found.norms <= NEAR_ROUNDING * found.rounding
         is_significant = found.rounding <= SIGNIFICANT * self._references
-        if self.solve.adjoint:  # A heavy row's errors spread over all of the normal equations.
+        if self.equations.adjoint:  # A heavy row's errors spread over all of the normal equations.
             is_near &= is_significant
         return (self.meets_aims(found) | is_near).all(axis=0) & is_significant.any(axis=0)
 
     def residual_of(self, x: Array, factor: float = 1) -> Array:
         """Returns `b - factor * A @ x`."""
-        solve = self.solve
-        solve.A(x, r := solve.empty(len(solve.b)), -factor, solve.b)
+        equations = self.equations
+        equations.A(x, r := equations.empty(len(equations.b)), -factor, equations.b)
         return r
 
     def rounding_error_of(self, x: Array) -> Array:
         """Returns `A @ dx`, where dx is a random change in the last digits of x."""
-        solve, sweeps = self.solve, self.solve.sweeps
+        equations, sweeps = self.equations, self.equations.sweeps
         change = sweeps.noise(len(x), seed=1)
         sweeps.bind(sweeps.sweeper(len(x), columns=1), "Multiply")(change, x, change)
-        solve.A(change, image := solve.empty(len(solve.b)), self.epsilon)
+        equations.A(change, image := equations.empty(len(equations.b)), self.epsilon)
         return image
 
     @staticmethod
@@ -134,22 +143,22 @@ class ResidualCheck:
 
     def _observed_noise(self, x: Array) -> Array:
         """Returns the difference between two ways of computing the residual."""
-        solve, step = self.solve, self.solve.sweeps.step
-        step("Scale", len(x), INEXACT_FACTOR)(x, scaled := solve.empty())
+        equations, step = self.equations, self.equations.sweeps.step
+        step("Scale", len(x), INEXACT_FACTOR)(x, scaled := equations.empty())
         one, other = (
             self._tested(self.residual_of(*how)) for how in ((x, 1), (scaled, 1 / INEXACT_FACTOR))
         )
         step("LinearSum", len(one), 1, -1)(one, other, one)
-        return solve.sweeps.norm_table([one], [None, *self.equilibration.weights])
+        return equations.sweeps.norm_table([one], [None, *self.equilibration.weights])
 
     def norms(self, *vectors: Array) -> Array:
         """Returns the norms of each kind, for each of some vectors like b."""
         weights = [None, *self.equilibration.weights]
-        table = self.solve.sweeps.norm_table(list(map(self._tested, vectors)), weights)
+        table = self.equations.sweeps.norm_table(list(map(self._tested, vectors)), weights)
         return table.reshape(len(vectors), len(weights), -1)
 
     def _tested(self, r: Array) -> Array:
         """Returns the residual itself, or for lsmr that of the normal equations."""
-        if self.solve.adjoint:
-            self.solve.adjoint(r, r := self.solve.empty())
+        if self.equations.adjoint:
+            self.equations.adjoint(r, r := self.equations.empty())
         return r

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._base.types import Array
+from ._equations import Equations
 from ._equilibration import Equilibration
 from ._products import Apply
-from ._solve import Solve
 
 BALANCED = 64  # A scaled matrix is balanced if it changes the norm of noise by less than this.
 
@@ -19,38 +19,40 @@ class Scaling(NamedTuple):
     columns: Array | None  # None is the identity
 
     @classmethod
-    def choose(cls, solve: Solve, weights: Equilibration, keeps_symmetry: bool) -> Scaling:
+    def choose(cls, equations: Equations, weights: Equilibration, keeps_symmetry: bool) -> Scaling:
         """Returns the symmetric scaling if it is needed or balances A, and else that by rows."""
-        symmetric, sweeps = cls(weights.symmetric, weights.symmetric), solve.sweeps
+        symmetric, sweeps = cls(weights.symmetric, weights.symmetric), equations.sweeps
         if keeps_symmetry:
             return symmetric
-        product, probes = symmetric.of_matrix(solve), [sweeps.noise(len(solve.x), seed=0)]
+        product, probes = symmetric.of_matrix(equations), [sweeps.noise(len(equations.x), seed=0)]
         if weights.constraints is not None:  # whose columns vanish if only their rows were large
             probes.append(sweeps.scaled_rows(weights.constraints, probes[0]))
         for probe in probes:
-            product(probe, image := solve.empty())
+            product(probe, image := equations.empty())
             before, after = sweeps.norm_table([probe, image]).max(axis=1)
             if not before / BALANCED <= after <= before * BALANCED:
                 return cls(weights.by_rows, None)
         return symmetric
 
-    def of_matrix(self, solve: Solve) -> Apply:
+    def of_matrix(self, equations: Equations) -> Apply:
         """Returns the product with `R A C`."""
-        return _between(solve, self.rows, solve.A, self.columns, divides=False)
+        return _between(equations, self.rows, equations.A, self.columns, divides=False)
 
-    def of_preconditioner(self, solve: Solve) -> Apply | None:
+    def of_preconditioner(self, equations: Equations) -> Apply | None:
         """Returns the product with `inv(C) M inv(R)`, which approximates the inverse of that."""
-        return solve.M and _between(solve, self.columns, solve.M, self.rows, divides=True)
+        return equations.M and _between(
+            equations, self.columns, equations.M, self.rows, divides=True
+        )
 
 
 def _between(
-    solve: Solve, left: Array | None, product: Apply, right: Array | None, divides: bool
+    equations: Equations, left: Array | None, product: Apply, right: Array | None, divides: bool
 ) -> Apply:
     first, last = (
-        None if weights is None else solve.sweeps.bind_weights(weights, divides)
+        None if weights is None else equations.sweeps.bind_weights(weights, divides)
         for weights in (right, left)
     )
-    source, image = solve.empty(), solve.empty()
+    source, image = equations.empty(), equations.empty()
 
     def scaled_product(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
         if first:

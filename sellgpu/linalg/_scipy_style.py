@@ -9,10 +9,10 @@ import numpy as np
 from .._base.types import Array
 from ._correction import Method
 from ._equilibration import EQUAL
-from ._refinement import SOLVED, Refinement
+from ._refinement import SOLVED, refine
 from ._residual_check import ResidualCheck
-from ._solve import Solve, calling_back
-from ._state import State, Status, status_of
+from ._solve import Solve, Watch
+from ._state import State, States, Status, status_of
 from ._system import System
 from ._units import Units
 
@@ -31,7 +31,7 @@ def solve_with_info(
     """
     rtol, atol = system.settings["rtol"], system.settings["atol"]
     with Solve.of(system) as solve:
-        solve.watch = calling_back(system, callback)
+        solve.watch = _calling_back(system, callback)
         states = solve.in_safe_units(
             lambda: method.run(solve, limit=limit, rtol=rtol, atol=solve.like_b(atol))
         )
@@ -41,14 +41,28 @@ def solve_with_info(
             return solve.solution(), limit
         if _is_inverted_by_M(solve, method, states[0]):
             return solve.solution(), 0
-        check = ResidualCheck(solve, max(rtol, 0), atol)
-        refinement = Refinement(solve, check, method, np.array([min(limit, 2**52)]))
-        refinement.follow(states)
-        (outcome,), (last,) = refinement.run(), refinement.states
-        if outcome in SOLVED:
-            return solve.solution(), 0
+        check, limits = ResidualCheck(solve, max(rtol, 0), atol), np.array([min(limit, 2**52)])
+        refined = refine(check, method, limits, solve.watch, first_run=states)
+        (outcome,), (last,) = refined.outcomes, refined.states
         is_numbered = outcome == "breakdown" and last["reason"] < 0
-        return solve.solution(), int(last["reason"]) if is_numbered else limit
+        info = 0 if outcome in SOLVED else int(last["reason"]) if is_numbered else limit
+        return solve.solution(refined.x), info
+
+
+def _calling_back(system: System, callback: Callable[[Array], object] | None) -> Watch | None:
+    """Returns the watch for SciPy's usual callback, which other ranks may have if this has none."""
+    seen = 0
+
+    def watch(solve: Solve, states: States) -> None:
+        nonlocal seen
+        before, seen = seen, int(states["iteration"][0])  # which starts anew with each run
+        if seen > before:
+            with system.sharing_errors():
+                if callback is not None:
+                    x = solve.solution()
+                    callback(solve.backend.copy(x) if x is solve.x else x)  # it may keep that
+
+    return watch if system.has_callback else None
 
 
 def _may_pass(state: State, rtol: float) -> bool:

@@ -10,7 +10,7 @@ from .._operators.ranks import Ranks
 
 
 class Share(NamedTuple):
-    """One rank's view of a matrix."""
+    """The rows of a matrix that one MPI rank has. A matrix in one process is a single share."""
 
     operator: Any  # from its part of x to its part of A @ x
     own: Any  # the entries in its own columns

@@ -1,4 +1,4 @@
-"""The solvers' states as Python sees them: twins of the structs in `_kernels/solvers/`."""
+"""The solvers' states as NumPy records, with the same layout as the structs in `_kernels/solvers/`."""
 
 from __future__ import annotations
 

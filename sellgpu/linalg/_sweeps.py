@@ -21,7 +21,7 @@ MOST_SUMS = 2  # of a step that `Sweeps.reduction` runs; their room also holds t
 CLASS_EXPONENT = 600  # SquaresByClass scales its outer classes by this power of two
 LARGEST_SHIFT = 1000  # two to this power, and to its negative, are normal doubles
 
-Step: TypeAlias = Callable[..., None]  # takes the step's vectors
+Step: TypeAlias = Callable[..., None]  # a step of `steps/step.cuh`, as a function of its vectors
 
 
 class Norm(NamedTuple):
@@ -32,7 +32,7 @@ class Norm(NamedTuple):
 
     @classmethod
     def of_classes(cls, *squares: float) -> Norm:
-        """Makes one of the three sums of `SquaresByClass`."""
+        """Returns the norm that has the three sums of `SquaresByClass`."""
         small, medium, large = map(math.sqrt, squares)
         if large:
             norm, shift = math.hypot(large, shifted(medium, -CLASS_EXPONENT)), CLASS_EXPONENT
@@ -61,7 +61,9 @@ def shifted(value: float, exponent: int) -> float:
 
 
 class Sweeps:
-    """Binds steps to `state`, the address of a solver's state. All ranks make the same calls.
+    """The passes over vectors of one solve, and their norms. All ranks make the same calls.
+
+    Its steps are bound to `state`, the address of the solver's state on the device.
 
     With several `columns`, a vector is a flat block of them, row by row, and each has a state.
     """

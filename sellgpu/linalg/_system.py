@@ -125,10 +125,9 @@ class System:
         part.b = self.backend.asarray(part.b, self.dtype)
         return part
 
-    def preconditioned_by(self, M: Any) -> System:
-        """Returns the same with another M, which must be ours or the only rank's."""
-        other = copy.copy(self)
-        other.M = M
+    def changed(self, **parts: Any) -> System:
+        """Returns the same with another x0 or M. The latter must be ours, or the only rank's."""
+        vars(other := copy.copy(self)).update(parts)
         return other
 
     def iteration_limit(self, per_unknown: int) -> int:

@@ -59,7 +59,10 @@ def scaled(apply: Apply, exponent: int, sweeps: Sweeps, like: Array) -> Apply:
 
 
 class Probe(NamedTuple):
-    """A vector, with its columns' norms. Their exponents may exceed those of what is stored."""
+    """A vector that measures an operator's size, with its columns' norms.
+
+    It is stored divided by a power of two, so its norms may be beyond the range of its dtype.
+    """
 
     stored: Array
     stored_exponents: list[int]
@@ -72,7 +75,7 @@ class Probe(NamedTuple):
 
     @property
     def exponents(self) -> list[int | None]:
-        """Each column's size as a power of two, if that tells anything."""
+        """Each column's norm as a power of two, or None if it is zero or not finite."""
         return [norm.exponent if norm.is_regular else None for norm in self.norms]
 
     def times(self, apply: Apply, out: Array, sweeps: Sweeps) -> Probe:
@@ -100,7 +103,7 @@ class Probe(NamedTuple):
 
 
 def gain(before: Probe, after: Probe) -> int | None:
-    """The largest power of two by which a product has changed a norm, if that tells anything."""
+    """The largest power of two by which a product has changed a column's norm, if any has one."""
     pairs = zip(before.exponents, after.exponents, strict=True)
     gains = [new - old for old, new in pairs if old is not None and new is not None]
     return max(gains, default=None)

@@ -19,7 +19,7 @@ from .._interop.tensors import Tensor
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
 from ..linalg import KrylovResult, _krylov, krylov
-from ..linalg._named import Named
+from ..linalg._by_name import PreconditionerCache
 from ..linalg._refinement import SOLVED
 
 SIGNATURE = inspect.signature(krylov)
@@ -57,13 +57,15 @@ class Solver:
         with torch.no_grad(), forward_mode(False):
             if adjoint and options["method"] not in ("cg", "minres"):  # Theirs is Hermitian.
                 options["M"] = _adjoint_of(options["M"])
-            result, named = _run(**options)
+            result, cache = _run(**options)
             _check(result, is_derivative)
             if not is_derivative:
-                self._for_derivatives = self._derived_options(result, named, b)
+                self._for_derivatives = self._derived_options(result, cache, b)
             return b.new_empty(b.shape).copy_(result.x.reshape(b.shape))
 
-    def _derived_options(self, result: KrylovResult, named: Named, b: Tensor) -> dict[str, Any]:
+    def _derived_options(
+        self, result: KrylovResult, cache: PreconditionerCache, b: Tensor
+    ) -> dict[str, Any]:
         """Returns what solved the system. A gradient has other units than b, so `atol` must go."""
         rtol, atol, M = (self._options[name] for name in ("rtol", "atol", "M"))
         if not rtol and atol:
@@ -71,7 +73,7 @@ class Solver:
         options = self._options | {"rtol": rtol, "atol": 0.0, "x0": None, "callback": None}
         if not any(attempt.iterations for attempt in result.attempts):
             return options  # The start was good enough, so nothing was tried.
-        options |= _krylov.what_solved(result, named)
+        options |= _krylov.what_solved(result, cache)
         return options if isinstance(M, str) else options | {"M": M}  # as the user gave it
 
 

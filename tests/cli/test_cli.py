@@ -200,8 +200,8 @@ def test_bench_notices_a_wrong_product(capsys, monkeypatch, factor):
 
 SYSTEMS = {
     "cg": poisson(6),
-    "minres": -poisson(6),
-    "gmres": poisson(6) + 1j * sp.eye_array(36),
+    "minres": poisson(6) - 9 * sp.diags_array(np.arange(36.0) % 2),
+    "bicgstab": poisson(6) + 1j * sp.eye_array(36),
     "lsmr": poisson(6)[:, :30],
 }
 
@@ -279,7 +279,7 @@ def test_a_penalty_does_not_make_a_matrix_symmetric(run):
     a[7, 7] = 1e30
     sellgpu.save("a.mtx", a)
     facts = run("solve a.mtx --backend cpu --out x.npy --preconditioner jacobi")
-    assert facts["method"] == "gmres"
+    assert facts["method"] == "bicgstab"
     np.testing.assert_allclose(a @ np.load("x.npy"), 1, atol=1e-7)
 
 

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from support import assert_product, numbers, poisson, with_lengths, with_values
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu.linalg._named import Named
+from sellgpu.linalg._by_name import PreconditionerCache
 from sellgpu.torch import matmul, solve
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -113,8 +113,10 @@ def test_the_adjoint_solve_has_the_adjoint_of_the_preconditioner(system, put):
 
 @pytest.mark.parametrize("options", [{"M": "jacobi"}, {"method": "auto", "M": "auto"}])
 def test_a_named_preconditioner_is_made_once(system, put, monkeypatch, options):
-    (a, A, b), made, make = system, [], Named._make
-    monkeypatch.setattr(Named, "_make", lambda *arguments: made.append(1) or make(*arguments))
+    (a, A, b), made, make = system, [], PreconditionerCache._build
+    monkeypatch.setattr(
+        PreconditionerCache, "_build", lambda *arguments: made.append(1) or make(*arguments)
+    )
     solve(A, b, put(a.data), rtol=1e-10, **options).sum().backward()
     torch.testing.assert_close(b.grad, put(np.linalg.inv(a.toarray()).sum(0)))
     assert len(made) == 1

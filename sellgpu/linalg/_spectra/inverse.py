@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator, splu
 from ..._base.types import Array, DType
 from ..._matrix import SELLMatrix
 from .. import _krylov
-from .._named import HOST
+from .._by_name import HOST_LU
 from .._preconditioners.diagonal import square_share
 from .._preconditioners.host_lu import may_fit
 from .._share import Distributed, Share
@@ -172,7 +172,7 @@ class _Solves(Product):
         is_sound = result.outcome == "converged" or (
             10 * root * result.residual <= USELESS * space.norm(b)
         )
-        is_quick = result.iterations <= root and result.preconditioner != HOST
+        is_quick = result.iterations <= root and result.preconditioner != HOST_LU
         if has_choice and not (is_sound and is_quick):
             return False
         if result.outcome != "iteration limit":

@@ -1,4 +1,4 @@
-"""Forecasts from a run's residuals whether it is worth going on with."""
+"""Forecasts the iterations that a run still needs, so that a slow one can be abandoned."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from ._state import States, Status
 
 
 class Patience(NamedTuple):
-    """In iterations. No clock is asked, so that a solve has the same bits every time."""
+    """The limits of one attempt, in iterations. No clock is read, so that solves repeat exactly."""
 
-    least: int  # a run is not judged before this many
-    most_to_come: float  # it is given up if it seems to need more than this many further ones
-    share: float  # of those that are left, which is its limit
+    least: int  # A run is not abandoned before this many.
+    most_to_come: float  # It is abandoned if the forecast is for more than this many further ones.
+    share: float  # of the iterations that are left of `maxiter`, which the attempt may use
 
 
-class Pace:
-    """Expects each column's least residual to fall on as it did in the later half of the run."""
+class Forecast:
+    """Extrapolates each column's least residual, at its rate over the later half of the run."""
 
     def __init__(self, patience: Patience, columns: int) -> None:
         self._patience = patience

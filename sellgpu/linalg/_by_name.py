@@ -1,0 +1,116 @@
+"""The preconditioners that `krylov` and the command line know by name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from .._base.arrays import is_cupy
+from .._base.checks import bad_value, listed
+from .._matrix import SELLMatrix
+from .._operators.algebra import Expression
+from .._operators.interface import NoEntries
+from ._preconditioners.block_jacobi import block_jacobi
+from ._preconditioners.chebyshev import chebyshev
+from ._preconditioners.diagonal import sparse_square_share, square_share
+from ._preconditioners.host_lu import host_lu
+from ._preconditioners.ilu import bounded_ilu, ilu
+from ._preconditioners.jacobi import bounded_jacobi, jacobi
+from ._preconditioners.multigrid import multigrid
+from ._share import Distributed, share_of
+from ._system import System
+
+HOST_LU = "splu"
+MOST_FILL = 20  # times the entries of A, which bounds the memory of an automatic `ilu`
+LONGEST_ROWS = 400  # on average, which bounds its work for each entry
+
+
+class Builder(NamedTuple):
+    """A function that builds a preconditioner from a matrix."""
+
+    build: Callable[..., Any]
+    option: str | None = None  # an integer argument that a name may give, as in "ilu(fill=2)"
+    # What the automatic choice calls instead. It refuses a matrix on which it would take long.
+    build_bounded: Callable[..., Any] | None = None
+
+
+def _bounded_ilu(A: Any, fill: int = 0) -> Any:
+    own = share_of(A).own
+    return bounded_ilu(A, fill, min(MOST_FILL * own.nnz, LONGEST_ROWS * own.shape[0]))
+
+
+def _host_lu(A: Any, dtype: Any = None) -> Any:
+    if isinstance(A, Distributed):
+        raise ValueError(f"M={HOST_LU!r} cannot factorise a DistributedMatrix")
+    return host_lu(square_share(A).own, dtype or A.dtype)
+
+
+PRECONDITIONERS = {
+    "jacobi": Builder(jacobi, None, lambda A: bounded_jacobi(A, is_bounded=True)),
+    "block_jacobi": Builder(block_jacobi, "block_size"),
+    "chebyshev": Builder(lambda A, degree=4: chebyshev(A, degree), "degree"),
+    "multigrid": Builder(multigrid, "block_size"),
+    "ilu": Builder(ilu, "fill", _bounded_ilu),
+    HOST_LU: Builder(_host_lu),
+}
+
+
+def parse_name(name: str) -> tuple[Builder, dict[str, Any]]:
+    """Returns the builder for a name such as "ilu(fill=2)", and its arguments."""
+    if found := re.fullmatch(r"(\w+)(?:\((\w+)=(\d+)\))?", name):
+        kind, option, number = found.groups()
+        if kind in PRECONDITIONERS and option in (None, PRECONDITIONERS[kind].option):
+            return PRECONDITIONERS[kind], {option: int(number)} if option else {}
+    wanted = f"an operator, {listed([*PRECONDITIONERS, 'auto'])}, or a name such as 'ilu(fill=2)'"
+    raise bad_value("M", name, wanted)
+
+
+class PreconditionerCache:
+    """Builds a system's preconditioners by name. It keeps only the latest, as each may be large."""
+
+    def __init__(self, system: System, A: Any) -> None:
+        """`A` is as the user gave it."""
+        self._system, self._A = system, A if isinstance(A, Distributed) else system.A
+        self._latest: dict[str, Any] = {}
+
+    @cached_property
+    def matrix(self) -> Any:
+        """A as a `SELLMatrix` or a `DistributedMatrix`.
+
+        It is None if the entries cannot be read, or are those of a lazy product that is not sparse.
+        """
+        A = self._A
+        if isinstance(A, np.ndarray) or is_cupy(A):
+            return self._system.converted(scipy.sparse.csr_array(self._system.moved(A, None)))
+        if isinstance(A, Expression):
+            with suppress(NoEntries):
+                A = sparse_square_share(A).own
+        return A if isinstance(A, SELLMatrix | Distributed) else None
+
+    def get(self, name: str | None, is_bounded: bool = False) -> Any:
+        """Returns the preconditioner of that name, or for None the user's own M, if any."""
+        if name is None:
+            return self._system.M
+        if name not in self._latest:
+            self._latest.clear()
+            self._latest[name] = self._build(name, is_bounded)
+        return self._latest[name]
+
+    def _build(self, name: str, is_bounded: bool) -> Any:
+        builder, options = parse_name(name)
+        A = self._A
+        if not isinstance(A, Expression) or name != "jacobi":  # which needs no sum to be formed
+            A = self.matrix or A
+        if not isinstance(A, SELLMatrix | Distributed | Expression):
+            raise NoEntries(
+                f"M={name!r} needs the entries of A, and this operator has none to read"
+            )
+        if name == HOST_LU:
+            options["dtype"] = self._system.dtype
+        return ((is_bounded and builder.build_bounded) or builder.build)(A, **options)

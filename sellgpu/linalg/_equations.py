@@ -1,0 +1,205 @@
+"""A linear system on a back end: products, vectors, and the way back to the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _primitives as primitives
+from .._base.arrays import device_of
+from .._base.types import Array
+from .._csr.permutation import Order
+from ._products import Apply, common_order, minus_identity, product_with
+from ._sweeps import Sweeps, shifted
+from ._system import System
+from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
+
+
+class Operators(NamedTuple):
+    """The products that a method takes, on the back end's vectors."""
+
+    A: Apply
+    M: Apply | None
+    adjoint: Apply | None  # only for least squares
+
+
+class Equations:
+    """`A x = b` with its preconditioner and its iterate. `of` makes them for a user's system.
+
+    They are divided by the powers of two in `column_units`, and are in the `order` that `A` is
+    stored in if `M` can follow. With several right-hand sides, each vector is a flat block of
+    `columns`, row by row.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        sweeps: Sweeps,
+        order: Order | None,
+        operators: Operators,
+        b: Array,
+        to_user: Callable[[Array], Array],
+    ) -> None:
+        """`to_user` turns a solution of these equations into one of the `system`."""
+        self.system, self.backend, self.ranks = system, system.backend, system.ranks
+        self.columns = k = system.columns
+        self.sweeps, self.order, self._to_user = sweeps, order, to_user
+        (self.A, self.M, self.adjoint), self.b = operators, b
+        self.x, self.x_is_zero = self.zeros(system.shape[1] * k), True
+        self.column_units, self.has_safe_units = [Units()] * k, False
+        # A residual's norm times its factor, and two to its exponent, is that of the user's system.
+        self.norm_factors, self.norm_exponents = np.ones(k), np.zeros(k, int)
+        self.b_has_image = [False] * k  # whether `choose_units` found a product with b other than 0
+
+    @classmethod
+    @contextmanager
+    def of(cls, system: System, with_adjoint: bool = False) -> Iterator[Self]:
+        """Places the system on its back end, which is active within the block."""
+        with system.backend.activate():
+            with system.ranks.all_or_none():
+                new = cls._placed(system, with_adjoint)
+            if isinstance(system.x0, str):
+                system.backend.assign(new.x, new.preconditioned(new.b, new.empty()))
+            elif system.x0 is not None and not system.is_native(system.A):
+                # As in SciPy, a start of zeros costs the user's operator no product.
+                new.x_is_zero = not any(norm.fraction for norm in new.sweeps.norms(new.x))
+            yield new
+
+    @classmethod
+    def _placed(cls, system: System, with_adjoint: bool) -> Self:
+        backend, k, (rows, unknowns) = system.backend, system.columns, system.shape
+        sweeps = Sweeps(backend, system.ranks, system.dtype, k)
+        order = common_order(system, with_adjoint)
+
+        def to_user(x: Array) -> Array:
+            x = primitives.gather(backend, x, order.places) if order else x
+            return x if k == 1 else x.reshape(-1, k)
+
+        A = product_with("A", system, sweeps, order)
+        if shift := system.settings.get("shift"):
+            A = minus_identity(A, shift, sweeps)
+        M = None if system.M is None else product_with("M", system, sweeps, order)
+        adjoint = product_with("A", system, sweeps, order, True) if with_adjoint else None
+        b = system.vector("b", system.b, rows, k)
+        new = cls(system, sweeps, order, Operators(A, M, adjoint), b, to_user)
+        new.b, new.x_is_zero = new.in_order(b), system.x0 is None
+        if system.x0 is not None and not isinstance(system.x0, str):
+            backend.assign(new.x, new.in_order(system.vector("x0", system.x0, unknowns, k)))
+        return new
+
+    # Vectors.
+
+    def empty(self, length: int | None = None) -> Array:
+        if self.columns > 1:  # a user's operator is also given the columns that nothing has written
+            return self.zeros(length)
+        return self.backend.xp.empty(len(self.x) if length is None else length, self.system.dtype)
+
+    def zeros(self, length: int | None = None) -> Array:
+        return self.backend.xp.zeros(len(self.x) if length is None else length, self.system.dtype)
+
+    def in_order(self, given: Array) -> Array:
+        """Takes a vector from the user's order into the solve's."""
+        return primitives.gather(self.backend, given, self.order.rows) if self.order else given
+
+    def preconditioned(self, r: Array, z: Array) -> Array:
+        """Returns `z` filled with `M @ r`, or `r` itself if there is no M."""
+        if self.M is None:
+            return r
+        self.M(r, z)
+        return z
+
+    def mixed(self, flags: Array, x: Array | None, other: Array | None) -> Array | None:
+        """Returns x in the flagged columns and the other in the rest, where None is zeros.
+
+        The result may be one of the two.
+        """
+        if flags.all() or not flags.any():
+            return x if flags.all() else other
+        result, k = self.zeros() if other is None else self.backend.copy(other), self.columns
+        for j in flags.nonzero()[0]:
+            self.backend.assign(result[j::k], self.zeros(1) if x is None else x[j::k])
+        return result
+
+    def clear_x(self, flags: Array) -> None:
+        """Sets the flagged columns of x to zero."""
+        x = self.mixed(flags, None, self.x)
+        self.x, self.x_is_zero = (self.zeros(), True) if x is None else (x, self.x_is_zero)
+
+    def users_x(self, x: Array | None = None) -> Array:
+        """Returns x in the user's units, order and shape, on the back end. It may be x itself."""
+        return self._to_user(self.unscaled(self.x if x is None else x))
+
+    def solution(self, x: Array | None = None) -> Array:
+        """Returns `users_x` as the kind of array that b was."""
+        return self.system.moved(self.users_x(x), device_of(self.system.given_b))
+
+    # Units.
+
+    @property
+    def units(self) -> Units:
+        """Those of a solve with one right-hand side."""
+        (units,) = self.column_units
+        return units
+
+    def choose_units(self, may_drop_x0: bool = False) -> None:
+        """Measures b and what the operators do to it, and scales all if any is out of range.
+
+        With `may_drop_x0`, a start so far off that b is lost in its residual is replaced by zero.
+        """
+        self.has_safe_units = True
+        sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
+        safe = safe_exponent(dtype)
+        b = v = Probe.of(self.b, sweeps)
+        of_b, of_A, of_M = b.exponents, None, None
+        if any(exponent is not None for exponent in of_b):
+            if self.M:
+                of_M = gain(b, Mb := b.times(self.M, self.empty(), sweeps))
+                v = b if of_M is None else Mb
+            of_A = gain(v, image := v.times(self.adjoint or self.A, self.empty(), sweeps))
+            self.b_has_image = [norm.is_regular for norm in image.norms]
+        x = None if self.x_is_zero else Probe.of(self.x, sweeps)
+        if x and any(norm.is_regular for norm in x.norms):
+            Ax = x.times(self.A, self.empty(len(self.b)), sweeps)
+            of_A = gain(x, Ax) if of_A is None else of_A
+            for j, (size, of_Ax) in enumerate(zip(b.exponents, Ax.exponents, strict=True)):
+                if size is None or of_Ax is None:
+                    of_b[j] = of_Ax if size is None else size
+                elif may_drop_x0 and of_Ax - size > np.finfo(dtype).nmant + 1:
+                    self.clear_x(np.arange(self.columns) == j)
+                elif of_Ax - size > safe:
+                    of_b[j] = size + (of_Ax - size) // 2  # b's square must fit, and the residual's
+        parts = of_A, exponent_of(settings.get("damp", 0))  # A damping is a part of the matrix.
+        of_A = max((part for part in parts if part is not None), default=0)
+        units = [Units(size or 0, of_A, of_M or 0) for size in of_b]
+        if max(abs(exponent) for column in units for exponent in column) > safe:
+            self._scale(units)
+
+    def _scale(self, units: list[Units]) -> None:
+        sweeps, self.column_units, common = self.sweeps, units, units[0]
+        self.norm_exponents = np.array([u.b + (u.A if self.adjoint else 0) for u in units])
+        self.b = sweeps.shift(self.b, [-column.b for column in units])
+        sweeps.shift(self.x, [-column.x for column in units], self.x)
+        self.A = scaled(self.A, common.A, sweeps, self.x)
+        self.M = self.M and scaled(self.M, common.M, sweeps, self.x)
+        self.adjoint = self.adjoint and scaled(self.adjoint, common.A, sweeps, self.b)
+
+    def like_b(self, number: float) -> float:
+        """Converts a number from the units of the user's b to those of this solve."""
+        return shifted(number, -self.units.b)
+
+    def like_A(self, number: float) -> float:
+        """Converts a number from the units of the user's A to those of this solve."""
+        return shifted(number, -self.units.A)
+
+    def unscaled(self, x: Array) -> Array:
+        """Returns a vector like x in the units of the equations as they were given. It may be x."""
+        exponents = [units.x for units in self.column_units]
+        return self.sweeps.shift(x, exponents) if any(exponents) else x
+
+    def round_to_range(self, x: Array) -> None:
+        """Takes from a vector like x what would overflow or underflow when it is unscaled."""
+        if (unscaled := self.unscaled(x)) is not x:
+            self.sweeps.shift(unscaled, [-units.x for units in self.column_units], x)
