@@ -44,19 +44,24 @@ class System:
         self.host_b = a @ np.random.default_rng(0).standard_normal((a.shape[1], *columns))
         self.b = self.xp.asarray(self.host_b)
 
-    def time(self, solve: Callable[[], Any]) -> tuple[float, Any]:
-        """Returns milliseconds, which are infinite if x is no solution, and what `solve` gave."""
+    def measure(self, work: Callable[[], Any]) -> tuple[float, Any]:
+        """Returns the least milliseconds of a few rounds, and what `work` gave."""
         times = []
         while len(times) < self._rounds and (len(times) < 2 or sum(times) < 5):
             self._wait()
             start = time.perf_counter()
-            result = solve()
+            result = work()
             self._wait()
             times.append(time.perf_counter() - start)
+        return 1e3 * min(times), result
+
+    def time(self, solve: Callable[[], Any]) -> tuple[float, Any]:
+        """As `measure`, but the time is infinite if x is no solution."""
+        ms, result = self.measure(solve)
         x = getattr(result, "x", result)
         r = self.host_b - self.a @ (x if isinstance(x, np.ndarray) else x.get())
         is_solved = np.linalg.norm(r, axis=0) <= 1.1 * RTOL * np.linalg.norm(self.host_b, axis=0)
-        return 1e3 * min(times) if is_solved.all() else math.inf, result
+        return ms if is_solved.all() else math.inf, result
 
     def _wait(self) -> None:
         if self.xp is not np:
@@ -135,7 +140,7 @@ def swirl(side: int, peclet: float = 2.0) -> sp.csr_array:
 
 
 def convection(args: argparse.Namespace) -> None:
-    """`cupyx`'s own `spilu` factorises on the host, and is left out at this size."""
+    """The peer has no preconditioner, or Jacobi's. The part `spilu` gives it its own ILU."""
     system = System(swirl(suite.side_for(4e6 * args.scale, 3)), args)
     sparse = sp if system.xp is np else importlib.import_module("cupyx.scipy.sparse")
     theirs = importlib.import_module(f"{sparse.__name__}.linalg")
@@ -161,6 +166,37 @@ def convection(args: argparse.Namespace) -> None:
         print(f" {sparse.__name__} {plain:.0f}, and with jacobi {scaled:.0f}")
         ours, peers = [*ours, ms], [*peers, plain, scaled]
     print(f"speed-up of the best over the best: {min(peers) / min(ours):.2f}")
+
+
+def spilu(args: argparse.Namespace) -> None:
+    """`ilu` beside `cupyx`'s `spilu(fill_factor=1)`, which is cuSPARSE's ILU(0) on the GPU."""
+    system = System(swirl(suite.side_for(4e6 * args.scale, 3)), args)
+    if system.xp is np:
+        print("spilu needs a GPU: SciPy's is not ILU(0)")
+        return
+    import cupyx.scipy.sparse
+    import cupyx.scipy.sparse.linalg as theirs
+
+    a, b = system.a, system.b
+    a.indices, a.indptr = sp.safely_cast_index_arrays(a, np.int32)  # as that ILU(0) requires
+    a = cupyx.scipy.sparse.csr_matrix(a)
+
+    def their_ilu() -> Any:
+        return theirs.LinearOperator(a.shape, theirs.spilu(a, fill_factor=1).solve, dtype=a.dtype)
+
+    def job(make: Callable[[], Any], bicgstab: Callable[..., Any]) -> Any:
+        return bicgstab(b, M=make(), rtol=RTOL, maxiter=MAXITER)[0]
+
+    print(f"{a.shape[0]:,} unknowns")
+    print(f"{'ms':10}{'set-up':>9}{'M @ b':>9}{'whole job by bicgstab':>23}")
+    for name, make, bicgstab in [
+        ("sellgpu", partial(linalg.ilu, system.A), partial(linalg.bicgstab, system.A)),
+        ("cupyx", their_ilu, partial(theirs.bicgstab, a)),
+    ]:
+        set_up, M = system.measure(make)
+        once, _ = system.measure(partial(M.matvec, b))
+        print(f"{name:10}{set_up:9.0f}{once:9.2f}", end="", flush=True)
+        print(f"{system.time(partial(job, make, bicgstab))[0]:23.0f}")
 
 
 def columns(args: argparse.Namespace) -> None:
@@ -192,7 +228,7 @@ def folding(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (real, choice, convection, columns, folding)}
+    parts = {part.__name__: part for part in (real, choice, convection, spilu, columns, folding)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--matrices", type=Path, help="the folder of real matrices, as .npz files")

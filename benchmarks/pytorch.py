@@ -30,7 +30,7 @@ from loading import load
 import sellgpu
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BARS = {(1, False): 1.2, (32, False): 3, (1, True): 2, (32, True): 2}  # by columns and `to_values`
+CASES = ((1, False), (32, False), (1, True), (32, True))  # columns, and `to_values`
 DEFINITE = ("reservoir", "heat", "solid", "topology", "mesh", "raw_mesh")
 SAMPLES = 10_000  # entries at which the gradient to the values is checked
 
@@ -141,7 +141,7 @@ class Judge:
 
 def products(a: sp.csr_array, A: sellgpu.SELLMatrix, ratios: dict[Any, list[float]]) -> None:
     peer = Peer(a)
-    for columns, to_values in BARS:
+    for columns, to_values in CASES:
         block = (columns,) if columns > 1 else ()
         x, g = (torch.randn(n, *block, device=DEVICE) for n in a.shape[::-1])
         judge, times = Judge(peer, x, g), {}
@@ -195,8 +195,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     machine = torch.cuda.get_device_name() if DEVICE == "cuda" else processor()
     print(f"{machine}; PyTorch {torch.__version__}, scale {args.scale}")
-    print(" " * 16 + "".join(f"{title(*case).replace(' and ', '+'):>24}  " for case in BARS))
-    print(" " * 16 + "   plain    peer sellgpu  " * len(BARS) + "solves")
+    print(" " * 16 + "".join(f"{title(*case).replace(' and ', '+'):>24}  " for case in CASES))
+    print(" " * 16 + "   plain    peer sellgpu  " * len(CASES) + "solves")
     ratios: dict[Any, list[Any]] = defaultdict(list)
     for name, a in load(args.names, args.scale, folder=args.matrices):
         A = convert(a := a.astype("f4").sorted_indices())
@@ -205,13 +205,13 @@ def main() -> None:
         if name in DEFINITE:
             ratios["solve"].append(solve_ratio(a, A))
         print(f"{ratios['solve'][-1][0]:6.2f}" if name in DEFINITE else "")
-    for case, bar in BARS.items():
+    for case in CASES:
         peer, plain = (np.exp(np.log(ratios[*case, name]).mean()) for name in ("peer", "plain"))
-        print(f"{title(*case)}: {peer:.2f}x the peer (the aim is {bar}x), {plain:.1f}x plain use")
+        print(f"{title(*case)}: {peer:.2f}x the peer, {plain:.1f}x plain use")
     if ratios["solve"]:
         same, stored = map(geometric_mean, zip(*ratios["solve"], strict=True))
         print(
-            f"a solve with its gradients: {same:.2f} forward solves (the aim is 2.3), or "
+            f"a solve with its gradients: {same:.2f} forward solves, or "
             f"{stored:.2f} of `krylov` on the stored values"
         )
     small_product()
