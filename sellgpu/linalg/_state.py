@@ -1,4 +1,4 @@
-"""The solvers' states as NumPy records, with the same layout as the structs in `_kernels/solvers/`."""
+"""The states of the solvers as NumPy records, laid out as the structs in `_kernels/solvers/`."""
 
 from __future__ import annotations
 
