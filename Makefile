@@ -77,7 +77,8 @@ clean:
 	rm -rf $(VENV) build sellgpu/*.so *.egg-info
 
 $(VENV)/installed: pyproject.toml setup.py CMakeLists.txt $(COMPILED)
-	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install $(PROJECT)'[$(EXTRAS)]' $(PACKAGES)
-	touch $@
+	@echo "Building sellgpu and installing it in $(VENV). This takes a few minutes."
+	@$(PYTHON) -m venv $(VENV)
+	@$(VENV)/bin/pip install --quiet 'pip>=25.1'
+	@$(VENV)/bin/pip install --quiet $(PROJECT)'[$(EXTRAS)]' $(PACKAGES)
+	@touch $@

@@ -11,6 +11,7 @@ nav:
   - Home: index.md
   - Getting started:
       - install.md
+      - Tutorial: tutorial.md
       - switching.md
   - Guides:
       - Matrices:
@@ -40,6 +41,7 @@ nav:
       - architecture.md
       - format.md
       - cpu.md
+      - CONTRIBUTING.md
 not_in_nav: |
   /examples/
 exclude_docs: |

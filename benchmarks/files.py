@@ -21,7 +21,7 @@ import numpy as np
 import scipy.io
 
 import sellgpu
-from sellgpu._cli.demo import heat_step
+from sellgpu._cli.demo import heat_conduction
 
 IMPORT = """\
 import time, scipy.sparse.linalg
@@ -32,11 +32,11 @@ print(time.perf_counter() - start)
 
 
 def files(folder: Path, side: int) -> Iterator[Path]:
-    a = heat_step(side)
+    a = heat_conduction(side)
     forms = {
         "general": (a, {"symmetry": "general"}),
         "symmetric": (a, {"symmetry": "symmetric"}),
-        "integer": ((a * 10).ceil().astype(int), {"symmetry": "general"}),
+        "integer": ((a * (30 / a.max())).ceil().astype(int), {"symmetry": "general"}),
         "pattern": (a, {"symmetry": "general", "field": "pattern"}),
     }
     for name, (matrix, form) in forms.items():

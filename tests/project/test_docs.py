@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:<!-- needs: ([\w ]+) -->\n+)?```python\n(.*?)^```", re.M | re.S)
 
-# What the manual takes for granted. The README stands alone.
+# What the guides take for granted. The README and the tutorial stand alone.
 PREAMBLE = """\
 import numpy as np
 import scipy.sparse
@@ -45,7 +45,7 @@ def scripts():
             parts = [code for wanted, code in blocks if wanted <= set(needs)]
             if page.name == "README.md":
                 parts.insert(1, README_CHECK)
-            else:
+            elif page.name != "tutorial.md":
                 parts.insert(0, PREAMBLE)
             yield pytest.param("\n".join(parts), needs, id="-".join((page.stem, *needs)))
 
