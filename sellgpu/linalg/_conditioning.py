@@ -11,19 +11,20 @@ import numpy as np
 
 from .._base.types import Array
 from ._correction import Correction, Method
+from ._equilibration import PLAIN
 from ._residual_check import ResidualCheck, Residuals
 from ._scaling import Scaling
 from ._state import Status
 
 HARMLESS = 64  # times the rounding error of b, within which that of x shows no growth
 LARGE_PART = 0.25  # of x
-# The share of the right side that may be left. A null vector of a Hermitian matrix is orthogonal
-# to its range, while that of another matrix may be much closer.
-LEFT_IF_HERMITIAN, LEFT_OTHERWISE = 1 / 2, 1 / 8
+# The relative residual that counts as a rough solution. A null vector of a Hermitian matrix is
+# orthogonal to its range, while that of another matrix may be much closer to it.
+HERMITIAN_RTOL, GENERAL_RTOL = 1 / 2, 1 / 8
 AIMS = 0.75, 0.1, 0.01  # times that, one after another, since a method may test another norm
 
 
-def is_determined(
+def is_well_conditioned(
     check: ResidualCheck,
     x: Array,
     found: Residuals,
@@ -36,28 +37,31 @@ def is_determined(
     `found` are its residuals. The columns whose `limits` are 0 are not tested.
     """
     equations, sweeps = check.equations, check.equations.sweeps
-    has_grown = ~check.meets_aims(found) & (found.rounding > HARMLESS * check.at_zero.rounding)
+    has_grown = ~check.is_within_bounds(found) & (
+        found.rounding > HARMLESS * check.at_zero.rounding
+    )
     is_tested = has_grown.any(axis=0) & (limits > 0)
     if equations.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
         return np.ones(equations.columns, bool)
 
-    # The error in b is x, in the units of the equations and as large as the rounding error.
-    error, kind = equations.backend.copy(x), check.kind_of(scaling)
-    for weights in filter(lambda side: side is not None, scaling or ()):
-        sweeps.bind_weights(weights, divides=True)(error, error)
+    # Make a right side of x: give it the units of b, and the size of the rounding error.
+    error, kind = equations.backend.copy(x), scaling.weighting if scaling else PLAIN
+    for weights in (scaling.rows, scaling.columns) if scaling else ():
+        if weights is not None:
+            sweeps.bind_weights(weights, divides=True)(error, error)
     (sizes,) = check.norms(error)
     shifts = np.frexp(found.rounding[kind])[1] - np.frexp(sizes[kind])[1]
     error, sizes = sweeps.shift(error, shifts.tolist()), np.ldexp(sizes, shifts)
 
-    left = LEFT_IF_HERMITIAN if method.needs_symmetry else LEFT_OTHERWISE
+    rtol = HERMITIAN_RTOL if method.needs_symmetry else GENERAL_RTOL
     correction = Correction(equations, None, error, sizes, scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
-        states = correction.run(method, limits, aim * left * sizes)
+        states = correction.run(method, limits, aim * rtol * sizes)
         equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
         of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
         is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])
-        is_stable |= is_small & (of_rest <= left * sizes[kind])
+        is_stable |= is_small & (of_rest <= rtol * sizes[kind])
         limits = np.where(is_small & ~is_stable & (states["status"] == Status.CONVERGED), limits, 0)
         if not limits.any():
             break

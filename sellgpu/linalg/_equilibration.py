@@ -1,14 +1,16 @@
 """Row weights under which no few rows, and no field in large units, dominate a norm.
 
-There are several kinds, since the entries cannot tell which units have made a row large:
+There are several kinds, since the entries cannot tell what has made a row large:
 
-- `by_rows` is the inverse of each row's norm. It undoes any scaling of the equations, and a
-  penalty on the diagonal (van der Sluis, "Condition numbers and equilibration of matrices", 1969).
-- `symmetric` is the inverse root of each pivot. It undoes a change of units that scales equations
-  and unknowns alike. A row with no pivot, such as a constraint, has the diagonal entry of the Schur
-  complement in its place.
-- `condensed` is for both at once. It is `symmetric`, but weighs a penalised row only by its effect
-  on the other rows.
+- By rows: the inverse of each row's norm. This undoes any scaling of the equations, and a penalty
+  on the diagonal (van der Sluis, "Condition numbers and equilibration of matrices", 1969).
+- Symmetric: the inverse square root of each diagonal entry. This undoes a change of units that
+  scales equations and unknowns alike. A constraint, whose diagonal entry is zero or tiny, has that
+  of the Schur complement in its place. The entries that are used as they are, are the *pivots*.
+- Condensed, for a penalty and such units at once: as the symmetric kind, but a penalised row counts
+  only by its effect on the other rows.
+- For ties, which are penalties that couple a few unknowns: the plain norm, compared with a b whose
+  penalised rows are scaled down. No weights help here, since such rows nearly cancel each other.
 
 Row norms are estimated from products with random vectors (Bradley and Murray, "Matrix-free
 approximate equilibration", 2011), so only the diagonal of the matrix is read, if it can be.
@@ -16,14 +18,15 @@ approximate equilibration", 2011), so only the diagonal of the matrix is read, i
 
 from __future__ import annotations
 
+import itertools
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _primitives as primitives
-from .._base.arrays import is_cupy
+from .._base.arrays import is_cupy, is_sparse
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.products import TooManyEntries
@@ -36,31 +39,42 @@ from ._products import Apply
 
 # Weights within this factor of each other count as equal, as in LAPACK's dlaqge.
 EQUAL = 10
-PENALTY_SPREAD = 2.0**8  # With less, no row is penalised enough to matter; see equilibration.cuh.
+# The factors by which a weighted norm may miss the tolerance. A badly scaled system that is well
+# preconditioned ends within them, and so keeps the iterate at which the plain norm stops it.
+ROW_SLACK, SYMMETRIC_SLACK = 64, 16
+LOOSE = 2.0**-8  # a scaled coupling that marks a penalty, as `kPenalised` in equilibration.cuh
+TIE_SIZE, TIE_SHARE = 2.0**20, 0.25  # Ties are this much above the median row, and at most so many.
 SAMPLE = 1024  # rows of each rank, for a median
 FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a sixth
 
 
-@dataclass(frozen=True)
-class Equilibration:
-    """The weights, as doubles in the equations' order. They are None if they would all be equal."""
+class Weighting(NamedTuple):
+    """A weighted norm in which the residual must be small, relative to that of b."""
 
-    by_rows: Array | None = None
-    symmetric: Array | None = None
-    spread: float = 1.0  # the largest ratio of two weights of one of those kinds
+    weights: Array | None  # as doubles in the equations' order; None is ones
+    slack: float = 1
+    damping: Array | None = None  # factors that scale down the largest rows of b first
+    penalty_inverses: Array | None = None  # They give the penalised unknowns, which add to b.
+    ends_at_rounding: bool = False  # whether a norm that is mostly rounding error passes anyway
+
+
+class Equilibration(NamedTuple):
+    """The weightings of a matrix, from PLAIN on. That is the only one if the rows are alike."""
+
+    weightings: tuple[Weighting, ...] = (Weighting(None),)
+    spread: float = 1.0  # the largest ratio of two weights, by rows or symmetric
     constraints: Array | None = None  # 1 in the rows that have no pivot, if there may be any
-    condensed: Array | None = None  # This and the next are None if no row is penalised.
-    penalty_inverses: Array | None = None  # of the penalised rows' diagonal entries; 0 elsewhere
-    damping: Array | None = None  # for least squares: it takes heavy rows down to the median's size
-
-    @property
-    def weights(self) -> list[Array]:
-        return [w for w in (self.by_rows, self.symmetric, self.condensed) if w is not None]
 
     @property
     def nbytes(self) -> int:
-        arrays = *self.weights, self.constraints, self.penalty_inverses, self.damping
-        return sum(array.nbytes for array in arrays if array is not None)
+        parts = (self.constraints, *itertools.chain.from_iterable(self.weightings))
+        return sum(getattr(part, "nbytes", 0) for part in parts)
+
+    def with_more(self, *weightings: Weighting) -> Equilibration:
+        return self._replace(weightings=self.weightings + weightings)
+
+
+PLAIN, BY_ROWS, SYMMETRIC = range(3)  # the places of the first weightings
 
 
 def equilibrate(equations: Equations) -> Equilibration:
@@ -92,39 +106,68 @@ def _of_square_matrix(equations: Equations) -> Equilibration:
         backend.run("scale_pivots", (), rows, diagonal, norms, scaled_norms, pivots, grain=LIGHT)
         norms_on_pivots = _row_norms(equations, equations.A, MANY_PROBES, pivots)
         found, _ = _weigh(equations, diagonal, norms, pivots, norms_on_pivots)
-    if found.spread < PENALTY_SPREAD:
+    if found.spread * LOOSE < 1:
         return found
-    condensed = _row_norms(equations, equations.A, FEW_PROBES, found.symmetric, without=diagonal)
+    symmetric = found.weightings[SYMMETRIC].weights
+    condensed = _row_norms(equations, equations.A, FEW_PROBES, symmetric, without=diagonal)
     inverses = backend.xp.empty(rows, np.float64)
-    arguments = diagonal, found.symmetric, condensed, inverses
+    arguments = diagonal, symmetric, condensed, inverses
     is_penalised = primitives.find(backend, "weigh_penalties", (), rows, *arguments) is not None
-    if not any(equations.ranks.gather(is_penalised)):
+    if any(equations.ranks.gather(is_penalised)):
+        found = found.with_more(Weighting(condensed, SYMMETRIC_SLACK, penalty_inverses=inverses))
+    if found.spread < TIE_SIZE:
         return found
-    return replace(found, condensed=condensed, penalty_inverses=inverses)
+    return found.with_more(*_for_ties(equations, diagonal, symmetric, inverses))
+
+
+def _for_ties(
+    equations: Equations, diagonal: Array, symmetric: Array, penalty_inverses: Array
+) -> list[Weighting]:
+    """Returns a weighting if a few huge rows are coupled to each other, and hardly to the rest."""
+    backend, ranks = equations.backend, equations.ranks
+    sizes, sample = backend.to_host(diagonal), _sample(equations, diagonal)
+    median = np.median(sample) if len(sample) else np.inf
+    is_huge = sizes / TIE_SIZE > median
+    is_tie = is_huge & (backend.to_host(penalty_inverses) == 0)
+    if not any(ranks.gather(is_tie.any())) or np.mean(sample / TIE_SIZE > median) > TIE_SHARE:
+        return []
+    scales = backend.to_host(symmetric)
+    of_others = backend.asarray(np.where(is_huge, 0, scales))
+    couplings = scales * backend.to_host(_row_norms(equations, equations.A, 1, of_others))
+    if not any(ranks.gather(is_tie.any() and np.median(couplings[is_tie]) < LOOSE)):
+        return []
+    damping = backend.asarray(median / np.maximum(sizes, median))
+    return [Weighting(None, ROW_SLACK, damping, ends_at_rounding=True)]
 
 
 def _of_normal_equations(equations: Equations, adjoint: Apply) -> Equilibration:
     """The diagonal of `A.H @ A` holds the squares of the norms of the rows of `A.H`."""
-    backend = equations.backend
+    backend, damping = equations.backend, None
     norms = _row_norms(equations, adjoint, FEW_PROBES)
     arguments = 1, norms, 0, norms, 1 + 0j, 0, norms
     backend.run("scale_rows", (norms.dtype,), len(norms), *arguments, grain=LIGHT)
-    of_rows = backend.to_host(_row_norms(equations, equations.A, FEW_PROBES))
-    positive = of_rows[(of_rows > 0) & (of_rows < np.inf)]
-    sample = np.concatenate(equations.ranks.gather(positive[:: len(positive) // SAMPLE + 1]))
-    heavy = EQUAL * np.median(sample) if len(sample) else np.inf
-    if not any(equations.ranks.gather(bool((positive > heavy).any()))):
-        return _weigh(equations, norms, norms)[0]
-    with np.errstate(all="ignore"):
-        damping = backend.asarray(np.fmin(heavy / of_rows, 1) ** 2)
-    return replace(_weigh(equations, norms, norms, is_needed=True)[0], damping=damping)
+    sample = _sample(equations, of_rows := _row_norms(equations, equations.A, FEW_PROBES))
+    large, sizes = EQUAL * np.median(sample) if len(sample) else np.inf, backend.to_host(of_rows)
+    if any(equations.ranks.gather((sizes > large).any())):
+        # A row's weight enters the normal equations squared.
+        damping = backend.asarray((large / np.maximum(sizes, large)) ** 2)
+    return _weigh(equations, norms, norms, damping=damping)[0]
+
+
+def _sample(equations: Equations, sizes: Array) -> Array:
+    """Returns some of the sizes of all ranks that are positive and finite, on the host."""
+    backend = equations.backend
+    own = backend.to_host(backend.asarray(sizes[:: len(sizes) // SAMPLE + 1]))
+    return np.concatenate(equations.ranks.gather(own[(own > 0) & (own < np.inf)]))
 
 
 def _diagonal_magnitudes(equations: Equations) -> Array | None:
     """Returns them in the equations' units and order, or None if any rank cannot read them."""
     system, backend, sweeps, diagonal = equations.system, equations.backend, equations.sweeps, None
-    if isinstance(system.A, np.ndarray) or is_cupy(system.A):
-        diagonal = system.A.diagonal()
+    matrix = getattr(system.A, "A", system.A)  # which is where `aslinearoperator` keeps it
+    if isinstance(matrix, np.ndarray) or is_cupy(matrix) or is_sparse(matrix):
+        if matrix.shape == system.shape:
+            diagonal = matrix.diagonal().reshape(-1)
     elif system.is_native(system.A):
         with suppress(NoEntries, TooManyEntries):
             diagonal = linear_map_of(system.A).diagonal(is_bounded=True)
@@ -175,7 +218,7 @@ def _weigh(
     norms: Array,
     pivots: Array | None = None,
     norms_on_pivots: Array | None = None,
-    is_needed: bool = False,
+    damping: Array | None = None,
 ) -> tuple[Equilibration, bool]:
     """Returns the first two kinds of weights, and whether any rank has a weak diagonal entry."""
     backend, rows = equations.backend, len(diagonal)
@@ -191,6 +234,7 @@ def _weigh(
     least, greatest = ranges[:, 0::2].min(0, initial=np.inf), ranges[:, 1::2].max(0, initial=0)
     with np.errstate(over="ignore"):
         spread = float((greatest / least).max())
-    if spread <= EQUAL and not is_needed:
+    if spread <= EQUAL and damping is None:
         return Equilibration(), has_weak_rows
-    return Equilibration(by_rows, symmetric, spread, pivots), has_weak_rows
+    new = Weighting(by_rows, ROW_SLACK, damping), Weighting(symmetric, SYMMETRIC_SLACK, damping)
+    return Equilibration(spread=spread, constraints=pivots).with_more(*new), has_weak_rows

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._base.types import Array
-from ._conditioning import is_determined
+from ._conditioning import is_well_conditioned
 from ._correction import Correction, Method
+from ._equilibration import PLAIN
 from ._residual_check import SIGNIFICANT, ResidualCheck, Residuals
 from ._scaling import Scaling
 from ._solve import Watch
@@ -28,6 +29,7 @@ PROGRESS = 0.9  # A run has made progress if it has left less than this share of
 MARGIN = 4  # Each further run aims this much lower, since the method's estimate was too low.
 BELOW_ROUNDING = 16  # No run aims lower than the rounding error divided by this.
 NOISE_MARGIN = 2
+DIVERGED = 100  # times its lowest estimate, above which the end of a run is not its best iterate
 LEAST_POLISH = 20  # iterations that a run may take on a residual that is mostly rounding error
 
 
@@ -77,7 +79,7 @@ def refine(
     best, estimates = Iterate(x, at_start, at_start.norms), [list[float]() for _ in range(k)]
     runs = Runs(0, np.zeros(k, int), np.full(k, Status.CONVERGED), np.zeros(k, int))
     if first_run is not None:
-        runs = runs._replace(made=1, iterations=first_run[method.counter])
+        runs = Runs(1, first_run[method.counter], first_run["status"], runs.fruitless)
     helpful_scaling = None
 
     while None in (outcomes := _outcomes(check, best.residuals, runs, limits)):
@@ -106,8 +108,11 @@ def refine(
         gain = np.where(is_cut_short | (runs.made == 0), 1, PROGRESS)
         accepted = active & _is_better(check, found, best.least * gain, at_start)
         best = _replaced(check, best, x, found, accepted)
-        if (rejected := active & ~accepted).any() and method.counter == "iteration":
-            best = _search_run(check, method, correction, targets, best, at_start, rejected)
+        has_diverged = np.array(
+            [len(e) > 0 and e[-1] / DIVERGED > e.min() for e in correction.estimates()]
+        )
+        if (astray := active & (~accepted | is_cut_short & has_diverged)).any():
+            best = _search_run(check, method, correction, targets, best, at_start, astray)
 
         has_progressed = (best.least < PROGRESS * old.least).any(axis=0)
         helpful_scaling = scaling if has_progressed.any() else helpful_scaling
@@ -122,7 +127,7 @@ def refine(
     x = equations.zeros() if best.x is None else best.x
     if (claimed := np.array([outcome == "rounding limit" for outcome in outcomes])).any():
         limits = np.where(claimed, np.maximum(limits, 1), 0)
-        is_true = is_determined(check, x, best.residuals, method, helpful_scaling, limits)
+        is_true = is_well_conditioned(check, x, best.residuals, method, helpful_scaling, limits)
         outcomes = [o if holds else "stagnated" for o, holds in zip(outcomes, is_true, strict=True)]
     final = [outcome for outcome in outcomes if outcome]
     return Refined(x, final, at_start.plain, best.residuals.plain, estimates, states)
@@ -134,9 +139,9 @@ def _outcomes(
     """Returns each column's outcome, or None if it is due another run."""
     is_finite = np.isfinite(found.plain) & np.isfinite(check.at_zero.plain)
     is_converged, is_near = check.is_converged(found), check.is_near_rounding(found)
-    # Another run could not meet an aim that is far below a residual of pure rounding error.
-    is_out_of_reach = (found.norms <= found.rounding) & (MARGIN * check.aims < found.norms)
-    is_final = (is_out_of_reach | check.meets_aims(found)).all(axis=0) & (runs.made > 0)
+    # A method that has met its own aim is not run again for one that is below the rounding error.
+    is_out_of_reach = (2 * check.aims < found.rounding) | check.is_within_bounds(found)
+    is_final = is_out_of_reach.all(axis=0) & (runs.statuses == Status.CONVERGED) & (runs.made > 0)
 
     def outcome(j: int) -> Outcome | None:
         status, is_spent = runs.statuses[j], runs.iterations[j] >= limits[j]
@@ -150,7 +155,8 @@ def _outcomes(
         if is_spent and status != Status.NOT_FINITE:
             return "iteration limit"
         # After a fruitless run on the plain or on the scaled system, the other gets one try.
-        if runs.fruitless[j] <= check.can_scale and not (is_spent or was_abandoned):
+        tries = 2 if check.can_scale else 1
+        if runs.fruitless[j] < tries and not (is_spent or was_abandoned):
             return None
         return FAILURES.get(status, "stagnated")
 
@@ -162,8 +168,10 @@ def _choose_scaling(
 ) -> Scaling | None:
     """Returns the scaling of the next run, or None for the plain system."""
     is_wanted = check.equilibration.spread > EXTREME and check.equations.M is None
-    is_wanted |= runs.made > 0 and not check.meets_aims(found)[1:, active].all()
-    if not check.can_scale or is_wanted == runs.fruitless[active].any():
+    is_wanted |= runs.made > 0 and not check.is_within_bounds(found)[1:, active].all()
+    if runs.fruitless[active].any():  # so it is the other system's turn
+        is_wanted = not is_wanted
+    if not (is_wanted and check.can_scale):
         return None
     return Scaling.choose(check.equations, check.equilibration, method.needs_symmetry)
 
@@ -172,7 +180,7 @@ def _choose_start(
     check: ResidualCheck, best: Iterate, runs: Runs, scaling: Scaling | None, active: Array
 ) -> tuple[Array | None, Residuals]:
     """Returns x and its residuals, with zeros in the columns where a run has left it worse."""
-    kind = check.kind_of(scaling)
+    kind = scaling.weighting if scaling else PLAIN
     is_worse = (best.residuals.norms[kind] > check.at_zero.norms[kind]) & (runs.made > 0)
     if best.x is None or is_worse[active].all():
         return None, check.at_zero
@@ -209,12 +217,14 @@ def _search_run(
     start: Residuals,
     columns: Array,
 ) -> Iterate:
-    """Looks for better iterates within a run, in the columns where its last one was rejected.
+    """Looks for better iterates within a run, in the columns where it has ended badly.
 
     Keeping each iterate would slow every solve. So the run is repeated up to its lowest estimate,
     and then, since late estimates can be false, up to the lowest in the first half of that, and so
     on. This costs at most twice the run.
     """
+    if method.counter != "iteration":  # Its limit could not end the run at a given iterate.
+        return best
     estimates = [np.nan_to_num(e, nan=math.inf, posinf=math.inf) for e in correction.estimates()]
     columns = columns & ~check.is_near_rounding(best.residuals)
     limits = np.where(columns, list(map(len, estimates)), 0)

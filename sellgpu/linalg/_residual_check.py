@@ -8,28 +8,22 @@ import numpy as np
 
 from .._base.types import Array
 from ._equations import Equations
-from ._equilibration import EQUAL, equilibrate
-from ._scaling import Scaling
+from ._equilibration import EQUAL, Weighting, equilibrate
 
-# For each kind of norm. A badly scaled system that is well preconditioned ends within these, so it
-# keeps the iterate at which the plain norm stops it.
-SLACK = np.array([1, 64, 16, 16])[:, None]
+AIM_SLACK = EQUAL  # A run aims within this of the tolerance, so that it seldom misses a bound.
 INEXACT_FACTOR = 0.7  # A product with it changes how x and all that follows is rounded.
-LUCK = 100  # A residual this far below its own rounding error is either exact or a fluke.
+FLUKE = 100  # A residual this far below its own rounding error is either exact or a fluke.
 NEAR_ROUNDING = 4  # times its rounding error, within which a residual can hardly be lowered
 MOST_NOISE = 1024  # times the estimated rounding error; more is not the precision's fault
 SIGNIFICANT = 0.1  # of b, which rounding errors must stay under if x is to mean anything
 
 
 class Residuals(NamedTuple):
-    """The norms of an iterate's residual, with a row for each kind and a column for each column.
-
-    The first kind is the plain 2-norm. The others, if any, have the weights of `Equilibration`.
-    """
+    """The norms of an iterate's residual, with a row for each weighting and column as in b."""
 
     norms: Array
-    rounding: Array  # the size of the error that rounding x and its product makes in them
-    noise: Array  # as much, or the error that was observed if that is larger
+    rounding: Array  # the part of a norm that this precision's rounding errors can explain
+    noise: Array  # the error of a norm, which is larger if a user's operator is inexact
 
     @property
     def plain(self) -> Array:
@@ -43,39 +37,47 @@ class Residuals(NamedTuple):
 class ResidualCheck:
     """Computes true residuals, and compares them with the tolerance and with rounding errors.
 
-    The tolerance gives a ratio to the norm of b, which each equilibrated norm must meet within its
-    `SLACK`. The `aims` of a run are lower, so that it seldom misses.
+    The tolerance is a ratio to the norm of b. Times a weighting's slack, it gives the *bound* that
+    the weighted norm must meet, and the lower *aim* of a method's run.
 
-    Every norm is in the units of the equations. For lsmr,
-    it is that of the normal equations.
+    Every norm is in the units of the equations. For lsmr, it is that of the normal equations.
     """
 
     def __init__(self, equations: Equations, rtol: float, atol: float) -> None:
         self.equations, self.epsilon = equations, float(np.finfo(equations.system.dtype).eps)
         self.equilibration = equilibrate(equations)
-        self.can_scale = bool(self.equilibration.weights) and not equations.adjoint
+        weightings = self.equilibration.weightings
+        self._weights = [weighting.weights for weighting in weightings]
+        self.can_scale = len(weightings) > 1 and not equations.adjoint
         (of_b,) = self.norms(equations.b)
-        # If b has an image and yet this is 0, a part of the operator has underflowed.
+        # If A.H @ b is 0 here but was not when it was scaled, a part of A has underflowed.
         of_b[0, (of_b[0] == 0) & equations.b_has_image] = np.nan
         self.at_zero = Residuals(of_b, self.epsilon * of_b, self.epsilon * of_b)
-        self._references = references = of_b.copy()  # to which the aims are relative
-        if (inverses := self.equilibration.penalty_inverses) is not None:
-            # The right side of the condensed system also has what the penalised unknowns give it.
-            equations.A(
-                equations.sweeps.scaled_rows(inverses, equations.b), image := equations.empty()
-            )
-            references[-1] += self.norms(image)[0, -1]
-        if (damping := self.equilibration.damping) is not None:
-            references[1:] = self.norms(equations.sweeps.scaled_rows(damping, equations.b))[0, 1:]
+        self._sizes_of_b = np.array(list(map(self._size_of_b, weightings, of_b)))
         with np.errstate(all="ignore"):
-            aim = np.maximum(
-                np.where(of_b[0] == 0, 0, rtol * of_b[0]), np.ldexp(atol, -equations.norm_exponents)
-            )
-            ratios = aim / of_b[0] * references
+            absolute = np.ldexp(atol, -equations.norm_exponents)
+            tolerance = np.maximum(np.where(of_b[0] == 0, 0, rtol * of_b[0]), absolute)
+            tolerances = tolerance / of_b[0] * self._sizes_of_b
             # Where b has no weight, only the plain norm can judge.
-            ratios[(references == 0) | ~np.isfinite(ratios)] = np.inf
-            ratios[0], slack = aim, SLACK[: len(ratios)]
-            self._bounds, self.aims = slack * ratios, np.minimum(slack, EQUAL) * ratios
+            tolerances[(self._sizes_of_b == 0) | ~np.isfinite(tolerances)] = np.inf
+            tolerances[0], slacks = tolerance, np.array([[w.slack] for w in weightings])
+            self._bounds, self.aims = (
+                slacks * tolerances,
+                np.minimum(slacks, AIM_SLACK) * tolerances,
+            )
+        self._ends_at_rounding = np.array([[w.ends_at_rounding] for w in weightings])
+
+    def _size_of_b(self, weighting: Weighting, weighted_norms: Array) -> Array:
+        """Returns the norms that a weighting's tolerance is relative to."""
+        equations, sweeps, weights = self.equations, self.equations.sweeps, [weighting.weights]
+        if weighting.damping is not None:
+            damped = self._tested(sweeps.scaled_rows(weighting.damping, equations.b))
+            return sweeps.norm_table([damped], weights)[0]
+        if weighting.penalty_inverses is not None:
+            unknowns = sweeps.scaled_rows(weighting.penalty_inverses, equations.b)
+            equations.A(unknowns, image := equations.empty())
+            return weighted_norms + sweeps.norm_table([image], weights)[0]
+        return weighted_norms
 
     def measure(self, x: Array | None) -> Residuals:
         """Returns the residuals of x, first rounded as the user will get it. None is zeros."""
@@ -100,27 +102,28 @@ class ResidualCheck:
         norms = self.equations.sweeps.norms(self.equations.b)
         return self.equations.mixed(np.array([norm.fraction == 0 for norm in norms]), None, x)
 
-    def meets_aims(self, found: Residuals) -> Array:
-        """Flags each norm that meets its aim, and not by a fluke.
+    def is_within_bounds(self, found: Residuals) -> Array:
+        """Flags each norm that is within its bound, and not by a fluke.
 
         On a singular system x can grow until its residual is mostly rounding error, and small only
         by luck. So that error must be near the aim, or leave half of the digits of b.
         """
-        half_the_digits = np.sqrt(self.epsilon) * self._references
+        half_the_digits = np.sqrt(self.epsilon) * self._sizes_of_b
         with np.errstate(over="ignore"):
-            is_fluke = found.rounding > np.maximum(LUCK * self.aims, half_the_digits)
-        return (found.norms <= self._bounds) & ~is_fluke
+            is_fluke = found.rounding > np.maximum(FLUKE * self.aims, half_the_digits)
+        is_rounded = self._ends_at_rounding & (found.norms <= NEAR_ROUNDING * found.rounding)
+        return (found.norms <= self._bounds) & ~is_fluke | is_rounded
 
     def is_converged(self, found: Residuals) -> Array:
-        return self.meets_aims(found).all(axis=0)
+        return self.is_within_bounds(found).all(axis=0)
 
     def is_near_rounding(self, found: Residuals) -> Array:
-        """Flags the columns that miss their aims only in norms that are mostly rounding error."""
+        """Flags the columns that miss their bounds only in norms that are mostly rounding error."""
         is_near = found.norms <= NEAR_ROUNDING * found.rounding
-        is_significant = found.rounding <= SIGNIFICANT * self._references
+        is_significant = found.rounding <= SIGNIFICANT * self._sizes_of_b
         if self.equations.adjoint:  # A heavy row's errors spread over all of the normal equations.
             is_near &= is_significant
-        return (self.meets_aims(found) | is_near).all(axis=0) & is_significant.any(axis=0)
+        return (self.is_within_bounds(found) | is_near).all(axis=0) & is_significant.any(axis=0)
 
     def residual_of(self, x: Array, factor: float = 1) -> Array:
         """Returns `b - factor * A @ x`."""
@@ -136,11 +139,6 @@ class ResidualCheck:
         equations.A(change, image := equations.empty(len(equations.b)), self.epsilon)
         return image
 
-    @staticmethod
-    def kind_of(scaling: Scaling | None) -> int:
-        """Returns the kind of norm that a method sees under that scaling."""
-        return 0 if scaling is None else 1 if scaling.columns is None else 2
-
     def _observed_noise(self, x: Array) -> Array:
         """Returns the difference between two ways of computing the residual."""
         equations, step = self.equations, self.equations.sweeps.step
@@ -149,13 +147,12 @@ class ResidualCheck:
             self._tested(self.residual_of(*how)) for how in ((x, 1), (scaled, 1 / INEXACT_FACTOR))
         )
         step("LinearSum", len(one), 1, -1)(one, other, one)
-        return equations.sweeps.norm_table([one], [None, *self.equilibration.weights])
+        return equations.sweeps.norm_table([one], self._weights)
 
     def norms(self, *vectors: Array) -> Array:
         """Returns the norms of each kind, for each of some vectors like b."""
-        weights = [None, *self.equilibration.weights]
-        table = self.equations.sweeps.norm_table(list(map(self._tested, vectors)), weights)
-        return table.reshape(len(vectors), len(weights), -1)
+        table = self.equations.sweeps.norm_table(list(map(self._tested, vectors)), self._weights)
+        return table.reshape(len(vectors), len(self._weights), -1)
 
     def _tested(self, r: Array) -> Array:
         """Returns the residual itself, or for lsmr that of the normal equations."""

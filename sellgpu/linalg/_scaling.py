@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._base.types import Array
 from ._equations import Equations
-from ._equilibration import Equilibration
+from ._equilibration import BY_ROWS, SYMMETRIC, Equilibration
 from ._products import Apply
 
 BALANCED = 64  # A scaled matrix is balanced if it changes the norm of noise by less than this.
@@ -17,21 +17,24 @@ class Scaling(NamedTuple):
 
     rows: Array
     columns: Array | None  # None is the identity
+    weighting: int  # the place of the one that has R as its weights
 
     @classmethod
     def choose(cls, equations: Equations, weights: Equilibration, keeps_symmetry: bool) -> Scaling:
         """Returns the symmetric scaling if it is needed or balances A, and else that by rows."""
-        symmetric, sweeps = cls(weights.symmetric, weights.symmetric), equations.sweeps
+        by_rows, scales = (weights.weightings[kind].weights for kind in (BY_ROWS, SYMMETRIC))
+        symmetric, sweeps = cls(scales, scales, SYMMETRIC), equations.sweeps
         if keeps_symmetry:
             return symmetric
         product, probes = symmetric.of_matrix(equations), [sweeps.noise(len(equations.x), seed=0)]
-        if weights.constraints is not None:  # whose columns vanish if only their rows were large
+        # If only the constraints' rows were large, this scaling leaves their columns tiny.
+        if weights.constraints is not None:
             probes.append(sweeps.scaled_rows(weights.constraints, probes[0]))
         for probe in probes:
             product(probe, image := equations.empty())
             before, after = sweeps.norm_table([probe, image]).max(axis=1)
             if not before / BALANCED <= after <= before * BALANCED:
-                return cls(weights.by_rows, None)
+                return cls(by_rows, None, BY_ROWS)
         return symmetric
 
     def of_matrix(self, equations: Equations) -> Apply:

@@ -78,18 +78,20 @@ def _is_inverted_by_M(solve: Solve, method: Method, state: State) -> bool:
     """Whether one iteration has solved a system whose A is a user's function.
 
     SciPy then takes at most three products, which leaves none to estimate the rows' norms with. But
-    such an M equilibrates the residual itself.
+    an M that has itself given x equilibrates the residual.
     """
-    A, aim = solve.system.A, state["atol"]
+    A, aim, sweeps = solve.system.A, state["atol"], solve.sweeps
     is_function = hasattr(A, "matvec") and not solve.system.is_native(A)
-    if not (is_function and solve.M) or (status_of(state), state["iteration"]) != (
-        Status.CONVERGED,
-        1,
-    ):
+    is_one_step = (status_of(state), state["iteration"]) == (Status.CONVERGED, 1)
+    if not (is_function and solve.M and is_one_step):
+        return False
+    Mb, difference = solve.preconditioned(solve.b, solve.empty()), solve.empty()
+    sweeps.step("LinearSum", len(Mb), 1, -1)(Mb, solve.x, difference)
+    of_difference, of_Mb = sweeps.norm_table([difference, Mb])[:, 0]
+    if not of_difference <= of_Mb / 2:
         return False
     if method.tests_both_norms:
         return True
     solve.A(solve.x, r := solve.empty(), -1, solve.b)
-    preconditioned = [solve.preconditioned(v, solve.empty()) for v in (r, solve.b)]
-    of_r, of_Mr, of_Mb = solve.sweeps.norm_table([r, *preconditioned])[:, 0]
+    of_r, of_Mr = sweeps.norm_table([r, solve.preconditioned(r, solve.empty())])[:, 0]
     return of_r <= aim and of_Mr * state["b_norm"] <= EQUAL * aim * of_Mb

@@ -35,9 +35,11 @@ def test_a_penalised_boundary(real_backend, kind):
     a, b = penalised(3)
     A, wanted = SELLMatrix(a, backend=real_backend), sla.spsolve(a, b)
     options = {"M": getattr(linalg, kind[5:])(A)} if kind.startswith("with") else {}
-    A = {"lazy": A / 2 + A / 2, "dense": a.toarray(), "operator": sla.aslinearoperator(a)}.get(
-        kind, A
-    )
+    A = {
+        "lazy": A / 2 + A / 2,
+        "dense": a.toarray(),
+        "operator": sla.LinearOperator(a.shape, a.dot, dtype=float),
+    }.get(kind, A)
     names = [*SQUARE, "auto"]
     for label, x, is_success in solutions(A, native(real_backend, b), names, rtol=1e-8, **options):
         assert is_success, label
@@ -57,6 +59,51 @@ def test_many_columns_with_a_penalty(real_backend, rng):
     assert (result.outcome == "converged").all()
     wanted = sla.spsolve(a, B)
     assert (norm(result.x - wanted, axis=0) <= 1e-5 * norm(wanted, axis=0)).all()
+
+
+def test_a_function_with_a_weak_preconditioner(real_backend):
+    a, b = penalised(3)
+    A = sla.LinearOperator(a.shape, a.dot, dtype=float)
+    M = SELLMatrix(sp.eye_array(len(b)) / 4, backend=real_backend)
+    for name in SQUARE:
+        x, info = getattr(linalg, name)(A, b, M=M, rtol=1e-8)
+        assert info == 0
+        assert error(x, sla.spsolve(a, b)) < 1e-5
+
+
+@pytest.mark.parametrize(("penalty", "rtol"), [(1e10, 1e-5), (1e8, 1e-8)])
+def test_penalties_that_tie_unknowns_together(real_backend, rng, penalty, rtol):
+    pairs = rng.permutation(144)[:10]
+    ties = sp.csr_array((np.tile([1.0, -1], 5), (np.arange(10) // 2, pairs)), (5, 144))
+    a = sp.csr_array(poisson(12) + penalty * ties.T @ ties)
+    b = np.full(144, 0.01) + penalty * ties.T @ np.full(5, 0.1)
+    A = SELLMatrix(a, backend=real_backend)
+    for label, x, is_success in solutions(A, b, SQUARE, M=linalg.jacobi(A), rtol=rtol):
+        assert is_success or label.endswith(("bicgstab", "gmres")), label
+        assert not is_success or error(x, sla.spsolve(a, b)) < 1000 * rtol, label
+
+
+@pytest.mark.parametrize("viscosity", [1e-5, 1e-9])
+def test_a_stabilised_saddle_point_with_penalties(real_backend, rng, viscosity):
+    a, n, _ = two_fields("saddle")
+    is_velocity, x = np.arange(a.shape[0]) < n, numbers(rng, a.shape[0])
+    units = np.where(is_velocity, viscosity**0.5, viscosity**-0.5)
+    diagonal = np.where(is_velocity, 1e30 * (np.arange(len(x)) % 9 == 0), -1e-14)
+    a = sp.csr_array(sp.diags_array(units) @ a @ sp.diags_array(units) + sp.diags_array(diagonal))
+    A = SELLMatrix(a, backend=real_backend)
+    for label, found, is_success in solutions(A, a @ (x / units), ["minres", "gmres"], rtol=1e-8):
+        assert is_success, label
+        assert error(units * found, x) < 1e-4, label
+
+
+def test_a_run_that_diverges_keeps_its_best_iterate(real_backend):
+    a = sp.csr_array(sp.kronsum(neumann(24), neumann(24)), dtype="float32")
+    b = np.resize(np.arange(24.0) ** 2, 24**2)
+    b = (b - b.mean()).astype("float32")
+    result = linalg.krylov(
+        SELLMatrix(a, backend=real_backend), b, method="cg", M="jacobi", rtol=1e-9
+    )
+    assert norm(b - a @ result.x) < 1e-3 * norm(b)
 
 
 def test_least_squares_with_heavy_rows_is_right_or_fails(real_backend, rng):
@@ -114,6 +161,8 @@ def test_darcy_flow_in_any_units(real_backend, mobility):
         assert is_success, label
         assert error(x[:fluxes], wanted[:fluxes]) < 1e-2, label
         assert error(x[fluxes:], wanted[fluxes:]) < 1e-5, label
+    x, info = linalg.minres(sla.aslinearoperator(a), b, rtol=1e-8)
+    assert (info, error(x[:fluxes], wanted[:fluxes]) < 1e-2) == (0, True)
 
 
 def two_fields(kind, side=7):

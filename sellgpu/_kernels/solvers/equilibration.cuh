@@ -31,16 +31,18 @@ __global__ void add_to_row_norms(i64 rows, i64 columns, complex128 factor, const
   });
 }
 
-// Gives `scales` the inverse root of each pivot, and 0 elsewhere. A pivot is a diagonal entry that
-// is not weak both in A and in its diagonally scaled form, whose row norms are
-// `scaled_norms / sqrt(diagonal)`. With no `norms`, it is any that is not 0.
+// Gives `scales` the inverse root of each pivot, and 0 elsewhere. With no `norms`, a pivot is any
+// diagonal entry that is not 0. Otherwise it is one that is not weak both in A and in its
+// diagonally scaled form, whose row norms are `scaled_norms / sqrt(diagonal)`. Of two coupled
+// entries that are both weak, one that is much the larger is a pivot too.
 template <class>
 __global__ void scale_pivots(i64 rows, const double* diagonal, const double* norms,
                              const double* scaled_norms, double* scales) {
   for_each(rows, [=](i64 row) {
     const double root = sqrt(clamped(diagonal[row]));
-    const bool is_weak =
-        norms && norms[row] > kWeak * diagonal[row] && scaled_norms[row] > kWeak * root;
+    const bool is_weak = norms && norms[row] > kWeak * diagonal[row] &&
+                         scaled_norms[row] > kWeak * root &&
+                         scaled_norms[row] * root < kWeak * norms[row];
     scales[row] = diagonal[row] == 0 || is_weak ? 0 : 1 / root;
   });
 }
