@@ -58,6 +58,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -80,7 +82,9 @@ plugins:
             extensions: [docs/hooks.py]
             filters: ["!^_"]
             inherited_members: true
+            line_length: 100
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_root_toc_entry: false
             show_source: false

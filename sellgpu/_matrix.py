@@ -52,7 +52,7 @@ class SELLMatrix(Explicit):
         Any SciPy or ``cupyx`` sparse matrix or array, or a COO, CSR or CSC tensor. It is neither
         changed nor kept, and its duplicate entries are summed. A `SELLMatrix` passes on the
         options that it was given.
-    dtype : data-type, optional
+    dtype : dtype, optional
         float32, float64, complex64 or complex128. By default that of `a`; integers and booleans
         become float64.
     **options
@@ -72,7 +72,7 @@ class SELLMatrix(Explicit):
         Rows are sorted by length within windows of this many; 1 keeps their order.
     compress : bool, default True
         False stores plain SELL with 32-bit indices. Compression loses nothing.
-    storage_dtype : data-type
+    storage_dtype : dtype
         "float32" rounds the stored values of a double-precision matrix; sums stay in `dtype`.
     device : int
         The GPU's number; by default the current one.

@@ -174,7 +174,7 @@ class Assembler:
         ----------
         values : array_like
             An array or tensor of the shape of `rows`, or ``(elements, p, q)``; or that, flat.
-        dtype : data-type, optional
+        dtype : dtype, optional
             By default that of `values`.
         **options
             As for `SELLMatrix`.

@@ -31,7 +31,7 @@ def load(
         A Matrix Market, Harwell-Boeing, SciPy, NumPy, MATLAB, Octave or PETSc binary file, or a
         table of triplets under a size line. It may be compressed with gzip, bzip2 or xz, or be in
         a tar or zip archive. Where a file has several matrices, ``"system.mat:K"`` names one.
-    dtype : data-type, optional
+    dtype : dtype, optional
         As for `SELLMatrix`.
     symmetry : {"general", "symmetric", "hermitian", "skew-symmetric"}, optional
         Needed for one triangle in a format that cannot mark a symmetric matrix: PETSc's, or

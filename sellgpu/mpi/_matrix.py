@@ -39,7 +39,7 @@ class DistributedMatrix(Distributed):
     local_columns : int, optional
         The length of this rank's part of `x`. By default its number of rows if the whole matrix is
         square, and otherwise an even share.
-    dtype : data-type, optional
+    dtype : dtype, optional
         As for `SELLMatrix`.
     **options
         As for `SELLMatrix`. By default the ranks of a node take its GPUs in turn, and share its
