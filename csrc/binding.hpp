@@ -7,29 +7,19 @@
 
 namespace sell {
 
-// A GPU's driver cannot check this, so the tests on a host do it for all.
-inline void check_signature(const Kernel& kernel, const Arguments& arguments) {
-  if (arguments.signature() != kernel.signature) {
-    throw py::type_error(std::string("the kernel takes ") + kernel.signature + ", not " +
-                         std::string(arguments.signature()));
-  }
-}
-
-// Defines `module.kernels`, the names, and `module.bind(name, *geometry, *arguments)`, which
-// returns a function that takes the remaining arguments and calls `launch`.
+// Defines `module.kernels`, the signatures by name, and `module.bind(name, *geometry, *arguments)`,
+// which returns a function that takes the remaining arguments and calls `launch`.
 template <class... Geometry>
 void bind_kernels(py::module_& module, void (*launch)(const Kernel&, void**, Geometry...)) {
-  py::list names;
-  for (const auto& entry : catalog()) names.append(entry.first);
-  module.attr("kernels") = names;
-  module.def(
-      "bind", [launch](const std::string& name, Geometry... geometry, const py::args& first) {
-        const Kernel* kernel = &catalog().at(name);
-        return with_first_arguments(first, [launch, kernel, geometry...](Arguments& arguments) {
-          check_signature(*kernel, arguments);
-          launch(*kernel, arguments.pointers(), geometry...);
-        });
-      });
+  py::dict signatures;
+  for (const auto& [name, kernel] : catalog()) signatures[py::str(name)] = kernel.signature;
+  module.attr("kernels") = signatures;
+  module.def("bind", [launch](const std::string& name, Geometry... geometry,
+                              const py::args& first) {
+    const Kernel* kernel = &catalog().at(name);
+    return with_first_arguments({name, kernel->signature, Memory::kHost}, first,
+                                [=](void** arguments) { launch(*kernel, arguments, geometry...); });
+  });
 }
 
 }  // namespace sell

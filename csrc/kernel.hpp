@@ -4,14 +4,15 @@
 #include <cstddef>
 #include <map>
 #include <string>
-#include <type_traits>
 #include <utility>
+
+#include "signature.hpp"
 
 namespace sell {
 
 struct Kernel {
   const void* function;
-  const char* signature;  // a letter per parameter: 'i' for a pointer or an i64, 'c' for complex128
+  const char* signature;  // see signature.hpp
   void (*call_on_host)(const void* function, void** arguments);
 };
 
@@ -49,10 +50,8 @@ void call(void (*function)(Parameters...), void** arguments, std::index_sequence
 template <class... Parameters>
 Kernel erase_type(void (*function)(Parameters...)) {
   static_assert(sizeof...(Parameters) <= kMostParameters);
-  static_assert(((sizeof(Parameters) == (std::is_class_v<Parameters> ? 16 : 8)) && ...),
-                "every Python int is passed as 8 bytes, and every complex as 16");
-  static constexpr char kSignature[] = {(std::is_class_v<Parameters> ? 'c' : 'i')..., 0};
-  return {reinterpret_cast<const void*>(function), kSignature,
+  static constexpr auto kSignature = spell_signature<Parameters...>();
+  return {reinterpret_cast<const void*>(function), kSignature.data(),
           [](const void* erased, void** arguments) {
             call(reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(erased)), arguments,
                  std::index_sequence_for<Parameters...>{});

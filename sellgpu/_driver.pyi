@@ -4,6 +4,8 @@ class Context:
     def __init__(self, device: int, /) -> None: ...
     def bind(
         self,
+        name: str,
+        signature: str,
         function: int,
         blocks: int,
         block_x: int,
@@ -12,10 +14,18 @@ class Context:
         early: bool,
         stream: int,
         /,
-        *first: complex,
+        *first: object,
     ) -> Callable[..., None]: ...
     def run(
-        self, function: int, blocks: int, block: int, stream: int, /, *arguments: object
+        self,
+        name: str,
+        signature: str,
+        function: int,
+        blocks: int,
+        block: int,
+        stream: int,
+        /,
+        *arguments: object,
     ) -> None: ...
     def allow_shared_bytes(self, function: int, size: int, /) -> None: ...
     def record(self, work: Callable[[], None], stream: int, /) -> Callable[[], None]: ...

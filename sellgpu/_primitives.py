@@ -118,7 +118,7 @@ def sort_order(backend: Backend, keys: Array, bound: int) -> Array:
     each key carries its position in its low bits. If both do not fit in 64, the keys are sorted
     digit by digit from the lowest, as in a radix sort.
     """
-    count, order = len(keys), 0
+    count, order = len(keys), None
     place_bits, key_bits = count.bit_length(), max(bound - 1, 1).bit_length()
     word = np.dtype(np.uint32 if place_bits + key_bits <= 32 else np.uint64)
     for shift in range(0, key_bits, 64 - place_bits):

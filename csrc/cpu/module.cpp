@@ -51,16 +51,11 @@ std::uintptr_t address(const py::array& array) {
   return reinterpret_cast<std::uintptr_t>(array.data());
 }
 
-// Launches once, with arrays for addresses. A small conversion would spend more time in `bind`.
+// Launches once. A small conversion would spend more time in `bind`.
 void run(const std::string& name, int threads, const py::args& given) {
   const Kernel& kernel = catalog().at(name);
-  Arguments arguments;
-  arguments.append(given, [](py::handle array) {
-    if (!py::isinstance<py::array>(array)) throw py::type_error("expected an int or an array");
-    return address(py::reinterpret_borrow<py::array>(array));
-  });
-  check_signature(kernel, arguments);
-  launch(kernel, arguments.pointers(), threads);
+  launch_with({name, kernel.signature, Memory::kHost}, {}, given,
+              [&](void** arguments) { launch(kernel, arguments, threads); });
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ class Shortcut {
         return py::none();
       }
     }
-    launches_[stream_key()](source, zero_, target, alpha_, beta_);
+    launches_[stream_key()](source, py::none(), target, alpha_, beta_);
     return out;
   }
 

@@ -18,24 +18,23 @@ class Context {
   explicit Context(int device) { api().retain_primary_context(&context_, device); }
 
   // An `early` kernel may start before the one ahead of it ends: see wait_for_stream.
-  py::cpp_function bind(Handle function, unsigned blocks, unsigned block_x, unsigned block_y,
-                        unsigned shared_bytes, bool early, Handle stream,
-                        const py::args& first) const {
+  py::cpp_function bind(std::string name, std::string letters, Handle function, unsigned blocks,
+                        unsigned block_x, unsigned block_y, unsigned shared_bytes, bool early,
+                        Handle stream, const py::args& first) const {
     const Shape shape{{blocks, 1, 1}, {block_x, block_y, 1}, shared_bytes};
     early = early && waits_for_stream(function);
-    return with_first_arguments(first, [=, *this](Arguments& arguments) {
-      launch(function, shape, early, stream, arguments);
-    });
+    return with_first_arguments(
+        {std::move(name), std::move(letters), Memory::kDevice}, first,
+        [=, *this](void** arguments) { launch(function, shape, early, stream, arguments); });
   }
 
-  // Launches once, with CuPy's arrays for addresses. A small conversion would spend much of its
-  // time in `bind`.
-  void run(Handle function, unsigned blocks, unsigned block, Handle stream,
-           const py::args& given) const {
-    Arguments arguments;
-    arguments.append(
-        given, [](py::handle array) { return array.attr("data").attr("ptr").cast<long long>(); });
-    launch(function, {{blocks, 1, 1}, {block, 1, 1}, 0}, false, stream, arguments);
+  // Launches once. A small conversion would spend much of its time in `bind`.
+  void run(std::string name, std::string letters, Handle function, unsigned blocks, unsigned block,
+           Handle stream, const py::args& given) const {
+    launch_with({std::move(name), std::move(letters), Memory::kDevice}, {}, given,
+                [&](void** arguments) {
+                  launch(function, {{blocks, 1, 1}, {block, 1, 1}, 0}, false, stream, arguments);
+                });
   }
 
   void allow_shared_bytes(Handle function, int bytes) const {
@@ -90,13 +89,13 @@ class Context {
 
  private:
   void launch(Handle function, const Shape& shape, bool early, Handle stream,
-              Arguments& arguments) const {
+              void** arguments) const {
     attach();
-    if (recording) return recording->append(function, shape, arguments.pointers(), early);
+    if (recording) return recording->append(function, shape, arguments, early);
     const LaunchAttribute attribute{kProgrammaticSerialization, {1}};
     const LaunchConfig config{shape, stream, &attribute, early};
     py::gil_scoped_release released;  // a launch waits when the stream's queue is full
-    api().launch(&config, function, arguments.pointers(), nullptr);
+    api().launch(&config, function, arguments, nullptr);
   }
 
   // A new thread has no context until the runtime has needed one.

@@ -69,7 +69,7 @@ inline void add_csr_kernels(Catalog& kernels) {
   SELL_ADD(sum_terms, float32, float64, Word); \
   SELL_ADD(sum_terms, float64, float64, Word); \
   SELL_ADD(sign_terms, Word);                  \
-  SELL_ADD(count_terms, Word);                 \
+  SELL_ADD(count_reordered_terms, Word);       \
   SELL_ADD(reorder_terms, Word)
   SELL_ADD_UNSIGNED(uint32);
   SELL_ADD_UNSIGNED(uint64);

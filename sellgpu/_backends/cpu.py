@@ -44,14 +44,16 @@ class CpuBackend(Backend):
     def describe(self) -> str:
         return f"{self.threads} threads, {self.simd}"
 
-    def bind(self, name: str, work: int, work_per_thread: int, *arguments: complex) -> BoundKernel:
+    def bind(self, name: str, work: int, work_per_thread: int, *arguments: Any) -> BoundKernel:
         """Any kernel of the CPU module, on as many threads as `work` repays."""
         return _cpu.bind(name, min(self.threads, work // work_per_thread + 1), *arguments)
 
-    def bind_for_each(
-        self, name: str, items: int, *arguments: complex, grain: Grain = FINE
+    def bind_arrays(
+        self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
     ) -> BoundKernel:
-        return self.bind(name, items, grain.per_cpu_thread, items, *arguments)
+        return self.bind(
+            instantiation(kernel, types), items, grain.per_cpu_thread, items, *arguments
+        )
 
     def run(
         self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
@@ -60,7 +62,7 @@ class CpuBackend(Backend):
         _cpu.run(instantiation(kernel, types), threads, items, *arguments)
 
     def bind_sweep(
-        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
+        self, name: str, elements: int, blocks: int, block: int, *arguments: Any
     ) -> BoundKernel:
         return self.bind(name, elements, ELEMENTS_PER_THREAD, *arguments)
 

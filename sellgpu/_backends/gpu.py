@@ -16,6 +16,7 @@ from cupy.cuda import cub, get_current_stream, runtime
 
 from .. import _driver
 from .._base.types import Array, DType
+from .._kernels.signatures import signature
 from . import staging
 from .grid import Geometry, GridBackend
 from .limits import DeviceLimits
@@ -49,19 +50,21 @@ class GpuBackend(GridBackend):
     def load(self, name: str) -> int:
         """The driver's handle of a kernel. The GPU back ends differ in nothing else."""
 
-    def bind(self, name: str, geometry: Geometry, *arguments: complex) -> BoundKernel:
+    def bind(self, name: str, geometry: Geometry, *arguments: Any) -> BoundKernel:
         function = self.load(name)
         if geometry.shared_bytes:
             self._context.allow_shared_bytes(function, self.limits.most_shared_bytes)
-        return self._context.bind(function, *geometry, get_current_stream().ptr, *arguments)
+        stream = get_current_stream().ptr
+        return self._context.bind(name, signature(name), function, *geometry, stream, *arguments)
 
     def run(
         self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
     ) -> None:
         if items:
-            function = self.load(instantiation(kernel, types))
+            name = instantiation(kernel, types)
+            function = name, signature(name), self.load(name)
             blocks, stream = self._count_blocks(items, grain), get_current_stream().ptr
-            self._context.run(function, blocks, grain.per_block, stream, items, *arguments)
+            self._context.run(*function, blocks, grain.per_block, stream, items, *arguments)
 
     def is_addressable(self, array: Array) -> bool:
         return super().is_addressable(array) and array.device.id == self.device

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .limits import LANES
-from .protocol import FINE, Backend, BoundKernel, Grain
+from .protocol import FINE, Backend, BoundKernel, Grain, instantiation
 
 
 class Geometry(NamedTuple):
@@ -27,16 +28,16 @@ class GridBackend(Backend):
     compiles_on_first_use = False  # and so has every instantiation of a kernel
 
     @abstractmethod
-    def bind(self, name: str, geometry: Geometry, *arguments: complex) -> BoundKernel:
+    def bind(self, name: str, geometry: Geometry, *arguments: Any) -> BoundKernel:
         """Any kernel of the device code."""
 
-    def bind_for_each(
-        self, name: str, items: int, *arguments: complex, grain: Grain = FINE
+    def bind_arrays(
+        self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
     ) -> BoundKernel:
         if items == 0:
             return lambda *rest: None
         geometry = Geometry(self._count_blocks(items, grain), grain.per_block)
-        return self.bind(name, geometry, items, *arguments)
+        return self.bind(instantiation(kernel, types), geometry, items, *arguments)
 
     def _count_blocks(self, items: int, grain: Grain) -> int:
         most = self.limits.multiprocessors * self.limits.blocks_per_multiprocessor * 4
@@ -45,7 +46,7 @@ class GridBackend(Backend):
         return min(ceil_div(items, grain.per_block), most)
 
     def bind_sweep(
-        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
+        self, name: str, elements: int, blocks: int, block: int, *arguments: Any
     ) -> BoundKernel:
         early = self.limits.is_latency_bound(elements)
         return self.bind(name, Geometry(blocks, block, early=early), *arguments)

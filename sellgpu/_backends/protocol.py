@@ -21,7 +21,8 @@ from .limits import DeviceLimits
 from .scopes import PERMANENT, Scope
 
 # A kernel with its first arguments, as a function of the rest. It keeps to the stream that was
-# current when it was bound. Each argument is an int, which may be an address, or a complex.
+# current when it was bound. The arguments are checked against the kernel's parameters, in
+# csrc/arguments.hpp; docs/architecture.md has the table.
 BoundKernel: TypeAlias = Callable[..., None]
 
 
@@ -74,23 +75,19 @@ class Backend(ABC):
     # Launches.
 
     @abstractmethod
-    def bind_for_each(
-        self, name: str, items: int, *arguments: complex, grain: Grain = FINE
-    ) -> BoundKernel:
-        """A kernel written with `for_each`, whose first parameter is the number of its items."""
-
-    @abstractmethod
-    def bind_sweep(
-        self, name: str, elements: int, blocks: int, block: int, *arguments: complex
-    ) -> BoundKernel:
-        """A sweep over `elements` in all, with this grid if there is one."""
-
     def bind_arrays(
         self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE
     ) -> BoundKernel:
-        """As `bind_for_each`, with arrays for addresses. The caller keeps them alive."""
-        flat = [a if isinstance(a, (int, complex)) else self.address(a) for a in arguments]
-        return self.bind_for_each(instantiation(kernel, types), items, *flat, grain=grain)
+        """Binds a kernel written with `for_each`, whose first parameter is the number of its items.
+
+        The caller keeps the arrays alive.
+        """
+
+    @abstractmethod
+    def bind_sweep(
+        self, name: str, elements: int, blocks: int, block: int, *arguments: Any
+    ) -> BoundKernel:
+        """A sweep over `elements` in all, with this grid if there is one."""
 
     def run(
         self, kernel: str, types: Sequence[object], items: int, *arguments: Any, grain: Grain = FINE

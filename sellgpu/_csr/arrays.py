@@ -12,6 +12,7 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 
 MAX_DIMENSION = 2**31 - LANES  # Row numbers stay int32 when the last slice is filled up.
+ENTRIES = Grain(64, 128)  # for kernels that are written with `for_each_entry`
 
 
 class Csr(NamedTuple):
@@ -45,8 +46,13 @@ def on_entries(
 ) -> None:
     """Runs a kernel that is written with `for_each_entry` (`_kernels/csr/pattern.cuh`).
 
-    Its first parameters are the number of items, the number of rows and the row pointers.
+    Its first parameters are the number of items, the number of rows and the matrix.
     """
+    items = count_items(backend, len(csr.indices))
+    backend.run(kernel, types, items, csr.shape[0], csr, *rest, grain=ENTRIES)
+
+
+def count_items(backend: Backend, entries: int) -> int:
+    """Return the number of items among which `for_each_entry` should share that many entries."""
     # On a GPU, an item's columns fill one sector. A CPU has time for fewer searches.
-    items = ceil_div(len(csr.indices), 1024 if backend.limits.is_cpu else 8)
-    backend.run(kernel, types, items, csr.shape[0], csr.indptr, *rest, grain=Grain(64, 128))
+    return ceil_div(entries, 1024 if backend.limits.is_cpu else 8)

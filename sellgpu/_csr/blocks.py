@@ -28,8 +28,7 @@ def fill_blocks(backend: Backend, a: Csr, size: int) -> Csr:
     xp, rows, nodes = backend.xp, a.shape[0], a.shape[0] // size
     if (
         size == 1
-        or primitives.find(backend, "find_partial_block", (), nodes, size, *a[1:3], grain=ROWS)
-        is None
+        or primitives.find(backend, "find_partial_block", (), nodes, size, a, grain=ROWS) is None
     ):
         return a
     # The product with a matrix that joins columns has an entry for each block.
@@ -59,7 +58,8 @@ def multiply_blocks(
     items = left.shape[0] if backend.limits.is_cpu else len(data) // together
     backend.run(
         "multiply_blocks", (data.dtype,), items, left.shape[0], together,
-        *sizes, *left[1:3], a.data, *right[1:3], b.data, *blocks_in_order[1:3], data,
+        *sizes, left._replace(data=a.data), right._replace(data=b.data),
+        blocks_in_order._replace(data=data),
         grain=Grain(16, 128),
     )  # fmt: skip
     return _expand(backend, blocks_in_order, height, width, data)
@@ -70,7 +70,7 @@ def outline(backend: Backend, a: Csr, height: int, width: int) -> Csr:
     xp, shape = backend.xp, (a.shape[0] // height, a.shape[1] // width)
     blocks = len(a.indices) // (height * width)
     arrays = xp.zeros(shape[0] + 1, np.int64), xp.empty(blocks, np.int32), xp.zeros(blocks, "f8")
-    backend.run("outline_blocks", (), shape[0], height, width, *a[1:3], *arrays[:2], grain=ROWS)
+    backend.run("outline_blocks", (), shape[0], height, width, a, *arrays[:2], grain=ROWS)
     return Csr(shape, *arrays)
 
 
@@ -78,5 +78,7 @@ def _expand(backend: Backend, blocks: Csr, height: int, width: int, data: Array)
     xp, shape = backend.xp, (blocks.shape[0] * height, blocks.shape[1] * width)
     entries = len(blocks.indices) * height * width
     full = Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(entries, np.int32), data)
-    backend.run("expand_outline", (), shape[0], height, width, *blocks[1:3], *full[1:3], grain=ROWS)
+    backend.run(
+        "expand_outline", (), shape[0], height, width, blocks, full.indptr, full.indices, grain=ROWS
+    )
     return full

@@ -126,7 +126,7 @@ def _find_triplets(backend: Backend, rows: Array, columns: Array, csr: Csr) -> t
     entries = backend.xp.empty(len(rows), np.int32 if nnz < 2**31 else np.int64)
     moved = primitives.find(
         backend, "find_triplets", (rows.dtype, entries.dtype), len(rows),
-        rows, columns, csr.indptr, csr.indices, nnz, entries,
+        rows, columns, csr, nnz, entries,
     )  # fmt: skip
     return entries, moved is None and len(rows) == nnz
 

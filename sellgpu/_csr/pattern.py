@@ -31,8 +31,7 @@ def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
 def find(backend: Backend, wanted: Csr, within: Csr) -> Array:
     """Return where each entry of `wanted` is in `within`, of the same shape, or -1."""
     positions = backend.xp.empty(len(wanted.indices), np.int64)
-    searched = (within.indptr, within.indices)
-    on_entries(backend, "find_entries", (), wanted, wanted.indices, *searched, positions)
+    on_entries(backend, "find_entries", (), wanted, within, positions)
     return positions
 
 
@@ -68,9 +67,7 @@ def diagonal_extent(shape: tuple[int, int], k: int) -> tuple[int, int, int]:
 def diagonal(backend: Backend, csr: Csr, k: int = 0) -> Array:
     row, column, length = diagonal_extent(csr.shape, k)
     positions = backend.xp.empty(length, np.int64)
-    backend.run(
-        "find_diagonal", (), len(positions), row, column, csr.indptr, csr.indices, positions
-    )
+    backend.run("find_diagonal", (), len(positions), row, column, csr, positions)
     return primitives.gather(backend, csr.data, positions)
 
 

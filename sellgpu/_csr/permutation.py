@@ -9,7 +9,7 @@ import numpy as np
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
-from .arrays import Csr, Unsorted, on_entries
+from .arrays import ENTRIES, Csr, Unsorted, count_items
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
     return sort_rows(backend, Unsorted.of(csr)._replace(indices=columns), places)
 
 
-def sort_rows(backend: Backend, csr: Unsorted, places: Array = 0) -> Csr:
+def sort_rows(backend: Backend, csr: Unsorted, places: Array | None = None) -> Csr:
     """Returns it in canonical form. With `places`, row `i` becomes row `places[i]`."""
     xp, rows, nnz, columns = backend.xp, csr.shape[0], csr.entries, csr.indices
     indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
@@ -48,14 +48,16 @@ def sort_rows(backend: Backend, csr: Unsorted, places: Array = 0) -> Csr:
     backend.accumulate(long_indptr)
 
     keys = xp.empty(primitives.last(backend, long_indptr), np.int64)
-    long_rows = Csr(csr.shape, long_indptr, keys, None)
-    on_entries(backend, "key_long_rows", (), long_rows, csr.begins, columns, csr.shape[1], keys)
+    backend.run(
+        "key_long_rows", (), count_items(backend, len(keys)),
+        rows, long_indptr, csr.begins, columns, csr.shape[1], keys, grain=ENTRIES,
+    )  # fmt: skip
     long_order = primitives.sort_order(backend, keys, rows * csr.shape[1])
-    del keys, long_rows
+    del keys
 
     result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))
-    on_entries(
-        backend, "permute_entries", (csr.data.itemsize,), result._replace(indptr=csr.indptr),
-        csr.begins, columns, csr.data, places, long_indptr, long_order, *result[1:],
+    backend.run(
+        "permute_entries", (csr.data.itemsize,), count_items(backend, nnz), rows, csr.indptr,
+        csr.begins, columns, csr.data, places, long_indptr, long_order, result, grain=ENTRIES,
     )  # fmt: skip
     return result

@@ -85,7 +85,7 @@ def multiply_unsorted(backend: Backend, a: Csr, b: Unsorted, most: float = math.
                 slots //= 2
     while entries <= most:
         product = with_room(capacity := int(reserved * MARGIN) + 16 * batch)
-        reserved = _fill(backend, a, b, product, _Rows(rows, 0, slots), batch)
+        reserved = _fill(backend, a, b, product, _Rows(rows, None, slots), batch)
         backend.accumulate(indptr)
         if (entries := primitives.last(backend, indptr)) <= most and reserved <= capacity:
             return product._replace(entries=entries)
@@ -97,7 +97,7 @@ class _Rows(NamedTuple):
     """Those that try tables of one size."""
 
     jobs: int
-    numbers: Array  # 0 stands for all
+    numbers: Array  # None stands for all
     slots: int
 
 
@@ -111,7 +111,11 @@ def _fill(backend: Backend, a: Csr, b: Unsorted, out: Unsorted, rows: _Rows, bat
     while rows.jobs:
         jobs, numbers, slots = rows
         if slots <= own:
-            teams, tables, per_thread = jobs, [0] * 3, int(TERMS_PER_THREAD / (terms_per_row + 1))
+            teams, tables, per_thread = (
+                jobs,
+                [None] * 3,
+                int(TERMS_PER_THREAD / (terms_per_row + 1)),
+            )
         else:
             teams, per_thread = min(jobs, backend.threads if is_cpu else b.entries // slots + 1), 0
             tables = [xp.empty(teams * slots, kind) for kind in (np.int32, np.uint32, dtype)]
@@ -119,8 +123,8 @@ def _fill(backend: Backend, a: Csr, b: Unsorted, out: Unsorted, rows: _Rows, bat
         too_long = xp.empty(jobs, np.uint32)
         backend.run(
             "multiply_rows", (dtype,), teams if is_cpu else lanes,
-            jobs, numbers, slots, *tables, *a[1:], *b[3:], batch, len(out.indices),
-            out.indptr[1:], *out[3:], counts, too_long,
+            jobs, numbers, slots, *tables, a, b, batch, len(out.indices),
+            out.indptr[1:], out, counts, too_long,
             grain=Grain(per_thread + 1, LANES_PER_BLOCK),
         )  # fmt: skip
         reserved, jobs = backend.to_host(counts).tolist()

@@ -18,7 +18,7 @@ def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
 def infinity_norm(backend: Backend, csr: Csr) -> float:
     """Wait, and return the largest sum of the magnitudes in a row."""
     sums = backend.xp.zeros(csr.shape[0], np.float64)
-    backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), *csr[1:], 0, 0, sums)
+    backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), csr, None, None, sums)
     return float(backend.to_host(sums).max(initial=0))
 
 
@@ -29,11 +29,11 @@ def add(backend: Backend, a: Csr, factor: complex, b: Csr) -> Csr:
     """
     assert a.data.dtype == b.data.dtype
     xp, rows, dtype = backend.xp, a.shape[0], a.data.dtype
-    terms, indptr = (*a[1:], complex(factor), *b[1:]), xp.zeros(rows + 1, np.int64)
-    backend.run("add_rows", (dtype,), rows, *terms, indptr, 0, 0)
+    terms, indptr = (a, complex(factor), b), xp.zeros(rows + 1, np.int64)
+    backend.run("add_rows", (dtype,), rows, *terms, Csr(a.shape, indptr, None, None))
     backend.accumulate(indptr)
     entries = primitives.last(backend, indptr)
     total = Csr(a.shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
     if entries:  # An empty array's address may be 0, which would ask for the lengths again.
-        backend.run("add_rows", (dtype,), rows, *terms, *total[1:])
+        backend.run("add_rows", (dtype,), rows, *terms, total)
     return total

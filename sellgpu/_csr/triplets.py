@@ -57,7 +57,7 @@ class Terms(NamedTuple):
             return Terms(primitives.gather(backend, terms, order), None, slots)
         old_starts = backend.asarray(self.starts, dtype)
         starts = backend.xp.zeros(len(order) + 1, np.int64)
-        backend.run("count_terms", (dtype,), len(order), order, old_starts, starts[1:])
+        backend.run("count_reordered_terms", (dtype,), len(order), order, old_starts, starts[1:])
         backend.accumulate(starts)
         result = Terms(backend.xp.empty(len(terms), dtype), backend.copy(starts, dtype), slots)
         backend.run(
@@ -87,8 +87,8 @@ class Terms(NamedTuple):
             (real_type(target.dtype), real_type(given.dtype), self.terms.dtype),
             self.entries << is_complex,
             *(is_complex, conjugate, add),
-            *(0 if array is None else array for array in (self.slots, self.starts)),
-            *(self.terms, given, target),
+            *(self.slots, self.starts, self.terms),
+            *(array.view(real_type(array.dtype)) for array in (given, target)),
         )
 
 

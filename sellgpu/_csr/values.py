@@ -69,5 +69,5 @@ def check_overflow(backend: Backend, data: Array, limit: str) -> None:
 def _first_large(backend: Backend, data: Array, limit: float) -> int | None:
     """Return the first of these doubles that has a finite part of that magnitude or more."""
     parts = data.view(np.float64)
-    part = primitives.find(backend, "find_large", (), len(parts), parts, complex(limit))
+    part = primitives.find(backend, "find_large", (), len(parts), parts, float(limit))
     return None if part is None else part * parts.itemsize // data.itemsize

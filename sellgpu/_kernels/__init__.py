@@ -12,7 +12,7 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 def source(*instantiations: str) -> str:
     """The files that define the names in them, as one text: CuPy's cache does not see includes."""
-    unread = dict(_texts())
+    unread = dict(texts())
 
     def expand(file: str) -> str:
         text = unread.pop(file, "").replace("#pragma once", "")
@@ -23,7 +23,8 @@ def source(*instantiations: str) -> str:
 
 
 @cache
-def _texts() -> dict[str, str]:
+def texts() -> dict[str, str]:
+    """Returns the text of each kernel file, by the name that includes it."""
     paths = sorted(_FOLDER.rglob("*.cuh"))
     return {path.relative_to(_FOLDER).as_posix(): path.read_text("utf-8") for path in paths}
 
@@ -31,7 +32,7 @@ def _texts() -> dict[str, str]:
 @cache
 def _home(name: str) -> str:
     definition = rf"(__global__ void[^;{{]*\b{name}\(|(struct |^SELL_[A-Z]+\(){name}\b)"
-    for file, text in _texts().items():
+    for file, text in texts().items():
         if name in text and re.search(definition, text, re.MULTILINE):
             return file
     raise LookupError(f"no file in {_FOLDER} defines {name}")

@@ -70,7 +70,7 @@ def _of_product(
     """
 
     def add_dots(left: Csr, right: Csr, first_column: int, out: Array) -> None:
-        arguments = *left[1:], *right[1:], first_column, out
+        arguments = left, right, first_column, out
         backend.run("add_diagonal_of_product", (out.dtype,), len(out), *arguments, grain=ROW_WALKS)
 
     if len(factors) == 2:

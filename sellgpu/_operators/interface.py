@@ -15,8 +15,8 @@ from .._csr.permutation import Order
 from .ranks import Collective
 from .workspace import Vectors, Workspace, Workspaces, as_block
 
-# Takes x, y, out, alpha and beta, and queues out = alpha * A @ x + beta * y. If beta is 0, so is y.
-# `out` may be y, and must not overlap x.
+# Takes x, y, out, alpha and beta, and queues out = alpha * A @ x + beta * y. If beta is 0, y is
+# None. `out` may be y, and must not overlap x.
 Launch: TypeAlias = Callable[[Vectors, Vectors, Vectors, complex, complex], None]
 
 ONE, ZERO = 1 + 0j, 0j
@@ -88,12 +88,12 @@ class LinearMap(ABC):
 
 
 def prepare_identity(
-    workspace: Workspace, length: int, sources: int = 0, targets: int = 0
+    workspace: Workspace, length: int, sources: int | None = None, targets: int | None = None
 ) -> Launch:
     """The identity on `length` rows.
 
     Row `sources[i]` of x goes with row `targets[i]` of y and `out`. Either is the address of an
-    int32 array, or 0 for the rows in their order.
+    int32 array, or None for the rows in their order.
     """
     combine = workspace.backend.bind_arrays(
         "combine", (workspace.dtype,), length * workspace.count,

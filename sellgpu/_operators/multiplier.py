@@ -127,11 +127,11 @@ class Multiplier:
             return Block(backend.address(a), *(stride // a.itemsize for stride in a.strides))
 
         if count > 1:
-            launch(block(x), 0 if y is None else block(y), block(out), alpha, beta)
+            launch(block(x), None if y is None else block(y), block(out), alpha, beta)
             return
         x, y = backend.asarray(x), y if y is None else backend.asarray(y)
         target = out if out.flags.c_contiguous else backend.temporary(out.shape, out.dtype)
-        addend = 0 if y is None else backend.address(y)
+        addend = None if y is None else backend.address(y)
         launch(backend.address(x), addend, backend.address(target), alpha, beta)
         if target is not out:
             backend.assign(out, target)

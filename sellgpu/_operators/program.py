@@ -55,7 +55,7 @@ class Program(NamedTuple):
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             registers: list[Vectors] = [x, out, *temporaries]
             for run, source, target, weight, starts in steps:
-                addend, kept = (y, beta) if target == OUT else (0, ZERO)
+                addend, kept = (y, beta) if target == OUT else (None, ZERO)
                 if not starts:
                     addend, kept = registers[target], ONE
                 scale = alpha * weight if target == OUT else weight

@@ -80,7 +80,7 @@ def _launch_known(multiplier: Multiplier, x: Tensor) -> Tensor | None:
     if launch is None or not source or source % x.itemsize or not x.is_contiguous():
         return None
     out = x.new_empty(linear_map.shape[0])
-    launch(source, 0, out.data_ptr(), ONE, ZERO)
+    launch(source, None, out.data_ptr(), ONE, ZERO)
     return out
 
 

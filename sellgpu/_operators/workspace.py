@@ -16,16 +16,18 @@ T = TypeVar("T")
 class Block(NamedTuple):
     """Vectors side by side: entry i of vector k is element `i * row_stride + k * column_stride`."""
 
-    address: int
+    address: Any  # an int, or None for no block
     row_stride: int
     column_stride: int
 
     def after(self, vectors: int, itemsize: int) -> Block:
         """The block without its first vectors."""
+        if self.address is None:
+            return self
         return self._replace(address=self.address + vectors * self.column_stride * itemsize)
 
 
-# The address of one contiguous vector, or a `Block` of several. 0 stands for none.
+# The address of one contiguous vector, or a `Block` of several. None stands for no vector.
 Vectors: TypeAlias = Any
 
 
@@ -33,7 +35,7 @@ def as_block(vectors: Vectors) -> Block:
     return vectors if isinstance(vectors, Block) else Block(vectors, 1, 0)
 
 
-def address_of(vectors: Vectors) -> int:
+def address_of(vectors: Vectors) -> Any:
     return vectors.address if isinstance(vectors, Block) else vectors
 
 

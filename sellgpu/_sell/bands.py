@@ -40,10 +40,10 @@ def find(backend: Backend, csr: Csr) -> Bands | None:
     xp, rows, nnz = backend.xp, csr.shape[0], len(csr.data)
     if rows != csr.shape[1]:
         return None
-    matrix, value = (csr.indptr, csr.indices, csr.data), (csr.data.dtype,)
+    value = (csr.data.dtype,)
     count = int(np.clip(nnz // 256, *SAMPLE_SIZES))
     drawn = xp.empty(count * SAMPLE.itemsize, np.uint8)
-    backend.run("sample_symmetry", value, count, rows, *matrix, drawn, grain=Grain(1024))
+    backend.run("sample_symmetry", value, count, rows, csr, drawn, grain=Grain(1024))
     sample = backend.to_host(drawn).view(SAMPLE)
 
     mirrored, conjugated = sample["is_mirrored"].mean(), sample["is_conjugated"].mean()
@@ -64,11 +64,11 @@ def find(backend: Backend, csr: Csr) -> Bands | None:
     )
     backend.run(
         "fill_bands", value, length,
-        bands.offsets, len(offsets), rows, *matrix, bands.values, grain=Grain(1024),
+        bands.offsets, len(offsets), rows, csr, bands.values, grain=Grain(1024),
     )  # fmt: skip
     backend.run(
         "check_bands", value, rows,
-        *bands.arguments, *matrix, bands.values, bands.hold_rows, grain=Grain(1024),
+        *bands.arguments, csr, bands.values, bands.hold_rows, grain=Grain(1024),
     )  # fmt: skip
     held = backend.to_host(bands.hold_rows).mean() * nnz
     return bands if plan.bands_pay(len(bands.values), held) else None

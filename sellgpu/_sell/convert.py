@@ -50,7 +50,7 @@ def to_sell(
     work = partial(slicer.relative_work, compress=compress)
     sigma = 1 if mirror else options.sigma
     sigma = sigma or plan.choose_sigma(nnz, longest, access, dtype.itemsize, backend.limits, work)
-    in_bands = backend.address(mirror.hold_rows) if mirror else 0
+    in_bands = backend.address(mirror.hold_rows) if mirror else None
     allowed = Allowed(compress, share_values, len(hot_columns), in_bands)
     slices, row_list, hashes = slicer.slice(sigma, allowed)
     del slicer, work  # with all that they have tried
@@ -97,7 +97,7 @@ def to_sell(
     backend.run(
         "place_slices", value, count,
         slices, *entries, owners, tally.cells, layout.indices, layout.values,
-        *(mirror.arguments if mirror else (0,) * 4), grain=Grain(256),
+        *(mirror.arguments if mirror else (None, 0, 0, 0)), grain=Grain(256),
     )  # fmt: skip
     if mirror:
         backend.assign(layout.values[:band_values], mirror.values)
@@ -126,7 +126,7 @@ def expanded(backend: Backend, layout: Layout) -> Layout:
     backend.run(
         "expand_values", (layout.values.dtype,), len(result.values),
         slices, count, layout.indices, layout.values, layout.hot_columns,
-        0 if layout.column_values is None else layout.column_values, result.values,
+        layout.column_values, result.values,
     )  # fmt: skip
     return result
 
@@ -169,8 +169,8 @@ def to_csr(backend: Backend, layout: Layout) -> Csr:
 def read_diagonal(backend: Backend, layout: Layout) -> Array:
     """Returns the main diagonal of the user's matrix, with values of the storage type."""
     diagonal = backend.xp.zeros(min(layout.shape), layout.values.dtype)
-    column_values = 0 if layout.column_values is None else layout.column_values
-    _move_entries(backend, "read_diagonal", None, layout, layout.shape[0], column_values, diagonal)
+    arguments = layout.shape[0], layout.column_values, diagonal
+    _move_entries(backend, "read_diagonal", None, layout, *arguments)
     return primitives.gather(backend, diagonal, layout.order.places) if layout.order else diagonal
 
 

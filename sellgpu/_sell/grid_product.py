@@ -35,7 +35,7 @@ class GridTiled(Tiled):
         """
         self._expanded = expanded  # which must live as long as those launches
         slices, scales = self.layout.slices, self.layout.column_values
-        columns = (0, 0) if scales is None else (len(scales), scales)
+        columns = (0, None) if scales is None else (len(scales), scales)
         self._backend.run(
             "redirect", (expanded.values.dtype,), max(len(slices), columns[0]),
             len(slices), slices, self._values_address, *columns, expanded.slices, expanded.values,
@@ -63,14 +63,14 @@ class GridTiled(Tiled):
         parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))
         return ProductWithDot(self._prepare_vector(workspace, workspace.keep(parts)), parts)
 
-    def _prepare_vector(self, workspace: Workspace, dot_parts: int = 0) -> Launch:
+    def _prepare_vector(self, workspace: Workspace, dot_parts: int | None = None) -> Launch:
         backend, layout, dtype = self._backend, self.layout, workspace.dtype
         tiling = launch_plan.tiling_for(dtype, self.tiling, layout.profile, backend.limits)
         profile = layout.profile
         use = launch_plan.choose_cache_use(profile, tiling, dtype.itemsize, backend.limits)
         early = backend.limits.is_latency_bound(profile.slabs * LANES)
         carriers = tiling.blocks if profile.widest > tiling.block_width else 0
-        hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else 0
+        hot_x = workspace.vectors(profile.hot_columns + 1) if profile.hot_columns else None
         product = backend.bind(
             self._kernel_name(dtype, tiling),
             Geometry(tiling.blocks, LANES, tiling.blocky, use.shared_bytes(dtype.itemsize), early),
@@ -93,13 +93,13 @@ class GridTiled(Tiled):
             flags = [str(tiling.light).lower(), "false"]
         return instantiation("product", (layout.values.dtype, dtype, tiling.blocky, *flags))
 
-    def _after_gathering(self, product: Launch, workspace: Workspace, hot_x: int) -> Launch:
+    def _after_gathering(self, product: Launch, workspace: Workspace, hot_x: int | None) -> Launch:
         hot = self.layout.hot_columns
         gather = self._backend.bind_arrays(
             "gather_hot", (workspace.dtype,), len(hot) + 1, hot, hot_x
         )
 
-        def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
+        def launch(x: int, y: int | None, out: int, alpha: complex, beta: complex) -> None:
             gather(x)
             product(x, y, out, alpha, beta)
 
@@ -110,8 +110,8 @@ class GridTiled(Tiled):
         parts = workspace.vectors(rows * panels)
         add_up = self._backend.bind_arrays("sum_panels", (workspace.dtype,), rows, panels, parts)
 
-        def launch(x: int, y: int, out: int, alpha: complex, beta: complex) -> None:
-            product(x, 0, parts, ONE, ZERO)
+        def launch(x: int, y: int | None, out: int, alpha: complex, beta: complex) -> None:
+            product(x, None, parts, ONE, ZERO)
             add_up(y, out, alpha, beta)
 
         return launch

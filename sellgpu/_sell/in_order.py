@@ -22,8 +22,8 @@ def in_users_order(product: Launch, order: Order, workspace: Workspace) -> Launc
     leave = prepare_identity(workspace, length, sources=address(order.places))
 
     def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-        enter(x, 0, ordered_x, ONE, ZERO)
-        product(ordered_x, 0, ordered_out, ONE, ZERO)
+        enter(x, None, ordered_x, ONE, ZERO)
+        product(ordered_x, None, ordered_out, ONE, ZERO)
         leave(ordered_out, y, out, alpha, beta)
 
     return launch

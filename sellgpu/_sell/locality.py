@@ -57,7 +57,7 @@ def lane_scatter(backend: Backend, csr: Csr) -> float:
     flags = backend.xp.empty(ceil_div(nnz, step), np.uint8)
     backend.run(
         "sample_scatter", (), len(flags),
-        step, csr.shape[0], csr.indptr, csr.indices, LINE_ENTRIES, flags,
+        step, csr.shape[0], csr, LINE_ENTRIES, flags,
     )  # fmt: skip
     return float(backend.to_host(flags).mean())
 

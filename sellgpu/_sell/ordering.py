@@ -33,7 +33,7 @@ class Graph(NamedTuple):
     """The twin of `Graph` in `_kernels/sell/ordering.cuh`."""
 
     indptr: Array
-    columns: Array
+    indices: Array
     longest: int
 
     @property
@@ -69,7 +69,7 @@ def _ball_growth(backend: Backend, graph: Graph) -> float:
     room = primitives.full(backend, BALLS * 5 * BALL_ENTRIES, -1, np.int32)
     growth = backend.xp.empty(BALLS, np.int32)
     backend.run(
-        "sample_balls", (), BALLS, graph.nodes, *graph, BALL_ENTRIES, room, growth,
+        "sample_balls", (), BALLS, graph.nodes, graph, graph.longest, BALL_ENTRIES, room, growth,
         grain=Grain(per_block=LANES),
     )  # fmt: skip
     return float(backend.to_host(growth).mean()) / 1000
@@ -79,7 +79,7 @@ def _order(backend: Backend, graph: Graph, levels: int) -> Order:
     xp, nodes = backend.xp, graph.nodes
     claims = primitives.findings(backend, nodes)
     for round, rarity in enumerate(RARITIES):
-        backend.run("grow_cells", (), nodes, *graph, round, rarity, claims)
+        backend.run("grow_cells", (), nodes, graph, graph.longest, round, rarity, claims)
     numbers, cells = xp.zeros(nodes + 2, np.int64), xp.empty(nodes, np.int32)
     backend.run("flag_seeds", (), nodes, claims, numbers[1:])
     backend.accumulate(numbers)
@@ -92,13 +92,13 @@ def _order(backend: Backend, graph: Graph, levels: int) -> Order:
     else:
         places = primitives.arange(backend, count, np.int32)
     keys = xp.empty(nodes, np.int64)
-    backend.run("key_nodes", (), nodes, graph.indptr, graph.columns, claims, cells, places, keys)
+    backend.run("key_nodes", (), nodes, graph, claims, cells, places, keys)
     return Order.of(backend, primitives.sort_order(backend, keys, count << 16))
 
 
 def _graph_of_cells(backend: Backend, graph: Graph, cells: Array, count: int) -> Graph:
-    width = min(max(len(graph.columns) // (2 * count), 2), MOST_LINKS)  # which bounds the memory
+    width = min(max(len(graph.indices) // (2 * count), 2), MOST_LINKS)  # which bounds the memory
     links = primitives.findings(backend, count * width)
-    backend.run("link_cells", (), graph.nodes, *graph, cells, width, links)
+    backend.run("link_cells", (), graph.nodes, graph, graph.longest, cells, width, links)
     indptr = primitives.starts_of(backend, primitives.full(backend, count, width, np.int32))
     return Graph(indptr, backend.copy(links, np.int32), width)

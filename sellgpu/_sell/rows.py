@@ -26,9 +26,7 @@ class Rows(NamedTuple):
             return cls(csr.indptr[:-1], csr.indptr[1:])
         rows, panels = csr.shape[0], ceil_div(csr.shape[1], panel_width)
         cuts = backend.xp.empty((panels + 1) * rows, np.int64)
-        backend.run(
-            "cut_into_panels", (), len(cuts), rows, csr.indptr, csr.indices, panel_width, cuts
-        )
+        backend.run("cut_into_panels", (), len(cuts), rows, csr, panel_width, cuts)
         return cls(cuts[:-rows], cuts[rows:])
 
     def take(self, backend: Backend, chosen: Array) -> Rows:

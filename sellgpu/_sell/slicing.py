@@ -27,13 +27,13 @@ class Allowed(NamedTuple):
     compress: bool = True
     share_values: bool = True
     hot_columns: int = 0
-    rows_in_bands: int = 0  # the address of `Bands.hold_rows`
+    rows_in_bands: int | None = None  # the address of `Bands.hold_rows`
 
 
 class Groups(NamedTuple):
     """Rows in their stored order, and what `survey_groups` found for each `height` of them."""
 
-    order: Array  # or 0, if they keep their own
+    order: Array | None  # None if they keep their own
     cut_rows: Array
     counts: Array
     slices: int
@@ -95,7 +95,7 @@ class Slicer:
         if sigma in self._groups:
             return self._groups[sigma]
         backend, rows, count = self._backend, self._rows, self._count
-        order = rows.longest_first(backend, sigma, self._longest) if sigma > 1 and count else 0
+        order = rows.longest_first(backend, sigma, self._longest) if sigma > 1 and count else None
         cut_rows = backend.xp.empty(ceil_div(count, self._height), np.uint32)
         tally = primitives.Tally(backend, 4, len(cut_rows))
         backend.run(

@@ -63,7 +63,9 @@ class Strips:
         step = strip.width(itemsize)
         if not (gathers or in_parts or self._carriers):
             per_tile = min(ceil_div(count, step), MAX_BLOCKS_PER_TILE)
-            return self._bind(dtype, strip, counters, per_tile)(0, count, *x, *y, *out, alpha, beta)
+            return self._bind(dtype, strip, counters, per_tile)(
+                None, count, *x, *y, *out, alpha, beta
+            )
 
         # Scratch is for one strip, so that it does not grow with the block.
         (rows, columns), panels = layout.shape, layout.panels
@@ -84,7 +86,7 @@ class Strips:
                 source = Block(x_by_rows, step, 1)
             if in_parts:
                 whole = step if gathers else width  # packets, as an interleaved x has
-                kernel(carries, whole, *source, *as_block(0), parts, step, 1, ONE, ZERO)
+                kernel(carries, whole, *source, *as_block(None), parts, step, 1, ONE, ZERO)
                 backend.run(
                     "deinterleave", (dtype,), rows * packets,
                     packets, width, panels, parts, *addend, *target, alpha, beta,

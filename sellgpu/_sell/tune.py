@@ -28,7 +28,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
 
     def seconds(candidate: Stored) -> float:
         launch = candidate.prepare(workspace := Workspace(backend, dtype))
-        vectors = (workspace.keep(x), 0, workspace.keep(out))
+        vectors = (workspace.keep(x), None, workspace.keep(out))
         return backend.seconds(lambda: launch(*vectors, ONE, ZERO))
 
     def retiled(layout: Layout, geometry: Options) -> Stored:

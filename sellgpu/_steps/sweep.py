@@ -63,22 +63,22 @@ class Sweeper:
         self._geometry = (n, blocks, int(policy.block))
         self._kernel = "sweep" if columns == 1 else "sweep_columns"
         self._memory = (
-            columns if columns > 1 else 0 if table is None else scratch.keep(table),
+            columns if columns > 1 else None if table is None else scratch.keep(table),
             scratch.empty(blocks * jobs * columns * sums * SUM_BYTES, np.dtype(np.uint8)),
-            scratch.counters(jobs) if sums else 0,
+            scratch.counters(jobs) if sums else None,
         )
 
     def bind(
         self,
         step: str,
-        state: int = 0,
+        state: int | None = None,
         a: complex = 0j,
         b: complex = 0j,
         *,
         jobs: int = 0,
         state_stride: int = 0,
         stage: Stage = Stage.WHOLE,
-        exchanged: int = 0,
+        exchanged: int | None = None,
     ) -> Callable[..., None]:
         """Returns a function of the addresses of the step's vectors.
 
@@ -92,5 +92,5 @@ class Sweeper:
             *(n, blocks, jobs, *self._memory, state, state_stride, int(stage), exchanged),
             *(complex(a), complex(b)),
         )
-        unused = (0,) * MOST_VECTORS
+        unused = (None,) * MOST_VECTORS
         return lambda *vectors: launch(*vectors, *unused[len(vectors) :])

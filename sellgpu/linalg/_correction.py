@@ -72,7 +72,7 @@ class Correction:
             return cls(parent, None, parent.b, residuals.norms, scaling)
         # In a row with a penalty, mere rounding error would outweigh all other rows' residuals.
         r = check.residual_of(start)
-        parent.sweeps.run("clear_rounding_errors", len(r), parent.b, complex(2 * check.epsilon), r)
+        parent.sweeps.run("clear_rounding_errors", len(r), parent.b, float(2 * check.epsilon), r)
         return cls(parent, start, r, residuals.norms, scaling)
 
     def run(

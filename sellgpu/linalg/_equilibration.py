@@ -101,7 +101,7 @@ def _of_square_matrix(equations: Equations) -> Equilibration:
             _row_norms(equations, equations.A, FEW_PROBES),
             backend.xp.empty(rows, np.float64),
         )
-        backend.run("scale_pivots", (), rows, diagonal, 0, 0, pivots, grain=LIGHT)
+        backend.run("scale_pivots", (), rows, diagonal, None, None, pivots, grain=LIGHT)
         scaled_norms = _row_norms(equations, equations.A, FEW_PROBES, pivots)
         backend.run("scale_pivots", (), rows, diagonal, norms, scaled_norms, pivots, grain=LIGHT)
         norms_on_pivots = _row_norms(equations, equations.A, MANY_PROBES, pivots)
@@ -144,7 +144,7 @@ def _of_normal_equations(equations: Equations, adjoint: Apply) -> Equilibration:
     """The diagonal of `A.H @ A` holds the squares of the norms of the rows of `A.H`."""
     backend, damping = equations.backend, None
     norms = _row_norms(equations, adjoint, FEW_PROBES)
-    arguments = 1, norms, 0, norms, 1 + 0j, 0, norms
+    arguments = 1, norms, 0, norms, 1.0, None, norms
     backend.run("scale_rows", (norms.dtype,), len(norms), *arguments, grain=LIGHT)
     sample = _sample(equations, of_rows := _row_norms(equations, equations.A, FEW_PROBES))
     large, sizes = EQUAL * np.median(sample) if len(sample) else np.inf, backend.to_host(of_rows)
@@ -179,7 +179,7 @@ def _diagonal_magnitudes(equations: Equations) -> Array | None:
     if exponent := equations.column_units[0].A:
         diagonal = sweeps.shift(diagonal, -exponent)
     magnitudes = backend.xp.zeros(len(diagonal), np.float64)
-    sweeps.run("add_to_row_norms", len(diagonal), 1, 1 + 0j, diagonal, 0, 0, magnitudes)
+    sweeps.run("add_to_row_norms", len(diagonal), 1, 1.0, diagonal, None, None, magnitudes)
     return magnitudes
 
 
@@ -201,13 +201,13 @@ def _row_norms(
     image = equations.empty(len(target))
     norms = equations.backend.xp.zeros(len(image) // columns, np.float64)
     rounds = ceil_div(probes, columns)
-    factor = complex(math.sqrt(3 / (rounds * columns)))  # The noise has a mean square of a third.
+    factor = math.sqrt(3 / (rounds * columns))  # The noise has a mean square of a third.
     for seed in range(rounds):
         probe = sweeps.noise(len(source), seed=probes + seed)
         if scales is not None:
             sweeps.bind_weights(scales)(probe, probe)
         product(probe, image)
-        arguments = columns, factor, image, 0 if without is None else without, probe, norms
+        arguments = columns, factor, image, without, probe, norms
         sweeps.run("add_to_row_norms", len(norms), *arguments)
     return norms
 
@@ -223,7 +223,7 @@ def _weigh(
     """Returns the first two kinds of weights, and whether any rank has a weak diagonal entry."""
     backend, rows = equations.backend, len(diagonal)
     by_rows, symmetric = (backend.xp.empty(rows, np.float64) for _ in range(2))
-    optional = (0, 0) if pivots is None else (pivots, norms_on_pivots)
+    optional = (None, None) if pivots is None else (pivots, norms_on_pivots)
     backend.run(
         "weigh_rows", (), rows, diagonal, norms, *optional, by_rows, symmetric,
         cells := primitives.findings(backend, 5), grain=LIGHT,

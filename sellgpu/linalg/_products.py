@@ -81,7 +81,7 @@ class NativeProduct:
         if self._workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
             self._prepare()
         address, at = self._backend.address, self._workspace.vectors_at
-        addend, beta = (0, ZERO) if y is None else (at(address(y)), ONE)
+        addend, beta = (None, ZERO) if y is None else (at(address(y)), ONE)
         self._launch(at(address(x)), addend, at(address(out)), complex(alpha), beta)
 
     def fused(self, step: str, sweeps: Sweeps, apart: Step) -> Step:
@@ -94,7 +94,7 @@ class NativeProduct:
         def together(x: Array, out: Array) -> None:
             if workspace.has_expired:
                 return apart(x, out)
-            fused.launch(address(x), 0, address(out), ONE, ZERO)
+            fused.launch(address(x), None, address(out), ONE, ZERO)
             conclude()
 
         return together

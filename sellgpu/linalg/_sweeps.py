@@ -71,7 +71,8 @@ class Sweeps:
     def __init__(self, backend: Backend, ranks: Ranks, dtype: DType, columns: int = 1) -> None:
         self._backend, self._ranks, self._dtype, self.columns = backend, ranks, dtype, columns
         self.sum_type = np.result_type(dtype, np.float64)
-        self.state = self._stride = 0
+        self.state: int | None = None
+        self._stride = 0
         self._scratch = Scratch(backend)
         self._sweepers: dict[tuple[int, ...], Sweeper] = {}
         self._unconcluded: list[Step] = []
@@ -201,7 +202,7 @@ class Sweeps:
     def noise(self, length: int, seed: int) -> Array:
         """Returns a vector whose real numbers lie between -1 and 1, and differ among the ranks."""
         x, real = self._backend.xp.empty(length, self._dtype), np.finfo(self._dtype).dtype
-        arguments = x.nbytes // real.itemsize, seed, self._ranks.rank << 40, x
+        arguments = x.nbytes // real.itemsize, seed, self._ranks.rank << 40, x.view(real)
         self._backend.run("fill_with_noise", (real,), *arguments, grain=primitives.LIGHT)
         return x
 
@@ -210,14 +211,11 @@ class Sweeps:
 
         Like any product, it takes x, out and optionally alpha and y.
         """
-        address, items = self._backend.address, len(weights) * self.columns
         launch = self._backend.bind_arrays(
-            "scale_rows", (self._dtype,), items,
+            "scale_rows", (self._dtype,), len(weights) * self.columns,
             self.columns, weights, int(divides), grain=primitives.LIGHT,
         )  # fmt: skip
-        return lambda x, out, alpha=1, y=None: launch(
-            address(x), complex(alpha), 0 if y is None else address(y), address(out)
-        )
+        return lambda x, out, alpha=1, y=None: launch(x, float(alpha.real), y, out)
 
     def scaled_rows(self, weights: Array, x: Array) -> Array:
         """Returns `diag(weights) @ x`."""

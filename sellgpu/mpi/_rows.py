@@ -83,9 +83,9 @@ class RowsMap(LinearMap):
         )
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-            pick(x, 0, to_send, ONE, ZERO)
+            pick(x, None, to_send, ONE, ZERO)
             relay.during(lambda: own_part(x, y, out, alpha, beta))
-            ghost_part(ghosts, 0, sums, ONE, ZERO)
+            ghost_part(ghosts, None, sums, ONE, ZERO)
             add_to_border(sums, out, out, alpha, ONE)
 
         return launch

@@ -176,7 +176,7 @@ class Call:
         """`states` has an equal part for each job: its result, or its combination's terms."""
         if math.prod(stack) == 0:
             return
-        table, state, stride = None, 0, 0
+        table, state, stride = None, None, 0
         if states is not None:
             state, stride = self.scratch.keep(states), states.nbytes // math.prod(stack)
         if stack:

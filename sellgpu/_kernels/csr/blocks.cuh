@@ -10,18 +10,17 @@ namespace sell {
 
 // Finds the first row of square blocks in which one is not full.
 template <class>
-__global__ void find_partial_block(i64 block_rows, i64 size, const i64* indptr, const i32* columns,
-                                   i64* first) {
+__global__ void find_partial_block(i64 block_rows, i64 size, Pattern a, i64* first) {
   for_each(block_rows, [=](i64 row) {
-    const i64* const starts = indptr + row * size;
+    const i64* const starts = a.indptr + row * size;
     const i64 length = starts[1] - starts[0];
     bool is_full = length % size == 0;
     for (i64 i = 1; i < size; ++i) is_full &= starts[i + 1] - starts[i] == length;
     for (i64 e = 0; e < length && is_full; e += size) {
       // Columns ascend, so a block's row is full if its ends are right.
-      const i32 column = columns[starts[0] + e] / i32(size) * i32(size);
+      const i32 column = a.columns[starts[0] + e] / i32(size) * i32(size);
       for (i64 i = 0; i < size; ++i) {
-        const i32* const run = columns + starts[i] + e;
+        const i32* const run = a.columns + starts[i] + e;
         is_full &= run[0] == column && run[size - 1] == column + size - 1;
       }
     }
@@ -35,24 +34,24 @@ __global__ void number_blocks(i64 count, i64 size, i32* blocks) {
 }
 
 template <class>
-__global__ void outline_blocks(i64 block_rows, i64 height, i64 width, const i64* indptr,
-                               const i32* columns, i64* outline_indptr, i32* outline_columns) {
+__global__ void outline_blocks(i64 block_rows, i64 height, i64 width, Pattern a,
+                               i64* outline_indptr, i32* outline_columns) {
   for_each(block_rows, [=](i64 row) {
-    const i64 begin = indptr[row * height], end = indptr[row * height + 1];
+    const i64 begin = a.indptr[row * height], end = a.indptr[row * height + 1];
     i64 to = begin / (height * width);
-    for (i64 e = begin; e < end; e += width) outline_columns[to++] = columns[e] / i32(width);
+    for (i64 e = begin; e < end; e += width) outline_columns[to++] = a.columns[e] / i32(width);
     outline_indptr[row + 1] = to;
   });
 }
 
 template <class>
-__global__ void expand_outline(i64 rows, i64 height, i64 width, const i64* outline_indptr,
-                               const i32* outline_columns, i64* indptr, i32* columns) {
+__global__ void expand_outline(i64 rows, i64 height, i64 width, Pattern outline, i64* indptr,
+                               i32* columns) {
   for_each(rows, [=](i64 row) {
-    const i64 begin = outline_indptr[row / height], end = outline_indptr[row / height + 1];
+    const i64 begin = outline.indptr[row / height], end = outline.indptr[row / height + 1];
     i64 to = (begin * height + (end - begin) * (row % height)) * width;
     for (i64 e = begin; e < end; ++e) {
-      for (i64 j = 0; j < width; ++j) columns[to++] = i32(outline_columns[e] * width + j);
+      for (i64 j = 0; j < width; ++j) columns[to++] = i32(outline.columns[e] * width + j);
     }
     indptr[row + 1] = to;
   });
@@ -150,12 +149,11 @@ SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Block
 // row of blocks. On a GPU it is `together` neighbouring elements of a block, which is 3 or 1.
 template <class T>
 __global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_unused]] i64 together,
-                                i64 height, i64 depth, i64 width, const i64* a_indptr,
-                                const i32* a_columns, const T* a_values, const i64* b_indptr,
-                                const i32* b_columns, const T* b_values, const i64* c_indptr,
-                                const i32* c_columns, T* c_values) {
-  const Blocked<const T> a{a_indptr, a_columns, a_values}, b{b_indptr, b_columns, b_values};
-  const Blocked<T> c{c_indptr, c_columns, c_values};
+                                i64 height, i64 depth, i64 width, Csr<T> left, Csr<T> right,
+                                CsrOut<T> out) {
+  const Blocked<const T> a{left.indptr, left.columns, left.values};
+  const Blocked<const T> b{right.indptr, right.columns, right.values};
+  const Blocked<T> c{out.indptr, out.columns, out.values};
 #ifdef SELL_HOST
   const auto run = [=](auto known_depth, auto known_width) {
     for_each_gang(items, [=](i64 row) {
@@ -173,7 +171,7 @@ __global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_un
 #else
   const i64 across = width / together, parts = height * across;
   for_each(items, [=](i64 item) {
-    const i64 block = item / parts, row = row_of_entry(c_indptr, rows, block);
+    const i64 block = item / parts, row = row_of_entry(out.indptr, rows, block);
     const int i = int(item % parts / across), first = int(item % across * together);
     const auto run = [=](auto count) {
       multiply_in_block(a, b, c, row, block, i, first, count, height, int(depth), width);

@@ -49,9 +49,9 @@ __global__ void find_inexact(i64 count, const Integer* integers, i64* first) {
 
 // Finds the first finite number whose magnitude reaches the real part of `limit`.
 template <class>
-__global__ void find_large(i64 count, const double* numbers, complex128 limit, i64* first) {
+__global__ void find_large(i64 count, const double* numbers, double limit, i64* first) {
   for_each(count, [&](i64 i) {
-    if (fabs(numbers[i]) >= limit.re && numbers[i] - numbers[i] == 0) keep_least(*first, i);
+    if (fabs(numbers[i]) >= limit && numbers[i] - numbers[i] == 0) keep_least(*first, i);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/findings.cuh"
+#include "csr/views.cuh"
 
 namespace sell {
 
@@ -48,29 +49,26 @@ SELL_INLINE void for_each_entry(i64 items, i64 rows, const i64* indptr, Visit vi
 }
 
 template <class>
-__global__ void find_rows(i64 items, i64 rows, const i64* indptr, i32* found) {
-  for_each_entry(items, rows, indptr, [&](i64 row, i64 entry) { found[entry] = i32(row); });
+__global__ void find_rows(i64 items, i64 rows, Pattern a, i32* found) {
+  for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) { found[entry] = i32(row); });
 }
 
 // positions[e] is where the wanted matrix's entry e is in the other one, or -1.
 template <class>
-__global__ void find_entries(i64 items, i64 rows, const i64* wanted_indptr,
-                             const i32* wanted_columns, const i64* indptr, const i32* columns,
-                             i64* positions) {
-  for_each_entry(items, rows, wanted_indptr, [&](i64 row, i64 entry) {
-    positions[entry] = find_entry(indptr, columns, row, wanted_columns[entry]);
+__global__ void find_entries(i64 items, i64 rows, Pattern wanted, Pattern a, i64* positions) {
+  for_each_entry(items, rows, wanted.indptr, [&](i64 row, i64 entry) {
+    positions[entry] = find_entry(a.indptr, a.columns, row, wanted.columns[entry]);
   });
 }
 
 // The same for triplets, which are in the matrix or have a negative row. The latter get `nnz`.
 // `moved` is set unless triplet i is entry i throughout.
 template <class Index, class Entry>
-__global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_columns,
-                              const i64* indptr, const i32* columns, i64 nnz, Entry* entries,
-                              i64* moved) {
+__global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_columns, Pattern a,
+                              i64 nnz, Entry* entries, i64* moved) {
   for_each(count, [&](i64 i) {
     const i64 entry =
-        rows[i] < 0 ? nnz : find_entry(indptr, columns, rows[i], i32(wanted_columns[i]));
+        rows[i] < 0 ? nnz : find_entry(a.indptr, a.columns, rows[i], i32(wanted_columns[i]));
     entries[i] = Entry(entry);
     if (entry != i) keep_greatest(*moved, 0);
   });
@@ -78,10 +76,10 @@ __global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_
 
 // The same for a diagonal, from that row and column on.
 template <class>
-__global__ void find_diagonal(i64 length, i64 row, i64 column, const i64* indptr,
-                              const i32* columns, i64* positions) {
-  for_each(length,
-           [&](i64 i) { positions[i] = find_entry(indptr, columns, row + i, i32(column + i)); });
+__global__ void find_diagonal(i64 length, i64 row, i64 column, Pattern a, i64* positions) {
+  for_each(length, [&](i64 i) {
+    positions[i] = find_entry(a.indptr, a.columns, row + i, i32(column + i));
+  });
 }
 
 }  // namespace sell

@@ -36,10 +36,10 @@ template <int SIZE>
 __global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i64* begins,
                                 const i32* columns, const Bytes<SIZE>* data, const i32* places,
                                 const i64* long_indptr, const i64* long_order,
-                                const i64* new_indptr, i32* new_columns, Bytes<SIZE>* new_data) {
+                                CsrOut<Bytes<SIZE>> out) {
   for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
     const i64 begin = begins[row], length = indptr[row + 1] - indptr[row];
-    const i64 new_begin = new_indptr[places ? places[row] : row];
+    const i64 new_begin = out.indptr[places ? places[row] : row];
     for (i64 j = first - indptr[row]; j < end - indptr[row]; ++j) {
       i64 from = j;
       i32 to = 0;
@@ -48,8 +48,8 @@ __global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i6
       } else {
         for (int k = 0; k < int(length); ++k) to += columns[begin + k] < columns[begin + j];
       }
-      new_columns[new_begin + to] = columns[begin + from];
-      new_data[new_begin + to] = data[begin + from];
+      out.columns[new_begin + to] = columns[begin + from];
+      out.values[new_begin + to] = data[begin + from];
     }
   });
 }

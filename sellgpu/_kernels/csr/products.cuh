@@ -3,6 +3,7 @@
 
 #include "core/findings.cuh"
 #include "csr/row_table.cuh"
+#include "csr/views.cuh"
 
 namespace sell {
 
@@ -32,26 +33,23 @@ struct Multiple {
 // time. Beyond the `capacity` it is only measured. One that overflows its table is only listed.
 template <class T>
 __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys,
-                              u32* taken, T* sums, const i64* a_indptr, const i32* a_columns,
-                              const T* a_values, const i64* b_begins, const i64* b_ends,
-                              const i32* b_columns, const T* b_values, i64 batch, i64 capacity,
-                              i64* lengths, i64* begins, i64* ends, i32* columns, T* values,
-                              ProductCounts* counts, u32* too_long) {
+                              u32* taken, T* sums, Csr<T> a, Unsorted<T> b, i64 batch, i64 capacity,
+                              i64* lengths, Unsorted<T> out, ProductCounts* counts, u32* too_long) {
   i64 next = 0, limit = 0;
   const auto multiply = [=](Team team, RowTable<T>& table, i64 job) mutable {
-    const i64 row = job >= 0 && rows ? rows[job] : job, end = row < 0 ? 0 : a_indptr[row + 1];
+    const i64 row = job >= 0 && rows ? rows[job] : job, end = row < 0 ? 0 : a.indptr[row + 1];
     bool fits = true;
-    for (i64 e = row < 0 ? 0 : a_indptr[row]; any_in_warp(e < end && fits); e += team.size) {
+    for (i64 e = row < 0 ? 0 : a.indptr[row]; any_in_warp(e < end && fits); e += team.size) {
       // Each lane looks up one row of B, so that the waits for memory overlap.
       Multiple<T> own{};
       if (e + team.lane < end) {
-        const i32 inner = a_columns[e + team.lane];
-        own = {a_values[e + team.lane], b_begins[inner], i32(b_ends[inner] - b_begins[inner])};
+        const i32 inner = a.columns[e + team.lane];
+        own = {a.values[e + team.lane], b.begins[inner], i32(b.ends[inner] - b.begins[inner])};
       }
       for (int k = 0; k < team.size && any_in_warp(e + k < end); ++k) {
         const auto [factor, first, length] = own.from_lane(team, k);
         for (i64 f = first + team.lane; f < first + length && fits; f += team.size) {
-          fits = table.add(b_columns[f], factor * b_values[f]);
+          fits = table.add(b.columns[f], factor * b.values[f]);
         }
       }
     }
@@ -67,10 +65,10 @@ __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i
     next += needed;
     if (row >= 0 && team.lane == 0) {
       if (!fits) too_long[add_to(counts->too_long, 1)] = u32(row);
-      lengths[row] = length, begins[row] = at, ends[row] = at + length;
+      lengths[row] = length, out.begins[row] = at, out.ends[row] = at + length;
     }
     const bool is_kept = length && at + length <= capacity;
-    table.drain(team, is_kept ? columns + at : nullptr, is_kept ? values + at : nullptr);
+    table.drain(team, is_kept ? out.columns + at : nullptr, is_kept ? out.values + at : nullptr);
   };
   for_each_with_table(items, jobs, RowTable<T>{u32(slots), keys, taken, sums}, multiply);
 }
@@ -84,24 +82,22 @@ SELL_INLINE complex128 scaled(complex128 factor, complex128 value) {
 // Merges the sorted rows of A and of `factor` times B. With no `columns`, it leaves each row's
 // length in the next row's place in `indptr`.
 template <class T>
-__global__ void add_rows(i64 rows, const i64* a_indptr, const i32* a_columns, const T* a_values,
-                         complex128 factor, const i64* b_indptr, const i32* b_columns,
-                         const T* b_values, i64* indptr, i32* columns, T* values) {
+__global__ void add_rows(i64 rows, Csr<T> a, complex128 factor, Csr<T> b, CsrOut<T> out) {
   for_each(rows, [=](i64 row) {
     constexpr i32 kBeyond = 0x7fffffff;
-    const i64 a_end = a_indptr[row + 1], b_end = b_indptr[row + 1];
-    i64 to = columns ? indptr[row] : 0;
-    for (i64 e = a_indptr[row], f = b_indptr[row]; e < a_end || f < b_end; ++to) {
-      const i32 in_a = e < a_end ? a_columns[e] : kBeyond,
-                in_b = f < b_end ? b_columns[f] : kBeyond;
-      if (columns) {
-        const T term = in_b <= in_a ? scaled(factor, b_values[f]) : a_values[e];
-        columns[to] = lesser(in_a, in_b);
-        values[to] = in_a == in_b ? a_values[e] + term : term;
+    const i64 a_end = a.indptr[row + 1], b_end = b.indptr[row + 1];
+    i64 to = out.columns ? out.indptr[row] : 0;
+    for (i64 e = a.indptr[row], f = b.indptr[row]; e < a_end || f < b_end; ++to) {
+      const i32 in_a = e < a_end ? a.columns[e] : kBeyond,
+                in_b = f < b_end ? b.columns[f] : kBeyond;
+      if (out.columns) {
+        const T term = in_b <= in_a ? scaled(factor, b.values[f]) : a.values[e];
+        out.columns[to] = lesser(in_a, in_b);
+        out.values[to] = in_a == in_b ? a.values[e] + term : term;
       }
       e += in_a <= in_b, f += in_b <= in_a;
     }
-    if (!columns) indptr[row + 1] = to;
+    if (!out.columns) out.indptr[row + 1] = to;
   });
 }
 
@@ -116,14 +112,13 @@ __global__ void count_terms(i64 entries, const i32* a_columns, const i64* b_indp
 
 // Adds entry (i, first_column + i) of a @ b to `diagonal[i]`.
 template <class W>
-__global__ void add_diagonal_of_product(i64 length, const i64* a_indptr, const i32* a_columns,
-                                        const W* a_data, const i64* b_indptr, const i32* b_columns,
-                                        const W* b_data, i64 first_column, W* diagonal) {
+__global__ void add_diagonal_of_product(i64 length, Csr<W> a, Csr<W> b, i64 first_column,
+                                        W* diagonal) {
   for_each(length, [=](i64 i) {
     W sum{};
-    for (i64 entry = a_indptr[i]; entry < a_indptr[i + 1]; ++entry) {
-      const i64 found = find_entry(b_indptr, b_columns, a_columns[entry], i32(first_column + i));
-      if (found >= 0) sum = sum + a_data[entry] * b_data[found];
+    for (i64 entry = a.indptr[i]; entry < a.indptr[i + 1]; ++entry) {
+      const i64 found = find_entry(b.indptr, b.columns, a.columns[entry], i32(first_column + i));
+      if (found >= 0) sum = sum + a.values[entry] * b.values[found];
     }
     diagonal[i] = diagonal[i] + sum;
   });

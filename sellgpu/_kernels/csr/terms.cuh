@@ -75,7 +75,8 @@ __global__ void sum_terms(i64 items, i64 is_complex, i64 conjugates, i64 adds, c
 
 // In these two, entry e of the new lists is entry order[e] of the old.
 template <class Index>
-__global__ void count_terms(i64 entries, const i64* order, const Index* starts, i64* counts) {
+__global__ void count_reordered_terms(i64 entries, const i64* order, const Index* starts,
+                                      i64* counts) {
   for_each(entries,
            [&](i64 entry) { counts[entry] = starts[order[entry] + 1] - starts[order[entry]]; });
 }

@@ -4,6 +4,7 @@
 
 #include "core/gangs.cuh"
 #include "csr/blocks.cuh"
+#include "csr/views.cuh"
 #include "multigrid/survey.cuh"
 
 namespace sell {
@@ -11,16 +12,16 @@ namespace sell {
 // The weight of a link between two nodes is the sum of |a_ij|^2 / |a_ii a_jj| over its full block.
 // The graph is the matrix's outline.
 template <class T>
-__global__ void weigh_blocks(i64 items, i64 nodes, const i64* indptr, const i32* columns, i64 size,
-                             const T* values, const double* reciprocal_roots, double* weights) {
-  const Blocked<const T> a{indptr, columns, values};
-  for_each_entry(items, nodes, indptr, [=](i64 node, i64 e) {
+__global__ void weigh_blocks(i64 items, i64 nodes, Pattern graph, i64 size, const T* values,
+                             const double* reciprocal_roots, double* weights) {
+  const Blocked<const T> a{graph.indptr, graph.columns, values};
+  for_each_entry(items, nodes, graph.indptr, [=](i64 node, i64 e) {
     const BlockRow<const T> blocks = a.row(node, size, size);
     const double *left = reciprocal_roots + node * size,
-                 *right = reciprocal_roots + columns[e] * size;
+                 *right = reciprocal_roots + graph.columns[e] * size;
     double sum = 0;
     for (i64 i = 0; i < size; ++i) {
-      const T* const row = blocks.values + i * blocks.stride + (e - indptr[node]) * size;
+      const T* const row = blocks.values + i * blocks.stride + (e - graph.indptr[node]) * size;
       for (i64 j = 0; j < size; ++j) sum += squared(left[i] * (right[j] * row[j]));
     }
     weights[e] = sum;
@@ -34,16 +35,15 @@ constexpr double kNegligible = 1e-12;  // as the weight of a link
 
 // Sets the weights of weak links to 0, and places the bids. A node with no link joins no aggregate.
 template <class>
-__global__ void drop_weak(i64 nodes, const i64* indptr, const i32* columns, double* weights,
-                          complex128 threshold, i64* bids) {
+__global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64* bids) {
   for_each(nodes, [=](i64 node) {
     double greatest = 0;
-    for (i64 e = indptr[node]; e < indptr[node + 1]; ++e) {
-      if (columns[e] != node) greatest = greater(greatest, weights[e]);
+    for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
+      if (graph.columns[e] != node) greatest = greater(greatest, graph.values[e]);
     }
-    const double least = greater(squared(threshold.re) * greatest, kNegligible);
-    for (i64 e = indptr[node]; e < indptr[node + 1]; ++e) {
-      if (columns[e] == node || weights[e] < least) weights[e] = 0;
+    const double least = greater(squared(threshold) * greatest, kNegligible);
+    for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
+      if (graph.columns[e] == node || graph.values[e] < least) graph.values[e] = 0;
     }
     bids[node] = greatest < kNegligible ? kNoBid : i64(tie_breaker(node)) << 31 | (node + 1);
   });
@@ -64,9 +64,8 @@ struct StrongGraph {
 
 // Finds the best bid within one link of each node.
 template <class>
-__global__ void spread_bids(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
-                            const i64* bids, i64* best_near) {
-  const StrongGraph graph{indptr, columns, weights};
+__global__ void spread_bids(i64 nodes, Csr<double> csr, const i64* bids, i64* best_near) {
+  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     if (best_near[node] == kRoot) return;
     i64 best = bids[node];
@@ -77,10 +76,9 @@ __global__ void spread_bids(i64 nodes, const i64* indptr, const i32* columns, co
 
 // The best bid within two links makes a root, and a root within two links ends a bid.
 template <class>
-__global__ void settle_bids(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
-                            const i64* best_near, i64 round, i64* bids,
+__global__ void settle_bids(i64 nodes, Csr<double> csr, const i64* best_near, i64 round, i64* bids,
                             i64* last_unfinished_round) {
-  const StrongGraph graph{indptr, columns, weights};
+  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     if (bids[node] == kNoBid || bids[node] == kRoot) return;
     i64 best = best_near[node];
@@ -95,9 +93,8 @@ __global__ void settle_bids(i64 nodes, const i64* indptr, const i32* columns, co
 
 // Each root takes itself and its neighbours. The other nodes get -1.
 template <class>
-__global__ void join_roots(i64 nodes, const i64* indptr, const i32* columns, const double* weights,
-                           const i64* bids, i32* roots, i64* is_root) {
-  const StrongGraph graph{indptr, columns, weights};
+__global__ void join_roots(i64 nodes, Csr<double> csr, const i64* bids, i32* roots, i64* is_root) {
+  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     i32 root = -1;
     graph.for_each_neighbour(node, [&](i32 other, double) {
@@ -111,10 +108,9 @@ __global__ void join_roots(i64 nodes, const i64* indptr, const i32* columns, con
 // Each node that is left joins its strongest neighbour's aggregate. `numbers` are the aggregates'
 // own by root, and end with their count, which stands for none.
 template <class>
-__global__ void join_neighbours(i64 nodes, const i64* indptr, const i32* columns,
-                                const double* weights, const i32* roots, const i64* numbers,
+__global__ void join_neighbours(i64 nodes, Csr<double> csr, const i32* roots, const i64* numbers,
                                 i32* aggregates) {
-  const StrongGraph graph{indptr, columns, weights};
+  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     i32 root = roots[node];
     double strongest = 0;
@@ -166,28 +162,29 @@ __global__ void orthonormalise(i64 threads, const i64* starts, const i64* member
 // row's length in the next row's place in `indptr`.
 template <class T>
 __global__ void list_tentative(i64 rows, i64 block_size, i64 count, const i32* aggregates, i64 none,
-                               const T* q, i64* indptr, i32* columns, T* values) {
+                               const T* q, CsrOut<T> out) {
   for_each(rows, [=](i64 row) {
     const i64 aggregate = aggregates[row / block_size];
-    i64 to = columns ? indptr[row] : 0;
+    i64 to = out.columns ? out.indptr[row] : 0;
     for (i64 j = 0; j < count && aggregate != none; ++j, ++to) {
-      if (columns) columns[to] = i32(aggregate * count + j), values[to] = q[row * count + j];
+      if (!out.columns) continue;
+      out.columns[to] = i32(aggregate * count + j), out.values[to] = q[row * count + j];
     }
-    if (!columns) indptr[row + 1] = to;
+    if (!out.columns) out.indptr[row + 1] = to;
   });
 }
 
 // Gives the entries of I - damping * inverse * A. A row with over `longest` would make the coarse
 // matrix dense, so it becomes the identity's, whose block it repeats.
 template <class T>
-__global__ void make_smoothing(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                               const T* values, const T* inverse, complex128 damping,
+__global__ void make_smoothing(i64 items, i64 rows, Csr<T> a, const T* inverse, double damping,
                                i64 block_size, i64 longest, i32* new_columns, T* smoothing) {
-  for_each_entry(items, rows, indptr, [=](i64 row, i64 e) {
-    const bool is_dense = indptr[row + 1] - indptr[row] > longest;
-    const T step = is_dense ? T{} : damping.re * inverse[row] * values[e];
-    new_columns[e] = is_dense ? i32(row - row % block_size + columns[e] % block_size) : columns[e];
-    smoothing[e] = scalar<T>({double(columns[e] == row), 0}) - step;
+  for_each_entry(items, rows, a.indptr, [=](i64 row, i64 e) {
+    const bool is_dense = a.indptr[row + 1] - a.indptr[row] > longest;
+    const T step = is_dense ? T{} : damping * inverse[row] * a.values[e];
+    new_columns[e] =
+        is_dense ? i32(row - row % block_size + a.columns[e] % block_size) : a.columns[e];
+    smoothing[e] = scalar<T>({double(a.columns[e] == row), 0}) - step;
   });
 }
 

@@ -2,6 +2,7 @@
 // multigrid/classical.py has the sources.
 #pragma once
 
+#include "csr/views.cuh"
 #include "multigrid/survey.cuh"
 
 namespace sell {
@@ -53,11 +54,12 @@ __global__ void take_scales(i64 rows, const T* relaxed, const double* start, dou
 
 // Multiplies each entry by its row's scale, and by its column's if there are any.
 template <class T>
-__global__ void scale_links(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                            const double* row_scales, const double* column_scales, T* scaled) {
+__global__ void scale_links(i64 rows, Csr<T> a, const double* row_scales,
+                            const double* column_scales, T* scaled) {
   for_each(rows, [=](i64 row) {
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      scaled[e] = (column_scales ? column_scales[columns[e]] : 1) * (row_scales[row] * values[e]);
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      scaled[e] =
+          (column_scales ? column_scales[a.columns[e]] : 1) * (row_scales[row] * a.values[e]);
     }
   });
 }
@@ -70,25 +72,25 @@ constexpr double kLeastTotalPull = 0.01;  // below which smoothing alone removes
 // Flags the strong links, and counts the nodes that each one pulls strongly. A node's leak is
 // what its pulls lack of a sum of 1.
 template <class T>
-__global__ void find_strong(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                            const T* diagonal, i64 has_phases, complex128 threshold, u8* strong,
-                            double* leaks, u32* followers, i32* states) {
-  const Links<T> a{indptr, columns, values, diagonal, has_phases != 0};
+__global__ void find_strong(i64 rows, Csr<T> csr, const T* diagonal, i64 has_phases,
+                            double threshold, u8* strong, double* leaks, u32* followers,
+                            i32* states) {
+  const Links<T> a{csr.indptr, csr.columns, csr.values, diagonal, has_phases != 0};
   for_each(rows, [=](i64 row) {
     const T factor = a.factor(row);
-    const i64 begin = indptr[row], end = indptr[row + 1];
+    const i64 begin = csr.indptr[row], end = csr.indptr[row + 1];
     double greatest = 0, total = 0;
     for (i64 e = begin; e < end; ++e) {
-      const double pull = columns[e] == row ? 0 : a.pull(factor * values[e]);
+      const double pull = csr.columns[e] == row ? 0 : a.pull(factor * csr.values[e]);
       greatest = greater(greatest, pull), total += pull;
     }
     const bool is_linked = total > kLeastTotalPull;
     states[row] = is_linked ? 0 : kIsolated, leaks[row] = 1 - total;
     for (i64 e = begin; e < end; ++e) {
-      const bool is_strong =
-          is_linked & (columns[e] != row) & (a.pull(factor * values[e]) >= threshold.re * greatest);
+      const bool is_strong = is_linked & (csr.columns[e] != row) &
+                             (a.pull(factor * csr.values[e]) >= threshold * greatest);
       strong[e] = is_strong;
-      if (is_strong) atomicAdd(&followers[columns[e]], 1u);
+      if (is_strong) atomicAdd(&followers[csr.columns[e]], 1u);
     }
   });
 }
@@ -104,14 +106,14 @@ __global__ void rank_nodes(i64 rows, u32* ranks, i32* states) {
 
 // Of two undecided nodes with a strong link, either way, the lower in rank loses this round.
 template <class>
-__global__ void compare_ranks(i64 rows, const i64* indptr, const i32* columns, const u8* strong,
-                              const u32* ranks, i64 round, i32* states) {
+__global__ void compare_ranks(i64 rows, Pattern a, const u8* strong, const u32* ranks, i64 round,
+                              i32* states) {
   for_each(rows, [=](i64 row) {
     if (states[row] < 0) return;
     const u64 own = u64(ranks[row]) << 32 | row;
     bool loses = false;
-    for (i64 e = indptr[row], end = indptr[row + 1]; e < end; ++e) {
-      const i32 other = columns[e], state = states[other];
+    for (i64 e = a.indptr[row], end = a.indptr[row + 1]; e < end; ++e) {
+      const i32 other = a.columns[e], state = states[other];
       const bool is_rival = strong[e] & (state >= 0),
                  is_lower = (u64(ranks[other]) << 32 | other) < own;
       loses |= is_rival & !is_lower;
@@ -124,14 +126,14 @@ __global__ void compare_ranks(i64 rows, const i64* indptr, const i32* columns, c
 // Winners become coarse, and their followers fine. A neighbour's state means the same before and
 // after it is written here, so the order of the rows does not matter.
 template <class>
-__global__ void settle_round(i64 rows, const i64* indptr, const i32* columns, const u8* strong,
-                             i64 round, i32* states, i64* last_unfinished_round) {
+__global__ void settle_round(i64 rows, Pattern a, const u8* strong, i64 round, i32* states,
+                             i64* last_unfinished_round) {
   for_each(rows, [=](i64 row) {
     const auto has_won = [=](i32 state) { return (state >= kCoarse) & (state != round); };
     if (states[row] < 0) return;
     i32 state = has_won(states[row]) ? kCoarse : i32(round);
-    for (i64 e = indptr[row], end = indptr[row + 1]; e < end && state == round; ++e) {
-      if (strong[e] & has_won(states[columns[e]])) state = kFine;
+    for (i64 e = a.indptr[row], end = a.indptr[row + 1]; e < end && state == round; ++e) {
+      if (strong[e] & has_won(states[a.columns[e]])) state = kFine;
     }
     states[row] = state;
     if (state == round) keep_greatest(*last_unfinished_round, round);
@@ -194,22 +196,22 @@ struct alignas(16) Parents {
 // Lists each fine node's strongest coarse neighbours, whose weights take over the others' too. They
 // are in the units of the matrix. A coarse node is its own parent.
 template <class T>
-__global__ void find_parents(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                             const T* diagonal, const u8* strong, const i32* states,
-                             Parents<T>* found) {
+__global__ void find_parents(i64 rows, Csr<T> a, const T* diagonal, const u8* strong,
+                             const i32* states, Parents<T>* found) {
   for_each(rows, [=](i64 row) {
     Parents<T> parents{{states[row] == kCoarse ? i32(row) : -1, -1, -1, -1}, {}};
     if (states[row] == kCoarse) parents.weights[0] = scalar<T>({1, 0});
     if (states[row] == kFine) {
       LargestFew largest;
       double total = 0;
-      const i64 begin = indptr[row];
-      for (i64 e = begin; e < indptr[row + 1]; ++e) {
-        const double size = (strong[e] & (states[columns[e]] == kCoarse)) * magnitude(values[e]);
+      const i64 begin = a.indptr[row];
+      for (i64 e = begin; e < a.indptr[row + 1]; ++e) {
+        const double size =
+            (strong[e] & (states[a.columns[e]] == kCoarse)) * magnitude(a.values[e]);
         largest.offer(size, u32(e - begin)), total += size;
       }
       const T sum = -total * turn_to_positive(diagonal[row]);
-      parents.take(largest, columns + begin, values + begin, kMostParents, 0, sum);
+      parents.take(largest, a.columns + begin, a.values + begin, kMostParents, 0, sum);
     }
     found[row] = parents;
   });
@@ -255,11 +257,11 @@ constexpr double kSharedLeak = 4;
 // proportion to its entries for them, with a_ij standing for a_ji. The weights are then scaled to
 // the sum that they would have if weak links were added to the diagonal.
 template <class T>
-__global__ void interpolate(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                            const T* diagonal, i64 has_phases, const u8* strong,
-                            const double* leaks, const i32* states, const Parents<T>* direct,
-                            i64 most, complex128 least_share, Parents<T>* found, i64* lengths) {
-  const Links<T> a{indptr, columns, values, diagonal, has_phases != 0};
+__global__ void interpolate(i64 rows, Csr<T> csr, const T* diagonal, i64 has_phases,
+                            const u8* strong, const double* leaks, const i32* states,
+                            const Parents<T>* direct, i64 most, double least_share,
+                            Parents<T>* found, i64* lengths) {
+  const Links<T> a{csr.indptr, csr.columns, csr.values, diagonal, has_phases != 0};
   for_each(rows, [=](i64 row) {
     if (states[row] != kFine) {
       found[row] = direct[row], lengths[row] = states[row] == kCoarse;
@@ -268,14 +270,14 @@ __global__ void interpolate(i64 rows, const i64* indptr, const i32* columns, con
     Candidates<T> candidates;
     double reached = 0, leak = leaks[row], least_leak = greater(leak, 0.0);
     const T factor = a.factor(row);
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      const i32 j = columns[e];
-      const T link = factor * values[e];
+    for (i64 e = csr.indptr[row]; e < csr.indptr[row + 1]; ++e) {
+      const i32 j = csr.columns[e];
+      const T link = factor * csr.values[e];
       if (states[j] == kIsolated) leak += a.pull(link);
       if (states[j] == kIsolated || !strong[e]) continue;
       least_leak = lesser(least_leak, greater(leaks[j], 0.0));
       const Parents<T>& parents = direct[j];
-      const double returned = (states[j] == kFine) * magnitude(values[e]);
+      const double returned = (states[j] == kFine) * magnitude(csr.values[e]);
       const T share = 1 / (parents.total() + returned) * link;
       for (int i = 0; i < kMostParents && parents.nodes[i] >= 0; ++i) {
         candidates.add(parents.nodes[i], share * parents.weights[i]);
@@ -295,21 +297,20 @@ __global__ void interpolate(i64 rows, const i64* indptr, const i32* columns, con
     Parents<T> kept;
     lengths[row] =
         kept.take(largest, candidates.nodes, candidates.weights, most,
-                  least_share.re * largest.size(0), scalar<T>({total / (reached + leak), 0}));
+                  least_share * largest.size(0), scalar<T>({total / (reached + leak), 0}));
     found[row] = kept;
   });
 }
 
 // Writes the interpolation's sorted rows. `numbers` are those of the coarse nodes on their level.
 template <class T>
-__global__ void list_parents(i64 rows, const Parents<T>* found, const i64* numbers,
-                             const i64* indptr, i32* columns, T* values) {
+__global__ void list_parents(i64 rows, const Parents<T>* found, const i64* numbers, CsrOut<T> out) {
   for_each(rows, [=](i64 row) {
     const Parents<T> parents = found[row];
     for (int i = 0; i < kMostParents && parents.nodes[i] >= 0; ++i) {
-      i64 to = indptr[row];
+      i64 to = out.indptr[row];
       for (const i32 other : parents.nodes) to += u32(other) < u32(parents.nodes[i]);
-      columns[to] = i32(numbers[parents.nodes[i]]), values[to] = parents.weights[i];
+      out.columns[to] = i32(numbers[parents.nodes[i]]), out.values[to] = parents.weights[i];
     }
   });
 }

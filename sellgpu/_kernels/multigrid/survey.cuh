@@ -30,17 +30,16 @@ SELL_INLINE i64 leading_bits(double number) { return bit_cast<i64>(number) >> 40
 // Finds each row's diagonal entry and the sum of its magnitudes. A row of zeros is no fault.
 // Nor is one within `rounding` of its `weights`, as when a singular part has shrunk to one node.
 template <class T>
-__global__ void survey_rows(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                            const double* weights, complex128 rounding, T* diagonal, double* sums,
-                            RowFindings* found) {
+__global__ void survey_rows(i64 rows, Csr<T> a, const double* weights, double rounding, T* diagonal,
+                            double* sums, RowFindings* found) {
   for_each(rows, [=](i64 row) {
     T own{};
     double sum = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      sum += magnitude(values[e]);
-      if (columns[e] == row) own = values[e];
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      sum += magnitude(a.values[e]);
+      if (a.columns[e] == row) own = a.values[e];
     }
-    if (weights && sum <= rounding.re * weights[row]) own = T{}, sum = 0;
+    if (weights && sum <= rounding * weights[row]) own = T{}, sum = 0;
     diagonal[row] = own, sums[row] = sum;
     if (!is_finite(sum)) return keep_least(found->first_not_finite, row);
     if (sum == 0) return;
@@ -77,16 +76,17 @@ __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* 
 // Finds a row whose sampled entry is not its mirror image's conjugate, within a tolerance
 // that is relative to the two diagonal entries. Only a few stray entries can escape the sample.
 template <class T>
-__global__ void find_asymmetry(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                               const T* diagonal, complex128 tolerance, i64* first) {
+__global__ void find_asymmetry(i64 rows, Csr<T> a, const T* diagonal, double tolerance,
+                               i64* first) {
   for_each(rows, [=](i64 row) {
-    const i64 length = indptr[row + 1] - indptr[row];
+    const i64 length = a.indptr[row + 1] - a.indptr[row];
     if (length == 0 || peek(*first) != kNothing) return;
-    const i64 e = indptr[row] + (tie_breaker(row) * length >> 31);
-    const i64 mirror = find_entry(indptr, columns, columns[e], i32(row));
-    const double gap = magnitude(mirror < 0 ? values[e] : values[e] - conjugate(values[mirror]));
-    const double scale = sqrt(magnitude(diagonal[row])) * sqrt(magnitude(diagonal[columns[e]]));
-    if (gap > tolerance.re * scale) keep_least(*first, row);
+    const i64 e = a.indptr[row] + (tie_breaker(row) * length >> 31);
+    const i64 mirror = find_entry(a.indptr, a.columns, a.columns[e], i32(row));
+    const double gap =
+        magnitude(mirror < 0 ? a.values[e] : a.values[e] - conjugate(a.values[mirror]));
+    const double scale = sqrt(magnitude(diagonal[row])) * sqrt(magnitude(diagonal[a.columns[e]]));
+    if (gap > tolerance * scale) keep_least(*first, row);
   });
 }
 

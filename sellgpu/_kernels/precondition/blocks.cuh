@@ -12,23 +12,22 @@ namespace sell {
 // A chain is a run of rows, each of which is linked to the next in both directions. This flags the
 // first row of each, and the end.
 template <class>
-__global__ void flag_chains(i64 items, const i64* indptr, const i32* columns, u8* flags) {
+__global__ void flag_chains(i64 items, Pattern a, u8* flags) {
   for_each(items, [=](i64 row) {
     flags[row] = row == 0 || row == items - 1 ||
-                 find_entry(indptr, columns, row, i32(row - 1)) < 0 ||
-                 find_entry(indptr, columns, row - 1, i32(row)) < 0;
+                 find_entry(a.indptr, a.columns, row, i32(row - 1)) < 0 ||
+                 find_entry(a.indptr, a.columns, row - 1, i32(row)) < 0;
   });
 }
 
 // Finds, for each chain, a row that is not linked to all the others.
 template <class>
-__global__ void find_gaps(i64 rows, const i64* indptr, const i32* columns, const i64* starts,
-                          i64 chains, i64* gaps) {
+__global__ void find_gaps(i64 rows, Pattern a, const i64* starts, i64 chains, i64* gaps) {
   for_each(rows, [=](i64 row) {
     const i64 chain = row_of_entry(starts, chains, row);
     i64 links = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1] && columns[e] < starts[chain + 1]; ++e) {
-      links += columns[e] >= starts[chain] && columns[e] != row;
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1] && a.columns[e] < starts[chain + 1]; ++e) {
+      links += a.columns[e] >= starts[chain] && a.columns[e] != row;
     }
     if (links + 1 < starts[chain + 1] - starts[chain]) keep_least(gaps[chain], row);
   });
@@ -36,16 +35,16 @@ __global__ void find_gaps(i64 rows, const i64* indptr, const i32* columns, const
 
 // Cuts the chains that have gaps wherever the pattern changes. The diagonal counts as stored.
 template <class>
-__global__ void flag_new_patterns(i64 rows, const i64* indptr, const i32* columns,
-                                  const i64* starts, i64 chains, const i64* gaps, u8* flags) {
+__global__ void flag_new_patterns(i64 rows, Pattern a, const i64* starts, i64 chains,
+                                  const i64* gaps, u8* flags) {
   for_each(rows, [=](i64 row) {
     if (flags[row] || gaps[row_of_entry(starts, chains, row)] == kNothing) return;
-    const auto is_own = [=](i64 e) { return columns[e] == row || columns[e] == row - 1; };
-    for (i64 e = indptr[row - 1], f = indptr[row];; ++e, ++f) {
-      while (e < indptr[row] && is_own(e)) ++e;
-      while (f < indptr[row + 1] && is_own(f)) ++f;
-      const bool one_ends = e == indptr[row], other_ends = f == indptr[row + 1];
-      if (!one_ends && !other_ends && columns[e] == columns[f]) continue;
+    const auto is_own = [=](i64 e) { return a.columns[e] == row || a.columns[e] == row - 1; };
+    for (i64 e = a.indptr[row - 1], f = a.indptr[row];; ++e, ++f) {
+      while (e < a.indptr[row] && is_own(e)) ++e;
+      while (f < a.indptr[row + 1] && is_own(f)) ++f;
+      const bool one_ends = e == a.indptr[row], other_ends = f == a.indptr[row + 1];
+      if (!one_ends && !other_ends && a.columns[e] == a.columns[f]) continue;
       flags[row] = !(one_ends && other_ends);
       return;
     }
@@ -75,15 +74,14 @@ struct DiagonalBlock {
 
 // Copies each row, divided by its largest magnitude so that the pivots do not depend on its units.
 template <class W>
-__global__ void load_blocks(i64 rows, const i32* firsts, const i64* indptr, const i64* a_indptr,
-                            const i32* a_columns, const W* a_data, i32* columns, W* blocks,
-                            double* sizes, i32* origins) {
+__global__ void load_blocks(i64 rows, const i32* firsts, const i64* indptr, Csr<W> a, i32* columns,
+                            W* blocks, double* sizes, i32* origins) {
   for_each(rows, [=](i64 row) {
     double largest = 0;
     for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
       columns[e] = i32(firsts[row] + e - indptr[row]);
-      const i64 found = find_entry(a_indptr, a_columns, row, columns[e]);
-      blocks[e] = found < 0 ? W{} : a_data[found];
+      const i64 found = find_entry(a.indptr, a.columns, row, columns[e]);
+      blocks[e] = found < 0 ? W{} : a.values[found];
       largest = greater(largest, magnitude(blocks[e]));
     }
     sizes[row] = largest == 0 ? 1 : largest, origins[row] = i32(row);
@@ -139,7 +137,7 @@ __global__ void eliminate_in_blocks(i64 rows, const i32* firsts, const i64* indp
 // not exceed `limit`.
 template <class W>
 __global__ void store_blocks(i64 rows, const i32* firsts, const i64* indptr, const i32* origins,
-                             const double* sizes, const W* blocks, complex128 limit, W* inverse,
+                             const double* sizes, const W* blocks, double limit, W* inverse,
                              i64* first_singular) {
   for_each(rows, [=](i64 item) {
     const DiagonalBlock b(item, firsts, indptr);
@@ -147,7 +145,7 @@ __global__ void store_blocks(i64 rows, const i32* firsts, const i64* indptr, con
     for (i64 i = 0; i < b.size; ++i) {
       const W value = blocks[b.at(i, item - b.first)] / scalar<W>({sizes[origin], 0});
       inverse[b.at(i, origin - b.first)] = value;
-      if (!(magnitude(value) <= limit.re)) keep_least(*first_singular, item);
+      if (!(magnitude(value) <= limit)) keep_least(*first_singular, item);
     }
   });
 }

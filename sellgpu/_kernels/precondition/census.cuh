@@ -24,25 +24,24 @@ SELL_INLINE bool is_weak(W diagonal, double row_size) {
 // entry, since an entry that cancels in assembly is left with nothing but noise. `row_sizes` start
 // at 0 and get the bits of the largest magnitudes: positive doubles sort as those do.
 template <class W>
-__global__ void census_of_entries(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                                  const W* data, const W* diagonal, complex128 tolerance,
-                                  i64* row_sizes, Census* found) {
-  for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
+__global__ void census_of_entries(i64 items, i64 rows, Csr<W> a, const W* diagonal,
+                                  double tolerance, i64* row_sizes, Census* found) {
+  for_each_row_part(items, rows, a.indptr, [&](i64 row, i64 first, i64 end) {
     double largest = 0;
     for (i64 entry = first; entry < end; ++entry) {
-      const W value = data[entry];
+      const W value = a.values[entry];
       const double size = magnitude(value);
       largest = greater(largest, size);
       if (!is_finite(value)) keep_least(found->not_finite, row);
-      const i64 mirror = find_entry(indptr, columns, columns[entry], i32(row));
+      const i64 mirror = find_entry(a.indptr, a.columns, a.columns[entry], i32(row));
       if (mirror < 0) keep_least(found->unmirrored, row);
       if (peek(found->not_hermitian) != kNothing) continue;
-      const double own = magnitude(diagonal[row]), other = magnitude(diagonal[columns[entry]]);
-      const W difference = value - (mirror < 0 ? W{} : conjugate(data[mirror]));
-      if (magnitude(difference) > tolerance.re * greater(size, lesser(own, other))) {
+      const double own = magnitude(diagonal[row]), other = magnitude(diagonal[a.columns[entry]]);
+      const W difference = value - (mirror < 0 ? W{} : conjugate(a.values[mirror]));
+      if (magnitude(difference) > tolerance * greater(size, lesser(own, other))) {
         keep_least(found->not_hermitian, row);
       }
-      if (size > lesser(own, other) && size > (1 + tolerance.re) * sqrt(own) * sqrt(other)) {
+      if (size > lesser(own, other) && size > (1 + tolerance) * sqrt(own) * sqrt(other)) {
         keep_least(found->not_definite, row);
       }
     }

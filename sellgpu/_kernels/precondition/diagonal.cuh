@@ -3,6 +3,7 @@
 
 #include "core/findings.cuh"
 #include "core/noise.cuh"
+#include "csr/views.cuh"
 #include "sell/value_bits.cuh"
 
 namespace sell {
@@ -16,12 +17,12 @@ SELL_INLINE Wide<T> widened(T value) {
 
 // Adds scale * (|A| @ x) to `sums`, where a missing vector stands for ones.
 template <class T>
-__global__ void add_row_magnitudes(i64 rows, const i64* indptr, const i32* columns, const T* values,
-                                   const double* x, const double* scale, double* sums) {
+__global__ void add_row_magnitudes(i64 rows, Csr<T> a, const double* x, const double* scale,
+                                   double* sums) {
   for_each(rows, [=](i64 row) {
     double sum = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) {
-      sum += magnitude(widened(values[e])) * (x ? x[columns[e]] : 1);
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      sum += magnitude(widened(a.values[e])) * (x ? x[a.columns[e]] : 1);
     }
     sums[row] += scale ? scale[row] * sum : sum;
   });

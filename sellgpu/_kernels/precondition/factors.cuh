@@ -35,18 +35,17 @@ struct Mirrored {
 
 // Puts A into the factors, which start as zeros. Its row r is their row `row_places[r]`.
 template <class W>
-__global__ void load_factors(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                             const W* data, const i32* row_places, const i32* column_places,
-                             const i64* lower_indptr, const i32* lower_columns, Mirrored<W>* pairs,
+__global__ void load_factors(i64 items, i64 rows, Csr<W> a, const i32* row_places,
+                             const i32* column_places, Pattern lower, Mirrored<W>* pairs,
                              W* diagonal) {
-  for_each_entry(items, rows, indptr, [&](i64 row, i64 entry) {
-    const i32 i = row_places[row], j = column_places[columns[entry]];
+  for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
+    const i32 i = row_places[row], j = column_places[a.columns[entry]];
     if (i == j) {
-      diagonal[i] = data[entry];
+      diagonal[i] = a.values[entry];
       return;
     }
-    Mirrored<W>& pair = pairs[find_entry(lower_indptr, lower_columns, greater(i, j), lesser(i, j))];
-    (i > j ? pair.below : pair.above) = data[entry];
+    Mirrored<W>& pair = pairs[find_entry(lower.indptr, lower.columns, greater(i, j), lesser(i, j))];
+    (i > j ? pair.below : pair.above) = a.values[entry];
   });
 }
 
@@ -60,16 +59,15 @@ constexpr double kLeastPivot = 0x1p-40;  // of the sum of the magnitudes that it
 // in one pass. The diagonal is first multiplied by 1 + shift. A pivot that is lost to cancellation,
 // or with `is_definite` has changed its sign, is replaced and reported.
 template <class W>
-__global__ void eliminate(i64, const i64* starts, i64 count, const i64* indptr, const i32* columns,
-                          const i64* upper_indptr, const i32* upper_columns, const W* diagonal,
-                          const double* row_sizes, complex128 shift, i64 is_definite,
+__global__ void eliminate(i64, const i64* starts, i64 count, Pattern lower, Pattern upper,
+                          const W* diagonal, const double* row_sizes, double shift, i64 is_definite,
                           Mirrored<W>* pairs, W* inverse_pivots, i64* first_replaced) {
   const auto find_pivot = [=](i64 k) {
-    const W start = (1 + shift.re) * diagonal[k];
+    const W start = (1 + shift) * diagonal[k];
     W pivot = start;
     double size = magnitude(start);
-    for (i64 e = indptr[k]; e < indptr[k + 1]; ++e) {
-      const W term = pairs[e].below * inverse_pivots[columns[e]] * pairs[e].above;
+    for (i64 e = lower.indptr[k]; e < lower.indptr[k + 1]; ++e) {
+      const W term = pairs[e].below * inverse_pivots[lower.columns[e]] * pairs[e].above;
       pivot = pivot - term, size += magnitude(term);
     }
     if (is_definite) pivot = scalar<W>({real_part(pivot), 0});
@@ -82,17 +80,19 @@ __global__ void eliminate(i64, const i64* starts, i64 count, const i64* indptr, 
   };
   // The shorter of the two rows is walked, and the other searched, so that a long row costs little.
   const auto find_pair = [=](i64 k, i32 i) {
-    const i64 own = find_entry(indptr, columns, i, i32(k));
-    const bool walks_i = own - indptr[i] < indptr[k + 1] - indptr[k];
-    const i64 walk_end = walks_i ? own : indptr[k + 1], search_end = walks_i ? indptr[k + 1] : own;
+    const i64 own = find_entry(lower.indptr, lower.columns, i, i32(k));
+    const bool walks_i = own - lower.indptr[i] < lower.indptr[k + 1] - lower.indptr[k];
+    const i64 walk_end = walks_i ? own : lower.indptr[k + 1],
+              search_end = walks_i ? lower.indptr[k + 1] : own;
     Mirrored<W> pair = pairs[own];
-    for (i64 e = indptr[walks_i ? i : k], f = indptr[walks_i ? k : i]; e < walk_end; ++e) {
-      const i32 m = columns[e];
-      if (f < search_end && columns[f] < m) {
-        f = partition_point(f + 1, search_end, [=](i64 g) { return columns[g] < m; });
+    for (i64 e = lower.indptr[walks_i ? i : k], f = lower.indptr[walks_i ? k : i]; e < walk_end;
+         ++e) {
+      const i32 m = lower.columns[e];
+      if (f < search_end && lower.columns[f] < m) {
+        f = partition_point(f + 1, search_end, [=](i64 g) { return lower.columns[g] < m; });
       }
       if (f == search_end) break;
-      if (columns[f] != m) continue;
+      if (lower.columns[f] != m) continue;
       const Mirrored<W> of_i = pairs[walks_i ? e : f], of_k = pairs[walks_i ? f : e];
       pair.below = pair.below - of_i.below * inverse_pivots[m] * of_k.above;
       pair.above = pair.above - of_i.above * inverse_pivots[m] * of_k.below;
@@ -101,23 +101,23 @@ __global__ void eliminate(i64, const i64* starts, i64 count, const i64* indptr, 
     pairs[own] = pair;
   };
   for_each_stage(starts, count, false, [=](i64 first, i64 end) {
-    const i64 rows = end - first, entries = upper_indptr[end] - upper_indptr[first];
+    const i64 rows = end - first, entries = upper.indptr[end] - upper.indptr[first];
     for_each(rows + entries, [=](i64 item) {
       if (item < rows) return find_pivot(first + item);
-      const i64 entry = upper_indptr[first] + item - rows;
-      find_pair(first + row_of_entry(upper_indptr + first, rows, entry), upper_columns[entry]);
+      const i64 entry = upper.indptr[first] + item - rows;
+      find_pair(first + row_of_entry(upper.indptr + first, rows, entry), upper.columns[entry]);
     });
   });
 }
 
 // Divides by the pivots. Its entries are those of U.
 template <class W>
-__global__ void store_factors(i64 items, i64 rows, const i64* upper_indptr,
-                              const i32* upper_columns, const i64* indptr, const i32* columns,
+__global__ void store_factors(i64 items, i64 rows, Pattern upper_pattern, Pattern lower_pattern,
                               const Mirrored<W>* pairs, const W* inverse_pivots, W* lower,
                               W* upper) {
-  for_each_entry(items, rows, upper_indptr, [&](i64 k, i64 entry) {
-    const i64 mirror = find_entry(indptr, columns, upper_columns[entry], i32(k));
+  for_each_entry(items, rows, upper_pattern.indptr, [&](i64 k, i64 entry) {
+    const i64 mirror = find_entry(lower_pattern.indptr, lower_pattern.columns,
+                                  upper_pattern.columns[entry], i32(k));
     lower[mirror] = pairs[mirror].below * inverse_pivots[k];
     upper[entry] = pairs[mirror].above * inverse_pivots[k];
   });
@@ -126,9 +126,8 @@ __global__ void store_factors(i64 items, i64 rows, const i64* upper_indptr,
 // Solves with I + L in place or, given the inverse pivots, with D (I + U). `x` has `vectors`
 // columns, row by row. On a GPU, 2^team_bits lanes share each row of each.
 template <class Value, class T>
-__global__ void substitute(i64, const i64* starts, i64 count, i64 team_bits, const i64* indptr,
-                           const i32* columns, const Value* values, const Value* inverse_pivots,
-                           i64 vectors, T* x) {
+__global__ void substitute(i64, const i64* starts, i64 count, i64 team_bits, Csr<Value> triangle,
+                           const Value* inverse_pivots, i64 vectors, T* x) {
   for_each_stage(starts, count, inverse_pivots != nullptr, [=](i64 first, i64 end) {
 #ifdef SELL_HOST
     const i64 team = 1, items = (end - first) * vectors;
@@ -142,8 +141,9 @@ __global__ void substitute(i64, const i64* starts, i64 count, i64 team_bits, con
       T* column = x + (job - (row - first) * vectors);
       T sum{};
       if (row < end) {
-        for (i64 e = indptr[row] + lane, stop = indptr[row + 1]; e < stop; e += team) {
-          multiply_add(values[e], column[columns[e] * vectors], sum);
+        for (i64 e = triangle.indptr[row] + lane, stop = triangle.indptr[row + 1]; e < stop;
+             e += team) {
+          multiply_add(triangle.values[e], column[triangle.columns[e] * vectors], sum);
         }
       }
 #ifndef SELL_HOST

@@ -24,31 +24,31 @@ struct Offer {
 
 // A column's first price makes its cheapest entry as good as any other column's.
 template <class W>
-__global__ void open_auction(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                             const W* data, const double* row_sizes, i32* costs, i64* held) {
-  for_each_entry(items, rows, indptr, [&](i64 row, i64 entry) {
+__global__ void open_auction(i64 items, i64 rows, Csr<W> a, const double* row_sizes, i32* costs,
+                             i64* held) {
+  for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
     costs[entry] = kNoEntry;
-    if (is_zero(data[entry])) return;
+    if (is_zero(a.values[entry])) return;
     // A double's bits are its logarithm, to within a tenth of a bit.
-    const i64 ratio = bit_cast<i64>(row_sizes[row]) - bit_cast<i64>(magnitude(data[entry]));
+    const i64 ratio = bit_cast<i64>(row_sizes[row]) - bit_cast<i64>(magnitude(a.values[entry]));
     costs[entry] = i32(ratio / ((1ll << 52) / kCostPerBit));
-    keep_greatest(held[columns[entry]], Offer::of(kDearest - costs[entry], kNothing));
+    keep_greatest(held[a.columns[entry]], Offer::of(kDearest - costs[entry], kNothing));
   });
 }
 
 // A bidder offers for its best column what that is better than the next, and `step` more. It
 // prefers its own, so that a good diagonal stays.
 template <class>
-__global__ void make_bids(i64 count, const i32* bidders, const i64* indptr, const i32* columns,
-                          const i32* costs, const i64* held, i64* bids, i32* wanted, i64 step) {
+__global__ void make_bids(i64 count, const i32* bidders, Pattern a, const i32* costs,
+                          const i64* held, i64* bids, i32* wanted, i64 step) {
   for_each(count, [=](i64 i) {
     const i32 row = bidders[i];
     if (row < 0) return;
     i64 best = 1ll << 62, second = best;
     i32 choice = -1;
-    for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
+    for (i64 entry = a.indptr[row]; entry < a.indptr[row + 1]; ++entry) {
       if (costs[entry] == kNoEntry) continue;
-      const i32 column = columns[entry];
+      const i32 column = a.columns[entry];
       const i64 total = costs[entry] + Offer::price(held[column]) - (column == row) * kCostPerBit;
       second = lesser(second, greater(best, total));
       if (total < best) best = total, choice = column;

@@ -2,6 +2,7 @@
 // linalg/_preconditioners/factorisation/stages.py.
 #pragma once
 
+#include "csr/views.cuh"
 #include "precondition/census.cuh"
 
 namespace sell {
@@ -28,12 +29,12 @@ __global__ void rank_rows(i64 rows, const i64* indptr, i64 longest, const W* dia
 // Lists the entries of each row whose columns rank lower, or with `above` those that rank higher.
 // With no `kept_columns` it only counts them, into `kept_indptr` from its second element on.
 template <class Rank>
-__global__ void take_triangle(i64 rows, const i64* indptr, const i32* columns, const Rank* ranks,
-                              i64 above, i64* kept_indptr, i32* kept_columns) {
+__global__ void take_triangle(i64 rows, Pattern a, const Rank* ranks, i64 above, i64* kept_indptr,
+                              i32* kept_columns) {
   for_each(rows, [=](i64 row) {
     i64 count = 0;
-    for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
-      const i32 column = columns[entry];
+    for (i64 entry = a.indptr[row]; entry < a.indptr[row + 1]; ++entry) {
+      const i32 column = a.columns[entry];
       if (column == row || (ranks[column] > ranks[row]) != bool(above)) continue;
       if (kept_columns) kept_columns[kept_indptr[row] + count] = column;
       ++count;
@@ -44,11 +45,13 @@ __global__ void take_triangle(i64 rows, const i64* indptr, const i32* columns, c
 
 // Counts the neighbours that each row waits for, and queues the rows that have none.
 template <class>
-__global__ void queue_first_rows(i64 rows, const i64* indptr, const i32* columns, const i64* ranks,
-                                 u32* waits, i32* queue, u32* queued) {
+__global__ void queue_first_rows(i64 rows, Pattern a, const i64* ranks, u32* waits, i32* queue,
+                                 u32* queued) {
   for_each(rows, [=](i64 row) {
     u32 count = 0;
-    for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) count += ranks[columns[e]] < ranks[row];
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      count += ranks[a.columns[e]] < ranks[row];
+    }
     waits[row] = count;
     if (count == 0) queue[atomicAdd(queued, 1u)] = i32(row);
   });
@@ -61,9 +64,9 @@ __global__ void queue_first_rows(i64 rows, const i64* indptr, const i32* columns
 // that depth modulo `colours`, of which there are at most 64. A depth whose colour a neighbour has
 // is passed over. If all are taken, or there are none, it gets the next colour beyond them.
 template <class>
-__global__ void colour_rows(i64 items, i64 rows, const i64* indptr, const i32* columns,
-                            const i64* ranks, i64 colours, u32* waits, i32* queues, u32* queued,
-                            i64* depths, i64* stages, i64 round) {
+__global__ void colour_rows(i64 items, i64 rows, Pattern a, const i64* ranks, i64 colours,
+                            u32* waits, i32* queues, u32* queued, i64* depths, i64* stages,
+                            i64 round) {
   const i64 count = queued[round], share = ceil_div(count, items);
   const i32* queue = queues + round % 2 * rows;
   i32* next = queues + (round + 1) % 2 * rows;
@@ -73,8 +76,8 @@ __global__ void colour_rows(i64 items, i64 rows, const i64* indptr, const i32* c
       i64 depth = 0;
       u32 colour = u32(colours);
       u64 taken = 0;
-      for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
-        const i32 other = columns[entry];
+      for (i64 entry = a.indptr[row]; entry < a.indptr[row + 1]; ++entry) {
+        const i32 other = a.columns[entry];
         if (ranks[other] > ranks[row]) {
           if (atomicAdd(waits + other, ~0u) == 1) next[atomicAdd(queued + round + 1, 1u)] = other;
         } else if (other != row && ranks[other] >> kTierShift == tier) {

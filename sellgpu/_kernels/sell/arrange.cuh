@@ -6,18 +6,18 @@
 #pragma once
 
 #include "core/findings.cuh"
+#include "csr/views.cuh"
 #include "sell/format.cuh"
 
 namespace sell {
 
 // cuts[p * rows + r] is the first entry of row r in column panel p or later.
 template <class>
-__global__ void cut_into_panels(i64 cut_count, i64 rows, const i64* indptr, const i32* columns,
-                                i64 panel_width, i64* cuts) {
+__global__ void cut_into_panels(i64 cut_count, i64 rows, Pattern a, i64 panel_width, i64* cuts) {
   for_each(cut_count, [&](i64 i) {
     const i64 row = i % rows, first_column = i / rows * panel_width;
-    cuts[i] = partition_point(indptr[row], indptr[row + 1],
-                              [&](i64 entry) { return columns[entry] < first_column; });
+    cuts[i] = partition_point(a.indptr[row], a.indptr[row + 1],
+                              [&](i64 entry) { return a.columns[entry] < first_column; });
   });
 }
 

@@ -41,34 +41,33 @@ struct SymmetrySample {
 
 // Looks at entries all over a square matrix, at no fixed spacing that a pattern could follow.
 template <class Value>
-__global__ void sample_symmetry(i64 count, i64 rows, const i64* indptr, const i32* columns,
-                                const Value* data, SymmetrySample* samples) {
+__global__ void sample_symmetry(i64 count, i64 rows, Csr<Value> a, SymmetrySample* samples) {
   for_each(count, [&](i64 i) {
     u64 scrambled = 1, value_hash = 1;
     mix_into(scrambled, u64(i));
-    const i64 entry = i64((scrambled >> 16) % u64(indptr[rows]));
-    const i32 row = row_of_entry(indptr, rows, entry), column = columns[entry];
-    const i64 twin = find_entry(indptr, columns, column, row);
+    const i64 entry = i64((scrambled >> 16) % u64(a.indptr[rows]));
+    const i32 row = row_of_entry(a.indptr, rows, entry), column = a.columns[entry];
+    const i64 twin = find_entry(a.indptr, a.columns, column, row);
     const auto mirrors = [&](bool conjugated) {
-      return twin >= 0 && same_bits(data[entry], conjugate_if(conjugated, data[twin]));
+      return twin >= 0 && same_bits(a.values[entry], conjugate_if(conjugated, a.values[twin]));
     };
-    mix_into(value_hash, data[entry]);
+    mix_into(value_hash, a.values[entry]);
     samples[i] = {value_hash, column - row, mirrors(false), mirrors(true)};
   });
 }
 
 // An item is one row of the bands. They hold only finite values, since padding reads them too.
 template <class Value>
-__global__ void fill_bands(i64 length, const i32* offsets, i64 count, i64 rows, const i64* indptr,
-                           const i32* columns, const Value* data, Value* values) {
+__global__ void fill_bands(i64 length, const i32* offsets, i64 count, i64 rows, Csr<Value> a,
+                           Value* values) {
   for_each(length, [&](i64 row) {
-    i64 entry = indptr[lesser(row, rows)];
-    const i64 end = indptr[lesser(row + 1, rows)];
+    i64 entry = a.indptr[lesser(row, rows)];
+    const i64 end = a.indptr[lesser(row + 1, rows)];
     for (i64 band = 0; band < count; ++band) {
       const i64 column = row + offsets[band];
-      while (entry < end && columns[entry] < column) ++entry;
-      const bool fits = entry < end && columns[entry] == column && is_finite(data[entry]);
-      values[band * length + row] = fits ? data[entry] : Value{};
+      while (entry < end && a.columns[entry] < column) ++entry;
+      const bool fits = entry < end && a.columns[entry] == column && is_finite(a.values[entry]);
+      values[band * length + row] = fits ? a.values[entry] : Value{};
     }
   });
 }
@@ -76,17 +75,16 @@ __global__ void fill_bands(i64 length, const i32* offsets, i64 count, i64 rows, 
 // `in_bands` has a flag for every 32 rows. It is cleared unless the bands hold all their values.
 template <class Value>
 __global__ void check_bands(i64 rows, const i32* offsets, i64 count, i64 length, i64 hermitian,
-                            const i64* indptr, const i32* columns, const Value* data,
-                            const Value* values, u8* in_bands) {
+                            Csr<Value> a, const Value* values, u8* in_bands) {
   const Bands bands{offsets, count, length, hermitian != 0};
   for_each(rows, [&](i64 row) {
     i64 band = count - 1;  // a row walks down the bands to its diagonal, and then up again
-    for (i64 entry = indptr[row]; entry < indptr[row + 1]; ++entry) {
-      const i32 offset = i32(columns[entry] - row), upper = greater(offset, -offset);
+    for (i64 entry = a.indptr[row]; entry < a.indptr[row + 1]; ++entry) {
+      const i32 offset = i32(a.columns[entry] - row), upper = greater(offset, -offset);
       while (offsets[band] > upper) --band;
       while (offsets[band] < upper && band + 1 < count) ++band;
       if (offsets[band] != upper ||
-          !same_bits(data[entry], band_value(values, bands.place_in(band, offset), row))) {
+          !same_bits(a.values[entry], band_value(values, bands.place_in(band, offset), row))) {
         in_bands[row / kLanes] = 0;
         return;
       }

@@ -17,12 +17,11 @@ __global__ void sample_sectors(i64 count, i64 length, i64 step, const i32* colum
 
 // Flags entries, `step` apart, whose column is `far` from that at their place in the next row.
 template <class>
-__global__ void sample_scatter(i64 count, i64 step, i64 rows, const i64* indptr, const i32* columns,
-                               i64 far, u8* flags) {
+__global__ void sample_scatter(i64 count, i64 step, i64 rows, Pattern a, i64 far, u8* flags) {
   for_each(count, [&](i64 i) {
-    const i64 entry = i * step, row = row_of_entry(indptr, rows, entry);
-    const i64 below = lesser(entry + indptr[row + 1] - indptr[row], indptr[rows] - 1);
-    const i32 distance = columns[entry] - columns[below];
+    const i64 entry = i * step, row = row_of_entry(a.indptr, rows, entry);
+    const i64 below = lesser(entry + a.indptr[row + 1] - a.indptr[row], a.indptr[rows] - 1);
+    const i32 distance = a.columns[entry] - a.columns[below];
     flags[i] = greater(distance, -distance) >= far;
   });
 }

@@ -38,9 +38,9 @@ SELL_INLINE i64 hash_below(u64 number, i64 bound) {
 // the share of them that led to a new node, in thousandths. Each item has `5 * budget` of `room`,
 // which holds -1: a queue, and then a hash set.
 template <class>
-__global__ void sample_balls(i64 count, i64 nodes, const i64* indptr, const i32* columns,
-                             i64 longest, i64 budget, i32* room, i32* growth) {
-  const Graph graph{indptr, columns, longest};
+__global__ void sample_balls(i64 count, i64 nodes, Pattern a, i64 longest, i64 budget, i32* room,
+                             i32* growth) {
+  const Graph graph{a.indptr, a.columns, longest};
   for_each(count, [&](i64 item) {
     i32 *queue = room + 5 * budget * item, *seen = queue + budget;
     i64 found = 0, read = 0;
@@ -52,7 +52,7 @@ __global__ void sample_balls(i64 count, i64 nodes, const i64* indptr, const i32*
       if (seen[cell] < 0) seen[cell] = queue[found++] = node;
     };
     const u64 bits = u64(scramble(item)) << 32 | scramble(item + count);
-    reach(row_of_entry(indptr, nodes, i64(bits % u64(indptr[nodes]))));
+    reach(row_of_entry(a.indptr, nodes, i64(bits % u64(a.indptr[nodes]))));
     for (i64 next = 0; next < found && read < budget; ++next) {
       graph.for_each_neighbour(queue[next], reach);
     }
@@ -68,9 +68,8 @@ SELL_INLINE u64 round_of(i64 claim) { return u64(claim) >> 32; }
 // `rarity` becomes a seed. It joins its cell along with its neighbours, and so with the other
 // unknowns of its mesh node.
 template <class>
-__global__ void grow_cells(i64 nodes, const i64* indptr, const i32* columns, i64 longest, i64 round,
-                           i64 rarity, i64* claims) {
-  const Graph graph{indptr, columns, longest};
+__global__ void grow_cells(i64 nodes, Pattern a, i64 longest, i64 round, i64 rarity, i64* claims) {
+  const Graph graph{a.indptr, a.columns, longest};
   for_each(nodes, [&](i64 node) {
     const i64 mine = peek(claims[node]);
     if (round_of(mine) < u64(round)) return;
@@ -102,9 +101,9 @@ __global__ void number_cells(i64 nodes, const i64* claims, const i64* numbers, i
 // Lists `width` neighbours of each cell, with holes. Where two want the same place one is lost,
 // which does less harm than a sort of all the entries would cost.
 template <class>
-__global__ void link_cells(i64 nodes, const i64* indptr, const i32* columns, i64 longest,
-                           const i32* cells, i64 width, i64* links) {
-  const Graph graph{indptr, columns, longest};
+__global__ void link_cells(i64 nodes, Pattern a, i64 longest, const i32* cells, i64 width,
+                           i64* links) {
+  const Graph graph{a.indptr, a.columns, longest};
   for_each(nodes, [&](i64 node) {
     const i64 mine = cells[node];
     graph.for_each_neighbour(node, [&](i32 other) {
@@ -118,12 +117,12 @@ __global__ void link_cells(i64 nodes, const i64* indptr, const i32* columns, i64
 // A node's key has its cell's place, above 16 bits that order the cell from its seed outwards and
 // bring rows with the same columns together.
 template <class>
-__global__ void key_nodes(i64 nodes, const i64* indptr, const i32* columns, const i64* claims,
-                          const i32* cells, const i32* places_of_cells, i64* keys) {
+__global__ void key_nodes(i64 nodes, Pattern a, const i64* claims, const i32* cells,
+                          const i32* places_of_cells, i64* keys) {
   for_each(nodes, [&](i64 node) {
-    const i64 first = indptr[node], last = indptr[node + 1] - 1;
+    const i64 first = a.indptr[node], last = a.indptr[node + 1] - 1;
     const i64 digest =
-        last < first ? 0 : i64(columns[first]) + columns[(first + last) / 2] + columns[last];
+        last < first ? 0 : i64(a.columns[first]) + a.columns[(first + last) / 2] + a.columns[last];
     keys[node] = i64(places_of_cells[cells[node]]) << 16 | (round_of(claims[node]) & 31) << 11 |
                  hash_below(digest, 1 << 11);
   });

@@ -18,14 +18,14 @@ SELL_INLINE double clamped(double size) {
 // Takes each row of `factor * image` into the 2-norm of that row. If there is a `diagonal`, the
 // image is that of `probe`, and the diagonal's share of it is left out.
 template <class T>
-__global__ void add_to_row_norms(i64 rows, i64 columns, complex128 factor, const T* image,
+__global__ void add_to_row_norms(i64 rows, i64 columns, double factor, const T* image,
                                  const double* diagonal, const T* probe, double* norms) {
   for_each(rows, [=](i64 row) {
     double norm = norms[row];
     for (i64 i = row * columns; i < (row + 1) * columns; ++i) {
       double size = magnitude(converted<Wide<T>>(image[i]));
       if (diagonal) size = fabs(size - diagonal[row] * magnitude(converted<Wide<T>>(probe[i])));
-      norm = norm == 0 ? factor.re * size : hypot(norm, factor.re * size);
+      norm = norm == 0 ? factor * size : hypot(norm, factor * size);
     }
     norms[row] = norm;
   });
@@ -100,10 +100,10 @@ __global__ void weigh_penalties(i64 rows, const double* diagonal, const double* 
 // way. `y` may be null.
 template <class T>
 __global__ void scale_rows(i64 items, i64 columns, const double* weights, i64 divides, const T* x,
-                           complex128 alpha, const T* y, T* out) {
+                           double alpha, const T* y, T* out) {
   for_each(items, [=](i64 i) {
     const double weight = weights[columns == 1 ? i : i / columns];
-    const double factor = alpha.re * (divides && weight != 0 ? 1 / weight : weight);
+    const double factor = alpha * (divides && weight != 0 ? 1 / weight : weight);
     const Wide<T> term = factor * converted<Wide<T>>(x[i]);
     convert(y ? term + converted<Wide<T>>(y[i]) : term, out[i]);
   });
@@ -111,9 +111,9 @@ __global__ void scale_rows(i64 items, i64 columns, const double* weights, i64 di
 
 // Clears the elements of a residual that are within `tolerance` of those of b.
 template <class T>
-__global__ void clear_rounding_errors(i64 items, const T* b, complex128 tolerance, T* r) {
+__global__ void clear_rounding_errors(i64 items, const T* b, double tolerance, T* r) {
   for_each(items, [=](i64 i) {
-    const double bound = tolerance.re * magnitude(converted<Wide<T>>(b[i]));
+    const double bound = tolerance * magnitude(converted<Wide<T>>(b[i]));
     if (magnitude(converted<Wide<T>>(r[i])) <= bound) r[i] = T{};
   });
 }

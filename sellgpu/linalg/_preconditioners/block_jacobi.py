@@ -104,14 +104,12 @@ def _find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, A
 
 def _alike_rows(backend: Backend, csr: Csr) -> Array:
     """Returns where the runs of rows that belong together start, and where the last one ends."""
-    rows, pattern = csr.shape[0], (csr.indptr, csr.indices)
-    backend.run(
-        "flag_chains", (), rows + 1, *pattern, flags := backend.xp.empty(rows + 1, np.uint8)
-    )
+    rows = csr.shape[0]
+    backend.run("flag_chains", (), rows + 1, csr, flags := backend.xp.empty(rows + 1, np.uint8))
     starts = primitives.flagged(backend, flags)
     chains = (starts, len(starts) - 1, primitives.findings(backend, len(starts)))
-    backend.run("find_gaps", (), rows, *pattern, *chains)
-    backend.run("flag_new_patterns", (), rows, *pattern, *chains, flags)
+    backend.run("find_gaps", (), rows, csr, *chains)
+    backend.run("flag_new_patterns", (), rows, csr, *chains, flags)
     return primitives.flagged(backend, flags)
 
 
@@ -129,11 +127,11 @@ def _invert(
     def run(kernel: str, *arguments: Any) -> None:
         backend.run(kernel, types, rows, firsts, indptr, *arguments, grain=grain)
 
-    run("load_blocks", *csr[1:], columns, old, row_sizes, origins)
+    run("load_blocks", csr, columns, old, row_sizes, origins)
     for step in range(largest):
         run("eliminate_in_blocks", origins, column_sizes, singular, old, new, step)
         old, new = new, old
-    run("store_blocks", origins, row_sizes, old, complex(np.finfo(dtype).max), new, singular)
+    run("store_blocks", origins, row_sizes, old, float(np.finfo(dtype).max), new, singular)
     if (row := primitives.last(backend, singular)) != primitives.NOTHING:
         first = first_row + int(primitives.element(backend, firsts, row))
         last = first + int(np.diff(backend.to_host(indptr[row : row + 2]))[0]) - 1

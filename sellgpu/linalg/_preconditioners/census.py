@@ -39,13 +39,20 @@ class Census(NamedTuple):
     @classmethod
     def of(cls, backend: Backend, csr: Csr) -> Census:
         """It takes one pass over the entries, and waits for the device."""
-        tolerance = complex(ROUNDINGS * np.finfo(csr.data.dtype).eps)
+        tolerance = float(ROUNDINGS * np.finfo(csr.data.dtype).eps)
         csr = in_double(backend, csr)
         types, rows = (csr.data.dtype,), csr.shape[0]
         diagonal, sizes = pattern.diagonal(backend, csr), backend.xp.zeros(rows, np.float64)
         found = primitives.findings(backend, len(FirstRows._fields))
         on_entries(
-            backend, "census_of_entries", types, csr, *csr[2:], diagonal, tolerance, sizes, found
+            backend,
+            "census_of_entries",
+            types,
+            csr,
+            diagonal,
+            tolerance,
+            sizes.view(np.int64),
+            found,
         )
         backend.run("census_of_rows", types, rows, diagonal, sizes, found, grain=primitives.LIGHT)
         first = (None if row < 0 else row for row in backend.to_host(found).tolist())

@@ -88,7 +88,7 @@ class Cycle(SetUp):
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             if by_rows:  # a user's block may have any strides
-                identity(x, 0, by_rows, ONE, ZERO)
+                identity(x, None, by_rows, ONE, ZERO)
             elif alpha == 1 and not y:
                 return cycle(x, out)
             cycle(by_rows or x, result)
@@ -101,7 +101,7 @@ class Cycle(SetUp):
         if depth == len(self.levels):
             assert self.coarse is not None
             invert = linear_map_of(self.coarse).prepare(workspace)
-            return lambda b, x: invert(b, 0, x, ONE, ZERO)
+            return lambda b, x: invert(b, None, x, ONE, ZERO)
         A, smoother, R, P = level = self.levels[depth]
         product = with_order(level.product, None if depth else self.order).prepare(workspace)
         r = workspace.vectors(A.shape[0])
@@ -115,7 +115,7 @@ class Cycle(SetUp):
         def cycle(b: Vectors, x: Vectors) -> None:
             smooth(b, x, True)
             product(x, b, r, -ONE, ONE)
-            restrict(r, 0, coarse_b, ONE, ZERO)
+            restrict(r, None, coarse_b, ONE, ZERO)
             below(coarse_b, coarse_x)
             prolong(coarse_x, x, x, ONE, ONE)
             smooth(b, x, False)

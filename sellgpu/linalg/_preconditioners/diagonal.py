@@ -51,7 +51,7 @@ def invert_diagonal(
 ) -> Array:
     """With `row_sums`, a row of zeros gets 0: nothing touches some coarse unknowns."""
     inverse = backend.xp.empty(len(diagonal), diagonal.dtype)
-    arrays = (diagonal, 0 if row_sums is None else row_sums, inverse)
+    arrays = (diagonal, row_sums, inverse)
     row = primitives.find(backend, "invert_diagonal", (diagonal.dtype,), len(diagonal), *arrays)
     if row is not None:
         raise ValueError(
@@ -69,10 +69,11 @@ def row_magnitudes(backend: Backend, csr: Csr, share: Share) -> Array:
 
 
 def multiply_magnitudes(
-    backend: Backend, a: Csr, x: Array = 0, scale: Array = 0, onto: Array | None = None
+    backend: Backend, a: Csr, x: Array = None, scale: Array = None, onto: Array | None = None
 ) -> Array:
-    """Returns `onto` with `scale * (abs(a) @ x)` added, where 0 stands for a vector of ones."""
+    """Returns `onto` with `scale * (abs(a) @ x)` added, where None stands for a vector of ones."""
     sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
-    arguments = (*a[1:], x, scale, sums)
-    backend.run("add_row_magnitudes", (a.data.dtype,), len(sums), *arguments, grain=ROW_WALKS)
+    backend.run(
+        "add_row_magnitudes", (a.data.dtype,), len(sums), a, x, scale, sums, grain=ROW_WALKS
+    )
     return sums

@@ -175,7 +175,7 @@ def _growth(A: SELLMatrix, factors: Factors) -> float:
     size = sweeps.norm(error)
     for _ in range(PROBES):
         sweeps.shift(error, -size.exponent, error)
-        multiply(error_at, 0, image_at, ONE, ZERO)
+        multiply(error_at, None, image_at, ONE, ZERO)
         solve(image_at, error_at, error_at, -ONE, ONE)
         before, size = size.fraction, sweeps.norm(error)
         if not size.is_regular:

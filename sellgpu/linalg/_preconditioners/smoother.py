@@ -64,7 +64,7 @@ class Smoother(NamedTuple):
         def smooth(b: Vectors, x: Vectors, from_zero: bool) -> None:
             b_at, x_at, r_at = (address_of(vectors) for vectors in (b, x, r))
             if from_zero:
-                step(b_at, 0, x_at, weights[0], ZERO)
+                step(b_at, None, x_at, weights[0], ZERO)
             for weight in weights[from_zero:]:
                 product(x, b, r, -ONE, ONE)
                 step(r_at, x_at, x_at, weight, ONE)

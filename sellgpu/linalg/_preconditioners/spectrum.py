@@ -57,7 +57,7 @@ def ritz_values(
     diagonal, norms = list[float](), [float(sweeps.norm(v))]
     while 1e-12 < norms[-1] < np.inf:
         multiply(scale, v, scaled)
-        product(backend.address(scaled), 0, backend.address(w), complex(1 / norms[-1]), ZERO)
+        product(backend.address(scaled), None, backend.address(w), complex(1 / norms[-1]), ZERO)
         multiply(scale, w, w)
         take_dot(v, w)
         ranks.add_up(total := backend.to_host(dot[:1]).copy())

@@ -184,7 +184,7 @@ class Product:
         launch = self._prepare(1 if x.ndim == 1 else x.shape[1], len(out))
         source = x if self.is_native else self._multiply(x, out.shape)
         launch(
-            self._vectors(source), self._vectors(x) if shift else 0, self._vectors(out),
+            self._vectors(source), self._vectors(x) if shift else None, self._vectors(out),
             complex(alpha * 2.0**-self.exponent), complex(-alpha * shift),
         )  # fmt: skip
 

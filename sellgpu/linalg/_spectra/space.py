@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._backends import Backend
 from ..._backends.limits import LANES
-from ..._backends.protocol import BoundKernel, Grain, instantiation
+from ..._backends.protocol import BoundKernel, Grain
 from ..._base.indexing import ceil_div
 from ..._base.types import Array, DType
 from ..._operators.ranks import Ranks
@@ -72,7 +72,9 @@ class Space:
     def fill_with_noise(self, x: Array, seed: int) -> None:
         parts, real = (2 if x.dtype.kind == "c" else 1), np.finfo(self.dtype).dtype
         first = self._first_row * parts
-        self.backend.run("fill_with_noise", (real,), len(x) * parts, seed, first, x, grain=LIGHT)
+        self.backend.run(
+            "fill_with_noise", (real,), len(x) * parts, seed, first, x.view(real), grain=LIGHT
+        )
 
     def add(self, a: complex, x: Array, b: complex, y: Array, out: Array) -> None:
         """Queues `out = a * x + b * y`, for vectors."""
@@ -144,7 +146,7 @@ class Space:
             offset, length = first * self.dtype.itemsize, min(most, self._padded - first)
             self._recombinations[key](
                 length, source + offset, p, address(weights), target + offset, q, int(adds),
-                address(spill) if spills else 0,
+                spill if spills else None,
             )  # fmt: skip
 
     def _count_chunks(self, sharers: int) -> int:
@@ -157,8 +159,9 @@ class Space:
     ) -> BoundKernel:
         """Binds a kernel of gangs that together read that many vectors."""
         per_thread = math.ceil(gangs * ELEMENTS_PER_THREAD / max(vectors * self._padded, 1))
-        return self.backend.bind_for_each(
-            instantiation(kernel, types),
+        return self.backend.bind_arrays(
+            kernel,
+            types,
             gangs * self._gang,
             *arguments,
             grain=Grain(per_thread, per_block=min(gangs, 8) * LANES),

@@ -21,8 +21,8 @@ def eliminate(
     n, count, dtype = csr.shape[0], len(lower.indices), csr.data.dtype
     pairs, diagonal = xp.zeros(2 * count, dtype), xp.zeros(n, dtype)
     on_entries(
-        backend, "load_factors", (dtype,), csr, csr.indices, csr.data,
-        pattern.rows.places, pattern.columns.places, lower.indptr, lower.indices, pairs, diagonal,
+        backend, "load_factors", (dtype,), csr,
+        pattern.rows.places, pattern.columns.places, lower, pairs, diagonal,
     )  # fmt: skip
 
     values = Values(*(xp.empty(length, dtype) for length in (count, count, n)))
@@ -32,12 +32,12 @@ def eliminate(
     for run in runs(backend, np.diff(ends + backend.to_host(pattern.starts)).tolist()):
         backend.run(
             "eliminate", (dtype,), run.threads, pattern.starts[run.first :], run.stages,
-            lower.indptr, lower.indices, upper.indptr, upper.indices, diagonal, row_sizes,
-            complex(shift), census.may_be_definite, pairs, values.inverse_pivots, replaced,
+            lower, upper, diagonal, row_sizes,
+            float(shift), census.may_be_definite, pairs, values.inverse_pivots, replaced,
             grain=run.grain,
         )  # fmt: skip
     on_entries(
-        backend, "store_factors", (dtype,), upper, upper.indices, lower.indptr, lower.indices,
+        backend, "store_factors", (dtype,), upper, lower,
         pairs, values.inverse_pivots, values.lower, values.upper,
     )  # fmt: skip
     return values, primitives.last(backend, replaced) != primitives.NOTHING

@@ -56,7 +56,7 @@ class Factors(LinearMap):
         kernels = forward + backward[::-1]
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-            enter(x, 0, work, ONE, ZERO)
+            enter(x, None, work, ONE, ZERO)
             for kernel in kernels:
                 kernel()
             leave(work, y, out, alpha, beta)
@@ -65,13 +65,15 @@ class Factors(LinearMap):
 
     def _bind(self, is_upper: bool, workspace: Workspace, work: int) -> list[BoundKernel]:
         pattern, values, bits = self.pattern, self.values, self._team_bits[is_upper]
-        triangle = pattern.upper if is_upper else pattern.lower
-        numbers = (values.upper, values.inverse_pivots) if is_upper else (values.lower, 0)
+        if is_upper:
+            triangle, pivots = pattern.upper._replace(data=values.upper), values.inverse_pivots
+        else:
+            triangle, pivots = pattern.lower._replace(data=values.lower), None
         return [
             self.backend.bind_arrays(
                 "substitute", (self.dtype, workspace.dtype), run.threads,
                 pattern.starts[run.first :], run.stages, int(bits[run.first :][: run.stages].max()),
-                triangle.indptr, triangle.indices, *numbers, workspace.count, work, grain=run.grain,
+                triangle, pivots, workspace.count, work, grain=run.grain,
             )
             for run in runs(self.backend, ((self._rows << bits) * workspace.count).tolist())
         ]  # fmt: skip

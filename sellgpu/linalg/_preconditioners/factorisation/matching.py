@@ -27,16 +27,14 @@ def match_rows(backend: Backend, census: Census) -> Order:
     costs = xp.empty(len(csr.indices), np.int32)
     held, bids = xp.zeros(rows, np.int64), xp.zeros(rows, np.int64)
     prices = (census.row_sizes, costs, held)
-    on_entries(backend, "open_auction", (csr.data.dtype,), csr, csr.indices, csr.data, *prices)
+    on_entries(backend, "open_auction", (csr.data.dtype,), csr, *prices)
 
     bidders = primitives.arange(backend, rows, np.int32)
     wanted, flags = xp.empty(rows, np.int32), xp.empty(rows, np.uint8)
     for step in STEPS:
         if not (count := len(bidders)):
             break
-        bid = backend.bind_arrays(
-            "make_bids", (), count, bidders, csr.indptr, csr.indices, costs, held, bids, wanted
-        )
+        bid = backend.bind_arrays("make_bids", (), count, bidders, csr, costs, held, bids, wanted)
         award = backend.bind_arrays("award_bids", (), count, bidders, wanted, bids, held, flags)
         for _ in range(ROUNDS_PER_POLL):
             bid(step)

@@ -49,7 +49,7 @@ class Pattern(NamedTuple):
         if matching or census.first.unmirrored is not None:
             graph = _mirrored(backend, graph, matching)
         lengths = (graph.indptr, int(LONG_ROW * math.sqrt(n)))
-        diagonal = census.diagonal if census.needs_pivots and not matching else 0
+        diagonal = census.diagonal if census.needs_pivots and not matching else None
 
         def rank(shuffles: bool) -> Array:
             arguments = (
@@ -99,14 +99,12 @@ def _mirrored(backend: Backend, csr: Csr, matching: Order | None) -> Csr:
 def _triangle(backend: Backend, graph: Csr, ranks: Array, above: bool) -> Csr:
     rows = graph.shape[0]
     indptr = backend.xp.zeros(rows + 1, np.int64)
-    take = backend.bind_arrays(
-        "take_triangle", (ranks.dtype,), rows, graph.indptr, graph.indices, ranks, above, indptr
-    )
-    take(0)
+    take = backend.bind_arrays("take_triangle", (ranks.dtype,), rows, graph, ranks, above, indptr)
+    take(None)
     backend.accumulate(indptr)
     indices = backend.xp.empty(primitives.last(backend, indptr), np.int32)
     if len(indices):
-        take(backend.address(indices))
+        take(indices)
     return Csr(graph.shape, indptr, indices, None)
 
 

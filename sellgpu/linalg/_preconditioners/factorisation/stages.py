@@ -48,7 +48,7 @@ class Stages(NamedTuple):
         waits, queues = xp.empty(rows, np.uint32), xp.empty(2 * rows, np.int32)
         queued = xp.zeros(rows + ROUNDS_PER_POLL + 1, np.uint32)
         depths, keys = xp.empty(rows, np.int64), xp.empty(rows, np.int64)
-        links = (graph.indptr, graph.indices, ranks)
+        links = (graph, ranks)
         backend.run("queue_first_rows", (), rows, *links, waits, queues, queued)
         colour = backend.bind_arrays(
             "colour_rows", (), min(rows // 64 + 1, MOST_ITEMS),

@@ -49,10 +49,10 @@ class Aggregation(Coarsening):
         roots, numbers = xp.empty(nodes, np.int32), xp.zeros(nodes + 1, np.int64)
 
         def run(kernel: str, *arguments: Array) -> None:
-            backend.run(kernel, (), nodes, *graph[1:], *arguments, grain=NODES)
+            backend.run(kernel, (), nodes, graph, *arguments, grain=NODES)
 
         bids, best_near = xp.empty(nodes, np.int64), xp.zeros(nodes, np.int64)
-        run("drop_weak", complex(STRONG), bids)
+        run("drop_weak", STRONG, bids)
         for number, unfinished in self.rounds():
             run("spread_bids", bids, best_near)
             run("settle_bids", best_near, number, bids, unfinished)
@@ -68,7 +68,7 @@ class Aggregation(Coarsening):
             outline(backend, a, size, size),
             diagonal_roots(backend, level.diagonal)[1],
         )
-        arguments = (graph.indices, size, a.data, reciprocals, graph.data)
+        arguments = (size, a.data, reciprocals, graph.data)
         on_entries(backend, "weigh_blocks", (a.data.dtype,), graph, *arguments)
         return graph
 
@@ -85,12 +85,13 @@ class Aggregation(Coarsening):
             starts, members, size, modes, q, self._modes, grain=Grain(64, 128),
         )  # fmt: skip
         listing = ("list_tentative", (dtype,), rows, size, modes, aggregates, count, q)
-        backend.run(*listing, indptr := xp.zeros(rows + 1, np.int64), 0, 0)
+        shape, indptr = (rows, count * modes), xp.zeros(rows + 1, np.int64)
+        backend.run(*listing, Csr(shape, indptr, None, None))
         backend.accumulate(indptr)
-        entries, shape = primitives.last(backend, indptr), (rows, count * modes)
+        entries = primitives.last(backend, indptr)
         T = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
         if entries:
-            backend.run(*listing, *T[1:])
+            backend.run(*listing, T)
         return T
 
     def _smoothed(self, level: Survey, A: LinearMap, tentative: Csr) -> Csr:
@@ -101,6 +102,6 @@ class Aggregation(Coarsening):
         longest = dense_length(a.shape[0], len(a.data))
         on_entries(
             backend, "make_smoothing", (a.data.dtype,), a,
-            *a[2:], level.inverse, complex(4 / 3 / largest), size, longest, *smoothing[2:],
+            level.inverse, float(4 / 3 / largest), size, longest, smoothing.indices, smoothing.data,
         )  # fmt: skip
         return multiply_blocks(backend, smoothing, tentative, (size, size, self.block_size))

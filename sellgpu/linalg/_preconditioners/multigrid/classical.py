@@ -64,7 +64,7 @@ class Classical(Coarsening):
         for P in self._interpolations(
             level._replace(csr=scaled, diagonal=diagonal(self.backend, scaled))
         ):
-            yield self._scaled(P, scales, 0)
+            yield self._scaled(P, scales, None)
 
     def _smooth_vector(self, level: Survey, A: LinearMap) -> Array:
         """Returns what relaxation leaves of a positive vector, to be interpolated for a constant.
@@ -82,7 +82,7 @@ class Classical(Coarsening):
 
     def _scaled(self, a: Csr, row_scales: Array, column_scales: Array) -> Csr:
         data = self.backend.xp.empty(len(a.data), a.data.dtype)
-        arrays = (*a[1:], row_scales, column_scales, data)
+        arrays = (a, row_scales, column_scales, data)
         self.backend.run("scale_links", (data.dtype,), a.shape[0], *arrays, grain=ROW_WALKS)
         return a._replace(data=data)
 
@@ -101,11 +101,11 @@ class Classical(Coarsening):
         ranks = xp.zeros(rows, np.uint32)
         backend.run(
             "find_strong", (a.data.dtype,), rows,
-            *a[1:], level.diagonal, self._has_phases, complex(STRONG), strong,
+            a, level.diagonal, self._has_phases, STRONG, strong,
             leaks, ranks, states, grain=ROW_WALKS,
         )  # fmt: skip
         backend.run("rank_nodes", (), rows, ranks, states)
-        graph = (rows, a.indptr, a.indices, strong)
+        graph = (rows, a, strong)
         for number, unfinished in self.rounds():
             backend.run("compare_ranks", (), *graph, ranks, number, states, grain=ROUNDS)
             backend.run("settle_round", (), *graph, number, states, unfinished, grain=ROUNDS)
@@ -114,7 +114,7 @@ class Classical(Coarsening):
     def _interpolate(self, level: Survey, splitting: Splitting, numbers: Array, most: int) -> Csr:
         backend, xp, a = self.backend, self.backend.xp, level.csr
         rows, dtype = a.shape[0], a.data.dtype
-        links, indptr = ((dtype,), rows, *a[1:], level.diagonal), xp.zeros(rows + 1, np.int64)
+        links, indptr = ((dtype,), rows, a, level.diagonal), xp.zeros(rows + 1, np.int64)
         size = rows * MOST_PARENTS * (4 + dtype.itemsize)
         direct, parents = xp.empty(size, np.uint8), xp.empty(size, np.uint8)
         backend.run(
@@ -122,12 +122,12 @@ class Classical(Coarsening):
         )
         backend.run(
             "interpolate", *links,
-            self._has_phases, *splitting, direct, most, complex(LEAST_WEIGHT),
+            self._has_phases, *splitting, direct, most, LEAST_WEIGHT,
             parents, indptr[1:], grain=ROW_WALKS,
         )  # fmt: skip
         del direct
         backend.accumulate(indptr)
         entries, shape = primitives.last(backend, indptr), (rows, primitives.last(backend, numbers))
         P = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
-        backend.run("list_parents", (dtype,), rows, parents, numbers, *P[1:])
+        backend.run("list_parents", (dtype,), rows, parents, numbers, P)
         return P

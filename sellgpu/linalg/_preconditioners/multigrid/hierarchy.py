@@ -50,7 +50,7 @@ class Hierarchy:
         self._levels: list[tuple[SELLMatrix, Array, SELLMatrix | None, SELLMatrix | None]] = []
         layout = replace(stored.layout, order=None) if self.order else stored.layout
         # The magnitudes on the finest level that have gone into each row of this one.
-        self._weights: Array = 0
+        self._weights: Array = None
         self.level: Survey
         self._enter(in_double(self.backend, to_csr(self.backend, layout)), top)
         self.is_hermitian = self.level.is_hermitian(self.backend, 1e3 * eps)

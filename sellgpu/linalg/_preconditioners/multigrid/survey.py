@@ -33,7 +33,7 @@ class Survey(NamedTuple):
     block_size: int = 1  # whose blocks are full
 
     @classmethod
-    def of(cls, backend: Backend, csr: Csr, weights: Array = 0, rounding: float = 0) -> Survey:
+    def of(cls, backend: Backend, csr: Csr, weights: Array = None, rounding: float = 0) -> Survey:
         """The inverse is l1-Jacobi's (Baker et al., *SIAM J. Sci. Comput.* 33, 2011).
 
         Any weights on the columns give such a bound, by Gershgorin's theorem. Where unknowns have
@@ -45,14 +45,14 @@ class Survey(NamedTuple):
         cells = primitives.findings(backend, 5)
         backend.run(
             "survey_rows", (dtype,), rows,
-            *csr[1:], weights, complex(rounding), diagonal, sums, cells, grain=ROW_WALKS,
+            csr, weights, float(rounding), diagonal, sums, cells, grain=ROW_WALKS,
         )  # fmt: skip
         found = backend.to_host(cells)
         not_finite, zero_diagonal = [
             None if row == primitives.NOTHING else int(row) for row in found[:2]
         ]
         least, greatest, ratio = found[2:].view(np.float64).tolist()
-        backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, 0)
+        backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, None)
         if ratio > GOOD_RATIO:
             roots, reciprocals = diagonal_roots(backend, diagonal)
             weighted = multiply_magnitudes(backend, csr, reciprocals, roots)
@@ -63,7 +63,7 @@ class Survey(NamedTuple):
         return cls(csr, diagonal, sums, inverse, ratio, suits, not_finite, zero_diagonal)
 
     def is_hermitian(self, backend: Backend, tolerance: float) -> bool:
-        arguments = (len(self.diagonal), *self.csr[1:], self.diagonal, complex(tolerance))
+        arguments = (len(self.diagonal), self.csr, self.diagonal, float(tolerance))
         found = primitives.find(backend, "find_asymmetry", (self.diagonal.dtype,), *arguments)
         return found is None
 
