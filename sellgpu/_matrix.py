@@ -27,7 +27,8 @@ from ._csr.values import cast
 from ._interop import takes_tensors
 from ._interop.compiling import made_once_if_compiled
 from ._operators.algebra import Explicit
-from ._sell.family import Family, Orientation, Source
+from ._operators.orientations import Orientation
+from ._sell.family import Family, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
 from ._sell.slots import Slots

@@ -1,4 +1,4 @@
-// block_jacobi and ilu, whose set-up is in double precision.
+// A matrix's properties, block_jacobi and ilu, whose set-up is in double precision.
 #include "listing.hpp"
 #include "precondition/blocks.cuh"
 #include "precondition/factors.cuh"
@@ -12,13 +12,15 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(kernel, float64);  \
   SELL_ADD(kernel, complex128);
 #define SELL_ADD_SUBSTITUTE(Value, T) SELL_ADD(substitute, Value, T);
-  SELL_ADD_WIDE(census_of_entries)
-  SELL_ADD_WIDE(census_of_rows)
+  SELL_ADD_WIDE(check_diagonal)
+  SELL_ADD_WIDE(check_magnitudes)
+  SELL_ADD_WIDE(check_symmetry)
+  SELL_ADD_WIDE(find_row_maxima)
   SELL_ADD_WIDE(open_auction)
   SELL_ADD(make_bids, void);
   SELL_ADD(award_bids, void);
   SELL_ADD(close_auction, void);
-  SELL_ADD_WIDE(rank_rows)
+  SELL_ADD_WIDE(position_rows)
   SELL_ADD(take_triangle, int32);
   SELL_ADD(take_triangle, int64);
   SELL_ADD(queue_first_rows, void);

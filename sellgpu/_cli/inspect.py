@@ -73,7 +73,7 @@ def _describe_for_solvers(A: SELLMatrix, a: Any, report: Report) -> None:
     text = "{rows:,} rows and {columns:,} columns have no nonzero entry".format_map(empty)
     report.line("empty", text, empty=empty)
     if a.shape[0] == a.shape[1]:
-        symmetry = properties.symmetry(a)
+        symmetry = properties.symmetry(A)
         report.line("symmetry", symmetry, symmetry=symmetry)
         signs = properties.diagonal_signs(a)
         text = "{positive:,} positive, {negative:,} negative, {zero:,} zero"

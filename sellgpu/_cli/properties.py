@@ -1,4 +1,4 @@
-"""The properties of a matrix that decide the choice of solver.
+"""What `sellgpu inspect` says about the symmetry, the diagonal and the rows of a matrix.
 
 Each is judged entry by entry or row by row. A tolerance taken from the whole matrix would let one
 large entry, such as a penalty for a boundary condition, hide what the others are like.
@@ -9,45 +9,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from .._base.types import Array
-
-# Assembly often leaves the two triangles a few roundings apart.
-ROUNDINGS = 100
+from .._matrix import SELLMatrix
+from ..linalg._preconditioners.properties import ROUNDINGS, properties_of
 
 
-def is_symmetric(a: Any, *, conjugate: bool) -> bool:
-    """Return whether a CSR matrix equals its transpose, or its conjugate transpose, but for noise.
-
-    Two mirror entries may differ by the rounding of their own size, or by that of their neighbours,
-    since an entry that cancels in assembly is left with nothing but noise. The answer is the same
-    for ``D @ a @ D`` with any positive diagonal ``D``, so it does not depend on units.
-    """
-    if a.shape[0] != a.shape[1]:
-        return False
-    tolerance = ROUNDINGS * np.finfo(a.dtype).eps
-    difference = (a - (a.T.conj() if conjugate else a.T)).tocoo()
-    if difference.nnz == 0:
-        return True
-    i, j = difference.coords
-    sizes = abs(a).astype(np.float64)
-    sizes = sizes.maximum(sizes.T)
-    with np.errstate(all="ignore"):
-        unit, coupling = _units_and_couplings(sizes)
-        neighbours = np.minimum(coupling[i], coupling[j]) * unit[i] * unit[j]
-        allowed = tolerance * np.fmax(sizes[i, j], neighbours)
-    return bool((np.isfinite(difference.data) & (abs(difference.data) <= allowed)).all())
-
-
-def symmetry(a: Any) -> str:
-    """Return the word for the symmetry of a square CSR matrix."""
-    is_complex = a.dtype.kind == "c"
-    if is_symmetric(a, conjugate=True):
-        return "Hermitian" if is_complex else "symmetric"
-    if is_complex and is_symmetric(a, conjugate=False):
-        return "complex symmetric"
-    return "not symmetric"
+def symmetry(A: SELLMatrix) -> str:
+    """Return the word for the symmetry of a square matrix."""
+    properties = properties_of(A)
+    if properties.is_hermitian:
+        return "Hermitian" if A.dtype.kind == "c" else "symmetric"
+    return "complex symmetric" if properties.is_symmetric else "not symmetric"
 
 
 def diagonal_signs(a: Any) -> dict[str, int]:
@@ -66,8 +38,10 @@ def dominant_rows(a: Any) -> dict[str, int]:
     diagonal is never dominant.
     """
     sizes = abs(a).astype(np.float64)
+    diagonal = sizes.diagonal()
+    sizes.data[np.arange(a.shape[0]).repeat(np.diff(sizes.indptr)) == sizes.indices] = 0
     with np.errstate(all="ignore"):
-        ratios = _off_diagonal(sizes).sum(axis=1) / sizes.diagonal()
+        ratios = sizes.sum(axis=1) / diagonal
     tolerance = ROUNDINGS * float(np.finfo(a.dtype).eps)
     strictly = int(np.count_nonzero(ratios < 1 - tolerance))
     weakly = int(np.count_nonzero(abs(ratios - 1) <= tolerance))
@@ -83,26 +57,3 @@ def empty_lines(a: Any) -> dict[str, int]:
         "rows": int(np.count_nonzero(np.diff(is_nonzero.indptr) == 0)),
         "columns": int(np.count_nonzero(~used_columns)),
     }
-
-
-def _units_and_couplings(sizes: Any) -> tuple[Array, Array]:
-    """Return each unknown's unit, and each row's largest off-diagonal entry in those units.
-
-    The units scale the diagonal to 1, and a row with no diagonal entry takes its unit from its
-    neighbours. No coupling counts for more than the diagonal does.
-    """
-    unit = np.sqrt(sizes.diagonal())
-    off_diagonal = _off_diagonal(sizes)
-
-    def largest_in_each_row(units: Array) -> Array:
-        scale = scipy.sparse.diags_array(np.where(units > 0, 1 / units, 0))
-        return (off_diagonal @ scale).max(axis=1).toarray()
-
-    unit = np.where(unit > 0, unit, largest_in_each_row(unit))
-    return unit, np.fmin(largest_in_each_row(unit) / unit, 1)
-
-
-def _off_diagonal(a: Any) -> Any:
-    rest = a.copy()
-    rest.data[np.arange(a.shape[0]).repeat(np.diff(a.indptr)) == a.indices] = 0
-    return rest

@@ -31,17 +31,18 @@ MODULES = {
     "column values": "take_column_values<T> check_column_values<T>",
     "groups of tables": "bound_groups point_at_groups",
     "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_lanczos<T>",
-    "surveys": "survey_rows<T> invert_sums<T> find_asymmetry<T> take_roots<T>",
+    "multigrid levels": "sum_level_rows<T> invert_sums<T> take_roots<T>",
     "interpolation": """
         vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
-    "coarse nodes": "rank_nodes compare_ranks settle_round flag_coarse",
+    "coarse nodes": "prioritise_nodes compare_priorities settle_round flag_coarse",
     "blocks": "find_partial_block outline_blocks expand_outline",
-    "aggregates": "drop_weak spread_bids settle_bids join_roots join_neighbours",
+    "aggregates": "drop_weak spread_priorities choose_roots join_roots join_neighbours",
     "smoothed aggregation": """
         weigh_blocks<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
-    "census": "census_of_entries<T> census_of_rows<T>",
+    "properties": "check_diagonal<T> check_magnitudes<T> check_symmetry<T>",
     "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
-    "elimination": "rank_rows<T> load_factors<T> eliminate<T> store_factors<T>",
+    "elimination": """
+        find_row_maxima<T> position_rows<T> load_factors<T> eliminate<T> store_factors<T>""",
     "auction": "make_bids award_bids close_auction",
     "finding blocks": "flag_chains find_gaps flag_new_patterns cut_blocks",
     "diagonal blocks": "load_blocks<T> eliminate_in_blocks<T> store_blocks<T>",

@@ -10,14 +10,13 @@ import operator
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._backends.scopes import Graphs
-from .._base.locks import Guard
 from .._base.types import Array
 from .._csr.arrays import Csr
 from .._csr.given_order import GivenOrder
@@ -27,19 +26,12 @@ from .._csr.transposes import conjugate, transpose
 from .._csr.triplets import Terms
 from .._csr.values import check_overflow, may_overflow
 from .._operators.changes import mark_changed
+from .._operators.orientations import Orientation, Orientations
 from .convert import to_csr
 from .options import Options
 from .slots import Slots, number_slots
 from .stored import Stored
 from .value_order import ValueOrders
-
-
-class Orientation(NamedTuple):
-    transposed: bool = False
-    conjugated: bool = False
-
-    def relative_to(self, other: Orientation) -> Orientation:
-        return Orientation(self.transposed != other.transposed, self.conjugated != other.conjugated)
 
 
 class Source(Protocol):
@@ -60,12 +52,12 @@ class Reader(Protocol):
 Maps = dict[tuple[Orientation, Orientation], Terms]
 
 
-class Family:
+class Family(Orientations[Stored]):
     """The orientations of one matrix built so far. It refers to no `SELLMatrix`: no cycle forms."""
 
     def __init__(self, first: Stored, options: Options, given: GivenOrder | None = None) -> None:
+        super().__init__(first)
         self.backend, self.dtype, self.options = first.backend, first.dtype, options
-        self._members = {Orientation(): first}
         orders = ValueOrders(first.backend, first.layout.nnz, given)
         self._orders = (orders, orders.flipped())
         self._maps: weakref.WeakKeyDictionary[Source, Maps] = weakref.WeakKeyDictionary()
@@ -73,21 +65,17 @@ class Family:
         self._writers = Graphs()  # that give it new values each time they run
         self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
         self._may_share = True  # until the values first change
-        self._guard = Guard()
 
-    def __getitem__(self, orientation: Orientation) -> Stored:
-        with self._guard.lock:
-            if orientation not in self._members:
-                with self.backend.activate():
-                    self._check_not_capturing("the first use of a transpose")
-                    self.backend.synchronize()  # A deleted graph may still be running.
-                    self._writers.refuse(
-                        "a CUDA graph gives this matrix new values, and would not give them to a "
-                        "transpose that is built now; use the transpose before the capture, or "
-                        "delete the graph first"
-                    )
-                    self._members[orientation] = self._build(orientation)
-            return self._members[orientation]
+    def _add(self, orientation: Orientation) -> Stored:
+        with self.backend.activate():
+            self._check_not_capturing("the first use of a transpose")
+            self.backend.synchronize()  # A deleted graph may still be running.
+            self._writers.refuse(
+                "a CUDA graph gives this matrix new values, and would not give them to a "
+                "transpose that is built now; use the transpose before the capture, or "
+                "delete the graph first"
+            )
+            return self._build(orientation)
 
     @property
     def nbytes(self) -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from .._csr.permutation import Order
 from .._operators.interface import Launch, LinearMap
+from .._operators.orientations import Orientation
 from .._operators.workspace import Workspace, Workspaces
-from .family import Family, Orientation
+from .family import Family
 from .in_order import InOrder
 from .stored import Stored
 

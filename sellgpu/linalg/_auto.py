@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from .._matrix import SELLMatrix, csr_of, stored_of
+from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
 from ._attempts import Choice
 from ._by_name import HOST_LU, PreconditionerCache
@@ -17,7 +18,7 @@ from ._forecast import Patience
 from ._gmres import LONGEST_GRAPH
 from ._minres import hermitian_defect
 from ._preconditioners.block_jacobi import node_size
-from ._preconditioners.census import Census
+from ._preconditioners.properties import Properties, properties_of
 from ._share import Distributed, share_of
 from ._system import System
 
@@ -53,25 +54,6 @@ class Stage(NamedTuple):
         return self.patience._replace(least=CG_GRACE * self.patience.least)
 
 
-class Traits(NamedTuple):
-    """The properties of A and of the user's M that decide the plan. All ranks have the same."""
-
-    is_hermitian: bool
-    may_be_definite: bool
-    has_positive_diagonal: bool = True
-    has_pivots: bool = True  # whether each diagonal entry is large enough to divide by
-    multigrid: str | None = None  # its name, with the block size that the pattern has
-
-    @classmethod
-    def of(cls, A: SELLMatrix) -> Traits:
-        census = Census.of(backend := stored_of(A).backend, csr_of(A))
-        is_positive = census.first.not_positive is None
-        has_pivots = not census.needs_pivots and census.first.empty is None
-        size = node_size(backend, census.csr)
-        name = f"multigrid(block_size={size})" if 1 < size <= MOST_NODE_SIZE else "multigrid"
-        return cls(census.is_hermitian, census.may_be_definite, is_positive, has_pivots, name)
-
-
 def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stage]:
     """Returns the attempts to make until one succeeds. `system` has one block of columns."""
     if "auto" not in asked:
@@ -83,7 +65,10 @@ def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stag
         with suppress(NoEntries, ValueError, MemoryError):
             cache.get("jacobi", is_bounded=True)
             fixed_M = "jacobi"
-    traits = _traits(system, cache.matrix, cache.get(fixed_M))
+    M = cache.get(fixed_M)  # first, since one that decodes A leaves its properties behind
+    properties, multigrid = _examine_entries(system, cache.matrix, chooses_M)
+    if properties.is_hermitian and not _products_are_hermitian(system, cache.matrix, M):
+        properties = properties._replace(is_hermitian=False, may_be_definite=False)
 
     def allowed(choice: Choice) -> Choice:
         """Replaces the parts of a choice that the user has fixed."""
@@ -91,16 +76,20 @@ def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stag
         restart = asked.restart or choice.restart or RESTART if method == "gmres" else None
         return Choice(method, choice.preconditioner if chooses_M else fixed_M, restart)
 
-    candidates = _preconditioners(traits, asked.method) if chooses_M else _methods(traits)
+    candidates = (
+        _preconditioners(properties, multigrid, asked.method) if chooses_M else _methods(properties)
+    )
     first, *stronger = choices = tuple(dict.fromkeys(map(allowed, candidates)))
-    monotone = allowed(Choice("minres" if traits.is_hermitian else "gmres"))  # It cannot diverge.
+    monotone = allowed(
+        Choice("minres" if properties.is_hermitian else "gmres")
+    )  # It cannot diverge.
     if not stronger:
         return [Stage(first, LAST)]
     if not chooses_M:
         return [*(Stage(choice, STEADY) for choice in choices), Stage(monotone, LAST, (choices,))]
     # The first attempt has had the easy gains, so its rate counts only for lack of another.
     again = Stage(stronger[0], LONG, (tuple(stronger),))
-    if not traits.may_be_definite:
+    if not properties.may_be_definite:
         again = Stage(None, LONG, (tuple(stronger), (first,)))
     return [
         Stage(first, BRIEF if system.whole_shape[0] < LARGE else BRIEFER),
@@ -115,46 +104,59 @@ def first_method(A: SELLMatrix) -> str:
     """Returns the method that `method="auto"` starts with, if there is no preconditioner."""
     if A.shape[0] != A.shape[1]:
         return "lsmr"
-    with stored_of(A).backend.activate():
-        return _methods(Traits.of(A))[0].method
+    return _methods(properties_of(A))[0].method
 
 
-def _preconditioners(traits: Traits, method: str) -> list[Choice]:
-    suits_cg = traits.may_be_definite
-    if not {"cg": suits_cg, "minres": suits_cg and traits.has_positive_diagonal}.get(method, True):
+def _preconditioners(properties: Properties, multigrid: list[str], method: str) -> list[Choice]:
+    suits_cg = properties.may_be_definite
+    if not {"cg": suits_cg, "minres": suits_cg and properties.has_positive_diagonal}.get(
+        method, True
+    ):
         return [Choice(method)]  # since no preconditioner that we could make would be definite
-    multigrid = [traits.multigrid] if traits.multigrid else []
-    if traits.may_be_definite:
+    if properties.may_be_definite:
         choices = [Choice("cg", name) for name in ("jacobi", *multigrid, "ilu", "ilu(fill=1)")]
-    elif traits.has_pivots:
+    elif properties.has_pivots:
         names = "jacobi", "ilu", *multigrid, "ilu(fill=1)"
         choices = [Choice("bicgstab", name) for name in names]
     else:
-        choices = [Choice("minres" if traits.is_hermitian else "bicgstab")]
+        choices = [Choice("minres" if properties.is_hermitian else "bicgstab")]
         choices += [Choice("bicgstab", name) for name in ("ilu", "ilu(fill=1)")]
     return [*choices, Choice("gmres", "ilu(fill=2)")]
 
 
-def _methods(traits: Traits) -> list[Choice]:
-    methods = ["cg"] * traits.may_be_definite + ["minres"] * traits.is_hermitian
+def _methods(properties: Properties) -> list[Choice]:
+    methods = ["cg"] * properties.may_be_definite + ["minres"] * properties.is_hermitian
     return [Choice(method) for method in (*methods, "bicgstab", "gmres")]
 
 
-def _traits(system: System, matrix: SELLMatrix | Distributed | None, M: object) -> Traits:
-    traits = Traits(is_hermitian=True, may_be_definite=True)
-    if matrix is not None:
-        with system.ranks.all_or_none():
-            traits = Traits.of(share_of(matrix).own)
-        if isinstance(matrix, Distributed):  # which multigrid does not take
-            *flags, _ = zip(*system.ranks.gather(traits), strict=True)
-            traits = Traits._make([*map(all, flags), None])
-    # If the entries are not all available, test symmetry with products.
+def _examine_entries(
+    system: System, matrix: SELLMatrix | Distributed | None, chooses_M: bool
+) -> tuple[Properties, list[str]]:
+    """Returns the properties that hold on all ranks, and multigrid's name if it is a candidate."""
+    if matrix is None:
+        return Properties(), []
+    A = share_of(matrix).own
+    entries = functools.cache(lambda: csr_of(A))  # A is decoded at most once, for new values.
+    with system.ranks.all_or_none():
+        properties = properties_of(A, entries)
+    if isinstance(matrix, Distributed):  # which multigrid does not take
+        return Properties.common_to(system.ranks.gather(properties)), []
+    size = node_size(A, entries) if chooses_M else 1
+    return properties, [
+        f"multigrid(block_size={size})" if 1 < size <= MOST_NODE_SIZE else "multigrid"
+    ]
+
+
+def _products_are_hermitian(
+    system: System, matrix: SELLMatrix | Distributed | None, M: object
+) -> bool:
+    """Tests M by its products, and also A if its entries are not all available."""
     has_all_entries = matrix is not None and system.ranks.size == 1
-    if traits.is_hermitian and system.columns and (not has_all_entries or M is not None):
+    if system.columns and (not has_all_entries or M is not None):
         with Equations.of(system.changed(M=M)) as equations:
             equations.choose_units()
             for apply in filter(None, (None if has_all_entries else equations.A, equations.M)):
                 defect, size = hermitian_defect(equations, apply)
                 if defect > size * math.sqrt(np.finfo(system.dtype).eps):
-                    return traits._replace(is_hermitian=False, may_be_definite=False)
-    return traits
+                    return False
+    return True

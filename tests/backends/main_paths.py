@@ -135,7 +135,7 @@ def solvers(convert, put, rng):
 def multigrid(convert, put, rng):
     A, x = convert(a := poisson(4)), numbers(rng, 16)
     modes = linalg.rigid_body_modes(put(rng.random((8, 2))))
-    with mock.patch.object(sys.modules[f"{linalg.multigrid.__module__}.hierarchy"], "SMALL", 8):
+    with mock.patch.object(sys.modules[f"{linalg.multigrid.__module__}.set_up"], "SMALL", 8):
         for options in ({}, {"block_size": 2}, {"block_size": 2, "modes": modes}):
             (M := linalg.multigrid(A + 0.1 * A, **options)).refresh()
             assert np.linalg.norm(x - a @ host(M @ put(x))) < 0.6 * np.linalg.norm(x)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from sellgpu._cli.properties import diagonal_signs, dominant_rows, is_symmetric, symmetry
+from sellgpu import SELLMatrix
+from sellgpu._cli.properties import diagonal_signs, dominant_rows, symmetry
+from sellgpu.linalg._preconditioners.properties import properties_of
 
 
 def tridiagonal(lower, diagonal, upper, **changes):
@@ -25,6 +27,10 @@ HERMITIAN = {
     "noise and weak couplings": tridiagonal(-1e-6, 2.0, -1e-6, at_1_5=1e-23),
     "noise in a saddle point": tridiagonal(-1.0, 2.0, -1.0, at_1_5=1e-17, at_1_1=0),
     "no diagonal": tridiagonal(1.0, 0.0, 1 + 4e-16),
+    "only noise off the diagonal": tridiagonal(1e-17, 2.0, -3e-17),
+    "noise beside multipliers": tridiagonal(
+        0.0, 2.0, 0.0, at_0_0=0, at_0_1=1, at_1_0=1, at_0_2=1, at_2_0=1, at_1_2=1e-17
+    ),
 }
 NOT_HERMITIAN = {
     "a penalty": tridiagonal(-1.9, 2.1, -0.1, at_3_3=1e30),
@@ -44,16 +50,15 @@ NOT_HERMITIAN = {
     [pytest.param(a, True, id=name) for name, a in HERMITIAN.items()]
     + [pytest.param(a, False, id=f"not, {name}") for name, a in NOT_HERMITIAN.items()],
 )
-def test_symmetry_in_any_units(rng, a, wanted):
+def test_symmetry_in_any_units(backend, rng, a, wanted):
     for units in (np.ones(8), np.full(8, 1e-100), 10 ** rng.uniform(-40, 40, 8)):
         scaled = sp.csr_array(a * np.outer(units, units))
-        assert is_symmetric(scaled, conjugate=True) == wanted
+        assert properties_of(SELLMatrix(scaled, backend=backend)).is_hermitian == wanted
 
 
 def test_symmetric_is_not_hermitian():
-    assert is_symmetric(sp.csr_array(tridiagonal(1j, 2.0, 1j)), conjugate=False)
-    assert not is_symmetric(sp.csr_array(tridiagonal(1j, 2.0, -1j)), conjugate=False)
-    assert not is_symmetric(sp.csr_array((2, 3)), conjugate=False)
+    assert properties_of(SELLMatrix(sp.csr_array(tridiagonal(1j, 2.0, 1j)))).is_symmetric
+    assert not properties_of(SELLMatrix(sp.csr_array(tridiagonal(1j, 2.0, -1j)))).is_symmetric
 
 
 @pytest.mark.parametrize(
@@ -66,7 +71,7 @@ def test_symmetric_is_not_hermitian():
     ],
 )
 def test_the_word_for_symmetry(bands, word):
-    assert symmetry(sp.csr_array(tridiagonal(*bands))) == word
+    assert symmetry(SELLMatrix(sp.csr_array(tridiagonal(*bands)))) == word
 
 
 def test_signs_on_the_diagonal():

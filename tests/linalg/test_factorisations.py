@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import box_grid, host, native, numbers, poisson, with_values
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._matrix import csr_of, stored_of
-from sellgpu.linalg._preconditioners.census import Census
+from sellgpu._matrix import stored_of
 from sellgpu.linalg._preconditioners.factorisation import pattern, stages
+from sellgpu.linalg._preconditioners.factorisation.input_matrix import InputMatrix
 from sellgpu.linalg._preconditioners.factorisation.matching import match_rows
 
 MAKERS = [linalg.block_jacobi, linalg.ilu]
@@ -62,7 +62,7 @@ def test_folded_stages_give_the_factors_of_their_order(backend, rng, monkeypatch
     monkeypatch.setattr(stages, "BLOCK", 32)
     a = dominant(rng, sp.block_diag([tridiagonal(300, 1, 1, 1), box_grid(4, 2)]))
     M, x = linalg.ilu(SELLMatrix(a, backend=backend)), numbers(rng, a.shape[0])
-    found = M._family.set_up._factors.pattern
+    found = M._set_ups.current(M._orientation).pattern
     order, starts = host(found.rows.rows), host(found.starts)
     ordered = a[order][:, order]
     assert len(starts) < 20
@@ -112,8 +112,8 @@ def test_the_auction_finds_a_large_diagonal(backend, rng):
     a = with_values(rng, sp.random_array((30, 30), density=0.15, rng=rng) + sp.eye_array(30))
     a = in_odd_units(rng, with_rows_shuffled(rng, a), 3)
     A = SELLMatrix(a, backend=backend)
-    with (opened := stored_of(A).backend).activate():
-        rows = host(match_rows(opened, Census.of(opened, csr_of(A))).rows)
+    with stored_of(A).backend.activate():
+        rows = host(match_rows(InputMatrix.of(A)).rows)
     with np.errstate(divide="ignore"):
         bits = np.log2(abs(a.toarray()))
     best = bits[scipy.optimize.linear_sum_assignment(bits, maximize=True)].sum()

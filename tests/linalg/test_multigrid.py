@@ -14,7 +14,7 @@ from support import box_grid, load_real, numbers, poisson, reorder_at_any_size, 
 from sellgpu import SELLMatrix, linalg
 
 pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
-HIERARCHY = sys.modules["sellgpu.linalg._preconditioners.multigrid.hierarchy"]
+SET_UP = sys.modules["sellgpu.linalg._preconditioners.multigrid.set_up"]
 
 
 def line(lower, diagonal, upper, n):
@@ -136,7 +136,7 @@ def test_elasticity(real_backend, rng, axes, dtype):
 
 
 def test_the_whole_set_up_runs_on_the_device_code(tiled_backend, rng, monkeypatch):
-    monkeypatch.setattr(HIERARCHY, "SMALL", 5)
+    monkeypatch.setattr(SET_UP, "SMALL", 5)
     plain, x = poisson(5), numbers(rng, 25)
     for a, options in [(plain, {}), (plain, {"modes": np.ones(25)}), (scaled(plain, 2 + x), {})]:
         ours, cpu = (

@@ -8,9 +8,10 @@ from support import host, native, numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._csr.reading import to_scipy
+from sellgpu._csr.transposes import adjoint
 from sellgpu._matrix import csr_of, stored_of
-from sellgpu.linalg._preconditioners.multigrid import aggregation, classical
-from sellgpu.linalg._preconditioners.multigrid.survey import Survey
+from sellgpu.linalg._preconditioners.multigrid import aggregation, classical, set_up
+from sellgpu.linalg._preconditioners.multigrid.level_matrix import LevelMatrix
 
 pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
 COARSE, FINE, ISOLATED = -1, -2, -3
@@ -26,15 +27,15 @@ def network(rng, side=9):
     return sp.csr_array(sp.block_diag([sp.diags_array(links.sum(1) + leaks) - links, [[3.0]]]))
 
 
-def survey(a, backend):
+def first_level(a, backend):
     stored = stored_of(A := SELLMatrix(a, backend=backend))
-    return stored.backend, Survey.of(stored.backend, csr_of(A)), stored
+    return stored.backend, LevelMatrix.of(stored.backend, csr_of(A)), stored
 
 
 def test_the_smoothers_diagonal_bounds_the_spectrum_closely(backend, rng):
     a, units = network(rng, 5), sp.diags_array(10 ** rng.uniform(-4, 4, 26))
     for matrix in (a, -a, 1j * a, units @ a @ units):
-        inverse = host(survey(matrix, backend)[1].inverse)
+        inverse = host(first_level(matrix, backend)[1].inverse_diagonal)
         values = np.linalg.eigvals(inverse[:, None] * matrix.toarray())
         assert 0.7 < values.real.max() <= 1 + 1e-12
         assert values.real.min() > 0
@@ -42,8 +43,10 @@ def test_the_smoothers_diagonal_bounds_the_spectrum_closely(backend, rng):
 
 def test_strength_and_the_coarse_nodes(backend, rng):
     a = network(rng)
-    opened, level, _ = survey(a, backend)
-    flags, _, states = map(host, classical.Classical(opened, level, True).split(level))
+    _, level, stored = first_level(a, backend)
+    method = classical.Classical(level, True)
+    strength = method.split(method.strength(level, stored)).strength
+    flags, states = host(strength.is_strong), host(strength.states)
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
     theirs = pyamg.strength.classical_strength_of_connection(sp.csr_matrix(a), 0.3, norm="min")
     assert_array_equal(strong, (theirs.toarray() != 0) & ~np.eye(len(states), dtype=bool))
@@ -71,14 +74,17 @@ def extended_weights(a, strong, states, i):
 
 def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     a = network(rng)
-    opened, level, stored = survey(a, backend)
-    coarsening = classical.Classical(opened, level, True)
-    flags, _, states = map(host, coarsening.split(level))
+    opened, level, stored = first_level(a, backend)
+    method = classical.Classical(level, True)
+    splitting = method.split(method.strength(level, stored))
+    flags, states = host(splitting.strength.is_strong), host(splitting.strength.states)
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
     wanted = np.diag(1.0 * (states == COARSE))
     for i in np.flatnonzero(states == FINE):
         wanted[i] = extended_weights(a.toarray(), strong, states, i)
-    P, R, coarse = (to_scipy(opened, csr).toarray() for csr in coarsening.step(level, stored)[:3])
+    R = adjoint(opened, P := method.interpolate(level, stored, splitting, 4))
+    coarse = set_up.galerkin_product(R, level, P, 1)
+    P, R, coarse = (to_scipy(opened, csr).toarray() for csr in (P, R, coarse))
     assert_allclose(P, wanted[:, states == COARSE], atol=1e-14)
     assert_array_equal(R, P.T)
     assert_allclose(coarse, R @ a @ P, atol=1e-14)
@@ -88,26 +94,24 @@ def test_extended_interpolation_and_the_galerkin_product(backend, rng):
 def test_aggregates_and_their_interpolation(backend, rng, dtype):
     graph = poisson(6)
     a = sp.csr_array(sp.kron(graph, [[2, 1], [1, 2]]), dtype=dtype)
-    opened, level, stored = survey(a, backend)
+    opened, level, stored = first_level(a, backend)
     level = level._replace(block_size=2)
     modes = numbers(rng, (72, 3), dtype)
     modes[:, 2] = modes[:, 0] - modes[:, 1]
 
-    def fresh():
-        return aggregation.Aggregation(opened, native(backend, modes))
-
-    aggregates, count = (coarsening := fresh()).aggregate(level)
+    method = aggregation.Aggregation(opened, native(backend, modes.copy()))
+    aggregates, count = method.aggregate(*method.strength(level, stored))
     members = np.eye(count + 1)[host(aggregates)]
     assert members.sum(0)[:-1].min() >= 3
     assert not members[:, -1].any()
     within = graph.toarray() * (members @ members.T)
     assert sp.csgraph.connected_components(within)[0] == count
 
-    T = to_scipy(opened, coarsening.tentative(aggregates, count)).toarray()
-    assert_allclose(T @ host(coarsening._modes), modes, atol=1e-13)
+    T = to_scipy(opened, tentative := method.tentative(aggregates, count)).toarray()
+    assert_allclose(T @ host(method._modes), modes, atol=1e-13)
     assert_allclose(T.conj().T @ T, np.diag([1, 1, 0] * count), atol=1e-13)
-    P = to_scipy(opened, next(fresh().interpolations(level, stored))).toarray()
-    scaled = host(level.inverse)[:, None] * a.toarray()
+    P = to_scipy(opened, method.interpolate(level, stored, tentative, 1)).toarray()
+    scaled = host(level.inverse_diagonal)[:, None] * a.toarray()
     damping = np.vdot(scaled @ T, T - P).real / np.linalg.norm(scaled @ T) ** 2
     assert_allclose(P, T - damping * scaled @ T, atol=1e-13)
     assert damping * np.linalg.eigvals(scaled).real.max() == pytest.approx(4 / 3, rel=0.15)

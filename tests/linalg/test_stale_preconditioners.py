@@ -81,7 +81,7 @@ def test_the_values_are_copied_only_while_they_are_old(real_backend):
     M = linalg.multigrid(A)
 
     def shares_storage():
-        return M._family.set_up.levels[0].A._source[0] is A._family
+        return M._set_ups.current(M._orientation).levels[0].A._source[0] is A._family
 
     assert shares_storage()
     A.set_values(2 * a.data)

@@ -5,12 +5,12 @@
 #include "core/gangs.cuh"
 #include "csr/blocks.cuh"
 #include "csr/views.cuh"
-#include "multigrid/survey.cuh"
+#include "multigrid/level_matrix.cuh"
 
 namespace sell {
 
-// The weight of a link between two nodes is the sum of |a_ij|^2 / |a_ii a_jj| over its full block.
-// The graph is the matrix's outline.
+// The weight of an edge between two nodes is the sum of |a_ij|^2 / |a_ii a_jj| over its full block.
+// The graph has an entry for each block.
 template <class T>
 __global__ void weigh_blocks(i64 items, i64 nodes, Pattern graph, i64 size, const T* values,
                              const double* reciprocal_roots, double* weights) {
@@ -28,14 +28,15 @@ __global__ void weigh_blocks(i64 items, i64 nodes, Pattern graph, i64 size, cons
   });
 }
 
-// A candidate for a root bids a number of its own, which is between these.
-constexpr i64 kNoBid = 0, kRoot = 0x7fffffffffffffff;
+// A candidate for a root has a priority of its own, which is between these.
+constexpr i64 kExcluded = 0, kRoot = 0x7fffffffffffffff;
 
-constexpr double kNegligible = 1e-12;  // as the weight of a link
+constexpr double kNegligible = 1e-12;  // as the weight of an edge
 
-// Sets the weights of weak links to 0, and places the bids. A node with no link joins no aggregate.
+// Sets the weights of weak edges to 0, and gives the nodes their priorities. A node with no edge
+// joins no aggregate.
 template <class>
-__global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64* bids) {
+__global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64* priorities) {
   for_each(nodes, [=](i64 node) {
     double greatest = 0;
     for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
@@ -45,7 +46,8 @@ __global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64
     for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
       if (graph.columns[e] == node || graph.values[e] < least) graph.values[e] = 0;
     }
-    bids[node] = greatest < kNegligible ? kNoBid : i64(tie_breaker(node)) << 31 | (node + 1);
+    priorities[node] =
+        greatest < kNegligible ? kExcluded : i64(tie_breaker(node)) << 31 | (node + 1);
   });
 }
 
@@ -62,29 +64,32 @@ struct StrongGraph {
   }
 };
 
-// Finds the best bid within one link of each node.
+// Finds the highest priority within one edge of each node.
 template <class>
-__global__ void spread_bids(i64 nodes, Csr<double> csr, const i64* bids, i64* best_near) {
+__global__ void spread_priorities(i64 nodes, Csr<double> csr, const i64* priorities,
+                                  i64* best_near) {
   const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     if (best_near[node] == kRoot) return;
-    i64 best = bids[node];
-    graph.for_each_neighbour(node, [&](i32 other, double) { best = greater(best, bids[other]); });
+    i64 best = priorities[node];
+    graph.for_each_neighbour(node,
+                             [&](i32 other, double) { best = greater(best, priorities[other]); });
     best_near[node] = best;
   });
 }
 
-// The best bid within two links makes a root, and a root within two links ends a bid.
+// A candidate with the highest priority within two edges becomes a root. One with a root within
+// two edges is excluded.
 template <class>
-__global__ void settle_bids(i64 nodes, Csr<double> csr, const i64* best_near, i64 round, i64* bids,
-                            i64* last_unfinished_round) {
+__global__ void choose_roots(i64 nodes, Csr<double> csr, const i64* best_near, i64 round,
+                             i64* priorities, i64* last_unfinished_round) {
   const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
-    if (bids[node] == kNoBid || bids[node] == kRoot) return;
+    if (priorities[node] == kExcluded || priorities[node] == kRoot) return;
     i64 best = best_near[node];
     graph.for_each_neighbour(node, [&](i32 j, double) { best = greater(best, best_near[j]); });
-    if (best == bids[node] || best == kRoot) {
-      bids[node] = best == kRoot ? kNoBid : kRoot;
+    if (best == priorities[node] || best == kRoot) {
+      priorities[node] = best == kRoot ? kExcluded : kRoot;
     } else {
       keep_greatest(*last_unfinished_round, round);
     }
@@ -93,14 +98,15 @@ __global__ void settle_bids(i64 nodes, Csr<double> csr, const i64* best_near, i6
 
 // Each root takes itself and its neighbours. The other nodes get -1.
 template <class>
-__global__ void join_roots(i64 nodes, Csr<double> csr, const i64* bids, i32* roots, i64* is_root) {
+__global__ void join_roots(i64 nodes, Csr<double> csr, const i64* priorities, i32* roots,
+                           i64* is_root) {
   const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     i32 root = -1;
     graph.for_each_neighbour(node, [&](i32 other, double) {
-      if (bids[other] == kRoot) root = other;
+      if (priorities[other] == kRoot) root = other;
     });
-    is_root[node] = bids[node] == kRoot;
+    is_root[node] = priorities[node] == kRoot;
     roots[node] = is_root[node] ? i32(node) : root;
   });
 }

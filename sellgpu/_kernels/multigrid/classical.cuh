@@ -3,30 +3,27 @@
 #pragma once
 
 #include "csr/views.cuh"
-#include "multigrid/survey.cuh"
+#include "multigrid/level_matrix.cuh"
 
 namespace sell {
 
-// A smooth error satisfies e_i = sum of link_ij e_j, where link_ij = -a_ij / a_ii. Mostly a link
-// pulls by its real part, and smooth errors are nearly constant. In a matrix with *phases*, such as
-// a magnetic Laplacian, it pulls by its magnitude, and smooth errors turn from node to node.
+// A smooth error satisfies e_i = sum of c_ij e_j, where c_ij = -a_ij / a_ii is a *coupling*. Mostly
+// the strength of a coupling is its real part, and smooth errors are nearly constant. In a matrix
+// with *phases*, such as a magnetic Laplacian, it is its magnitude, and smooth errors turn from
+// node to node. This returns the factor that turns a row's entries into couplings.
 template <class T>
-struct Links {
-  const i64* indptr;
-  const i32* columns;
-  const T* values;
-  const T* diagonal;
-  bool has_phases;
+SELL_INLINE T coupling_factor(T diagonal) {
+  return is_zero(diagonal) ? T{} : scalar<T>({-1, 0}) / diagonal;
+}
 
-  // Returns what makes links of a row's entries.
-  SELL_INLINE T factor(i64 row) const {
-    return is_zero(diagonal[row]) ? T{} : scalar<T>({-1, 0}) / diagonal[row];
-  }
-  SELL_INLINE double pull(T link) const { return has_phases ? magnitude(link) : real_part(link); }
-};
+template <class T>
+SELL_INLINE double strength_of(T coupling, bool has_phases) {
+  return has_phases ? magnitude(coupling) : real_part(coupling);
+}
 
-// Counts votes on what smooth errors look like. A row votes for or against phases if its pulls come
-// much closer to a sum of 1 in that view. It votes for a scaling if they exceed 1 in both.
+// Counts votes on what smooth errors look like. A row votes for phases if the magnitudes of its
+// couplings come much closer to a sum of 1 than the couplings do, and against them in the opposite
+// case. It votes for a scaling if its sum is negative beside a positive diagonal.
 template <class T>
 __global__ void vote_on_smoothness(i64 rows, const i64* indptr, const T* values, const T* diagonal,
                                    const double* sums, i64* votes) {
@@ -36,9 +33,8 @@ __global__ void vote_on_smoothness(i64 rows, const i64* indptr, const T* values,
     for (i64 e = indptr[row]; e < indptr[row + 1]; ++e) sum = sum + values[e];
     const double size = magnitude(diagonal[row]), slack = size * 1e-3;
     const double without = magnitude(sum), with = fabs(2 * size - sums[row]);
-    const bool is_overpulled = real_part(turn_to_positive(diagonal[row]) * sum) < -slack;
-    mine +=
-        (2 * with + slack < without) - (2 * without + slack < with) + is_overpulled * (1ll << 32);
+    const bool is_negative = real_part(turn_to_positive(diagonal[row]) * sum) < -slack;
+    mine += (2 * with + slack < without) - (2 * without + slack < with) + is_negative * (1ll << 32);
   };
   fold_each(rows, vote, [=](i64 mine) {
     add_to(votes[0], i32(mine)), add_to(votes[1], (mine - i32(mine)) >> 32);
@@ -54,8 +50,8 @@ __global__ void take_scales(i64 rows, const T* relaxed, const double* start, dou
 
 // Multiplies each entry by its row's scale, and by its column's if there are any.
 template <class T>
-__global__ void scale_links(i64 rows, Csr<T> a, const double* row_scales,
-                            const double* column_scales, T* scaled) {
+__global__ void scale_both_sides(i64 rows, Csr<T> a, const double* row_scales,
+                                 const double* column_scales, T* scaled) {
   for_each(rows, [=](i64 row) {
     for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
       scaled[e] =
@@ -67,55 +63,57 @@ __global__ void scale_links(i64 rows, Csr<T> a, const double* row_scales,
 // A node's state is one of these, or else the last round in which a neighbour outranked it.
 constexpr i32 kCoarse = -1, kFine = -2, kIsolated = -3;
 
-constexpr double kLeastTotalPull = 0.01;  // below which smoothing alone removes a node's error
+constexpr double kLeastTotalStrength = 0.01;  // below which smoothing alone removes a node's error
 
-// Flags the strong links, and counts the nodes that each one pulls strongly. A node's leak is
-// what its pulls lack of a sum of 1.
+// Flags the strong couplings, and counts the nodes that depend strongly on each node. `row_sums`
+// get what the strengths in each row lack of a sum of 1.
 template <class T>
-__global__ void find_strong(i64 rows, Csr<T> csr, const T* diagonal, i64 has_phases,
-                            double threshold, u8* strong, double* leaks, u32* followers,
-                            i32* states) {
-  const Links<T> a{csr.indptr, csr.columns, csr.values, diagonal, has_phases != 0};
+__global__ void find_strong(i64 rows, Csr<T> a, const T* diagonal, i64 has_phases, double threshold,
+                            u8* strong, double* row_sums, u32* dependents, i32* states) {
   for_each(rows, [=](i64 row) {
-    const T factor = a.factor(row);
-    const i64 begin = csr.indptr[row], end = csr.indptr[row + 1];
+    const T factor = coupling_factor(diagonal[row]);
+    const i64 begin = a.indptr[row], end = a.indptr[row + 1];
     double greatest = 0, total = 0;
     for (i64 e = begin; e < end; ++e) {
-      const double pull = csr.columns[e] == row ? 0 : a.pull(factor * csr.values[e]);
-      greatest = greater(greatest, pull), total += pull;
+      const double strength =
+          a.columns[e] == row ? 0 : strength_of(factor * a.values[e], has_phases);
+      greatest = greater(greatest, strength), total += strength;
     }
-    const bool is_linked = total > kLeastTotalPull;
-    states[row] = is_linked ? 0 : kIsolated, leaks[row] = 1 - total;
+    const bool is_coupled = total > kLeastTotalStrength;
+    states[row] = is_coupled ? 0 : kIsolated, row_sums[row] = 1 - total;
     for (i64 e = begin; e < end; ++e) {
-      const bool is_strong = is_linked & (csr.columns[e] != row) &
-                             (a.pull(factor * csr.values[e]) >= threshold * greatest);
+      const bool is_strong =
+          is_coupled & (a.columns[e] != row) &
+          (strength_of(factor * a.values[e], has_phases) >= threshold * greatest);
       strong[e] = is_strong;
-      if (is_strong) atomicAdd(&followers[csr.columns[e]], 1u);
+      if (is_strong) atomicAdd(&dependents[a.columns[e]], 1u);
     }
   });
 }
 
-// Replaces each count of followers by a rank. A node that has none is of no use on the next level.
+// Replaces each count of dependents by a priority. A node that has none is of no use on the next
+// level.
 template <class>
-__global__ void rank_nodes(i64 rows, u32* ranks, i32* states) {
+__global__ void prioritise_nodes(i64 rows, u32* priorities, i32* states) {
   for_each(rows, [=](i64 row) {
-    if (ranks[row] == 0 && states[row] == 0) states[row] = kFine;
-    ranks[row] = lesser(ranks[row], 0xffffu) << 16 | tie_breaker(row) >> 15;
+    if (priorities[row] == 0 && states[row] == 0) states[row] = kFine;
+    priorities[row] = lesser(priorities[row], 0xffffu) << 16 | tie_breaker(row) >> 15;
   });
 }
 
-// Of two undecided nodes with a strong link, either way, the lower in rank loses this round.
+// Of two undecided nodes with a strong coupling, either way, the lower in priority loses this
+// round.
 template <class>
-__global__ void compare_ranks(i64 rows, Pattern a, const u8* strong, const u32* ranks, i64 round,
-                              i32* states) {
+__global__ void compare_priorities(i64 rows, Pattern a, const u8* strong, const u32* priorities,
+                                   i64 round, i32* states) {
   for_each(rows, [=](i64 row) {
     if (states[row] < 0) return;
-    const u64 own = u64(ranks[row]) << 32 | row;
+    const u64 own = u64(priorities[row]) << 32 | row;
     bool loses = false;
     for (i64 e = a.indptr[row], end = a.indptr[row + 1]; e < end; ++e) {
       const i32 other = a.columns[e], state = states[other];
       const bool is_rival = strong[e] & (state >= 0),
-                 is_lower = (u64(ranks[other]) << 32 | other) < own;
+                 is_lower = (u64(priorities[other]) << 32 | other) < own;
       loses |= is_rival & !is_lower;
       if (is_rival & is_lower & (state != round)) states[other] = i32(round);
     }
@@ -123,7 +121,7 @@ __global__ void compare_ranks(i64 rows, Pattern a, const u8* strong, const u32* 
   });
 }
 
-// Winners become coarse, and their followers fine. A neighbour's state means the same before and
+// Winners become coarse, and their dependents fine. A neighbour's state means the same before and
 // after it is written here, so the order of the rows does not matter.
 template <class>
 __global__ void settle_round(i64 rows, Pattern a, const u8* strong, i64 round, i32* states,
@@ -147,24 +145,25 @@ __global__ void flag_coarse(i64 rows, const i32* states, i64* flags) {
 
 constexpr int kMostParents = 4;  // as in classical.py
 
-// The largest of some sizes, in order. Each is kept as its leading bits above its place, so that no
-// branch depends on it. Sizes that only rounding sets apart are then taken by their places.
+// The largest few of a list of sizes, in order. Each is one integer, with the size's leading bits
+// above its index, so that no branch depends on it. Sizes that differ only by rounding are ordered
+// by their indices.
 struct LargestFew {
   u64 keys[kMostParents] = {};
 
-  SELL_INLINE void offer(double size, u32 place) {
-    u64 key = bit_cast<u64>(size) >> 32 << 32 | place;
+  SELL_INLINE void offer(double size, u32 index) {
+    u64 key = bit_cast<u64>(size) >> 32 << 32 | index;
     for (u64& kept : keys) {
       const u64 smaller = lesser(kept, key);
       kept = greater(kept, key), key = smaller;
     }
   }
 
-  SELL_INLINE double size(int rank) const { return bit_cast<double>(keys[rank] >> 32 << 32); }
-  SELL_INLINE u32 place(int rank) const { return u32(keys[rank]); }
+  SELL_INLINE double size(int i) const { return bit_cast<double>(keys[i] >> 32 << 32); }
+  SELL_INLINE u32 index(int i) const { return u32(keys[i]); }
 };
 
-// The coarse nodes that a node takes its value from. Places that are not used come last, with -1.
+// The coarse nodes that a node is interpolated from. Unused elements come last, with node -1.
 template <class T>
 struct alignas(16) Parents {
   i32 nodes[kMostParents];
@@ -177,8 +176,8 @@ struct alignas(16) Parents {
     int count = 0;
     for (int i = 0; i < kMostParents; ++i) {
       const bool is_kept = (i < most) & (largest.size(i) > least);
-      nodes[i] = is_kept ? all_nodes[largest.place(i)] : -1;
-      weights[i] = is_kept ? all_weights[largest.place(i)] : T{};
+      nodes[i] = is_kept ? all_nodes[largest.index(i)] : -1;
+      weights[i] = is_kept ? all_weights[largest.index(i)] : T{};
       count += is_kept;
     }
     const T factor = count ? 1 / total() * sum : T{};
@@ -225,8 +224,8 @@ SELL_INLINE int lowest_bit(u64 bits) {
 #endif
 }
 
-// The weights of the coarse nodes within two strong links of a node, in a small hash table. Only
-// the densest rows fill it, and then the weights of further nodes are merely counted.
+// The weights of the coarse nodes within two strong couplings of a node, in a small hash table.
+// Only the densest rows fill it, and then the weights of further nodes are merely counted.
 template <class T>
 struct Candidates {
   static constexpr int kSlots = 64, kRoom = 48;
@@ -249,43 +248,42 @@ struct Candidates {
   }
 };
 
-// A leak is a boundary's only if it is this many times that of some neighbour. One that all share
-// is a mass term's, and leaving it out keeps the interpolation good for any time step.
-constexpr double kSharedLeak = 4;
+// A positive row sum comes from a boundary only if it is this many times that of some neighbour.
+// One that all share comes from a mass term, and leaving it out keeps the interpolation good for
+// any time step.
+constexpr double kBoundaryRatio = 4;
 
-// A strong fine neighbour j of node i passes its link on to its own parents, and back to i, in
+// A strong fine neighbour j of node i passes its coupling on to its own parents, and back to i, in
 // proportion to its entries for them, with a_ij standing for a_ji. The weights are then scaled to
-// the sum that they would have if weak links were added to the diagonal.
+// the sum that they would have if weak couplings were added to the diagonal.
 template <class T>
-__global__ void interpolate(i64 rows, Csr<T> csr, const T* diagonal, i64 has_phases,
-                            const u8* strong, const double* leaks, const i32* states,
-                            const Parents<T>* direct, i64 most, double least_share,
-                            Parents<T>* found, i64* lengths) {
-  const Links<T> a{csr.indptr, csr.columns, csr.values, diagonal, has_phases != 0};
+__global__ void interpolate(i64 rows, Csr<T> a, const T* diagonal, i64 has_phases, const u8* strong,
+                            const double* row_sums, const i32* states, const Parents<T>* direct,
+                            i64 most, double least_share, Parents<T>* found, i64* lengths) {
   for_each(rows, [=](i64 row) {
     if (states[row] != kFine) {
       found[row] = direct[row], lengths[row] = states[row] == kCoarse;
       return;
     }
     Candidates<T> candidates;
-    double reached = 0, leak = leaks[row], least_leak = greater(leak, 0.0);
-    const T factor = a.factor(row);
-    for (i64 e = csr.indptr[row]; e < csr.indptr[row + 1]; ++e) {
-      const i32 j = csr.columns[e];
-      const T link = factor * csr.values[e];
-      if (states[j] == kIsolated) leak += a.pull(link);
+    double reached = 0, row_sum = row_sums[row], least_row_sum = greater(row_sum, 0.0);
+    const T factor = coupling_factor(diagonal[row]);
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      const i32 j = a.columns[e];
+      const T coupling = factor * a.values[e];
+      if (states[j] == kIsolated) row_sum += strength_of(coupling, has_phases);
       if (states[j] == kIsolated || !strong[e]) continue;
-      least_leak = lesser(least_leak, greater(leaks[j], 0.0));
+      least_row_sum = lesser(least_row_sum, greater(row_sums[j], 0.0));
       const Parents<T>& parents = direct[j];
-      const double returned = (states[j] == kFine) * magnitude(csr.values[e]);
-      const T share = 1 / (parents.total() + returned) * link;
+      const double returned = (states[j] == kFine) * magnitude(a.values[e]);
+      const T share = 1 / (parents.total() + returned) * coupling;
       for (int i = 0; i < kMostParents && parents.nodes[i] >= 0; ++i) {
         candidates.add(parents.nodes[i], share * parents.weights[i]);
-        reached += a.pull(share * parents.weights[i]);
+        reached += strength_of(share * parents.weights[i], has_phases);
       }
     }
 
-    leak = greater(leak - kSharedLeak * least_leak, 0.0);
+    row_sum = greater(row_sum - kBoundaryRatio * least_row_sum, 0.0);
 
     LargestFew largest;
     double total = candidates.left_out;
@@ -297,7 +295,7 @@ __global__ void interpolate(i64 rows, Csr<T> csr, const T* diagonal, i64 has_pha
     Parents<T> kept;
     lengths[row] =
         kept.take(largest, candidates.nodes, candidates.weights, most,
-                  least_share * largest.size(0), scalar<T>({total / (reached + leak), 0}));
+                  least_share * largest.size(0), scalar<T>({total / (reached + row_sum), 0}));
     found[row] = kept;
   });
 }

@@ -9,7 +9,7 @@
 
 namespace sell {
 
-// A chain is a run of rows, each of which is linked to the next in both directions. This flags the
+// A chain is a run of rows, each of which is coupled to the next in both directions. This flags the
 // first row of each, and the end.
 template <class>
 __global__ void flag_chains(i64 items, Pattern a, u8* flags) {
@@ -20,16 +20,16 @@ __global__ void flag_chains(i64 items, Pattern a, u8* flags) {
   });
 }
 
-// Finds, for each chain, a row that is not linked to all the others.
+// Finds, for each chain, a row that is not coupled to all the others.
 template <class>
 __global__ void find_gaps(i64 rows, Pattern a, const i64* starts, i64 chains, i64* gaps) {
   for_each(rows, [=](i64 row) {
     const i64 chain = row_of_entry(starts, chains, row);
-    i64 links = 0;
+    i64 neighbours = 0;
     for (i64 e = a.indptr[row]; e < a.indptr[row + 1] && a.columns[e] < starts[chain + 1]; ++e) {
-      links += a.columns[e] >= starts[chain] && a.columns[e] != row;
+      neighbours += a.columns[e] >= starts[chain] && a.columns[e] != row;
     }
-    if (links + 1 < starts[chain + 1] - starts[chain]) keep_least(gaps[chain], row);
+    if (neighbours + 1 < starts[chain + 1] - starts[chain]) keep_least(gaps[chain], row);
   });
 }
 

@@ -8,13 +8,6 @@
 
 namespace sell {
 
-template <class T>
-SELL_INLINE Wide<T> widened(T value) {
-  Wide<T> wide;
-  convert(value, wide);
-  return wide;
-}
-
 // Adds scale * (|A| @ x) to `sums`, where a missing vector stands for ones.
 template <class T>
 __global__ void add_row_magnitudes(i64 rows, Csr<T> a, const double* x, const double* scale,
@@ -22,7 +15,7 @@ __global__ void add_row_magnitudes(i64 rows, Csr<T> a, const double* x, const do
   for_each(rows, [=](i64 row) {
     double sum = 0;
     for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
-      sum += magnitude(widened(a.values[e])) * (x ? x[a.columns[e]] : 1);
+      sum += magnitude(converted<Wide<T>>(a.values[e])) * (x ? x[a.columns[e]] : 1);
     }
     sums[row] += scale ? scale[row] * sum : sum;
   });
@@ -35,8 +28,9 @@ __global__ void invert_diagonal(i64 rows, const T* diagonal, const double* row_s
   for_each(rows, [=](i64 row) {
     const bool is_ignored = row_sums && row_sums[row] == 0;
     // The division of complex numbers would overflow near the largest double.
-    const double half = exponent(widened(diagonal[row])) > 0 ? 0.5 : 1;
-    convert(is_ignored ? Wide<T>{} : scalar<Wide<T>>({half, 0}) / (half * widened(diagonal[row])),
+    const double half = exponent(converted<Wide<T>>(diagonal[row])) > 0 ? 0.5 : 1;
+    convert(is_ignored ? Wide<T>{}
+                       : scalar<Wide<T>>({half, 0}) / (half * converted<Wide<T>>(diagonal[row])),
             inverse[row]);
     if (!is_finite(inverse[row]) || !is_finite(diagonal[row])) keep_least(*first_bad, row);
   });
@@ -46,7 +40,8 @@ __global__ void invert_diagonal(i64 rows, const T* diagonal, const double* row_s
 template <class T>
 __global__ void bound_spectrum(i64 rows, const T* inverse, const double* row_sums, i64* bound) {
   const auto visit = [=](i64 row, i64& mine) {
-    mine = greater(mine, bit_cast<i64>(fabs(row_sums[row] * magnitude(widened(inverse[row])))));
+    mine = greater(
+        mine, bit_cast<i64>(fabs(row_sums[row] * magnitude(converted<Wide<T>>(inverse[row])))));
   };
   fold_each(rows, visit, [=](i64 mine) { keep_greatest(*bound, mine); });
 }
@@ -56,7 +51,7 @@ template <class T>
 __global__ void start_lanczos(i64 rows, i64 first_row, const T* inverse, T* scale, T* x) {
   for_each(rows, [=](i64 row) {
     from_scalar({real_noise_at(first_row + row), 0}, x[row]);
-    from_scalar({sqrt(magnitude(widened(inverse[row]))), 0}, scale[row]);
+    from_scalar({sqrt(magnitude(converted<Wide<T>>(inverse[row]))), 0}, scale[row]);
   });
 }
 

@@ -60,8 +60,9 @@ constexpr double kLeastPivot = 0x1p-40;  // of the sum of the magnitudes that it
 // or with `is_definite` has changed its sign, is replaced and reported.
 template <class W>
 __global__ void eliminate(i64, const i64* starts, i64 count, Pattern lower, Pattern upper,
-                          const W* diagonal, const double* row_sizes, double shift, i64 is_definite,
-                          Mirrored<W>* pairs, W* inverse_pivots, i64* first_replaced) {
+                          const W* diagonal, const double* row_maxima, double shift,
+                          i64 is_definite, Mirrored<W>* pairs, W* inverse_pivots,
+                          i64* first_replaced) {
   const auto find_pivot = [=](i64 k) {
     const W start = (1 + shift) * diagonal[k];
     W pivot = start;
@@ -71,10 +72,10 @@ __global__ void eliminate(i64, const i64* starts, i64 count, Pattern lower, Patt
       pivot = pivot - term, size += magnitude(term);
     }
     if (is_definite) pivot = scalar<W>({real_part(pivot), 0});
-    const bool has_turned = is_definite && (real_part(pivot) < 0) != (real_part(start) < 0);
-    if (has_turned || !(magnitude(pivot) > kLeastPivot * size)) {
+    const bool has_changed_sign = is_definite && (real_part(pivot) < 0) != (real_part(start) < 0);
+    if (has_changed_sign || !(magnitude(pivot) > kLeastPivot * size)) {
       keep_least(*first_replaced, k);
-      pivot = is_zero(start) ? scalar<W>({row_sizes[k], 0}) : start;
+      pivot = is_zero(start) ? scalar<W>({row_maxima[k], 0}) : start;
     }
     inverse_pivots[k] = scalar<W>({1, 0}) / pivot;
   };

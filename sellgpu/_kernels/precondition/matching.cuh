@@ -11,7 +11,7 @@
 namespace sell {
 
 constexpr i64 kCostPerBit = 16;
-constexpr i64 kDearest = 1 << 16;       // above the cost of any entry that is not zero
+constexpr i64 kHighestCost = 1 << 16;   // above the cost of any entry that is not zero
 constexpr i64 kLargestRaise = 1 << 12;  // which a row with a single entry makes
 constexpr i64 kNoEntry = -1;
 
@@ -22,17 +22,27 @@ struct Offer {
   static SELL_INLINE i32 row(i64 offer) { return i32(u32(offer)) - 1; }
 };
 
+// `maxima` start at 0, and get the bits of each row's largest magnitude.
+template <class W>
+__global__ void find_row_maxima(i64 items, i64 rows, Csr<W> a, i64* maxima) {
+  for_each_row_part(items, rows, a.indptr, [&](i64 row, i64 first, i64 end) {
+    double largest = 0;
+    for (i64 e = first; e < end; ++e) largest = greater(largest, magnitude(a.values[e]));
+    keep_greatest(maxima[row], bit_cast<i64>(largest));
+  });
+}
+
 // A column's first price makes its cheapest entry as good as any other column's.
 template <class W>
-__global__ void open_auction(i64 items, i64 rows, Csr<W> a, const double* row_sizes, i32* costs,
+__global__ void open_auction(i64 items, i64 rows, Csr<W> a, const double* row_maxima, i32* costs,
                              i64* held) {
   for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
     costs[entry] = kNoEntry;
     if (is_zero(a.values[entry])) return;
     // A double's bits are its logarithm, to within a tenth of a bit.
-    const i64 ratio = bit_cast<i64>(row_sizes[row]) - bit_cast<i64>(magnitude(a.values[entry]));
+    const i64 ratio = bit_cast<i64>(row_maxima[row]) - bit_cast<i64>(magnitude(a.values[entry]));
     costs[entry] = i32(ratio / ((1ll << 52) / kCostPerBit));
-    keep_greatest(held[a.columns[entry]], Offer::of(kDearest - costs[entry], kNothing));
+    keep_greatest(held[a.columns[entry]], Offer::of(kHighestCost - costs[entry], kNothing));
   });
 }
 

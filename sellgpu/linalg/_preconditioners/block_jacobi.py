@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from ..._base.checks import at_least
 from ..._base.types import Array
 from ..._csr.arrays import Csr
 from ..._csr.values import in_double
-from ..._matrix import csr_of, stored_of
+from ..._matrix import SELLMatrix, csr_of, stored_of
+from ..._operators import changes
 from ..._operators.algebra import Algebra, converter_of, flip
 from ..._operators.interface import Launch
 from ..._operators.products import linear_map_of
@@ -54,41 +56,50 @@ def block_jacobi(A: Any, block_size: int | None = None) -> Preconditioner:
     share = square_share(A)
     with share.ranks.all_or_none():
         size = None if block_size is None else at_least(1)("block_size", block_size)
-    return Preconditioner.of(_BlockJacobi.of(share, size), A, share.own)
+
+    def rebuild(source: Any, old: SetUp) -> SetUp:
+        return _set_up(square_share(source), size)
+
+    return Preconditioner.of(_set_up(share, size), A, rebuild, share.own)
 
 
-class _BlockJacobi(SetUp):
-    def __init__(self, inverse: Algebra, block_size: int | None, largest: int) -> None:
+class _BlockInverse(SetUp):
+    """The inverse of the block diagonal, as a sparse matrix."""
+
+    def __init__(self, inverse: Algebra, description: str = "") -> None:
         super().__init__(linear_map_of(inverse).backend, inverse.dtype, inverse.shape)
-        self._inverse, self._block_size, self._largest = inverse, block_size, largest
-
-    @classmethod
-    def of(cls, share: Share, block_size: int | None) -> _BlockJacobi:
-        backend = stored_of(share.own).backend
-        with share.ranks.all_or_none(), backend.activate():
-            csr = csr_of(share.own)
-            firsts, indptr, largest = _find_blocks(backend, csr, block_size)
-            inverse = _invert(backend, csr, firsts, indptr, largest, share.first_row)
-            return cls(converter_of(share.own)(inverse), block_size, largest)
+        self._inverse, self.description = inverse, description
 
     def prepare(self, workspace: Workspace) -> Launch:
         return linear_map_of(self._inverse).prepare(workspace)
 
-    def flipped(self, conjugate: bool) -> _BlockJacobi:
-        return _BlockJacobi(flip(self._inverse, conjugate), self._block_size, self._largest)
-
-    def refreshed(self, share: Share) -> _BlockJacobi:
-        return _BlockJacobi.of(share, self._block_size)
-
-    def describe(self) -> str:
-        n = self.shape[0]
-        return f"<{n}x{n} block_jacobi with blocks of up to {self._largest}, {self.backend.name}>"
+    def flipped(self, conjugate: bool) -> _BlockInverse:
+        return _BlockInverse(flip(self._inverse, conjugate))
 
 
-def node_size(backend: Backend, csr: Csr) -> int:
-    """Returns the size of the blocks that the pattern has, if all are alike, and otherwise 1."""
-    _, indptr, largest = _find_blocks(backend, csr, None)
-    return largest if largest and primitives.last(backend, indptr) == largest * csr.shape[0] else 1
+def _set_up(share: Share, block_size: int | None) -> _BlockInverse:
+    backend, n = stored_of(share.own).backend, share.own.shape[0]
+    with share.ranks.all_or_none(), backend.activate():
+        csr = csr_of(share.own)
+        firsts, indptr, largest = _find_blocks(backend, csr, block_size)
+        inverse = _invert(backend, csr, firsts, indptr, largest, share.first_row)
+        description = f"<{n}x{n} block_jacobi with blocks of up to {largest}, {backend.name}>"
+        return _BlockInverse(converter_of(share.own)(inverse), description)
+
+
+def node_size(A: SELLMatrix, entries: Callable[[], Csr]) -> int:
+    """Returns the size of the diagonal blocks in the pattern, if all are alike, and otherwise 1.
+
+    A keeps the answer, so `entries` is called only the first time.
+    """
+    backend = stored_of(A).backend
+
+    def find() -> np.int64:
+        _, indptr, largest = _find_blocks(backend, entries(), None)
+        are_alike = largest and primitives.last(backend, indptr) == largest * A.shape[0]
+        return np.int64(largest if are_alike else 1)
+
+    return int(changes.cached(stored_of(A), node_size, find))
 
 
 def _find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, Array, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import _primitives as primitives
 from ..._base.checks import check_count
@@ -45,39 +45,36 @@ def chebyshev(A: Any, degree: int) -> Preconditioner:
     share = sparse_square_share(A)
     with share.ranks.all_or_none() as must_match:
         must_match["degree"] = steps = check_count("degree", degree) or 1
-    if collective := linear_map_of(share.operator).collective:
-        identity = (steps, *collective.identity)
-        collective = Collective(f"chebyshev of degree {steps}", share.ranks, identity)
-    return Preconditioner.of(
-        _Polynomial(steps).make(share), A, share.operator, collective, sparse_square_share
+
+    def rebuild(source: Any, old: Cycle) -> Cycle:
+        return _set_up(sparse_square_share(source), steps)
+
+    return Preconditioner.of(_set_up(share, steps), A, rebuild, share.operator)
+
+
+def _set_up(share: Share, degree: int) -> Cycle:
+    """Returns a cycle of one level, which is only smoothed."""
+    if is_lazy := isinstance(share.own, Expression):
+        # Its own copies of the factors keep it as it is, whatever values the user's are given.
+        share = share_of(copy.deepcopy(share.own))
+    A = linear_map_of(share.operator)
+    with (backend := A.backend).activate():
+        if is_lazy:  # which has no Gershgorin bound
+            row_sums = primitives.full(backend, A.shape[0], math.inf, "f8")
+        else:
+            row_sums = row_magnitudes(backend, csr_of(share.own), share)
+        with share.ranks.all_or_none():
+            inverse = invert_diagonal(backend, A.diagonal(), share.first_row, row_sums)
+        largest = largest_eigenvalue(share, inverse, row_sums)
+        if A.order:
+            inverse = primitives.gather(backend, inverse, A.order.rows)
+        backend.synchronize()  # from here on any stream may use it
+    smoother = Smoother(inverse, chebyshev_weights(largest / SPREAD, largest, degree))
+    cycle, name = (
+        Cycle([Level(share.operator, smoother)], None, A.order),
+        f"chebyshev of degree {degree}",
     )
-
-
-class _Polynomial(NamedTuple):
-    degree: int
-
-    def make(self, share: Share) -> Cycle:
-        if is_lazy := isinstance(share.own, Expression):
-            # Its own copies of the factors keep it as it is, whatever values the user's are given.
-            share = share_of(copy.deepcopy(share.own))
-        A = linear_map_of(share.operator)
-        with (backend := A.backend).activate():
-            if is_lazy:  # which has no Gershgorin bound
-                row_sums = primitives.full(backend, A.shape[0], math.inf, "f8")
-            else:
-                row_sums = row_magnitudes(backend, csr_of(share.own), share)
-            with share.ranks.all_or_none():
-                inverse = invert_diagonal(backend, A.diagonal(), share.first_row, row_sums)
-            largest = largest_eigenvalue(share, inverse, row_sums)
-            if A.order:
-                inverse = primitives.gather(backend, inverse, A.order.rows)
-            backend.synchronize()  # from here on any stream may use it
-        smoother = Smoother(inverse, chebyshev_weights(largest / SPREAD, largest, self.degree))
-        return Cycle([Level(share.operator, smoother)], None, self, A.order)
-
-    def make_again(self, share: Share, old: Cycle) -> Cycle:
-        return self.make(share)
-
-    def describe(self, cycle: Cycle) -> str:
-        rows, columns = cycle.shape
-        return f"<{rows}x{columns} chebyshev of degree {self.degree}, {cycle.backend.name}>"
+    cycle.description = f"<{A.shape[0]}x{A.shape[1]} {name}, {backend.name}>"
+    if A.collective:
+        cycle.collective = Collective(name, share.ranks, (degree, *A.collective.identity))
+    return cycle

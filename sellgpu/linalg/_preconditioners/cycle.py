@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,49 +15,41 @@ from ..._operators.products import linear_map_of
 from ..._operators.workspace import Vectors, Workspace
 from ..._sell.in_order import InOrder, in_users_order
 from ..._sell.snapshot import Snapshot
-from .._share import Share
 from .preconditioner import SetUp
 from .smoother import Smoother
 
 
 class Level(NamedTuple):
+    """One level of a V-cycle. The last has no transfers to a coarser one."""
+
     A: Algebra | Snapshot
     smoother: Smoother
     restrict: SELLMatrix | None = None
     prolong: SELLMatrix | None = None
+    block_sizes: tuple[int, int] = (1, 1)  # the unknowns of a node, here and on the next level
 
     def flipped(self, conjugate: bool) -> Level:
         prolong, restrict = (m and flip(m, conjugate) for m in (self.restrict, self.prolong))
         smoother = self.smoother.conjugated(self.product.backend) if conjugate else self.smoother
         A = self.A.flipped(conjugate) if isinstance(self.A, Snapshot) else flip(self.A, conjugate)
-        return Level(A, smoother, restrict, prolong)
+        return Level(A, smoother, restrict, prolong, self.block_sizes)
 
     @property
     def product(self) -> LinearMap:
         return self.A if isinstance(self.A, Snapshot) else linear_map_of(self.A)
 
 
-class Recipe(Protocol):
-    """How a cycle was made."""
-
-    def make_again(self, share: Share, old: Cycle) -> Cycle: ...
-
-    def describe(self, cycle: Cycle) -> str: ...
-
-
 class Cycle(SetUp):
-    """With no `coarse` inverse, its last level is only smoothed.
+    """One V-cycle from a zero start. With no `coarse` inverse, its last level is only smoothed.
 
     With an `order`, the first level's smoother and transfers are for vectors in that order.
     """
 
-    def __init__(
-        self, levels: list[Level], coarse: SELLMatrix | None, recipe: Recipe, order: Order | None
-    ) -> None:
+    def __init__(self, levels: list[Level], coarse: SELLMatrix | None, order: Order | None) -> None:
         if levels and isinstance(finest := levels[0].A, SELLMatrix):
             # It may be the user's, whose new values would not suit the rest of the cycle.
             levels = [levels[0]._replace(A=snapshot_of(finest)), *levels[1:]]
-        self.levels, self.coarse, self._recipe = levels, coarse, recipe
+        self.levels, self.coarse = levels, coarse
         others = [*(m for level in levels for m in (level.restrict, level.prolong)), coarse]
         parts = [*(level.product for level in levels), *(linear_map_of(m) for m in others if m)]
         dtype = np.result_type(*{part.dtype for part in parts})
@@ -66,13 +58,7 @@ class Cycle(SetUp):
 
     def flipped(self, conjugate: bool) -> Cycle:
         levels = [level.flipped(conjugate) for level in self.levels]
-        return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self._recipe, self.order)
-
-    def refreshed(self, share: Share) -> Cycle:
-        return self._recipe.make_again(share, self)
-
-    def describe(self) -> str:
-        return self._recipe.describe(self)
+        return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self.order)
 
     def prepare(self, workspace: Workspace) -> Launch:
         launch = self._prepare_in_order(workspace, is_contiguous=bool(self.order))
@@ -97,12 +83,12 @@ class Cycle(SetUp):
         return launch
 
     def _prepare_from(self, depth: int, workspace: Workspace) -> Callable[[Vectors, Vectors], None]:
-        """The cycle from that level down, as a function of b and x."""
+        """Returns the cycle from that level down, as a function of b and x."""
         if depth == len(self.levels):
             assert self.coarse is not None
             invert = linear_map_of(self.coarse).prepare(workspace)
             return lambda b, x: invert(b, None, x, ONE, ZERO)
-        A, smoother, R, P = level = self.levels[depth]
+        A, smoother, R, P, _ = level = self.levels[depth]
         product = with_order(level.product, None if depth else self.order).prepare(workspace)
         r = workspace.vectors(A.shape[0])
         smooth = smoother.prepare(workspace, product, r)
@@ -114,6 +100,7 @@ class Cycle(SetUp):
 
         def cycle(b: Vectors, x: Vectors) -> None:
             smooth(b, x, True)
+            # x += P cycle(R (b - A x))
             product(x, b, r, -ONE, ONE)
             restrict(r, None, coarse_b, ONE, ZERO)
             below(coarse_b, coarse_x)

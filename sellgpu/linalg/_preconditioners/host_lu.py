@@ -9,8 +9,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from ..._base.types import DType
-from ..._matrix import SELLMatrix, csr_of, stored_of
-from .census import Census
+from ..._matrix import SELLMatrix
+from .factorisation.input_matrix import InputMatrix
 from .factorisation.matching import match_rows
 
 MOST_BYTES = 1 << 30  # of the factors
@@ -35,12 +35,11 @@ def host_lu(A: SELLMatrix, dtype: DType) -> scipy.sparse.linalg.LinearOperator:
     wide, n, room = np.result_type(dtype, np.float64), A.shape[0], _room(dtype)
     if not may_fit(A, dtype):
         raise MemoryError(f"the factors of A would not fit in {MOST_BYTES / 2**30:g} GiB")
-    census = Census.of(backend := stored_of(A).backend, csr_of(A))
-    census.check_finite(0)
+    backend = (given := InputMatrix.of(A)).backend
     # SuperLU can crash if the pattern alone is singular. So each row gets an entry in a column of
     # its own, if only a zero. The diagonal would do, but would give shuffled rows dense factors.
-    owners = backend.to_host(match_rows(backend, census).rows)
-    sizes = backend.to_host(census.row_sizes)[owners]
+    owners = backend.to_host(match_rows(given).rows)
+    sizes = backend.to_host(given.row_maxima)[owners]
     sizes[sizes == 0] = sizes.max() or 1
     a = A.tocsr().astype(wide).tocoo()
     places = np.r_[a.row, owners], np.r_[a.col, np.arange(n, dtype=owners.dtype)]

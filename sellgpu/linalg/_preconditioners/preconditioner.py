@@ -4,59 +4,42 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..._backends.scopes import Graphs
-from ..._base.locks import Guard
 from ..._csr.permutation import Order
 from ..._operators.algebra import Algebra, Convert, Lazy, converter_of
 from ..._operators.changes import mark_changed
 from ..._operators.interface import Launch, LinearMap
-from ..._operators.ranks import Collective
+from ..._operators.orientations import Orientation, Orientations
 from ..._operators.workspace import Workspace, Workspaces
-from ..._sell.family import Orientation
-from .._share import Share
-from .diagonal import square_share
 
 
 class SetUp(LinearMap):
     """A preconditioner for one set of values. It never changes, and any stream may use it."""
 
+    description = ""  # What `print` shows. A transpose needs none.
+
     @abstractmethod
     def flipped(self, conjugate: bool) -> SetUp:
         """Returns the transpose or the adjoint."""
 
-    @abstractmethod
-    def refreshed(self, share: Share) -> SetUp:
-        """Returns the same for a matrix with the same pattern. A transpose is never asked."""
 
-    @abstractmethod
-    def describe(self) -> str:
-        """Returns what `print` shows."""
+# Takes the user's matrix with new values, and the set-up for its old ones. Returns the new set-up.
+Rebuild: TypeAlias = Callable[[Any, Any], SetUp]
 
 
 class Preconditioner(Lazy):
     """An approximate inverse that stays on its matrix's back end. Make one with `of`."""
 
-    def __init__(self, family: _Family, orientation: Orientation, convert: Convert) -> None:
-        self._family, self._orientation = family, orientation
-        super().__init__(family[orientation], convert)
+    def __init__(self, set_ups: _SetUps, orientation: Orientation, convert: Convert) -> None:
+        self._set_ups, self._orientation = set_ups, orientation
+        super().__init__(_Current(set_ups, orientation), convert)
 
     @classmethod
-    def of(
-        cls,
-        set_up: SetUp,
-        source: Any,
-        like: Algebra,
-        collective: Collective | None = None,
-        read: Callable[[Any], Share] = square_share,
-    ) -> Preconditioner:
-        """`source` is the matrix as the user gave it, and `like` is an operator on its device.
-
-        `read` gives `SetUp.refreshed` its view of the source.
-        """
-        return cls(_Family(set_up, source, collective, read), Orientation(), converter_of(like))
+    def of(cls, set_up: SetUp, source: Any, rebuild: Rebuild, like: Algebra) -> Preconditioner:
+        """`source` is the matrix as the user gave it, and `like` is an operator on its device."""
+        return cls(_SetUps(set_up, source, rebuild), Orientation(), converter_of(like))
 
     def refresh(self) -> None:
         """Follow the new values of the matrix that it was made from.
@@ -73,50 +56,35 @@ class Preconditioner(Lazy):
         RuntimeError
             If a CUDA graph that was captured with it still exists, since that could not follow.
         """
-        self._family.refresh()
+        self._set_ups.refresh()
 
     def _flipped(self, conjugate: bool) -> Algebra:
         change = Orientation(True, conjugate and self.dtype.kind == "c")
         orientation = change.relative_to(self._orientation)
-        return Preconditioner(self._family, orientation, converter_of(self))
+        return Preconditioner(self._set_ups, orientation, converter_of(self))
 
     def __repr__(self) -> str:
-        return self._family.set_up.describe()
+        return self._set_ups.current(Orientation()).description
 
     def __reduce__(self) -> Any:
         raise TypeError("this preconditioner cannot be pickled; pickle what it was made from")
 
 
-class _Family:
-    """The orientations of one preconditioner, which are refreshed together."""
+class _SetUps(Orientations[SetUp]):
+    """The current set-ups of a preconditioner and its transposes, which `refresh` replaces."""
 
-    def __init__(
-        self,
-        set_up: SetUp,
-        source: Any,
-        collective: Collective | None,
-        read: Callable[[Any], Share],
-    ) -> None:
-        self._set_ups, self._graphs, self._read = {Orientation(): set_up}, Graphs(), read
-        self._members = {Orientation(): self._latest(Orientation(), collective)}
+    def __init__(self, set_up: SetUp, source: Any, rebuild: Rebuild) -> None:
+        super().__init__(set_up)
         self._source = source if isinstance(source, Algebra) else None
-        self._source_type = type(source).__name__
-        self._guard = Guard()
+        self._source_type, self._rebuild = type(source).__name__, rebuild
+        self.workspaces, self.graphs = Workspaces(), Graphs()  # that use any of the set-ups
 
-    @property
-    def set_up(self) -> SetUp:
-        return self._set_ups[Orientation()]
+    def current(self, orientation: Orientation) -> SetUp:
+        """Returns one that has been built. It does not wait for a refresh in another thread."""
+        return self._members[orientation]
 
-    def _latest(self, orientation: Orientation, collective: Collective | None) -> _Latest:
-        return _Latest(partial(self._set_ups.__getitem__, orientation), collective, self._graphs)
-
-    def __getitem__(self, orientation: Orientation) -> _Latest:
-        with self._guard.lock:
-            if orientation not in self._members:
-                collective = _oriented(self._members[Orientation()].collective, orientation)
-                self._set_ups[orientation] = _oriented(self.set_up, orientation)
-                self._members[orientation] = self._latest(orientation, collective)
-            return self._members[orientation]
+    def _add(self, orientation: Orientation) -> SetUp:
+        return _oriented(self.current(Orientation()), orientation)
 
     def refresh(self) -> None:
         if self._source is None:
@@ -124,56 +92,53 @@ class _Family:
                 "refresh() needs a preconditioner that was made from a SELLMatrix or a lazy sum of "
                 f"them, and this one was made from a {self._source_type}"
             )
-        if self.set_up.backend.capturing():
+        if (backend := self.current(Orientation()).backend).capturing():
             raise RuntimeError("refresh() waits for the device, so it cannot be captured")
         with self._guard.lock:
-            with self.set_up.backend.activate():
-                self.set_up.backend.synchronize()  # A deleted graph may still be running.
-            self._graphs.refuse(
+            with backend.activate():
+                backend.synchronize()  # A deleted graph may still be running.
+            self.graphs.refuse(
                 "a CUDA graph that was captured with this preconditioner cannot follow refresh(); "
                 "delete the graph first, and capture it again afterwards"
             )
-            new = self.set_up.refreshed(self._read(self._source))
+            new = self._rebuild(self._source, self.current(Orientation()))
             # All are built first and replaced in one call, so that an error or Ctrl-C changes none.
             set_ups = {orientation: _oriented(new, orientation) for orientation in self._members}
             self._expire()
-            self._set_ups.update(set_ups)
+            self._members.update(set_ups)
             self._expire()  # what other threads have prepared meanwhile
 
     def _expire(self) -> None:
-        for member in self._members.values():
-            member.expire()
+        # `_Current` has no `reads`, so every orientation takes this change for its own.
+        mark_changed(self.current(Orientation()))
+        for workspace in self.workspaces:
+            workspace.expire()
 
 
 def _oriented(original: Any, orientation: Orientation) -> Any:
-    """A conjugate is the transpose of the adjoint."""
+    """Returns a `SetUp` or a `Collective` in that orientation. The conjugate of A is A.H.T."""
     if original is None or orientation == Orientation():
         return original
     flipped = original.flipped(orientation.conjugated)
     return flipped if orientation.transposed else flipped.flipped(False)
 
 
-class _Latest(LinearMap):
-    """Stands for whichever set-up is the latest."""
+class _Current(LinearMap):
+    """The product with whichever set-up is current for one orientation."""
 
-    def __init__(
-        self, latest: Callable[[], SetUp], collective: Collective | None, graphs: Graphs
-    ) -> None:
-        super().__init__(latest().backend, latest().dtype, latest().shape)
-        self._latest, self.collective, self._graphs = latest, collective, graphs
-        self._users = Workspaces()
+    def __init__(self, set_ups: _SetUps, orientation: Orientation) -> None:
+        set_up = set_ups[orientation]
+        super().__init__(set_up.backend, set_up.dtype, set_up.shape)
+        self._set_ups, self._orientation = set_ups, orientation
+        self.collective = _oriented(set_ups[Orientation()].collective, orientation)
 
     def prepare(self, workspace: Workspace) -> Launch:
-        self._users.add(workspace)  # first, so that a refresh in another thread cannot be missed
+        self._set_ups.workspaces.add(
+            workspace
+        )  # first, so that no other thread's refresh is missed
         if self.backend.capturing():
-            self._graphs.add(self.backend.scope())
-        return workspace.hold(self._latest()).prepare(workspace)
+            self._set_ups.graphs.add(self.backend.scope())
+        return workspace.hold(self._set_ups.current(self._orientation)).prepare(workspace)
 
     def in_order(self, order: Order) -> LinearMap | None:
-        return self._latest().in_order(order)
-
-    def expire(self) -> None:
-        """Has its launches prepared again."""
-        mark_changed(self)
-        for workspace in self._users:
-            workspace.expire()
+        return self._set_ups.current(self._orientation).in_order(order)

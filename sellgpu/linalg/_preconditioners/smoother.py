@@ -35,7 +35,7 @@ def chebyshev_weights(least: float, largest: float, degree: int) -> list[float]:
 
 
 class Smoother(NamedTuple):
-    """Each step adds `weight * inverse_diagonal * (b - A @ x)` to x."""
+    """A polynomial smoother. Each step adds `weight * inverse_diagonal * (b - A @ x)` to x."""
 
     inverse_diagonal: Array  # in the back end's memory
     weights: list[float]
@@ -49,7 +49,7 @@ class Smoother(NamedTuple):
         return Smoother(inverse, self.weights)
 
     def prepare(self, workspace: Workspace, product: Launch, r: Vectors) -> Smooth:
-        """`product` is that with the matrix, and `r` is room to work in."""
+        """`product` multiplies by the matrix, and `r` is scratch for the residual."""
         backend, dtype, count = workspace.backend, workspace.dtype, workspace.count
         # The steps treat a block as one long vector, so each row's factor is repeated.
         factors = self.inverse_diagonal

@@ -10,28 +10,27 @@ from __future__ import annotations
 import numpy as np
 
 from .... import _primitives as primitives
-from ...._backends import Backend
 from ...._csr.arrays import on_entries
 from ...._csr.permutation import Order
-from ..census import Census
+from .input_matrix import InputMatrix
 
 ROUNDS_PER_POLL = 32
 # The least raise in each series of rounds, in sixteenths of a bit. It is also how far from its best
 # a row may end up, so it grows only for rows that cannot agree.
-STEPS = [2 << series // 16 for series in range(128)]
+RAISES = [2 << series // 16 for series in range(128)]
 
 
-def match_rows(backend: Backend, census: Census) -> Order:
-    """Rows that find no column of their own get those that are left."""
-    xp, csr, rows = backend.xp, census.csr, census.csr.shape[0]
+def match_rows(A: InputMatrix) -> Order:
+    """Returns the order. Rows that win no column in the auction get those that are left."""
+    backend, xp, csr, rows = A.backend, A.backend.xp, A.csr, A.csr.shape[0]
     costs = xp.empty(len(csr.indices), np.int32)
     held, bids = xp.zeros(rows, np.int64), xp.zeros(rows, np.int64)
-    prices = (census.row_sizes, costs, held)
+    prices = (A.row_maxima, costs, held)
     on_entries(backend, "open_auction", (csr.data.dtype,), csr, *prices)
 
     bidders = primitives.arange(backend, rows, np.int32)
     wanted, flags = xp.empty(rows, np.int32), xp.empty(rows, np.uint8)
-    for step in STEPS:
+    for step in RAISES:
         if not (count := len(bidders)):
             break
         bid = backend.bind_arrays("make_bids", (), count, bidders, csr, costs, held, bids, wanted)

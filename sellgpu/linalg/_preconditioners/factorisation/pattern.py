@@ -11,12 +11,12 @@ from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr, Unsorted
-from ...._csr.pattern import entry_rows
+from ...._csr.pattern import diagonal, entry_rows
 from ...._csr.permutation import Order, permute, sort_rows
 from ...._csr.products import multiply_unsorted
 from ...._csr.sums import add
 from ...._csr.triplets import assemble
-from ..census import Census
+from .input_matrix import InputMatrix
 from .stages import Stages
 
 FOLDED_FROM, FOLDED_WITH_FILL_FROM = 1 << 12, 1 << 16  # rows
@@ -25,8 +25,11 @@ MOST_LEVELS = 8192  # of a large matrix; a longer chain of rows is cut
 LONG_ROW = 10  # times the root of the number of rows, as in Amestoy, Davis and Duff's AMD
 
 
-class Pattern(NamedTuple):
-    """Row i of the factors is row `rows.rows[i]` of A, and likewise for the columns."""
+class FactorPattern(NamedTuple):
+    """The sparsity pattern of incomplete factors, and the order of their rows and columns.
+
+    Row i of the factors is row `rows.rows[i]` of A, and likewise for the columns.
+    """
 
     rows: Order
     columns: Order
@@ -37,42 +40,31 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        backend: Backend,
-        census: Census,
-        matching: Order | None,
-        fill: int,
-        most_entries: float,
-    ) -> Pattern:
-        """It has the entries of A, once its rows are in the order of `matching`, and of A.T."""
-        graph, n = census.csr, census.csr.shape[0]
-        if matching or census.first.unmirrored is not None:
+        cls, A: InputMatrix, matching: Order | None, fill: int, most_entries: float
+    ) -> FactorPattern:
+        """Returns that of B + B.T with its fill, where B has A's rows in the order `matching`."""
+        backend, graph, n, has_pivots = A.backend, A.csr, A.csr.shape[0], A.properties.has_pivots
+        if matching or not A.properties.has_symmetric_pattern:
             graph = _mirrored(backend, graph, matching)
-        lengths = (graph.indptr, int(LONG_ROW * math.sqrt(n)))
-        diagonal = census.diagonal if census.needs_pivots and not matching else None
+        pivots = None if has_pivots or matching else diagonal(backend, A.csr)
+        tiers = (graph.indptr, int(LONG_ROW * math.sqrt(n)), pivots, A.row_maxima)
 
-        def rank(shuffles: bool) -> Array:
-            arguments = (
-                *lengths,
-                diagonal,
-                census.row_sizes,
-                shuffles,
-                backend.xp.empty(n, np.int64),
-            )
-            backend.run("rank_rows", (census.diagonal.dtype,), n, *arguments)
-            return arguments[-1]
+        def position_rows(shuffles: bool) -> Array:
+            positions = backend.xp.empty(n, np.int64)
+            backend.run("position_rows", (A.csr.data.dtype,), n, *tiers, shuffles, positions)
+            return positions
 
-        ranks = rank(shuffles=False)
+        positions = position_rows(shuffles=False)
         for _ in range(fill):
-            filled = _filled(backend, graph, ranks, most_entries)
+            filled = _filled(backend, graph, positions, most_entries)
             if len(filled.indices) == len(graph.indices):
                 break
             graph = filled
         colours = 0
         if n >= (FOLDED_WITH_FILL_FROM if fill else FOLDED_FROM):
             colours = min(max(2 * len(graph.indices) // n, FEWEST_COLOURS), MOST_COLOURS)
-        stages = Stages.of(backend, graph, ranks, colours, MOST_LEVELS if colours else None)
-        stages = stages or Stages.of(backend, graph, rank(shuffles=True), colours)
+        stages = Stages.of(backend, graph, positions, colours, MOST_LEVELS if colours else None)
+        stages = stages or Stages.of(backend, graph, position_rows(shuffles=True), colours)
         assert stages is not None
         rows = columns = stages.order
         if matching:
@@ -83,7 +75,7 @@ class Pattern(NamedTuple):
             permute(backend, h._replace(data=h.indices), columns.places) for h in halves
         )
         lower, upper = lower._replace(data=None), upper._replace(data=None)
-        return cls(rows, columns, stages.starts, lower, upper, census.needs_pivots)
+        return cls(rows, columns, stages.starts, lower, upper, not has_pivots)
 
 
 def _mirrored(backend: Backend, csr: Csr, matching: Order | None) -> Csr:
@@ -96,10 +88,12 @@ def _mirrored(backend: Backend, csr: Csr, matching: Order | None) -> Csr:
     return assemble(backend, csr.shape, both[: 2 * count], both[count:], zeros)
 
 
-def _triangle(backend: Backend, graph: Csr, ranks: Array, above: bool) -> Csr:
+def _triangle(backend: Backend, graph: Csr, positions: Array, above: bool) -> Csr:
     rows = graph.shape[0]
     indptr = backend.xp.zeros(rows + 1, np.int64)
-    take = backend.bind_arrays("take_triangle", (ranks.dtype,), rows, graph, ranks, above, indptr)
+    take = backend.bind_arrays(
+        "take_triangle", (positions.dtype,), rows, graph, positions, above, indptr
+    )
     take(None)
     backend.accumulate(indptr)
     indices = backend.xp.empty(primitives.last(backend, indptr), np.int32)
@@ -108,13 +102,15 @@ def _triangle(backend: Backend, graph: Csr, ranks: Array, above: bool) -> Csr:
     return Csr(graph.shape, indptr, indices, None)
 
 
-def _filled(backend: Backend, graph: Csr, ranks: Array, most_entries: float) -> Csr:
+def _filled(backend: Backend, graph: Csr, positions: Array, most_entries: float) -> Csr:
     """Adds the entries that the product of the two triangles has."""
 
     def with_zeros(pattern: Csr) -> Csr:
         return pattern._replace(data=backend.xp.zeros(len(pattern.indices), np.float64))
 
-    lower, upper = (with_zeros(_triangle(backend, graph, ranks, above)) for above in (False, True))
+    lower, upper = (
+        with_zeros(_triangle(backend, graph, positions, above)) for above in (False, True)
+    )
     product = sort_rows(
         backend, multiply_unsorted(backend, lower, Unsorted.of(upper), most_entries)
     )

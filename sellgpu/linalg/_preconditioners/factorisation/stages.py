@@ -2,7 +2,7 @@
 
 A row's level is one more than those of its neighbours with lower numbers. Going by levels gives the
 factors of the user's own order, but a grid has thousands of levels. So a large matrix has them
-folded onto a few colours, which keeps most links in their direction (Doi and Washio, Parallel
+folded onto a few colours, which keeps most edges in their direction (Doi and Washio, Parallel
 Computing 25, 1999).
 """
 
@@ -23,10 +23,12 @@ from ...._csr.permutation import Order
 
 ROUNDS_PER_POLL = 64
 MOST_ITEMS = 1 << 15  # of a round, which cannot know how many rows it will have
-BLOCK = 512  # threads of the single block that takes a run of small stages
+BLOCK = 512  # threads of the single block that takes a group of small stages
 
 
 class Stages(NamedTuple):
+    """An order of the rows, divided into stages. No row depends on another in its stage."""
+
     order: Order
     starts: Array  # the first row of each stage, and then the number of rows
 
@@ -35,24 +37,24 @@ class Stages(NamedTuple):
         cls,
         backend: Backend,
         graph: Csr,
-        ranks: Array,
+        positions: Array,
         colours: int,
         most_levels: int | None = None,
     ) -> Stages | None:
         """Returns None if the symmetric pattern `graph` has more than `most_levels` levels.
 
-        `ranks` are those of `rank_rows` in precondition/stages.cuh. With no `colours` nothing is
-        folded.
+        `positions` are those of `position_rows` in precondition/stages.cuh. With no `colours`
+        nothing is folded.
         """
         xp, rows = backend.xp, graph.shape[0]
         waits, queues = xp.empty(rows, np.uint32), xp.empty(2 * rows, np.int32)
         queued = xp.zeros(rows + ROUNDS_PER_POLL + 1, np.uint32)
         depths, keys = xp.empty(rows, np.int64), xp.empty(rows, np.int64)
-        links = (graph, ranks)
-        backend.run("queue_first_rows", (), rows, *links, waits, queues, queued)
+        ordered_graph = (graph, positions)
+        backend.run("queue_first_rows", (), rows, *ordered_graph, waits, queues, queued)
         colour = backend.bind_arrays(
             "colour_rows", (), min(rows // 64 + 1, MOST_ITEMS),
-            rows, *links, colours, waits, queues, queued, depths, keys,
+            rows, *ordered_graph, colours, waits, queues, queued, depths, keys,
         )  # fmt: skip
         level = 0
         while primitives.element(backend, queued, level):
@@ -65,8 +67,8 @@ class Stages(NamedTuple):
         return cls(Order.of(backend, order), starts)
 
 
-class Run(NamedTuple):
-    """Stages that one launch takes: a large one, or any number of small ones."""
+class StageGroup(NamedTuple):
+    """The consecutive stages that one kernel launch takes: a large one, or many small ones."""
 
     first: int
     stages: int
@@ -81,10 +83,10 @@ class Run(NamedTuple):
         return self.items if self.stages == 1 else BLOCK
 
 
-def runs(backend: Backend, items: list[int]) -> Iterator[Run]:
+def group_stages(backend: Backend, items: list[int]) -> Iterator[StageGroup]:
     """Groups stages by their numbers of items. A launch costs more than two rounds of a block."""
     small, first = 4096 if backend.limits.is_cpu else 2 * BLOCK, 0
     for are_small, group in itertools.groupby(items, lambda count: count <= small):
         for counts in [list(group)] if are_small else ([count] for count in group):
-            yield Run(first, len(counts), max(counts))
+            yield StageGroup(first, len(counts), max(counts))
             first += len(counts)

@@ -1,9 +1,4 @@
-"""Algebraic multigrid, set up on the matrix's own device.
-
-`recipe.py` drives `hierarchy.py`, which adds level after level. `classical.py` or `aggregation.py`
-gives each one's interpolation, and `galerkin.py` its matrix. The stages take rows of CSR arrays,
-and each choice in them is local to a row or is made in rounds, so that ranks could share them.
-"""
+"""Algebraic multigrid, set up on the matrix's own device. `set_up.coarsen` shows the method."""
 
 from __future__ import annotations
 
@@ -12,12 +7,16 @@ from typing import Any
 from ...._base.arrays import is_sparse
 from ...._base.checks import at_least, check_count
 from ...._interop import takes_tensors
-from ...._matrix import converted
+from ...._matrix import SELLMatrix, converted
 from ...._operators.algebra import Algebra
 from ..._share import Distributed
+from ..cycle import Cycle
 from ..diagonal import square_share
 from ..preconditioner import Preconditioner
-from .recipe import Recipe
+from . import set_up
+from .aggregation import Aggregation
+from .classical import Classical
+from .hierarchy import Settings
 
 
 @takes_tensors
@@ -80,18 +79,33 @@ def multigrid(
     if smoother not in ("chebyshev", "jacobi"):
         raise ValueError(f"smoother must be 'chebyshev' or 'jacobi', not {smoother!r}")
     block_size = at_least(1)("block_size", block_size)
-    recipe = Recipe(smoother, check_count("degree", degree) or 1, options)
+    degree = check_count("degree", degree) or 1
     if isinstance(ml, Distributed):
         raise TypeError("multigrid cannot take a DistributedMatrix; use chebyshev or jacobi")
+    is_scalar = block_size == 1 and modes is None
     if is_sparse(ml) or isinstance(ml, Algebra):
-        A = converted(ml, **options) if is_sparse(ml) else recipe.with_options(square_share(ml).own)
-        cycle = recipe.from_matrix(square_share(A).own, block_size, modes)
+        origin = Classical.NAME if is_scalar else Aggregation.NAME
+        A, settings = _finest(ml, options), Settings(smoother, degree, options, origin)
+        cycle = set_up.from_matrix(A, settings, block_size, modes)
     elif not getattr(ml, "levels", None):
         raise TypeError(
             f"ml must be a sparse matrix or a PyAMG MultilevelSolver, not {type(ml).__name__}"
         )
-    elif block_size != 1 or modes is not None:
+    elif not is_scalar:
         raise ValueError("block_size and modes are for a matrix; a PyAMG hierarchy has its own")
     else:
-        cycle = recipe.from_pyamg(A := converted(ml.levels[0].A, **options), ml.levels)
-    return Preconditioner.of(cycle, ml, A)
+        settings = Settings(smoother, degree, options, "PyAMG's levels")
+        cycle = set_up.from_pyamg(A := _finest(ml.levels[0].A, options), settings, ml.levels)
+
+    def rebuild(source: Any, old: Cycle) -> Cycle:
+        return set_up.for_new_values(_finest(source, options), settings, old)
+
+    return Preconditioner.of(cycle, ml, rebuild, A)
+
+
+def _finest(matrix: Any, options: dict[str, Any]) -> SELLMatrix:
+    """Returns the finest level's matrix, which is the user's own unless it must be converted."""
+    if isinstance(matrix, Algebra):
+        matrix = square_share(matrix).own
+        return converted(matrix, **options) if options else matrix
+    return square_share(converted(matrix, **options)).own

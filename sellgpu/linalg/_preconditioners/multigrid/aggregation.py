@@ -1,13 +1,12 @@
-"""Smoothed aggregation, for systems such as elasticity: each cluster of nodes keeps the modes.
+"""Smoothed aggregation, for systems such as elasticity: each aggregate of nodes keeps the modes.
 
 The method is that of Vanek, Mandel and Brezina (*Computing* 56, 1996). Aggregates grow around roots
-that are over two links apart (Bell, Dalton and Olson, *SIAM J. Sci. Comput.* 34, 2012).
+that are over two edges apart (Bell, Dalton and Olson, *SIAM J. Sci. Comput.* 34, 2012).
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,59 +20,78 @@ from ...._operators.interface import LinearMap
 from ...._operators.ranks import Ranks
 from ...._sell.plan import dense_length
 from ..spectrum import ritz_values
-from .galerkin import Coarsening
-from .survey import Survey, diagonal_roots
+from .level_matrix import LevelMatrix, diagonal_roots
 
 STRONG = 0.1  # the least norm of a strong block, as a share of the greatest in its row
 LANCZOS_STEPS = 6  # The damping needs no bound, only an estimate.
 NODES = Grain(1024, 128)
 
 
-class Aggregation(Coarsening):
-    name = "smoothed aggregation"
+class Aggregation:
+    """The steps of smoothed aggregation, which `set_up.coarsen` takes, and the current modes."""
+
+    NAME = "smoothed aggregation"
+    RICHNESS = (1, 0)  # the Jacobi steps that smooth the interpolation
 
     def __init__(self, backend: Backend, modes: Array) -> None:
-        """`modes` is plain and in double precision, and is overwritten."""
-        super().__init__(backend)
-        self._modes, self.block_size = modes, modes.shape[1]
+        """`modes` is contiguous and in double precision, and is overwritten."""
+        self.backend, self._modes = backend, modes
+        self.block_size = modes.shape[1]  # of the coarse levels
 
-    def interpolations(self, level: Survey, A: LinearMap) -> Iterator[Csr]:
-        tentative = self.tentative(*self.aggregate(level))
-        yield self._smoothed(level, A, tentative)
-        yield tentative
+    def strength(self, A: LevelMatrix, product: LinearMap) -> tuple[Csr, Array]:
+        """Returns the graph of the nodes, and each node's priority to be a root.
 
-    def aggregate(self, level: Survey) -> tuple[Array, int]:
-        """Returns each node's aggregate, and their count, which stands for none."""
-        backend, xp, graph = self.backend, self.backend.xp, self._node_graph(level)
-        nodes = graph.shape[0]
-        roots, numbers = xp.empty(nodes, np.int32), xp.zeros(nodes + 1, np.int64)
+        An edge's weight is the squared norm of the scaled matrix's block, or 0 if that is weak.
+        """
+        backend, a, size = self.backend, A.csr, A.block_size
+        graph, scales = outline(backend, a, size, size), diagonal_roots(backend, A.diagonal)[1]
+        on_entries(
+            backend, "weigh_blocks", (a.data.dtype,), graph, size, a.data, scales, graph.data
+        )
+        priorities = backend.xp.empty(nodes := graph.shape[0], np.int64)
+        backend.run("drop_weak", (), nodes, graph, STRONG, priorities, grain=NODES)
+        return graph, priorities
+
+    def split(self, strength: tuple[Csr, Array]) -> Csr:
+        """Returns the aggregates, in the form of their tentative interpolation."""
+        return self.tentative(*self.aggregate(*strength))
+
+    def interpolate(self, A: LevelMatrix, product: LinearMap, T: Csr, steps: int) -> Csr:
+        """Returns (I - omega D^-1 A)^steps T, where omega is 4/3 over the radius of D^-1 A."""
+        if steps == 0:
+            return T
+        backend, a, size, inverse = self.backend, A.csr, A.block_size, A.inverse_diagonal
+        estimates = ritz_values(product, backend.asarray(inverse, product.dtype), Ranks())
+        largest = min(max([0.1, *itertools.islice(estimates, LANCZOS_STEPS)]), 1)
+        smoothing = Csr(*a[:2], *(backend.xp.empty(len(old), old.dtype) for old in a[2:]))
+        longest = dense_length(a.shape[0], len(a.data))
+        on_entries(
+            backend, "make_smoothing", (a.data.dtype,), a,
+            inverse, float(4 / 3 / largest), size, longest, smoothing.indices, smoothing.data,
+        )  # fmt: skip
+        return multiply_blocks(backend, smoothing, T, (size, size, self.block_size))
+
+    def aggregate(self, graph: Csr, priorities: Array) -> tuple[Array, int]:
+        """Returns each node's aggregate and their count. A node in none gets the count."""
+        backend, xp, nodes = self.backend, self.backend.xp, graph.shape[0]
 
         def run(kernel: str, *arguments: Array) -> None:
             backend.run(kernel, (), nodes, graph, *arguments, grain=NODES)
 
-        bids, best_near = xp.empty(nodes, np.int64), xp.zeros(nodes, np.int64)
-        run("drop_weak", STRONG, bids)
-        for number, unfinished in self.rounds():
-            run("spread_bids", bids, best_near)
-            run("settle_bids", best_near, number, bids, unfinished)
-        run("join_roots", bids, roots, numbers[1:])
+        best_near, unfinished = xp.zeros(nodes, np.int64), primitives.findings(backend, 1)
+        for round_ in itertools.count(1):
+            run("spread_priorities", priorities, best_near)
+            run("choose_roots", best_near, round_, priorities, unfinished)
+            if primitives.last(backend, unfinished) != round_:
+                break
+        roots, numbers = xp.empty(nodes, np.int32), xp.zeros(nodes + 1, np.int64)
+        run("join_roots", priorities, roots, numbers[1:])
         backend.accumulate(numbers)
         run("join_neighbours", roots, numbers, aggregates := xp.empty(nodes, np.int32))
         return aggregates, primitives.last(backend, numbers)
 
-    def _node_graph(self, level: Survey) -> Csr:
-        """Returns the squared norms of the scaled matrix's blocks."""
-        backend, a, size = self.backend, level.csr, level.block_size
-        graph, reciprocals = (
-            outline(backend, a, size, size),
-            diagonal_roots(backend, level.diagonal)[1],
-        )
-        arguments = (size, a.data, reciprocals, graph.data)
-        on_entries(backend, "weigh_blocks", (a.data.dtype,), graph, *arguments)
-        return graph
-
     def tentative(self, aggregates: Array, count: int) -> Csr:
-        """Returns the interpolation that gives the modes exactly, and takes the next level's."""
+        """Returns T with orthonormal columns, and replaces the modes B by those with T B_c = B."""
         backend, xp, q = self.backend, self.backend.xp, self._modes
         (rows, modes), size, dtype = q.shape, len(q) // len(aggregates), q.dtype
         members = primitives.sort_order(backend, aggregates, count + 1)
@@ -93,15 +111,3 @@ class Aggregation(Coarsening):
         if entries:
             backend.run(*listing, T)
         return T
-
-    def _smoothed(self, level: Survey, A: LinearMap, tentative: Csr) -> Csr:
-        backend, a, size = self.backend, level.csr, level.block_size
-        estimates = ritz_values(A, backend.asarray(level.inverse, A.dtype), Ranks())
-        largest = min(max([0.1, *itertools.islice(estimates, LANCZOS_STEPS)]), 1)
-        smoothing = Csr(*a[:2], *(backend.xp.empty(len(old), old.dtype) for old in a[2:]))
-        longest = dense_length(a.shape[0], len(a.data))
-        on_entries(
-            backend, "make_smoothing", (a.data.dtype,), a,
-            level.inverse, float(4 / 3 / largest), size, longest, smoothing.indices, smoothing.data,
-        )  # fmt: skip
-        return multiply_blocks(backend, smoothing, tentative, (size, size, self.block_size))

@@ -7,44 +7,60 @@ Sjogreen and Yang, *SIAM J. Sci. Comput.* 43, 2021).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from .... import _primitives as primitives
-from ...._backends import Backend
 from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
+from ...._csr import pattern
 from ...._csr.arrays import Csr
-from ...._csr.pattern import diagonal
 from ...._operators.interface import LinearMap
 from ...._operators.workspace import Workspace
 from ..smoother import Smoother, chebyshev_weights
-from .galerkin import Coarsening
-from .survey import Survey, diagonal_roots
+from .level_matrix import LevelMatrix, diagonal_roots
 
-# The least pull of a strong link, as a share of the greatest in its row. The corners of a stretched
-# bilinear element have just over a quarter, and must be weak.
+# The least strength of a strong connection, as a share of the greatest in its row. The corners of a
+# stretched bilinear element have just over a quarter, and must be weak.
 STRONG = 0.3
-MOST_PARENTS = 4  # as in classical.cuh
+MOST_PARENTS = 4  # the coarse nodes that a node is interpolated from, as in classical.cuh
 LEAST_WEIGHT = 0.15  # of a parent, as a share of the greatest
-SCALED_SHARE = 0.02  # of the rows, whose pulls exceed 1 if the unknowns are scaled
+SCALED_SHARE = 0.02  # Treat A as rescaled if over this share of its rows have a negative sum.
 RELAXATION = chebyshev_weights(0.05, 1, 12)
 ROUNDS = ROW_WALKS._replace(waves=1)  # most threads soon leave their row
 
 
+class Strength(NamedTuple):
+    """The strong connections of a matrix whose smooth errors are nearly constant."""
+
+    a: Csr  # S A S, where S has the `scales` on its diagonal
+    diagonal: Array
+    scales: Array | None  # None stands for ones.
+    is_strong: Array  # a flag for each entry
+    row_sums: Array  # divided by the diagonal
+    dependents: Array  # for each node, how many depend strongly on it
+    states: Array  # which mark the isolated nodes
+
+
 class Splitting(NamedTuple):
-    strong: Array  # a flag for each entry
-    leaks: Array
-    states: Array
+    """The division of the nodes into coarse and fine ones, which is in `strength.states`."""
+
+    strength: Strength
+    coarse_numbers: Array  # each coarse node's number on the next level, and then their count
 
 
-class Classical(Coarsening):
-    name = "classical coarsening"
+class Classical:
+    """The steps of classical coarsening, which `set_up.coarsen` takes."""
 
-    def __init__(self, backend: Backend, finest: Survey, is_hermitian: bool) -> None:
-        super().__init__(backend)
+    NAME = "classical coarsening"
+    RICHNESS = (MOST_PARENTS, 2, 1)
+    block_size = 1  # of the coarse levels
+
+    def __init__(self, finest: LevelMatrix, is_hermitian: bool) -> None:
+        """Decides from the rows of the finest matrix what its smooth errors look like."""
+        self.backend = backend = finest.backend
         a, votes = finest.csr, backend.xp.zeros(2, np.int64)
         backend.run(
             "vote_on_smoothness", (a.data.dtype,), a.shape[0],
@@ -55,27 +71,67 @@ class Classical(Coarsening):
         may_be_scaled = is_hermitian and not self._has_phases
         self._is_scaled = may_be_scaled and for_scaling > SCALED_SHARE * a.shape[0]
 
-    def interpolations(self, level: Survey, A: LinearMap) -> Iterator[Csr]:
-        if not self._is_scaled:
-            yield from self._interpolations(level)
-            return
-        scales = self._smooth_vector(level, A)
-        scaled = self._scaled(level.csr, scales, scales)
-        for P in self._interpolations(
-            level._replace(csr=scaled, diagonal=diagonal(self.backend, scaled))
-        ):
-            yield self._scaled(P, scales, None)
+    def strength(self, A: LevelMatrix, product: LinearMap) -> Strength:
+        backend, xp, a, diagonal, scales = self.backend, self.backend.xp, A.csr, A.diagonal, None
+        if self._is_scaled:
+            scales = self._smooth_vector(A, product)
+            a = self._scaled(a, scales, scales)
+            diagonal = pattern.diagonal(backend, a)
+        rows, is_strong = a.shape[0], xp.empty(len(a.indices), np.uint8)
+        per_row = xp.empty(rows, np.float64), xp.zeros(rows, np.uint32), xp.empty(rows, np.int32)
+        backend.run(
+            "find_strong", (a.data.dtype,), rows,
+            a, diagonal, self._has_phases, STRONG, is_strong, *per_row, grain=ROW_WALKS,
+        )  # fmt: skip
+        return Strength(a, diagonal, scales, is_strong, *per_row)
 
-    def _smooth_vector(self, level: Survey, A: LinearMap) -> Array:
-        """Returns what relaxation leaves of a positive vector, to be interpolated for a constant.
+    def split(self, strength: Strength) -> Splitting:
+        """PMIS: in each round, a node becomes coarse if it outranks its undecided neighbours."""
+        backend, states, priorities = self.backend, strength.states, strength.dependents
+        rows, unfinished = len(states), primitives.findings(backend, 1)
+        backend.run("prioritise_nodes", (), rows, priorities, states)
+        graph = (rows, strength.a, strength.is_strong)
+        for round_ in itertools.count(1):
+            backend.run("compare_priorities", (), *graph, priorities, round_, states, grain=ROUNDS)
+            backend.run("settle_round", (), *graph, round_, states, unfinished, grain=ROUNDS)
+            if primitives.last(backend, unfinished) != round_:
+                break
+        numbers = backend.xp.zeros(rows + 1, np.int64)
+        backend.run("flag_coarse", (), rows, states, numbers[1:])
+        backend.accumulate(numbers)
+        return Splitting(strength._replace(dependents=None), numbers)
+
+    def interpolate(
+        self, A: LevelMatrix, product: LinearMap, splitting: Splitting, most_parents: int
+    ) -> Csr:
+        backend, xp, numbers = self.backend, self.backend.xp, splitting.coarse_numbers
+        a, diagonal, scales, is_strong, row_sums, _, states = splitting.strength
+        rows, dtype = a.shape[0], a.data.dtype
+        matrix, indptr = ((dtype,), rows, a, diagonal), xp.zeros(rows + 1, np.int64)
+        size = rows * MOST_PARENTS * (4 + dtype.itemsize)
+        direct, parents = xp.empty(size, np.uint8), xp.empty(size, np.uint8)
+        backend.run("find_parents", *matrix, is_strong, states, direct, grain=ROW_WALKS)
+        backend.run(
+            "interpolate", *matrix, self._has_phases, is_strong, row_sums, states, direct,
+            most_parents, LEAST_WEIGHT, parents, indptr[1:], grain=ROW_WALKS,
+        )  # fmt: skip
+        del direct
+        backend.accumulate(indptr)
+        entries, shape = primitives.last(backend, indptr), (rows, primitives.last(backend, numbers))
+        P = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
+        backend.run("list_parents", (dtype,), rows, parents, numbers, P)
+        return P if scales is None else self._scaled(P, scales, None)
+
+    def _smooth_vector(self, A: LevelMatrix, product: LinearMap) -> Array:
+        """Returns a positive vector after relaxation on A x = 0, which replaces the constant.
 
         The idea is adaptive multigrid's (Brezina et al., *SIAM J. Sci. Comput.* 27, 2006).
         """
-        backend, rows, dtype = self.backend, A.shape[0], level.diagonal.dtype
-        start, workspace = diagonal_roots(backend, level.diagonal)[1], Workspace(backend, dtype)
+        backend, rows, dtype = self.backend, product.shape[0], A.diagonal.dtype
+        start, workspace = diagonal_roots(backend, A.diagonal)[1], Workspace(backend, dtype)
         x, zeros = backend.copy(start, dtype), backend.xp.zeros(rows, dtype)
-        smoother = Smoother(level.inverse, RELAXATION)
-        relax = smoother.prepare(workspace, A.prepare(workspace), workspace.vectors(rows))
+        smoother = Smoother(A.inverse_diagonal, RELAXATION)
+        relax = smoother.prepare(workspace, product.prepare(workspace), workspace.vectors(rows))
         relax(backend.address(zeros), backend.address(x), False)
         backend.run("take_scales", (dtype,), rows, x, start, scales := backend.xp.empty(rows, "f8"))
         return scales
@@ -83,51 +139,5 @@ class Classical(Coarsening):
     def _scaled(self, a: Csr, row_scales: Array, column_scales: Array) -> Csr:
         data = self.backend.xp.empty(len(a.data), a.data.dtype)
         arrays = (a, row_scales, column_scales, data)
-        self.backend.run("scale_links", (data.dtype,), a.shape[0], *arrays, grain=ROW_WALKS)
+        self.backend.run("scale_both_sides", (data.dtype,), a.shape[0], *arrays, grain=ROW_WALKS)
         return a._replace(data=data)
-
-    def _interpolations(self, level: Survey) -> Iterator[Csr]:
-        *_, states = splitting = self.split(level)
-        numbers = self.backend.xp.zeros(len(states) + 1, np.int64)
-        self.backend.run("flag_coarse", (), len(states), states, numbers[1:])
-        self.backend.accumulate(numbers)
-        for most in (MOST_PARENTS, 2, 1):
-            yield self._interpolate(level, splitting, numbers, most)
-
-    def split(self, level: Survey) -> Splitting:
-        backend, xp, a = self.backend, self.backend.xp, level.csr
-        rows, strong = a.shape[0], xp.empty(len(a.indices), np.uint8)
-        leaks, states = xp.empty(rows, np.float64), xp.empty(rows, np.int32)
-        ranks = xp.zeros(rows, np.uint32)
-        backend.run(
-            "find_strong", (a.data.dtype,), rows,
-            a, level.diagonal, self._has_phases, STRONG, strong,
-            leaks, ranks, states, grain=ROW_WALKS,
-        )  # fmt: skip
-        backend.run("rank_nodes", (), rows, ranks, states)
-        graph = (rows, a, strong)
-        for number, unfinished in self.rounds():
-            backend.run("compare_ranks", (), *graph, ranks, number, states, grain=ROUNDS)
-            backend.run("settle_round", (), *graph, number, states, unfinished, grain=ROUNDS)
-        return Splitting(strong, leaks, states)
-
-    def _interpolate(self, level: Survey, splitting: Splitting, numbers: Array, most: int) -> Csr:
-        backend, xp, a = self.backend, self.backend.xp, level.csr
-        rows, dtype = a.shape[0], a.data.dtype
-        links, indptr = ((dtype,), rows, a, level.diagonal), xp.zeros(rows + 1, np.int64)
-        size = rows * MOST_PARENTS * (4 + dtype.itemsize)
-        direct, parents = xp.empty(size, np.uint8), xp.empty(size, np.uint8)
-        backend.run(
-            "find_parents", *links, splitting.strong, splitting.states, direct, grain=ROW_WALKS
-        )
-        backend.run(
-            "interpolate", *links,
-            self._has_phases, *splitting, direct, most, LEAST_WEIGHT,
-            parents, indptr[1:], grain=ROW_WALKS,
-        )  # fmt: skip
-        del direct
-        backend.accumulate(indptr)
-        entries, shape = primitives.last(backend, indptr), (rows, primitives.last(backend, numbers))
-        P = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
-        backend.run("list_parents", (dtype,), rows, parents, numbers, P)
-        return P

@@ -1,32 +1,31 @@
-"""Builds the levels of a cycle one by one, from whatever gives the steps between them."""
+"""Collects multigrid's levels during the set-up, and stores their matrices for the cycle."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from .... import _primitives as primitives
 from ...._base.types import Array, DType
 from ...._csr.arrays import Csr
 from ...._csr.blocks import fill_blocks
 from ...._csr.reading import read_csr, to_scipy
 from ...._csr.transposes import adjoint, conjugate_values
 from ...._csr.values import cast, in_double
-from ...._matrix import SELLMatrix, csr_of, from_csr, given_options, stored_of
-from ...._operators.products import linear_map_of
+from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
+from ...._operators.interface import LinearMap
 from ...._sell.convert import to_csr
-from ...._sell.options import Options
-from ..cycle import Level, with_order
+from ...._sell.options import Options, parse_options
+from ..cycle import Cycle, Level, with_order
 from ..diagonal import multiply_magnitudes
+from ..properties import properties_of
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
-from .galerkin import Coarsening, Step, galerkin
-from .survey import GOOD_RATIO, Survey
+from .level_matrix import GOOD_RATIO, LevelMatrix
 
-SMALL = 150  # unknowns, which are inverted sooner than they are coarsened
-MOST_LEVELS = 30
 SET_UP_ROUNDING = 2.0**-47  # a few dozen roundings in double precision
 # The scaled matrix has no eigenvalue beyond 1, and the coarse levels take those below this.
 LEAST_SMOOTHED = 0.15
@@ -34,136 +33,160 @@ LEAST_SMOOTHED = 0.15
 JACOBI_WEIGHT = 1.5
 
 
-class Hierarchy:
-    """The levels so far, and the matrix of the next. Its back end must be active throughout."""
+class Settings(NamedTuple):
+    """The arguments of `multigrid` that also hold for `refresh()`."""
 
-    def __init__(self, top: SELLMatrix, options: Options, keeps_order: bool) -> None:
-        """`options` are for the coarse levels. `keeps_order` works in the order of `top`."""
-        stored = stored_of(top)
-        self.backend, self._dtype = stored.backend, top.dtype
-        eps = float(np.finfo(stored.layout.values.dtype).eps)
-        self._rounding = eps / 2 + SET_UP_ROUNDING
-        self._options = options.over(given_options(top).placement(), None)
-        self.order = stored.order if keeps_order else None
-        self.sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
-        self.sigmas: dict[int, int] = {}  # by level, where an earlier search has found them
-        self._levels: list[tuple[SELLMatrix, Array, SELLMatrix | None, SELLMatrix | None]] = []
-        layout = replace(stored.layout, order=None) if self.order else stored.layout
-        # The magnitudes on the finest level that have gone into each row of this one.
-        self._weights: Array = None
-        self.level: Survey
-        self._enter(in_double(self.backend, to_csr(self.backend, layout)), top)
-        self.is_hermitian = self.level.is_hermitian(self.backend, 1e3 * eps)
+    smoother: str
+    degree: int
+    options: Mapping[str, Any]  # for each level's `SELLMatrix`
+    origin: str  # of the levels, in the words that `print` shows
+
+
+class Hierarchy:
+    """A multigrid hierarchy under construction: the finished `levels`, and the `last` matrix.
+
+    The back end must be active throughout.
+    """
+
+    last: LevelMatrix
+
+    def __init__(
+        self, A: SELLMatrix, settings: Settings, keeps_order: bool, old: Sequence[Level] = ()
+    ) -> None:
+        """With `keeps_order`, it works in the order in which A is stored.
+
+        `old` are the levels for earlier values, whose sorting windows spare a search.
+        """
+        stored = stored_of(A)
+        self.backend, self._dtype, self._settings, self._old = (
+            stored.backend,
+            A.dtype,
+            settings,
+            old,
+        )
+        options = parse_options({k: v for k, v in settings.options.items() if k != "dtype"})
+        self._options = options.over(given_options(A).placement(), None)
+        self._rounding = float(np.finfo(stored.layout.values.dtype).eps) / 2 + SET_UP_ROUNDING
+        self._order = stored.order if keeps_order else None
+        self.levels: list[Level] = []
+        self._sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
+
+        layout = replace(stored.layout, order=None) if self._order else stored.layout
+        csr = in_double(self.backend, to_csr(self.backend, layout))
+        self.properties = properties_of(A, lambda: csr, self._order)
+        self.properties.check_finite()
+        # Chebyshev's polynomial grows quickly away from the real axis.
+        self._smoother = settings.smoother if self.properties.is_hermitian else "jacobi"
+        # The magnitudes on the finest level that have gone into each row of the last.
+        self._magnitudes: Array = None
+        self._set_last(csr, A)
         # In a conservation law with strong drift, it is the columns that the diagonal dominates.
-        # All is then worked out for the adjoint, and only the levels are stored the other way.
+        # The set-up then works on the adjoint, and only the levels are stored the other way.
         self._is_adjoint = False
-        if not self.is_hermitian and self.level.greatest_ratio > GOOD_RATIO:
-            other = Survey.of(self.backend, adjoint(self.backend, self.level.csr))
-            if 2 * other.greatest_ratio < self.level.greatest_ratio:
-                self.level, self._is_adjoint = other, True
-        self._weights = self.level.row_sums
+        if not self.properties.is_hermitian and self.last.greatest_ratio > GOOD_RATIO:
+            other = LevelMatrix.of(self.backend, adjoint(self.backend, csr))
+            if 2 * other.greatest_ratio < self.last.greatest_ratio:
+                self.last, self._is_adjoint = other, True
+        self._magnitudes = self.last.row_sums
 
     @property
     def unknowns(self) -> int:
-        return self.level.csr.shape[0]
+        return self.last.csr.shape[0]
 
     def use_blocks(self, size: int) -> None:
-        """Says how many unknowns each node of this level has."""
-        self.level = self.level._replace(
-            csr=fill_blocks(self.backend, self.level.csr, size), block_size=size
-        )
+        """Says how many unknowns each node of the last level has."""
+        if size != self.last.block_size:
+            csr = fill_blocks(self.backend, self.last.csr, size)
+            self.last = self.last._replace(csr=csr, block_size=size)
 
-    def coarsen(self, coarsening: Coarsening) -> None:
-        """Adds levels for as long as that pays."""
-        while self.unknowns > SMALL and len(self._levels) < MOST_LEVELS:
-            self._check_diagonal()
-            A = with_order(linear_map_of(self._matrix()), None if self._levels else self.order)
-            if (step := coarsening.step(self.level, A)) is None:
-                return
-            R, P = (self._convert(csr, self.level.suits_single) for csr in (step.R, step.P))
-            self._descend(step, R, P)
-            del step
+    def product_with_last(self) -> LinearMap:
+        return with_order(stored_of(self._store_last()), None if self.levels else self._order)
 
-    def descend_again(self, R: SELLMatrix, P: SELLMatrix, block_size: int) -> None:
-        """Adds a level with transfers that `coarsen` has made for the same pattern."""
-        self._check_diagonal()
-        r, p = (in_double(self.backend, csr_of(transfer)) for transfer in (R, P))
-        self._descend(galerkin(self.backend, self.level, p, r, block_size), R, P)
-
-    def descend_to(self, coarse: SELLMatrix, R: SELLMatrix, P: SELLMatrix) -> None:
-        """Adds a level that was made elsewhere."""
-        self._check_diagonal()
-        p, r, csr = (in_double(self.backend, csr_of(matrix)) for matrix in (P, R, coarse))
-        self._descend(Step(p, r, self._oriented(csr), 1), R, P, coarse)
-
-    def finish(
-        self, smoother: str, degree: int, inverts: bool
-    ) -> tuple[list[Level], SELLMatrix | None]:
-        """Returns the levels that are smoothed, and the inverse of the last if it `inverts`."""
-        backend, inverse = self.backend, None
-        if inverts:
-            a = to_scipy(backend, self._oriented(self.level.csr)).toarray()
-            dense = coarsest.invert(a, backend.to_host(self._weights), self._rounding)
-            inverse = self._convert(read_csr(backend, scipy.sparse.csr_array(dense), None), False)
-        else:
-            self._check_diagonal()
-            self._levels.append((self._matrix(), self._inverse_diagonal(), None, None))
-        weights = [JACOBI_WEIGHT] * degree
-        if smoother == "chebyshev":
-            weights = chebyshev_weights(LEAST_SMOOTHED, 1, degree)
-        backend.synchronize()  # from here on any stream may use them
-        return [Level(A, Smoother(d, weights), R, P) for A, d, R, P in self._levels], inverse
-
-    def _descend(
-        self, step: Step, R: SELLMatrix, P: SELLMatrix, coarse: SELLMatrix | None = None
+    def add(
+        self,
+        R: Csr,
+        P: Csr,
+        coarse: Csr,
+        block_size: int,
+        stored_transfers: Sequence[SELLMatrix] = (),
+        stored_coarse: SELLMatrix | None = None,
     ) -> None:
-        self._levels.append((self._matrix(), self._inverse_diagonal(), R, P))
-        spread = multiply_magnitudes(self.backend, step.P, scale=self._weights)
-        self._weights = multiply_magnitudes(self.backend, step.R, spread)
-        self._enter(step.coarse, coarse)
-        self.level = self.level._replace(block_size=step.block_size)
+        """Finishes the last level, and starts a coarser one. What is stored already is reused."""
+        transfers = stored_transfers or [self._store(m, self.last.suits_single) for m in (R, P)]
+        self._finish_last(*transfers, (self.last.block_size, block_size))
+        spread = multiply_magnitudes(self.backend, P, scale=self._magnitudes)
+        self._magnitudes = multiply_magnitudes(self.backend, R, spread)
+        self._set_last(coarse, stored_coarse, block_size)
 
-    def _enter(self, csr: Csr, converted: SELLMatrix | None) -> None:
-        self.level = Survey.of(self.backend, csr, self._weights, self._rounding)
-        self._converted = converted
-        self.sizes.append((csr.shape[0], len(csr.indices)))
-        if (row := self.level.first_not_finite) is None:
-            return
-        if self._levels:
-            raise ValueError(f"level {len(self._levels)} of the hierarchy is not finite")
-        raise ValueError(f"row {self._users_row(row)} of A holds a value that is not finite")
+    def cycle(self, largest_inverted: int) -> Cycle:
+        """Ends the set-up. The last level is inverted, or if it is too large only smoothed."""
+        backend, inverse = self.backend, None
+        if 0 < self.unknowns <= largest_inverted:
+            a = to_scipy(backend, self.oriented(self.last.csr)).toarray()
+            dense = coarsest.invert(a, backend.to_host(self._magnitudes), self._rounding)
+            inverse = self._store(read_csr(backend, scipy.sparse.csr_array(dense), None), False)
+        else:
+            self._finish_last()
+        backend.synchronize()  # from here on any stream may use the levels
+        cycle, sizes, settings = (
+            Cycle(self.levels, inverse, self._order),
+            self._sizes,
+            self._settings,
+        )
+        lines = [
+            f"<{cycle.shape[0]}x{cycle.shape[1]} multigrid of {cycle.dtype}, {backend.name}>",
+            f"{'level':>5} {'unknowns':>13} {'entries':>15}",
+            *(f"{depth:5} {rows:13,} {entries:15,}" for depth, (rows, entries) in enumerate(sizes)),
+            f"operator complexity {sum(entries for _, entries in sizes) / max(sizes[0][1], 1):.2f}",
+            f"{settings.origin}; {self._smoother} smoother of degree {settings.degree}; "
+            f"the last level is {'only smoothed' if inverse is None else 'inverted'}",
+        ]
+        cycle.description = "\n".join(lines)
+        return cycle
 
-    def _check_diagonal(self) -> None:
-        """A coarse level of an indefinite matrix may have a zero by chance, and does without."""
-        if not self._levels and (row := self.level.first_zero_diagonal) is not None:
-            raise ValueError(
-                f"the diagonal of A holds 0.0 in row {self._users_row(row)}, so multigrid cannot "
-                "smooth it"
-            )
+    def oriented(self, csr: Csr) -> Csr:
+        """Turns a matrix that the set-up works on into one that the cycle uses, or back."""
+        return adjoint(self.backend, csr) if self._is_adjoint else csr
 
-    def _users_row(self, row: int) -> int:
-        return primitives.element(self.backend, self.order.rows, row) if self.order else row
+    def _set_last(self, csr: Csr, stored: SELLMatrix | None, block_size: int = 1) -> None:
+        last = LevelMatrix.of(self.backend, csr, self._magnitudes, self._rounding)
+        if not last.is_finite:
+            raise ValueError(f"level {len(self.levels)} of the hierarchy is not finite")
+        self.last = last._replace(block_size=block_size)
+        self._stored_last = stored
+        self._sizes.append((csr.shape[0], len(csr.indices)))
 
-    def _matrix(self) -> SELLMatrix:
-        if self._converted is None:
-            csr, sigma = self._oriented(self.level.csr), self.sigmas.get(len(self._levels))
-            self._converted = self._convert(csr, self.level.suits_single, sigma)
-        return self._converted
-
-    def _inverse_diagonal(self) -> Array:
-        inverse = self.level.inverse
+    def _finish_last(self, *transfers: Any) -> None:
+        """`transfers` are the fields of `Level` from `restrict` on."""
+        inverse, degree = self.last.inverse_diagonal, self._settings.degree
         if self._is_adjoint and inverse.dtype.kind == "c":
             inverse = conjugate_values(self.backend, inverse)
-        return self._narrowed(inverse)
+        weights = [JACOBI_WEIGHT] * degree
+        if self._smoother == "chebyshev":
+            weights = chebyshev_weights(LEAST_SMOOTHED, 1, degree)
+        A = self._store_last()
+        self.levels.append(Level(A, Smoother(self._narrowed(inverse), weights), *transfers))
 
-    def _oriented(self, csr: Csr) -> Csr:
-        return adjoint(self.backend, csr) if self._is_adjoint else csr
+    def _store_last(self) -> SELLMatrix:
+        """Returns the last matrix in SELL form, which it needs only if it is to be smoothed."""
+        depth = len(self.levels)
+        # A coarse level of an indefinite matrix may have a zero by chance, and skips that row.
+        if depth == 0 and (row := self.properties.first_zero_diagonal) is not None:
+            raise ValueError(
+                f"the diagonal of A holds 0.0 in row {row}, so multigrid cannot smooth it"
+            )
+        if self._stored_last is None:
+            old = self._old[depth].A if depth < len(self._old) else None
+            sigma = stored_of(old).layout.profile.sigma if isinstance(old, SELLMatrix) else None
+            csr = self.oriented(self.last.csr)
+            self._stored_last = self._store(csr, self.last.suits_single, sigma)
+        return self._stored_last
 
     def _narrowed(self, values: Array) -> Array:
         dtype: DType = np.result_type(self._dtype, 1j if values.dtype.kind == "c" else 1.0)
         return cast(self.backend, values, dtype, "dtype")
 
-    def _convert(self, csr: Csr, in_single: bool, sigma: int | None = None) -> SELLMatrix:
+    def _store(self, csr: Csr, in_single: bool, sigma: int | None = None) -> SELLMatrix:
         chosen = Options(storage_dtype="float32" if in_single else None, sigma=sigma)
         options = self._options.over(chosen, None)
         return from_csr(csr._replace(data=self._narrowed(csr.data)), options, self.backend)

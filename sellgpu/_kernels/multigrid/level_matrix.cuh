@@ -1,4 +1,4 @@
-// What multigrid needs to know about the rows of a level. Its set-up computes in double precision.
+// The row sums and the smoother's diagonal of a multigrid level, in double precision.
 #pragma once
 
 #include "csr/pattern.cuh"
@@ -20,18 +20,18 @@ SELL_INLINE double turn_to_positive(double value) {
 // A number for each index that looks random, and has 31 bits.
 SELL_INLINE u32 tie_breaker(i64 index) { return u32(noise_at(index) >> 33); }
 
-struct RowFindings {
-  i64 first_not_finite, first_zero_diagonal, least_diagonal, greatest_sum, greatest_ratio;
+struct RowSumFindings {
+  i64 not_finite, least_diagonal, greatest_sum, greatest_ratio;
 };
 
-// Doubles that are not negative sort as their bits do. Rounding keeps most rows from the atomic.
+// Doubles that are not negative sort as their bits do. With few bits, most rows skip the atomic.
 SELL_INLINE i64 leading_bits(double number) { return bit_cast<i64>(number) >> 40 << 40; }
 
-// Finds each row's diagonal entry and the sum of its magnitudes. A row of zeros is no fault.
-// Nor is one within `rounding` of its `weights`, as when a singular part has shrunk to one node.
+// Finds each row's diagonal entry and the sum of its magnitudes. A row whose sum is within
+// `rounding` of its `magnitudes` counts as zeros, as when a singular part has shrunk to one node.
 template <class T>
-__global__ void survey_rows(i64 rows, Csr<T> a, const double* weights, double rounding, T* diagonal,
-                            double* sums, RowFindings* found) {
+__global__ void sum_level_rows(i64 rows, Csr<T> a, const double* magnitudes, double rounding,
+                               T* diagonal, double* sums, RowSumFindings* found) {
   for_each(rows, [=](i64 row) {
     T own{};
     double sum = 0;
@@ -39,11 +39,10 @@ __global__ void survey_rows(i64 rows, Csr<T> a, const double* weights, double ro
       sum += magnitude(a.values[e]);
       if (a.columns[e] == row) own = a.values[e];
     }
-    if (weights && sum <= rounding * weights[row]) own = T{}, sum = 0;
+    if (magnitudes && sum <= rounding * magnitudes[row]) own = T{}, sum = 0;
     diagonal[row] = own, sums[row] = sum;
-    if (!is_finite(sum)) return keep_least(found->first_not_finite, row);
-    if (sum == 0) return;
-    if (is_zero(own)) return keep_least(found->first_zero_diagonal, row);
+    if (!is_finite(sum)) return keep_least(found->not_finite, row);
+    if (is_zero(own)) return;
     keep_least(found->least_diagonal, leading_bits(magnitude(own)));
     keep_greatest(found->greatest_sum, leading_bits(sum));
     keep_greatest(found->greatest_ratio, leading_bits(sum / magnitude(own)));
@@ -59,8 +58,8 @@ __global__ void take_roots(i64 rows, const T* diagonal, double* roots, double* r
   });
 }
 
-// Gives the reciprocal of each sum, turned as that of the diagonal is, and finds the greatest ratio
-// of the two. A row with no diagonal is not smoothed.
+// Gives the reciprocal of each sum, with the phase of the diagonal's reciprocal, and finds the
+// greatest ratio of the two. A row with no diagonal is not smoothed.
 template <class T>
 __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* inverse,
                             i64* greatest_ratio) {
@@ -70,23 +69,6 @@ __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* 
     inverse[row] = 1 / sums[row] * turn_to_positive(diagonal[row]);
     if (greatest_ratio)
       keep_greatest(*greatest_ratio, leading_bits(sums[row] / magnitude(diagonal[row])));
-  });
-}
-
-// Finds a row whose sampled entry is not its mirror image's conjugate, within a tolerance
-// that is relative to the two diagonal entries. Only a few stray entries can escape the sample.
-template <class T>
-__global__ void find_asymmetry(i64 rows, Csr<T> a, const T* diagonal, double tolerance,
-                               i64* first) {
-  for_each(rows, [=](i64 row) {
-    const i64 length = a.indptr[row + 1] - a.indptr[row];
-    if (length == 0 || peek(*first) != kNothing) return;
-    const i64 e = a.indptr[row] + (tie_breaker(row) * length >> 31);
-    const i64 mirror = find_entry(a.indptr, a.columns, a.columns[e], i32(row));
-    const double gap =
-        magnitude(mirror < 0 ? a.values[e] : a.values[e] - conjugate(a.values[mirror]));
-    const double scale = sqrt(magnitude(diagonal[row])) * sqrt(magnitude(diagonal[a.columns[e]]));
-    if (gap > tolerance * scale) keep_least(*first, row);
   });
 }
 

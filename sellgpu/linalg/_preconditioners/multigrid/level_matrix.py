@@ -1,4 +1,4 @@
-"""A level's matrix, with what the smoother and the coarsening need to know about its rows."""
+"""One level's matrix during the set-up, with the diagonal that its smoother divides by."""
 
 from __future__ import annotations
 
@@ -19,39 +19,38 @@ GOOD_RATIO = 3
 MOST_CONTRAST, LEAST_SINGLE, GREATEST_SINGLE = 1e6, 1e-25, 1e30
 
 
-class Survey(NamedTuple):
-    """Its arrays are in double precision."""
+class LevelMatrix(NamedTuple):
+    """A level's matrix as CSR arrays in double precision, with its diagonal and its row sums."""
 
+    backend: Backend
     csr: Csr
     diagonal: Array
     row_sums: Array  # of the magnitudes
-    inverse: Array  # of a diagonal matrix that leaves `csr` no eigenvalue beyond 1
+    inverse_diagonal: Array  # the smoother's, which leaves the matrix no eigenvalue beyond 1
     greatest_ratio: float  # of a row's sum to its diagonal entry
-    suits_single: bool
-    first_not_finite: int | None
-    first_zero_diagonal: int | None  # in a row that is not all zeros
-    block_size: int = 1  # whose blocks are full
+    is_finite: bool
+    suits_single: bool  # whether it may be stored in single precision
+    block_size: int = 1  # the unknowns of a node, whose blocks are full
 
     @classmethod
-    def of(cls, backend: Backend, csr: Csr, weights: Array = None, rounding: float = 0) -> Survey:
-        """The inverse is l1-Jacobi's (Baker et al., *SIAM J. Sci. Comput.* 33, 2011).
+    def of(
+        cls, backend: Backend, csr: Csr, magnitudes: Array = None, rounding: float = 0.0
+    ) -> LevelMatrix:
+        """A row whose sum is at most `rounding * magnitudes[row]` counts as zeros.
 
+        The smoother's diagonal is l1-Jacobi's (Baker et al., *SIAM J. Sci. Comput.* 33, 2011).
         Any weights on the columns give such a bound, by Gershgorin's theorem. Where unknowns have
-        different units, those that scale the diagonal to 1 give a closer one. A row within
-        `rounding` of its `weights` counts as zeros.
+        different units, those that scale the diagonal to 1 give a closer one.
         """
         xp, rows, dtype = backend.xp, csr.shape[0], csr.data.dtype
         diagonal, inverse, sums = (xp.empty(rows, kind) for kind in (dtype, dtype, np.float64))
-        cells = primitives.findings(backend, 5)
+        cells = primitives.findings(backend, 4)  # `RowSumFindings` in multigrid/level_matrix.cuh
         backend.run(
-            "survey_rows", (dtype,), rows,
-            csr, weights, float(rounding), diagonal, sums, cells, grain=ROW_WALKS,
+            "sum_level_rows", (dtype,), rows,
+            csr, magnitudes, rounding, diagonal, sums, cells, grain=ROW_WALKS,
         )  # fmt: skip
         found = backend.to_host(cells)
-        not_finite, zero_diagonal = [
-            None if row == primitives.NOTHING else int(row) for row in found[:2]
-        ]
-        least, greatest, ratio = found[2:].view(np.float64).tolist()
+        least, greatest, ratio = found[1:].view(np.float64).tolist()
         backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, None)
         if ratio > GOOD_RATIO:
             roots, reciprocals = diagonal_roots(backend, diagonal)
@@ -60,12 +59,8 @@ class Survey(NamedTuple):
             bits = primitives.find(backend, "invert_sums", (dtype,), rows, *arrays)
             inverse = other if np.int64(bits or 0).view(np.float64) < ratio else inverse
         suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
-        return cls(csr, diagonal, sums, inverse, ratio, suits, not_finite, zero_diagonal)
-
-    def is_hermitian(self, backend: Backend, tolerance: float) -> bool:
-        arguments = (len(self.diagonal), self.csr, self.diagonal, float(tolerance))
-        found = primitives.find(backend, "find_asymmetry", (self.diagonal.dtype,), *arguments)
-        return found is None
+        is_finite = found[0] == primitives.NOTHING
+        return cls(backend, csr, diagonal, sums, inverse, ratio, is_finite, suits)
 
 
 def diagonal_roots(backend: Backend, diagonal: Array) -> list[Array]:

@@ -1,0 +1,98 @@
+// The properties of a square matrix, for linalg/_preconditioners/properties.py, which explains the
+// test of symmetry. The three kernels run in this order, on values in double precision.
+#pragma once
+
+#include "core/numbers.cuh"
+#include "csr/pattern.cuh"
+#include "sell/value_bits.cuh"
+
+namespace sell {
+
+// The first three get the first such row, in the user's numbering. The others get any such row.
+struct PropertyFindings {
+  i64 not_finite, empty, zero_diagonal;
+  i64 weak_diagonal, not_positive, not_negative, negative_minor;
+  i64 unmirrored, not_symmetric, not_hermitian;
+};
+
+// Whether a diagonal entry is too small for a pivot, beside the largest entry of its row.
+SELL_INLINE bool is_weak(double diagonal, double row_maximum) {
+  return diagonal <= 0x1p-12 * row_maximum;
+}
+
+// Finds |a_ii| and the scale 1 / sqrt|a_ii|, which is 0 if there is no diagonal entry.
+template <class W>
+__global__ void check_diagonal(i64 rows, Csr<W> a, const i32* users_rows, double* diagonal,
+                               double* scales, PropertyFindings* found) {
+  for_each(rows, [=](i64 row) {
+    const i64 entry = find_entry(a.indptr, a.columns, row, i32(row));
+    const W value = entry < 0 ? W{} : a.values[entry];
+    diagonal[row] = magnitude(value), scales[row] = is_zero(value) ? 0 : 1 / sqrt(diagonal[row]);
+    if (is_zero(value)) {
+      i64 nonzero = a.indptr[row];
+      while (nonzero < a.indptr[row + 1] && is_zero(a.values[nonzero])) ++nonzero;
+      const i64 users_row = users_rows ? users_rows[row] : row;
+      if (nonzero == a.indptr[row + 1]) return keep_least(found->empty, users_row);
+      keep_least(found->zero_diagonal, users_row);
+    }
+    if (!(real_part(value) > 0)) keep_least(found->not_positive, row);
+    if (!(real_part(value) < 0)) keep_least(found->not_negative, row);
+  });
+}
+
+// Finds each row's largest |a_ij| / sqrt|a_jj| off the diagonal. `couplings` start at 0 and get the
+// bits of those numbers, since doubles that are not negative sort as their bits do.
+template <class W>
+__global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users_rows,
+                                 const double* diagonal, const double* scales, double tolerance,
+                                 i64* couplings, PropertyFindings* found) {
+  for_each_row_part(items, rows, a.indptr, [&](i64 row, i64 first, i64 end) {
+    double largest = 0, coupling = 0;
+    bool all_finite = true;
+    for (i64 entry = first; entry < end; ++entry) {
+      const i32 column = a.columns[entry];
+      const double size = column == row ? 0 : magnitude(a.values[entry]);
+      all_finite &= is_finite(a.values[entry]);
+      largest = greater(largest, size), coupling = greater(coupling, size * scales[column]);
+      // Beside a zero on the diagonal, any entry is a full coupling.
+      if (scales[column] == 0 && size > 0) coupling = greater(coupling, sqrt(diagonal[row]));
+    }
+    if (!all_finite) keep_least(found->not_finite, users_rows ? users_rows[row] : row);
+    if (largest > 0 && is_weak(diagonal[row], largest)) keep_least(found->weak_diagonal, row);
+    if (coupling * scales[row] > 1 + tolerance) keep_least(found->negative_minor, row);
+    keep_greatest(couplings[row], bit_cast<i64>(coupling));
+  });
+}
+
+// Compares each a_ij with a_ji.
+template <class W>
+__global__ void check_symmetry(i64 items, i64 rows, Csr<W> a, const double* scales,
+                               const double* couplings, double tolerance, PropertyFindings* found) {
+  // A row with no diagonal entry takes its unit from its neighbours.
+  const auto unit = [=](i64 i) { return scales[i] ? 1 / scales[i] : couplings[i]; };
+  const auto coupling = [=](i64 i) { return scales[i] ? couplings[i] * scales[i] : 1.0; };
+  const auto differ = [=](i64 i, i64 j, W value, W mirror) {
+    const double difference = magnitude(value - mirror);
+    if (difference == 0 || difference <= tolerance * magnitude(value)) return false;
+    const bool is_all_noise = greater(coupling(i), coupling(j)) <= tolerance;
+    const double neighbours = is_all_noise ? 1 : lesser(lesser(coupling(i), coupling(j)), 1.0);
+    return difference > tolerance * neighbours * unit(i) * unit(j);
+  };
+  for_each_entry(items, rows, a.indptr, [&](i64 i, i64 entry) {
+    const i32 j = a.columns[entry];
+    // In a stencil, the mirror entry is as far from the end of its row as this is from the start.
+    i64 at = a.indptr[j + 1] - 1 - (entry - a.indptr[i]);
+    if (at < a.indptr[j] || a.columns[at] != i) at = find_entry(a.indptr, a.columns, j, i32(i));
+    if (at < 0) keep_least(found->unmirrored, i);
+    const W value = a.values[entry], mirror = at < 0 ? W{} : a.values[at];
+    if (is_zero(value - mirror) && is_zero(value - conjugate(mirror))) return;
+    if (peek(found->not_symmetric) == kNothing && differ(i, j, value, mirror)) {
+      keep_least(found->not_symmetric, i);
+    }
+    if (peek(found->not_hermitian) == kNothing && differ(i, j, value, conjugate(mirror))) {
+      keep_least(found->not_hermitian, i);
+    }
+  });
+}
+
+}  // namespace sell

@@ -1,0 +1,32 @@
+"""A matrix in the form in which the factorisations read it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._backends import Backend
+from ...._base.types import Array
+from ...._csr.arrays import Csr, on_entries
+from ...._csr.values import in_double
+from ...._matrix import SELLMatrix, csr_of, stored_of
+from ..properties import Properties, properties_of
+
+
+class InputMatrix(NamedTuple):
+    """A finite square matrix that is to be factorised, as CSR arrays in double precision."""
+
+    backend: Backend
+    csr: Csr
+    row_maxima: Array  # the largest magnitude in each row
+    properties: Properties
+
+    @classmethod
+    def of(cls, A: SELLMatrix, first_row: int = 0) -> InputMatrix:
+        """The back end must be active. An error counts the rows from `first_row`."""
+        csr = in_double(backend := stored_of(A).backend, csr_of(A))
+        (properties := properties_of(A, lambda: csr)).check_finite(first_row)
+        maxima = backend.xp.zeros(A.shape[0], np.float64)
+        on_entries(backend, "find_row_maxima", (csr.data.dtype,), csr, maxima.view(np.int64))
+        return cls(backend, csr, maxima, properties)

@@ -1,0 +1,104 @@
+"""The properties of a square matrix that decide how it is solved and preconditioned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _primitives as primitives
+from ..._backends import Backend
+from ..._csr.arrays import Csr, on_entries
+from ..._csr.permutation import Order
+from ..._csr.values import in_double
+from ..._matrix import SELLMatrix, stored_of
+from ..._operators import changes
+
+ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
+
+
+class Properties(NamedTuple):
+    """What the entries of a square matrix say about it. By default it is positive definite.
+
+    Symmetry allows for rounding: a_ij and a_ji may differ by `ROUNDINGS` roundings of their own
+    size, or of their neighbours', since an entry that cancels in assembly is left with nothing but
+    noise. With the diagonal scaled to 1, the neighbours' size is the lesser of the largest
+    off-diagonal entries in rows i and j; it is 1 if both rows have only noise there. So the answer
+    does not depend on units, and one huge entry, such as a penalty, does not hide the others.
+    """
+
+    is_symmetric: bool = True
+    is_hermitian: bool = True
+    has_symmetric_pattern: bool = True
+    may_be_definite: bool = True  # Hermitian, with a diagonal of one sign and no negative 2x2 minor
+    has_positive_diagonal: bool = True  # in the rows that are not all zeros
+    has_pivots: bool = True  # Each diagonal entry is large enough to divide by.
+    first_not_finite: int | None = None  # These three are the first rows of their kinds.
+    first_empty: int | None = None  # all zeros
+    first_zero_diagonal: int | None = None  # but not all zeros
+
+    @classmethod
+    def common_to(cls, blocks: Iterable[Properties]) -> Properties:
+        """Returns the flags that hold for all of them, and no rows."""
+        *flags, _, _, _ = zip(*blocks, strict=True)
+        return cls._make([*map(all, flags), None, None, None])
+
+    @property
+    def nbytes(self) -> int:
+        return 0  # of arrays, which `changes.cached` counts
+
+    def check_finite(self, first_row: int = 0) -> None:
+        if self.first_not_finite is not None:
+            row = first_row + self.first_not_finite
+            raise ValueError(f"row {row} of A holds a value that is not finite")
+
+
+def properties_of(
+    A: SELLMatrix, entries: Callable[[], Csr] | None = None, order: Order | None = None
+) -> Properties:
+    """Returns the properties, which A keeps until its values change. Finding them waits.
+
+    A caller that decodes A anyway passes `entries`, and their `order` if it is not the user's.
+    """
+    stored = stored_of(A)
+    tolerance = ROUNDINGS * float(np.finfo(stored.layout.values.dtype).eps)
+
+    def find() -> Properties:
+        with (backend := stored.backend).activate():
+            return _find(
+                backend, in_double(backend, (entries or stored.entries)()), order, tolerance
+            )
+
+    return changes.cached(stored, Properties, find)
+
+
+def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Properties:
+    types, rows, users_rows = (a.data.dtype,), a.shape[0], order.rows if order else None
+    diagonal, scales, couplings = (backend.xp.zeros(rows, np.float64) for _ in range(3))
+    found = primitives.findings(backend, 10)  # `PropertyFindings` in precondition/properties.cuh
+    backend.run("check_diagonal", types, rows, a, users_rows, diagonal, scales, found)
+    on_entries(
+        backend, "check_magnitudes", types, a,
+        users_rows, diagonal, scales, tolerance, couplings.view(np.int64), found,
+    )  # fmt: skip
+    on_entries(backend, "check_symmetry", types, a, scales, couplings, tolerance, found)
+
+    cells = [None if row == primitives.NOTHING else row for row in backend.to_host(found).tolist()]
+    not_finite, empty, zero_diagonal = cells[:3]
+    strong_diagonal, positive, negative, minors, mirrored, symmetric, hermitian = (
+        row is None for row in cells[3:]
+    )
+    is_hermitian = hermitian and not_finite is None
+    may_be_definite = is_hermitian and (positive or negative) and minors
+    return Properties(
+        is_symmetric=symmetric and not_finite is None,
+        is_hermitian=is_hermitian,
+        has_symmetric_pattern=mirrored,
+        may_be_definite=may_be_definite,
+        has_positive_diagonal=positive,
+        has_pivots=(strong_diagonal or may_be_definite) and empty is None,
+        first_not_finite=not_finite,
+        first_empty=empty,
+        first_zero_diagonal=zero_diagonal,
+    )
