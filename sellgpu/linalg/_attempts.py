@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import device_of
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
@@ -167,7 +166,7 @@ def rate_of_gain(before: list[Column], after: list[Column]) -> float | None:
 
 def joined_x(system: System, parts: list[Any]) -> Array:
     """Returns the blocks' iterates as one array, of the kind that b was."""
-    backend, device = system.backend, device_of(system.given_b)
+    backend, device = system.backend, system.device
     if len(parts) == 1:
         return system.moved(parts[0], device)
     x = backend.xp.zeros((system.shape[1], system.columns), system.dtype)

@@ -7,8 +7,6 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
 from ._attempts import Choice
@@ -16,10 +14,10 @@ from ._by_name import HOST_LU, PreconditionerCache
 from ._equations import Equations
 from ._forecast import Patience
 from ._gmres import LONGEST_GRAPH
-from ._minres import hermitian_defect
 from ._preconditioners.block_jacobi import node_size
 from ._preconditioners.properties import Properties, properties_of
 from ._share import Distributed, share_of
+from ._symmetry import is_hermitian
 from ._system import System
 
 # Abandon the first, cheap choice when the next one's set-up and solve would be cheaper.
@@ -156,7 +154,6 @@ def _products_are_hermitian(
         with Equations.of(system.changed(M=M)) as equations:
             equations.choose_units()
             for apply in filter(None, (None if has_all_entries else equations.A, equations.M)):
-                defect, size = hermitian_defect(equations, apply)
-                if defect > size * math.sqrt(np.finfo(system.dtype).eps):
+                if not is_hermitian(apply, equations):
                     return False
     return True

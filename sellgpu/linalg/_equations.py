@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import _primitives as primitives
-from .._base.arrays import device_of
 from .._base.types import Array
 from .._csr.permutation import Order
 from ._products import Apply, common_order, minus_identity, product_with
@@ -78,11 +77,11 @@ class Equations:
             x = primitives.gather(backend, x, order.places) if order else x
             return x if k == 1 else x.reshape(-1, k)
 
-        A = product_with("A", system, sweeps, order)
+        A = product_with("A", system, order)
         if shift := system.settings.get("shift"):
             A = minus_identity(A, shift, sweeps)
-        M = None if system.M is None else product_with("M", system, sweeps, order)
-        adjoint = product_with("A", system, sweeps, order, True) if with_adjoint else None
+        M = None if system.M is None else product_with("M", system, order)
+        adjoint = product_with("A", system, order, True) if with_adjoint else None
         b = system.vector("b", system.b, rows, k)
         new = cls(system, sweeps, order, Operators(A, M, adjoint), b, to_user)
         new.b, new.x_is_zero = new.in_order(b), system.x0 is None
@@ -134,7 +133,7 @@ class Equations:
 
     def solution(self, x: Array | None = None) -> Array:
         """Returns `users_x` as the kind of array that b was."""
-        return self.system.moved(self.users_x(x), device_of(self.system.given_b))
+        return self.system.moved(self.users_x(x), self.system.device)
 
     # Units.
 

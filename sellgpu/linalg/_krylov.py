@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -162,7 +161,7 @@ def run(
     system = System("krylov", A, b, x0, given_M, settings, callback, is_lsmr, takes_blocks=True)
     cycle = system.settings["restart"] if method in ("gmres", "auto") else None
     choice = Choice("lsmr") if is_lsmr else Choice(method, name, cycle)
-    with system.backend.activate(), _progress_bar(system, progress) as bar:
+    with system.backend.activate(), system.progress_bar(progress) as bar:
         cache = PreconditionerCache(system, A)
         return _solve(system, choice, cache, Observers(callback, bar)), cache
 
@@ -252,12 +251,3 @@ def what_solved(result: KrylovResult, cache: PreconditionerCache) -> dict[str, A
 def _is_oblong(A: Any) -> bool:
     shape: Any = getattr(A, "shape", ())
     return len(shape) == 2 and shape[0] != shape[1]
-
-
-def _progress_bar(system: System, is_wanted: bool) -> AbstractContextManager[Any]:
-    with system.ranks.all_or_none():
-        if not is_wanted or system.ranks.rank != 0:
-            return nullcontext()
-        from tqdm.auto import tqdm
-
-        return tqdm()

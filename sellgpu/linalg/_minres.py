@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .._base.checks import check_real
 from .._base.types import Array
 from .._interop import takes_tensors
 from ._correction import Method
-from ._equations import Equations
-from ._products import Apply
 from ._scipy_style import solve_with_info
 from ._solve import Solve
 from ._state import State, States, Status, Struct, status_of
 from ._sweeps import shifted
+from ._symmetry import is_hermitian
 from ._system import System, stopping_rule
 from ._units import Units
 
@@ -93,7 +90,9 @@ def minres(
     if check:
         with Solve.of(system) as solve:
             solve.choose_units()
-            _check_hermitian(solve)
+            for name, product in (("matrix", solve.A), ("preconditioner", solve.M)):
+                if product and not is_hermitian(product, solve):
+                    raise ValueError(f"non-symmetric {name}")
 
     def inspect_first_run(state: State, units: Units) -> None:
         if status_of(state) == Status.BREAKDOWN:
@@ -107,24 +106,6 @@ def minres(
             )
 
     return solve_with_info(system, METHOD, system.iteration_limit(5), callback, inspect_first_run)
-
-
-def _check_hermitian(solve: Solve) -> None:
-    """Has the tolerance of SciPy's test."""
-    epsilon = float(np.finfo(solve.system.dtype).eps)
-    for name, apply in (("matrix", solve.A), ("preconditioner", solve.M)):
-        if apply:
-            defect, size = hermitian_defect(solve, apply)
-            if defect > (size + epsilon) * epsilon ** (1 / 3):
-                raise ValueError(f"non-symmetric {name}")
-
-
-def hermitian_defect(solve: Equations, apply: Apply) -> tuple[float, float]:
-    """Returns how far `b . A A b` is from `A b . A b`, and the size of the latter."""
-    apply(solve.b, once := solve.empty())
-    apply(once, twice := solve.empty())
-    square = solve.sweeps.dot(once, once)
-    return abs(square - solve.sweeps.dot(solve.b, twice)), square.real
 
 
 def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:

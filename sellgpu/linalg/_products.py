@@ -1,20 +1,18 @@
-"""Products with A and M on a solve's own vectors, whatever kind of operator the user gave."""
+"""Products with the user's operators, of any kind, on the vectors of a solver."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
-import numpy as np
-from scipy.sparse.linalg import LinearOperator
-
-from .._base.arrays import device_of, is_cupy
 from .._base.types import Array
 from .._csr.permutation import Order
-from .._operators.interface import ONE, ZERO, LinearMap
+from .._operators.interface import ONE, ZERO, prepare_identity
 from .._operators.products import linear_map_of
-from .._operators.workspace import Workspace
+from .._operators.workspace import Block, Vectors, Workspace
+from ._foreign import foreign_product
+from ._placement import Placement
 from ._sweeps import Step, Sweeps
 from ._system import System
 
@@ -22,72 +20,71 @@ from ._system import System
 Apply: TypeAlias = Callable[..., None]
 
 
-def common_order(system: System, with_adjoint: bool) -> Order | None:
-    """The order that A is stored in, if all the solve's operators can take vectors in it."""
-    A, M = system.A, system.M
-    if system.columns > 1 or not system.is_native(A) or (order := linear_map_of(A).order) is None:
-        return None
-    others = [*([] if M is None else [M]), *([A.H] if with_adjoint else [])]
-    follow = all(
-        system.is_native(other) and linear_map_of(other).in_order(order) for other in others
-    )
-    return order if follow else None
+class BoundOperator:
+    """An `Apply` for one operator, bound to the current stream and with scratch of its own.
 
+    It takes a contiguous vector, which is a flat block of `columns` row by row, or a 2-D block with
+    any strides. Its products are divided by `2 ** exponent`.
+    """
 
-def product_with(
-    name: str, system: System, sweeps: Sweeps, order: Order | None, adjoint: bool = False
-) -> Apply:
-    """The product with `system.A` or `system.M`, on the current stream and in that order."""
-    operator = getattr(system, name)
-    if system.is_native(operator):
-        linear_map = linear_map_of(operator.H if adjoint else operator)
-        linear_map = (order and linear_map.in_order(order)) or linear_map
-        apply: Apply = NativeProduct(linear_map, system, sweeps.columns)
-    else:
-        apply = _foreign(name, operator, system, sweeps, adjoint)
-    if name == "A" or not system.M_may_fail_alone:
-        return apply
+    def __init__(
+        self,
+        name: str,
+        operator: Any,
+        placement: Placement,
+        adjoint: bool = False,
+        *,
+        columns: int = 1,
+        order: Order | None = None,
+        is_replayed: bool = False,
+        shares_errors: bool = False,
+    ) -> None:
+        """If it `shares_errors`, an exception in one rank's product is raised on all ranks."""
+        self.name, self.exponent = name, 0
+        self._backend, self._dtype, self._columns = placement.backend, placement.dtype, columns
+        self._rows, self._is_replayed = int(operator.shape[adjoint]), is_replayed
+        self._guard = placement.sharing_errors if shares_errors else nullcontext
+        self._map = self._foreign = None
+        if placement.is_native(operator):
+            linear_map = linear_map_of(operator.H if adjoint else operator)
+            self._map = (order and linear_map.in_order(order)) or linear_map
+        else:
+            self._foreign = foreign_product(name, operator, placement, adjoint)
+        self._prepare(columns)
 
-    def on_all_ranks(*arguments: Any) -> None:
-        with system.sharing_errors():
-            apply(*arguments)
+    def _prepare(self, columns: int) -> None:
+        """Only the latest launch is kept, so that scratch does not pile up as a block shrinks."""
+        self._workspace = room = Workspace(self._backend, self._dtype, columns, self._is_replayed)
+        self._launch = self._map.prepare(room) if self._map else prepare_identity(room, self._rows)
 
-    return on_all_ranks
+    def __call__(
+        self, x: Array, out: Array, alpha: complex = 1, y: Array | None = None, beta: complex = 1
+    ) -> None:
+        """Queues `out = alpha * operator @ x + beta * y`."""
+        columns = self._columns if x.ndim == 1 else x.shape[1]
+        # A workspace expires when `set_values` in a callback moves or changes a matrix.
+        if columns != self._workspace.count or self._workspace.has_expired:
+            self._prepare(columns)
+        addend, beta = (None, ZERO) if y is None or not beta else (self._vectors(y), complex(beta))
+        alpha = complex(alpha * 2.0**-self.exponent)
+        with self._guard():
+            if self._foreign:
+                x = self._foreign(x.reshape(-1, columns) if self._columns > 1 else x)
+                if alpha == 1 and addend is None:  # A copy is faster than the launch.
+                    return self._backend.assign(out, x.reshape(out.shape))
+            self._launch(self._vectors(x), addend, self._vectors(out), alpha, beta)
 
-
-def minus_identity(product: Apply, shift: float, sweeps: Sweeps) -> Apply:
-    """The product with an operator less `shift` times the identity."""
-
-    def shifted_product(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
-        product(x, out, alpha, y)
-        sweeps.step("LinearSum", len(out), 1, -alpha * shift)(out, x, out)
-
-    return shifted_product
-
-
-class NativeProduct:
-    """An `Apply` for one of our operators. It has scratch of its own, which goes with the solve."""
-
-    def __init__(self, linear_map: LinearMap, system: System, columns: int = 1) -> None:
-        self._map, self._backend, self._dtype = linear_map, system.backend, system.dtype
-        self._columns = columns
-        self._prepare()
-
-    def _prepare(self) -> None:
-        self._workspace = Workspace(self._backend, self._dtype, self._columns, is_replayed=True)
-        self._launch = self._map.prepare(self._workspace)
-
-    def __call__(self, x: Array, out: Array, alpha: complex = ONE, y: Array | None = None) -> None:
-        if self._workspace.has_expired:  # `set_values` in a callback has moved or changed a matrix
-            self._prepare()
-        address, at = self._backend.address, self._workspace.vectors_at
-        addend, beta = (None, ZERO) if y is None else (at(address(y)), ONE)
-        self._launch(at(address(x)), addend, at(address(out)), complex(alpha), beta)
+    def _vectors(self, x: Array) -> Vectors:
+        address = self._backend.address(x)
+        if x.ndim == 1 or x.shape[1] == 1:
+            return self._workspace.vectors_at(address)
+        return Block(address, x.strides[0] // x.itemsize, x.strides[1] // x.itemsize)
 
     def fused(self, step: str, sweeps: Sweeps, apart: Step) -> Step:
         """Returns what `apart` does, in one pass if the operator can take the dot product too."""
         address, workspace = self._backend.address, Workspace(self._backend, self._dtype)
-        if self._columns > 1 or (fused := self._map.prepare_with_dot(workspace)) is None:
+        fused = self._map.prepare_with_dot(workspace) if self._map and self._columns == 1 else None
+        if fused is None:
             return apart
         conclude = sweeps.from_parts(step, fused.parts)
 
@@ -100,69 +97,31 @@ class NativeProduct:
         return together
 
 
-def _foreign(name: str, operator: Any, system: System, sweeps: Sweeps, adjoint: bool) -> Apply:
-    if not hasattr(operator, "matvec"):
-        multiply = (operator.conj().T if adjoint else operator).__matmul__
-    elif not adjoint or hasattr(operator, "rmatvec"):
-        multiply = operator.rmatvec if adjoint else operator.matvec
-    else:
-        raise TypeError(f"{name} needs an rmatvec, since lsmr multiplies by its adjoint")
-    device, columns = _device_for(operator, system), sweeps.columns
-    if columns > 1 and hasattr(operator, "matvec"):
-        multiply_block = _block_product(operator, adjoint)
-    else:
-        multiply_block = multiply
-
-    def call(function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Array:
-        # The solver deals with overflow and NaN, and its kernels are bound to this stream.
-        with np.errstate(over="ignore", invalid="ignore"), system.backend.keeping_stream():
-            result = function(system.moved(x, device))
-        return system.vector(f"the product with {name}", result, *shape)
-
-    def product(x: Array, rows: int) -> Array:
-        if columns == 1:
-            return call(multiply, x, (rows,))
-        backend, x = system.backend, x.reshape(-1, columns)
-        if multiply_block:
-            return call(multiply_block, x, (rows, columns))
-        result = backend.xp.empty((rows, columns), x.dtype)
-        for j in range(columns):
-            backend.assign(result[:, j], call(multiply, backend.copy(x[:, j]), (rows,)))
-        return result.reshape(-1)
-
-    def apply(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
-        result = product(x, len(out) // columns)
-        if y is not None:
-            sweeps.step("LinearSum", len(out), alpha, 1)(result, y, out)
-        elif alpha != 1:
-            sweeps.step("Scale", len(out), alpha)(result, out)
-        else:
-            system.backend.assign(out, result)
-
-    return apply
-
-
-def _block_product(operator: Any, adjoint: bool) -> Any:
-    """Returns the operator's own product with a block, if it has one.
-
-    SciPy makes one up from a `matvec` by giving that columns of shape (n, 1), which many a user's
-    function gets wrong.
-    """
-    name = "rmatmat" if adjoint else "matmat"
-    is_made_up = getattr(operator, f"_CustomLinearOperator__{name}_impl", True) is None
-    return None if is_made_up else getattr(operator, name, None)
-
-
-def _device_for(operator: Any, system: System) -> int | None:
-    """The GPU on which `operator` wants its vectors, or None for the host.
-
-    Dense arrays and the operators of SciPy and CuPy take one kind only. Others get that of `b`.
-    """
-    if isinstance(operator, np.ndarray) or is_cupy(operator):
-        return device_of(operator)
-    if getattr(type(operator), "matvec", None) is LinearOperator.matvec:
+def common_order(system: System, with_adjoint: bool) -> Order | None:
+    """Returns the order that A is stored in, if all operators of the system can work in it."""
+    A, M = system.A, system.M
+    if system.columns > 1 or not system.is_native(A) or (order := linear_map_of(A).order) is None:
         return None
-    of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
-    if isinstance(operator, of_cupy) and not is_cupy(system.given_b):
-        return system.backend.device or 0
-    return device_of(system.given_b)
+    others = [*([] if M is None else [M]), *([A.H] if with_adjoint else [])]
+    follow = all(
+        system.is_native(other) and linear_map_of(other).in_order(order) for other in others
+    )
+    return order if follow else None
+
+
+def product_with(name: str, system: System, order: Order | None, adjoint: bool = False) -> Apply:
+    """Returns the product with `system.A` or `system.M`, for vectors in that order."""
+    return BoundOperator(
+        name, getattr(system, name), system, adjoint, columns=system.columns, order=order,
+        is_replayed=True, shares_errors=name == "M" and system.M_may_fail_alone,
+    )  # fmt: skip
+
+
+def minus_identity(product: Apply, shift: float, sweeps: Sweeps) -> Apply:
+    """Returns the product with an operator minus `shift` times the identity."""
+
+    def shifted_product(x: Array, out: Array, alpha: float = 1, y: Array | None = None) -> None:
+        product(x, out, alpha, y)
+        sweeps.step("LinearSum", len(out), 1, -alpha * shift)(out, x, out)
+
+    return shifted_product

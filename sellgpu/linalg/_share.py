@@ -1,4 +1,4 @@
-"""One rank's share of a matrix, which is how solvers and preconditioners see any matrix."""
+"""One MPI rank's share of a matrix. Solvers and preconditioners see every matrix as a share."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from .._operators.ranks import Ranks
 class Share(NamedTuple):
     """The rows of a matrix that one MPI rank has. A matrix in one process is a single share."""
 
-    operator: Any  # from its part of x to its part of A @ x
-    own: Any  # the entries in its own columns
+    operator: Any  # takes the rank's part of x, and gives its part of A @ x
+    own: Any  # the diagonal block: the entries in the columns that the rank owns
     ranks: Ranks
     whole_shape: tuple[int, int] | None = None  # None unless the matrix is distributed
     first_row: int = 0
-    ghost_row_sums: Callable[[], Any] = lambda: 0  # of the other entries' magnitudes
+    ghost_row_sums: Callable[[], Any] = lambda: 0  # of the magnitudes outside of that block
 
     def check_square(self) -> None:
         """Raises unless the whole matrix is square, and so is this rank's part of it."""
@@ -44,7 +44,7 @@ def share_of(a: Any) -> Share:
 
 
 def name_on_all_ranks(operator: Any, ranks: Ranks) -> str:
-    """Text that ranks must agree on before they multiply by `operator` with no more checks."""
+    """Returns a description of `operator`, which ranks compare to see that they mean the same."""
     collective = linear_map_of(operator).collective if isinstance(operator, Operator) else None
     if collective is None:
         return "a local operator"

@@ -12,7 +12,7 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._matrix import SELLMatrix
 from ._equations import Equations
-from ._products import Apply, NativeProduct
+from ._products import Apply, BoundOperator
 from ._state import HISTORY, States, Status, Struct, any_runs, layout, status_of
 from ._sweeps import Step
 from ._units import safe_exponent
@@ -54,7 +54,7 @@ class Solve(Equations):
             product(x, out)
             dot(x, out)
 
-        if isinstance(product, NativeProduct) and self.ranks.size == 1:
+        if isinstance(product, BoundOperator) and self.ranks.size == 1:
             return product.fused(name, self.sweeps, apart)
         return apart
 

@@ -126,7 +126,12 @@ def test_the_host_keeps_to_its_memory(rng, monkeypatch):
     assert result.outcome != "converged"
     assert "refused: the factors of A would not fit" in result.attempts[-2].outcome
     monkeypatch.setattr(host_lu, "MOST_BYTES", 12 * 12 * a.nnz)
-    factors = host_lu.host_lu(SELLMatrix(a), a.dtype)._CustomLinearOperator__matvec_impl.__self__
+    made = []
+    monkeypatch.setattr(
+        host_lu, "spilu", lambda *x, **y: made.append(sla.spilu(*x, **y)) or made[-1]
+    )
+    host_lu.host_lu(SELLMatrix(a), a.dtype)
+    (factors,) = made
     assert factors.nnz <= 12 * a.nnz < sla.splu(a.tocsc()).nnz
 
 

@@ -156,10 +156,10 @@ def test_a_large_matrix_is_factorised_only_if_iterations_are_slow_or_inaccurate(
 ):
     A, factorised = (
         SELLMatrix(poisson(100), dtype=dtype, backend=real_backend),
-        mock.Mock(wraps=inverse.splu),
+        mock.Mock(wraps=inverse.factorise),
     )
     monkeypatch.setattr(inverse, "SMALL", 0)
-    monkeypatch.setattr(inverse, "splu", factorised)
+    monkeypatch.setattr(inverse, "factorise", factorised)
     nearest = sorted(poisson_eigenvalues(100), key=lambda value: abs(value - sigma))[:3]
     assert_allclose(
         linalg.eigsh(A, 3, sigma=sigma)[0], sorted(nearest), atol=100 * np.finfo(dtype).eps

@@ -10,12 +10,12 @@ from support import DTYPES, host, native, numbers, poisson, with_values
 from sellgpu import SELLMatrix, linalg
 from sellgpu._backends import open_named
 from sellgpu._operators.ranks import Ranks
-from sellgpu.linalg._spectra import space as space_module
-from sellgpu.linalg._spectra.space import Space
+from sellgpu.linalg import _vector_space as space_module
+from sellgpu.linalg._vector_space import VectorSpace
 
 
 def filled(rng, backend, dtype, rows, count, threads=1):
-    space = Space(open_named(backend, None, threads), Ranks(), np.dtype(dtype), rows)
+    space = VectorSpace(open_named(backend, None, threads), Ranks(), np.dtype(dtype), rows)
     panel, x = space.panel(count), numbers(rng, (rows, count), dtype)
     space.backend.assign(space.columns(panel), space.backend.asarray(x))
     return space, panel, x
@@ -51,7 +51,7 @@ def test_recombining_in_place_or_not(rng, backend, dtype, launches, first, count
 
 def test_noise_is_the_same_on_every_back_end_and_rank(backend):
     def noise(name, rows, first_row=0):
-        space = Space(open_named(name, None, 1), Ranks(), np.dtype(complex), rows, first_row)
+        space = VectorSpace(open_named(name, None, 1), Ranks(), np.dtype(complex), rows, first_row)
         space.fill_with_noise(x := space.vector(space.panel(1)), 7)
         return host(x)
 

@@ -5,7 +5,7 @@
 
 namespace sell {
 
-// Finds the weights that take the first p - 1 vectors out of vector p, and give the rest a norm
+// Finds the weights that orthogonalise vector p against the p - 1 before it, and give it a norm
 // near 1. `products` has the inner products of all p with the last q. The first p - q have a norm
 // of 1. It is one item, and spares the host a wait in each step.
 template <class T>

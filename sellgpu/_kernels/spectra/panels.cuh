@@ -1,8 +1,8 @@
 // The products of tall, thin matrices, in which the eigensolvers spend most of their time;
-// linalg/_spectra/space.py launches them.
+// linalg/_vector_space.py launches them.
 //
-// A panel is some vectors that start `stride` elements apart. Each is padded with zeros to
-// `length`, which is a multiple of 128, so no kernel has a remainder to deal with.
+// A panel is such a matrix: vectors that start `stride` elements apart. Each is padded with
+// zeros to `length`, which is a multiple of 128, so no kernel has a remainder to deal with.
 #pragma once
 
 #include "spectra/rows.cuh"
@@ -12,21 +12,21 @@ namespace sell {
 // A tile of X^H Y, whose sums a gang keeps in registers. On a GPU, many loads in flight for each
 // thread count for more than many threads, or a larger tile.
 template <class T>
-struct Tile {
+struct GramTile {
   static constexpr int kHeight = kIsComplex<T> ? 2 : 3, kWidth = kHeight;
   static constexpr int kDepth = kIsComplex<T> ? 2 : 4;  // the groups of rows that it loads at once
   static constexpr int kGroup = kDepth * kGangRows<T>;
   const T *x[kHeight], *y[kWidth];
-  Rows<T> sums[kHeight][kWidth];
+  RowPack<T> sums[kHeight][kWidth];
 
   SELL_INLINE void add_group(i64 first) {
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       const i64 row = first + d * kGangRows<T>;
-      Rows<T> right[kWidth];
+      RowPack<T> right[kWidth];
       for (int j = 0; j < kWidth; ++j) right[j] = load_rows(y[j] + row);
       for (int i = 0; i < kHeight; ++i) {
-        const Rows<T> left = load_rows(x[i] + row);
+        const RowPack<T> left = load_rows(x[i] + row);
         for (int j = 0; j < kWidth; ++j) add_product<true>(left, right[j], sums[i][j]);
       }
     }
@@ -40,18 +40,18 @@ template <class T>
 __global__ void __launch_bounds__(256, 2)
     inner_products(i64 threads, i64 chunks, i64 length, i64 stride, i64 p, i64 q, i64 below,
                    Wide<T>* parts, const T* x, const T* y) {
-  constexpr int kHeight = Tile<T>::kHeight, kWidth = Tile<T>::kWidth;
+  constexpr int kHeight = GramTile<T>::kHeight, kWidth = GramTile<T>::kWidth;
   const int across = int(ceil_div(q, kWidth)), tiles = int(ceil_div(p, kHeight)) * across;
   const int sharers = int(threads / kGangThreads / chunks);
   for_each_gang(threads, [=](i64 gang) {
     const i64 chunk = gang / sharers;
-    const Chunk rows = chunk_of(chunk, chunks, length, Tile<T>::kGroup);
+    const Chunk rows = chunk_of(chunk, chunks, length, GramTile<T>::kGroup);
     for (i64 first = rows.first; first < rows.end; first += kRowsInCache) {
       const i64 end = lesser(first + kRowsInCache, rows.end);
       for (int number = int(gang % sharers); number < tiles; number += sharers) {
         const int top = number / across * kHeight, left = number % across * kWidth;
         if (top >= left + kWidth + below) continue;
-        Tile<T> tile{};
+        GramTile<T> tile{};
         for (int i = 0; i < kHeight; ++i) tile.x[i] = x + lesser<i64>(top + i, p - 1) * stride;
         for (int j = 0; j < kWidth; ++j) tile.y[j] = y + lesser<i64>(left + j, q - 1) * stride;
 #pragma unroll 1
@@ -106,21 +106,21 @@ __global__ void __launch_bounds__(256, WIDE ? 2 : 4)
     for (i64 row = rows.first; row < rows.end; row += rows.step) {
       if constexpr (WIDE) fetch_group(x + row, int(p), stride, kGroup);
       for (int left = 0; left < q; left += kWidth) {
-        Rows<T> sums[kWidth][kDepth];
+        RowPack<T> sums[kWidth][kDepth];
         for (int j = 0; j < kWidth; ++j) {
           const T* old = out + lesser(left + j, int(q) - 1) * stride + row;
           for (int d = 0; d < kDepth; ++d) {
-            sums[j][d] = adds ? load_rows(old + d * kGangRows<T>) : Rows<T>{};
+            sums[j][d] = adds ? load_rows(old + d * kGangRows<T>) : RowPack<T>{};
           }
         }
 #pragma unroll 4
         for (int i = 0; i < p; ++i) {
           const T* from = x + i * stride + row;
           fetch_ahead(from);
-          Rows<T> terms[kDepth];
+          RowPack<T> terms[kDepth];
           for (int d = 0; d < kDepth; ++d) terms[d] = load_rows(from + d * kGangRows<T>);
           for (int j = 0; j < kWidth; ++j) {
-            const Rows<T> weight = in_every_row(weights[i * int(q) + left + j]);
+            const RowPack<T> weight = in_every_row(weights[i * int(q) + left + j]);
             for (int d = 0; d < kDepth; ++d) add_product<false>(weight, terms[d], sums[j][d]);
           }
         }

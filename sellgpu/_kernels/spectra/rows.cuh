@@ -1,5 +1,6 @@
-// A gang works on consecutive rows of some vectors at once. A warp's threads each have a row, and a
-// CPU has the rows in a vector register. `Rows<T>` is what one thread has of a vector.
+// Loads and arithmetic for a gang, which works on consecutive rows of a vector at once. Each thread
+// of a warp has one row, and a CPU has them all in a SIMD register. `RowPack<T>` is a thread's
+// part.
 #pragma once
 
 #include "core/gangs.cuh"
@@ -30,12 +31,12 @@ struct Simd {
 };
 
 template <class T>
-using Rows = std::conditional_t<kIsComplex<T>, Complex<Simd<Real<T>>>, Simd<Real<T>>>;
+using RowPack = std::conditional_t<kIsComplex<T>, Complex<Simd<Real<T>>>, Simd<Real<T>>>;
 
 template <class T>
 constexpr int kGangRows = Simd<Real<T>>::kCount;
 
-// Parts two registers of complex numbers into their real and imaginary parts, or joins those again.
+// Splits two registers of complex numbers into real and imaginary parts, or interleaves those.
 template <class R, int... I>
 SELL_INLINE Complex<Simd<R>> exchanged(const Simd<R>& a, const Simd<R>& b,
                                        std::integer_sequence<int, I...>) {
@@ -48,20 +49,20 @@ template <class T>
 using EachRow = std::make_integer_sequence<int, kGangRows<T>>;
 
 template <class T>
-SELL_INLINE Rows<T> load_rows(const T* from) {
+SELL_INLINE RowPack<T> load_rows(const T* from) {
   if constexpr (kIsComplex<T>) {
     return exchanged(load_rows(&from->re), load_rows(&from->re + kGangRows<T>), EachRow<T>());
   } else {
-    Rows<T> rows;
+    RowPack<T> rows;
     memcpy(&rows.of, from, sizeof(rows));
     return rows;
   }
 }
 
 template <class T>
-SELL_INLINE void store_rows(T* to, const Rows<T>& rows) {
+SELL_INLINE void store_rows(T* to, const RowPack<T>& rows) {
   if constexpr (kIsComplex<T>) {
-    const Rows<T> joined = exchanged(rows.re, rows.im, EachRow<T>());
+    const RowPack<T> joined = exchanged(rows.re, rows.im, EachRow<T>());
     store_rows(&to->re, joined.re), store_rows(&to->re + kGangRows<T>, joined.im);
   } else {
     memcpy(to, &rows.of, sizeof(rows));
@@ -69,16 +70,16 @@ SELL_INLINE void store_rows(T* to, const Rows<T>& rows) {
 }
 
 template <class T>
-SELL_INLINE Rows<T> in_every_row(const T& value) {
+SELL_INLINE RowPack<T> in_every_row(const T& value) {
   if constexpr (kIsComplex<T>) {
     return {in_every_row(value.re), in_every_row(value.im)};
   } else {
-    return {value - typename Rows<T>::Vector{}};
+    return {value - typename RowPack<T>::Vector{}};
   }
 }
 
 template <class T>
-SELL_INLINE Wide<T> sum_of_rows(const Rows<T>& rows) {
+SELL_INLINE Wide<T> sum_of_rows(const RowPack<T>& rows) {
   if constexpr (kIsComplex<T>) {
     return {sum_of_rows<Real<T>>(rows.re), sum_of_rows<Real<T>>(rows.im)};
   } else {
@@ -88,7 +89,7 @@ SELL_INLINE Wide<T> sum_of_rows(const Rows<T>& rows) {
   }
 }
 
-// A core follows only a few streams by itself.
+// A core's own prefetcher follows only a few streams.
 SELL_INLINE void fetch_ahead(const void* p) {
   __builtin_prefetch(static_cast<const char*>(p) + 512);
 }
@@ -107,28 +108,28 @@ constexpr int kGangRegisters = 32;
 constexpr i64 kRowsInCache = i64(1) << 60;  // each gang has one tile, and so reads no row twice
 
 template <class T>
-using Rows = Own<T>;
+using RowPack = Own<T>;
 
 template <class T>
 constexpr int kGangRows = kLanes;
 
 template <class T>
-SELL_INLINE Rows<T> load_rows(const T* from) {
+SELL_INLINE RowPack<T> load_rows(const T* from) {
   return converted<Own<T>>(from[place_in_gang()]);
 }
 
 template <class T>
-SELL_INLINE void store_rows(T* to, Rows<T> rows) {
+SELL_INLINE void store_rows(T* to, RowPack<T> rows) {
   to[place_in_gang()] = converted<T>(rows);
 }
 
 template <class T>
-SELL_INLINE Rows<T> in_every_row(T value) {
+SELL_INLINE RowPack<T> in_every_row(T value) {
   return converted<Own<T>>(value);
 }
 
 template <class T>
-SELL_INLINE Wide<T> sum_of_rows(Rows<T> rows) {
+SELL_INLINE Wide<T> sum_of_rows(RowPack<T> rows) {
   return sum_over_gang(converted<Wide<T>>(rows));
 }
 

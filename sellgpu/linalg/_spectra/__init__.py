@@ -1,8 +1,7 @@
 """Eigenvalues, singular values and exponentials.
 
-`space.py` has the products of tall, thin matrices, and `operands.py` those with the user's
-operators. `eigsh` and `svds` share `decomposition.py`, which builds a Krylov basis, and
-`search.py`, which restarts it.
+Each public function has a file of its name, and checks its input with `operands.py`. `eigsh` and
+`svds` share `decomposition.py`, which builds a Krylov basis, and `search.py`, which restarts it.
 """
 
 from .eigsh import eigsh

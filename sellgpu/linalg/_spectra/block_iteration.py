@@ -3,7 +3,7 @@
 The basis is one panel `[Y, X, P, W]`: the constraints, the Ritz vectors, the directions of the last
 step and the preconditioned residuals. X and P come out of the small eigenproblem orthonormal, so
 only W has to be made so, and a direction of W that brings nothing new is dropped. That keeps the
-basis sound near convergence, where P and W vanish.
+basis well conditioned near convergence, where P and W vanish.
 """
 
 from __future__ import annotations
@@ -13,32 +13,27 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.types import Array
-from .operands import BAD_PRODUCT, Product, not_finite
-from .probes import choose_unit, not_definite
-from .scales import Scales
-from .space import Panel, Space, hermitian, inverse_factor
+from .._products import BoundOperator
+from .._vector_space import Panel, hermitian, inverse_factor
+from .estimates import choose_exponent
+from .operands import BAD_PRODUCT, NOT_DEFINITE, NOT_FINITE
+from .pencil import Pencil
 
 PASSES = 5  # of orthogonalisation; each gains half the digits
-SOUND = 0.1  # the least eigenvalue of a Gram matrix whose basis is used as it is
-MEASURE_EVERY = 16  # iterations; in between, the products of X and P are taken from the last one
-NEAR_ROUNDING = 1e3  # a residual below this many rounding errors makes every iteration measure
+WELL_CONDITIONED = 0.1  # the least eigenvalue of a Gram matrix whose basis is used as it is
+RECOMPUTE_EVERY = 16  # iterations; in between, the projection of A on X and P is only updated
+NEAR_ROUNDING = 1e3  # It is recomputed in each iteration below this many rounding errors.
 
 
 class BlockIteration:
-    """All products are scaled, and so are `values` and the residuals."""
+    """LOBPCG's basis S with the products A S and B S, in the units of the scaled pencil."""
 
     def __init__(
-        self,
-        space: Space,
-        products: tuple[Product, Product | None, Product | None],
-        k: int,
-        constraints: int,
-        largest: bool,
-        scales: Scales | None = None,
+        self, pencil: Pencil, M: BoundOperator | None, k: int, constraints: int, largest: bool
     ) -> None:
-        """`scales` are those of B."""
-        self._scales = scales
-        self._space, (self._A, self._B, self._M) = space, products
+        """`M` is the preconditioner. The pencil's mass matrix is called B here, as in SciPy."""
+        self._space = space = pencil.space
+        self._A, self._B, self._M, self._rows = pencil.A, pencil.M, M, pencil.rows_of_M
         self._k, self.largest = k, largest
         self._whole = space.panel(constraints + 3 * k)
         self._whole_images = space.panel(constraints + 3 * k) if self._B else self._whole
@@ -57,8 +52,8 @@ class BlockIteration:
 
     @property
     def error_factors(self) -> Array:
-        """What turns the 2-norms of the latest residuals into error bounds of the values."""
-        if not self._scales:
+        """The factors that turn the latest residual norms into error bounds of the values."""
+        if not self._rows:
             return np.ones(self._k)
         if self._error_factors is None:
             self._error_factors = np.array([*map(self._error_factor, range(self._k))])
@@ -66,11 +61,9 @@ class BlockIteration:
 
     def _error_factor(self, index: int) -> float:
         space = self._space
-        if not self._scales or self._scales.factors is None or not self._norms[index]:
+        if not self._rows or self._rows.factors is None or not self._norms[index]:
             return space.norm(space.vector(self._S, index))
-        space.multiply(
-            self._scales.factors, self.residual(index), out := space.vector(space.panel(1))
-        )
+        space.multiply(self._rows.factors, self.residual(index), out := space.zeros())
         return space.norm(out) / self._norms[index]
 
     def residual(self, index: int) -> Array:
@@ -86,7 +79,7 @@ class BlockIteration:
         if self._size > k:
             gram = self._orthonormalise(self._first + k, self._size - k, is_strict=True)
             self._size = k + gram.shape[1]
-        self._renew(self._size)
+        self._recompute(self._size)
 
     def save(self) -> Panel:
         """Returns a copy of X for `restore`."""
@@ -98,38 +91,39 @@ class BlockIteration:
         self.refresh()
 
     def start(self, X: Array, Y: Array | None) -> None:
-        """Takes blocks of the back end."""
+        """Loads the guess and the constraints, which are 2-D arrays of the back end."""
         if Y is not None and self._load("Y", Y, 0) < self._first:
             raise ValueError("Linearly dependent constraints: the columns of Y must have full rank")
         # A few huge rows of B make any vectors nearly parallel, unless those have its units.
-        attempts = (None, self._scales) if self._scales else (None,)
-        if all(self._load("X", X, self._first, scales) < self._k for scales in attempts):
+        attempts = (False, True) if self._rows else (False,)
+        if all(self._load("X", X, self._first, is_scaled) < self._k for is_scaled in attempts):
             raise ValueError(
                 "Linearly dependent initial approximations: the columns of X must be independent "
                 "of each other, and of those of Y"
             )
         self.refresh()
 
-    def _load(self, name: str, block: Array, first: int, scales: Scales | None = None) -> int:
+    def _load(self, name: str, block: Array, first: int, is_scaled: bool = False) -> int:
+        """Copies a block into the basis from vector `first` on, and returns its rank."""
         space, count = self._space, block.shape[1]
         space.backend.assign(space.columns(self._whole[first : first + count]), block)
         for i in range(first, first + count):
             if not np.isfinite(space.normalise(space.vector(self._whole, i)).fraction):
-                raise ValueError(not_finite(name))
-            if scales:
-                scales.scale(space.vector(self._whole, i))
+                raise ValueError(NOT_FINITE.format(name))
+            if is_scaled and self._rows:
+                self._rows.scale(space.vector(self._whole, i))
         return len(self._orthonormalise(first, count, is_strict=True).T)
 
     def refresh(self) -> None:
         """Drops P, and takes the Ritz pairs of X from new products, free of past errors."""
-        self._renew(self._k)
+        self._recompute(self._k)
 
-    def _renew(self, size: int) -> None:
+    def _recompute(self, size: int) -> None:
         self._size = size
         for product, images in ((self._A, self._AS), (self._B, self._BS)):
             if product:
                 self._multiply(product, self._S[:size], images[:size])
-        self._rayleigh_ritz(np.empty((size, 0)), np.arange(self._k, size), measures_all=True)
+        self._rayleigh_ritz(np.empty((size, 0)), np.arange(self._k, size), recomputes=True)
 
     def residual_norms(self) -> Array:
         """Leaves the residuals where `step` expects them, and returns their norms."""
@@ -137,7 +131,7 @@ class BlockIteration:
         for i, value in enumerate(self.values):
             Ax, Bx, out = (space.vector(panel, i) for panel in (self._AS, self._BS, residuals))
             space.add(1, Ax, -value, Bx, out)
-        if self._first:  # the forces that hold X to the constraints are no error
+        if self._first:  # The part along B Y is that of the Lagrange multipliers, and no error.
             Y, BY = self._whole[: self._first], self._whole_images[: self._first]
             space.recombine(BY, -space.inner_products(Y, residuals), residuals, adds=True)
         squares = space.inner_products(residuals, residuals, upper=True).diagonal().real
@@ -156,26 +150,26 @@ class BlockIteration:
         if self._M:
             if self._steps == 0:
                 space.normalise(first := space.vector(residuals))
-                choose_unit(self._M, first, space.vector(self._S, size), space)
+                choose_exponent(self._M, first, space.vector(self._S, size), space)
             self._multiply(self._M, residuals[:count], self._S[size : size + count])
-        elif self._scales:  # a field in other units would hardly show in the plain residuals
+        elif self._rows:  # A field in other units would hardly show in the plain residuals.
             for i in 2 * [*range(count)]:
-                self._scales.scale(space.vector(residuals, i))
+                self._rows.scale(space.vector(residuals, i))
         self._steps += 1
         gram = self._orthonormalise(self._first + size, count)[self._first :]
         if not (count := gram.shape[1]):
             return False
         self._multiply(self._A, self._S[size : size + count], self._AS[size : size + count])
         is_near_rounding = float(self._norms[active].min()) < NEAR_ROUNDING * space.eps * self._norm
-        self._rayleigh_ritz(gram, active, is_near_rounding or self._steps % MEASURE_EVERY == 0)
+        self._rayleigh_ritz(gram, active, is_near_rounding or self._steps % RECOMPUTE_EVERY == 0)
         return True
 
     @property
     def _residuals(self) -> Panel:
-        """They are W itself or, if M makes W of them, lie where A W will."""
+        """The residuals' place: that of W or, if M turns them into W, that of A W."""
         return (self._AS if self._M else self._S)[self._size : self._size + self._k]
 
-    def _multiply(self, product: Product, x: Panel, out: Panel) -> None:
+    def _multiply(self, product: BoundOperator, x: Panel, out: Panel) -> None:
         product(self._space.columns(x), self._space.columns(out))
 
     def _orthonormalise(self, first: int, count: int, is_strict: bool = False) -> Array:
@@ -186,8 +180,8 @@ class BlockIteration:
         and Wu, "A block orthogonalization procedure with constant synchronization", 2002).
         """
         space, whole, images = self._space, self._whole, self._whole_images
-        # A part of the constraints is not taken out later, so it needs a pass that was sound.
-        sound_passes_left = int(is_strict or self._first > 0)
+        # A part of the constraints is not taken out later, so it needs a well-conditioned pass.
+        extra_passes = int(is_strict or self._first > 0)
         for done in range(PASSES):
             end = first + count
             if self._B:
@@ -200,11 +194,11 @@ class BlockIteration:
             scale = np.divide(1, norms, where=norms > 0, out=np.zeros(count))[:, None]
             sizes, directions = np.linalg.eigh(scale * (new - old.conj().T @ old) * scale.T)
             if self._B and sizes[0] < -100 * space.eps**0.5:
-                raise ValueError(not_definite(self._B.name))
-            if sizes[0] > SOUND:
-                if not sound_passes_left:
+                raise ValueError(NOT_DEFINITE.format(self._B.name))
+            if sizes[0] > WELL_CONDITIONED:
+                if not extra_passes:
                     return np.vstack([old, new])
-                sound_passes_left -= 1
+                extra_passes -= 1
             # A residual that is lost in the rounding of the Gram matrix gets one more chance.
             noise = 8 * count * space.eps
             keep = (sizes > noise) | (done == 0 and not is_strict and norms.all())
@@ -215,13 +209,13 @@ class BlockIteration:
             space.recombine(whole[:end], weights, whole[first : first + count])
         return np.empty((first, 0))
 
-    def _rayleigh_ritz(self, gram: Array, active: Array, measures_all: bool) -> None:
+    def _rayleigh_ritz(self, gram: Array, active: Array, recomputes: bool) -> None:
         """Replaces X and P by the best in the whole basis. `gram` has W's inner products."""
         space, k, size, end = self._space, self._k, self._size, len(gram)
         S, AS, BS = self._S[:end], self._AS[:end], self._BS[:end]
         of_A, of_B = np.zeros((end, end), space.wide), np.eye(end, dtype=space.wide)
         of_B[:, size:] = gram
-        if measures_all:
+        if recomputes:
             of_A = space.inner_products(S, AS, upper=True)
             of_B[:size, :size] = space.inner_products(S[:size], BS[:size], upper=True)
         else:

@@ -13,15 +13,17 @@ from scipy.sparse.linalg import ArpackNoConvergence
 
 from ..._base.arrays import is_cupy
 from ..._base.checks import bad_value, check_count, check_real, listed
-from ..._base.types import Array
 from ..._interop import takes_tensors
-from .decomposition import Decomposition, Side
+from .._vector_space import seeds_from
+from .decomposition import Basis, Decomposition
 from .dense import solve_densely
 from .inverse import SolveError
-from .operands import Operands, salted, seeds_from
+from .operands import Operands
 from .pencil import Pencil
-from .search import Found, Search, room_for
-from .wanted import Wanted
+from .search import Search, SearchResult, room_for
+from .selection import Selection
+from .starts import operator_seeds
+from .transformation import SpectralTransformation
 
 WHICH = ("LM", "SM", "LA", "SA", "BE")
 MODES = ("normal", "buckling", "cayley")
@@ -111,7 +113,8 @@ def eigsh(
 
     def settings(operands: Operands) -> dict[str, Any]:
         operands.check_square()
-        operands.check_start(operands.shape[0])
+        if v0 is not None:
+            operands.check_vector("v0", operands.arrays["v0"], operands.shape[0])
         _check_method(which, sigma, mode, M, Minv, OPinv)
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k <= 0:
             raise bad_value("k", k, "an integer greater than 0")
@@ -130,11 +133,11 @@ def eigsh(
         }
 
     operators = {"A": A, "M": M, "Minv": Minv, "OPinv": OPinv}
-    operands = Operands("eigsh", operators, {"v0": v0}, settings, takes_distributed=True)
+    operands = Operands("eigsh", operators, {"v0": v0}, settings)
     with operands.backend.activate():
         if k >= operands.whole_shape[0]:
             return _all_pairs(operands, A, return_eigenvectors)
-        with operands.progress(progress, unit=" products") as bar:
+        with operands.progress_bar(progress, desc="eigsh", unit=" products") as bar:
             return _some_pairs(operands, rng, return_eigenvectors, bar)
 
 
@@ -176,66 +179,55 @@ def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
 def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> Any:
     with operands.ranks.all_or_none():
         seeds = seeds_from(rng)
-    found, pencil, side = _solve(operands, seeds, bar)
+    found, pencil, basis, selection = _solve(operands, seeds, bar)
     if found.lacks_precision and (wide := operands.in_double_precision()):
-        del pencil, side
-        found, pencil, side = _solve(operands := wide, seeds, bar)
+        del pencil, basis
+        found, pencil, basis, selection = _solve(operands := wide, seeds, bar)
 
-    space = pencil.space
     with_vectors = with_vectors or bool(found.failure)
-    order = _order(found.values, found.ritz_values, pencil.wanted, operands, with_vectors)
-    values = np.ldexp(found.values[order], pencil.value_unit)
-    values = operands.from_host(values.astype(np.finfo(operands.result_dtype).dtype))
+    # This is SciPy's order. For a complex A it has none, but follows ARPACK's Schur form.
+    is_shifted, is_real = operands.settings["sigma"] is not None, operands.dtype.kind == "f"
+    if selection.which == "BE" or (is_real and (with_vectors or is_shifted)):
+        order = np.argsort(found.values, kind="stable")
+    else:
+        order = selection.ranking(found.ritz_values)[:: 1 if with_vectors else -1]
+    values = operands.result_values(found.values[order], pencil.value_exponent)
     if not with_vectors:
         return values
-    vectors = operands.result([side.at(i)[0] for i in order], space, pencil.vector_unit).T
+    rows = [basis.at(i)[0] for i in order]
+    vectors = operands.result_vectors(rows, pencil.space, pencil.vector_exponent).T
     if found.failure:
         raise ArpackNoConvergence(found.failure, values, vectors)
     return values, vectors
 
 
-def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> tuple[Found, Pencil, Side]:
-    pencil = Pencil(operands)
-    try:
-        found, side = _search(operands, pencil, seeds, bar)
-    except SolveError:
-        if pencil.mode is None:
-            raise
-        pencil.move_shift()
-        found, side = _search(operands, pencil, seeds, bar)
-    if found.failure:
-        pencil.check_given_inverse()
-    return found, pencil, side
-
-
-def _search(
-    operands: Operands, pencil: Pencil, seeds: Iterator[int], bar: Any
-) -> tuple[Found, Side]:
-    settings = {name: operands.settings[name] for name in ("k", "ncv", "tol", "maxiter")}
-    space, inverts = pencil.space, pencil.mode is not None
-    pencil.invert()
+def _solve(
+    operands: Operands, seeds: Iterator[int], bar: Any, moves_shift: bool = False
+) -> tuple[SearchResult, Pencil, Basis, Selection]:
+    """Runs Lanczos on OP. If a solve fails, sigma may be an eigenvalue, so it tries beside that."""
+    settings, is_shifted = operands.settings, operands.settings["sigma"] is not None
+    inner = "A" if is_shifted and settings["mode"] == "buckling" else "M"
+    pencil = Pencil(operands, "M", inner, settings["tol"])
+    OP, space = SpectralTransformation(operands, pencil, moves_shift), pencil.space
     room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
-    side = Side.of(space, room, pencil.apply, pencil.inner is not None)
-    seeds = salted(seeds, pencil.probed_norm)
+    basis = Basis.of(space, room, OP.apply, pencil.inner is not None)
+    own_seeds = operator_seeds(seeds, pencil.norm_of_A)
     search = Search(
-        Decomposition([side], seeds, pencil.inner, inverts, scales=pencil.inner_scales),
-        partial(pencil.check, side),
-        pencil.wanted,
-        **settings,
-        advice=ADVICE[inverts],
+        Decomposition([basis], own_seeds, pencil.inner, is_shifted, rows=pencil.rows_of_inner),
+        partial(OP.check, basis),
+        OP.selection,
+        **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
+        advice=ADVICE[is_shifted],
         bar=bar,
         noise=pencil.noise,
-        typical=pencil.typical,
+        median_row=OP.median_row,
     )
-    return search.run(operands.start(space)), side
-
-
-def _order(
-    values: Array, ritz_values: Array, wanted: Wanted, operands: Operands, with_vectors: bool
-) -> Array:
-    """SciPy's order, as far as it has one: for a complex A it depends on ARPACK's Schur form."""
-    which, is_real = operands.settings["which"], operands.dtype.kind == "f"
-    is_shifted = operands.settings["sigma"] is not None
-    if which == "BE" or (is_real and (with_vectors or is_shifted)):
-        return np.argsort(values, kind="stable")
-    return wanted.ranking(ritz_values)[:: 1 if with_vectors else -1]
+    try:
+        found = search.run(operands.start(space))
+    except SolveError:
+        if moves_shift or not is_shifted:
+            raise
+        return _solve(operands, seeds, bar, moves_shift=True)
+    if found.failure:
+        OP.inner_system.check_given_inverse()
+    return found, pencil, basis, OP.selection

@@ -67,7 +67,6 @@ def expm_multiply(
             n = operands.shape[1]
             raise ValueError(f"B must have shape ({n},) or ({n}, K), not {shape}")
         times = _times(start, stop, num, endpoint) if is_range else np.ones(1)
-        operands.widen_to("B")
         if is_range:  # as in SciPy, which makes these double
             operands.dtype = np.result_type(operands.dtype, times.dtype)
         trace = None if traceA is None else _finite("traceA", traceA)
@@ -76,16 +75,18 @@ def expm_multiply(
         return {"times": times.tolist(), "traceA": trace, "the columns of B": shape[1:]}
 
     arrays = {"B": B.toarray() if is_sparse(B) else B}
-    operands = Operands("expm_multiply", {"A": A}, arrays, settings, takes_distributed=True)
+    operands = Operands("expm_multiply", {"A": A}, arrays, settings)
     given, times = operands.arrays["B"], np.array(operands.settings["times"])
     backend = operands.backend
     with backend.activate():
         result = empty_beside(given, (len(times), *given.shape), operands.dtype)
         if operands.whole_shape[0] and 0 not in given.shape[1:]:
-            with operands.progress(progress, total=1, bar_format=BAR) as bar:
+            with operands.progress_bar(
+                progress, desc="expm_multiply", total=1, bar_format=BAR
+            ) as bar:
                 B = backend.asarray(given)
                 _fill(result, B, times, operands, bar)
-            for j in _lost_columns(result, B, operands):
+            for j in _underflowed_columns(result, B, operands):
                 _fill(result[:, :, j], backend.asarray(B[:, j]), times, operands, None)
     return result if is_range else result[0]
 
@@ -106,8 +107,8 @@ def _times(start: Any, stop: Any, num: Any, endpoint: Any) -> Array:
     return times
 
 
-def _lost_columns(result: Array, B: Array, operands: Operands) -> list[int]:
-    """A block has one exponent, so a column far smaller than another must be done on its own."""
+def _underflowed_columns(result: Array, B: Array, operands: Operands) -> list[int]:
+    """Returns the columns that may have underflowed, since a block has a single scale."""
     if B.ndim == 1 or B.shape[1] == 1:
         return []
     backend, limits, space = operands.backend, np.finfo(operands.dtype), operands.space(len(B))
@@ -117,28 +118,28 @@ def _lost_columns(result: Array, B: Array, operands: Operands) -> list[int]:
         return np.array([norm.exponent if norm.fraction else -np.inf for norm in norms])
 
     sizes = np.array([exponents(block) for block in (B, result[0], result[-1])])
-    is_lost = sizes <= sizes.max(axis=1, keepdims=True) + limits.minexp + 2 * limits.nmant
-    return np.flatnonzero(is_lost.any(axis=0) & (sizes[0] > -np.inf)).tolist()
+    is_tiny = sizes <= sizes.max(axis=1, keepdims=True) + limits.minexp + 2 * limits.nmant
+    return np.flatnonzero(is_tiny.any(axis=0) & (sizes[0] > -np.inf)).tolist()
 
 
 def _fill(result: Array, B: Array, times: Array, operands: Operands, bar: Any) -> None:
-    """Goes both ways from the time that is nearest to 0.
+    """Fills the result, stepping both ways from the time that is nearest to 0.
 
     To go on from a far time back towards 0 would have to recover what has decayed on the way there.
     """
     backend, nearest = operands.backend, int(abs(times).argmin())
     taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
     branches = [b for b in (range(nearest, len(times)), range(nearest - 1, -1, -1)) if b]
-    whole_way = sum(abs(times[b[0]]) + abs(times[b[-1]] - times[b[0]]) for b in branches)
-    gone = 0.0
+    total_distance = sum(abs(times[b[0]]) + abs(times[b[-1]] - times[b[0]]) for b in branches)
+    covered = 0.0
     for branch in branches:
-        if gone:
+        if covered:
             taylor.reset(B)
-        for leg in filter(None, (branch[:1], branch[1:])):
-            places, way = iter(leg), abs(times[leg[-1]] - taylor.time)
-            for share, solutions in taylor.visit(times[leg]):
+        for indices in filter(None, (branch[:1], branch[1:])):
+            places, distance = iter(indices), abs(times[indices[-1]] - taylor.time)
+            for share, solutions in taylor.advance(times[indices]):
                 for solution in solutions:
                     backend.copy_out(solution, result[next(places)])
                 if bar is not None:
-                    bar.update(min((gone + share * way) / (whole_way or 1), 1) - bar.n)
-            gone += way
+                    bar.update(min((covered + share * distance) / (total_distance or 1), 1) - bar.n)
+            covered += distance

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -15,13 +14,12 @@ from ..._base.checks import check_count, check_real
 from ..._base.types import Array
 from ..._interop import takes_tensors
 from .._sweeps import shifted
-from .accuracy import PencilBounds
+from .._vector_space import Panel, seeds_from
 from .block_iteration import BlockIteration
 from .dense import solve_densely
-from .operands import Operands, salted, seeds_from
-from .probes import examine
-from .scales import add_noise, share_of_noise
-from .space import Panel
+from .operands import Operands
+from .pencil import Pencil
+from .starts import add_noise, operator_seeds, share_of_noise
 from .stopping import AbsoluteTolerance, RelativeTolerance
 
 DENSE_BELOW = 5  # unknowns for each vector, as in SciPy
@@ -117,7 +115,6 @@ def lobpcg(
             ):
                 shape = f"({operands.shape[0]}, k)"
                 raise ValueError(f"{name} must have shape {shape}, not {block.shape}")
-            operands.widen_to(name)
         aim = 0 if tol is None else max(check_real("tol", tol), 0)
         most = check_count("maxiter", SCIPYS_MAXITER if maxiter is None and aim else maxiter, 0)
         return {
@@ -133,9 +130,11 @@ def lobpcg(
     with operands.backend.activate():
         if n < DENSE_BELOW * k and not constraints:
             return _solve_densely(operands, min(k, n), largest)
-        with operands.progress(progress, total=operands.settings["limit"]) as bar:
-            run = _Run(operands, k, constraints, largest)
-            run.iterate(_printing if verbosityLevel else _updating(bar))
+        with operands.progress_bar(
+            progress, desc="lobpcg", total=operands.settings["limit"]
+        ) as bar:
+            run = _Lobpcg(operands, k, constraints, largest)
+            run.iterate(bar, bool(verbosityLevel))
         asked = compress((run.values, run.residuals), (retLambdaHistory, retResidualNormsHistory))
         return *run.result(), *([*map(np.squeeze, history)] for history in asked)
 
@@ -163,54 +162,52 @@ def _solve_densely(operands: Operands, k: int, largest: bool) -> tuple[Array, Ar
     return operands.from_host(values[::step].copy()), operands.from_host(vectors[:, ::step].copy())
 
 
-class _Run:
-    """The loop, with the history of `values` and `residuals` in the user's units."""
+class _Lobpcg:
+    """LOBPCG's outer loop, with the history of `values` and `residuals` in the user's units."""
 
     def __init__(self, operands: Operands, k: int, constraints: int, largest: bool) -> None:
-        self._operands, self._space = operands, operands.space(operands.shape[0])
-        A = operands.product("A")
-        B, M = (operands.product(name) if name in operands.operators else None for name in "BM")
-        space = self._space
-        of_A, of_B = examine(A, space), examine(B, space, is_definite=True) if B else None
-        scales, B_unit = of_B.scales if of_B else None, B.exponent if B else 0
-        self._value_unit, self._vector_unit = A.exponent - B_unit, -B_unit // 2
-        self._residual_unit = A.exponent + self._vector_unit
-        self._iteration = BlockIteration(space, (A, B, M), k, constraints, largest, scales)
+        self._pencil = pencil = Pencil(operands, "B", "B")
+        self._operands, self._space = operands, pencil.space
+        self._residual_exponent = pencil.A.exponent + pencil.vector_exponent
+        M = operands.bind("M") if "M" in operands.operators else None
+        self._iteration = BlockIteration(pencil, M, k, constraints, largest)
         X, Y = (operands.arrays.get(name) for name in "XY")
         on_backend = operands.backend.asarray
         self._iteration.start(on_backend(X), on_backend(Y) if constraints else None)
         self._rule: AbsoluteTolerance | RelativeTolerance
         if tol := operands.settings["tol"]:
-            self._rule = AbsoluteTolerance(shifted(tol, -self._residual_unit), k)
+            self._rule = AbsoluteTolerance(shifted(tol, -self._residual_exponent), k)
         else:
-            bounds = PencilBounds(space, of_A.scales, scales)
-            norm = of_A.norm / (of_B.norm if of_B else 1)
-            noise = max(of_A.noise, of_B.noise if of_B else 0)
-            self._rule = RelativeTolerance(self._iteration, space, bounds, norm, noise)
-        self._typical_value = of_A.typical / (of_B.typical if of_B else 1)
-        seeds = salted(seeds_from(None), of_A.norm)
-        self._add_noise = partial(add_noise, space=space, seeds=seeds, scales=scales)
+            self._rule = RelativeTolerance(self._iteration, pencil)
         self._guess: tuple[Panel, Array, Array] | None = None  # with its values and their errors
         self.values: list[Array] = []
         self.residuals: list[Array] = []
 
-    def _measure(self, replaces: bool = False) -> Array:
+    def _record_residuals(self, replaces: bool = False) -> Array:
         """Returns the scaled residual norms, and enters them in the history."""
         real, norms = np.finfo(self._space.dtype).dtype, self._iteration.residual_norms()
         if replaces:
             del self.values[-1], self.residuals[-1]
-        self.values.append(np.ldexp(self._iteration.values, self._value_unit).astype(real))
-        self.residuals.append(np.ldexp(norms, self._residual_unit).astype(real))
+        self.values.append(
+            np.ldexp(self._iteration.values, self._pencil.value_exponent).astype(real)
+        )
+        self.residuals.append(np.ldexp(norms, self._residual_exponent).astype(real))
         return norms
 
-    def iterate(self, report: Callable[[int, Array, Array], None]) -> None:
+    def iterate(self, bar: Any, is_verbose: bool) -> None:
+        """Takes steps until the true residuals pass, or a limit is reached."""
         settings, iteration, rule = self._operands.settings, self._iteration, self._rule
         limit, done = settings["limit"] or MOST_ITERATIONS * (self._space.dimension + 100), 0
-        norms, least, is_true, is_perturbed = self._measure(), math.inf, True, False
+        norms, least, is_recomputed, is_perturbed = self._record_residuals(), math.inf, True, False
         while True:
             if not is_perturbed and (share := self._noise_due(norms, limit - done)):
                 self._perturb(share, norms)
-                norms, least, is_true, is_perturbed = self._measure(True), math.inf, True, True
+                norms, least, is_recomputed, is_perturbed = (
+                    self._record_residuals(True),
+                    math.inf,
+                    True,
+                    True,
+                )
             is_slow, has_grown = (
                 rule.is_slow(done, norms),
                 norms.mean() > settings["growth"] * least,
@@ -218,23 +215,28 @@ class _Run:
             is_over = done == limit or rule.has_stagnated(done)
             active = norms > rule.aims()
             if is_slow or has_grown or is_over or not active.any():
-                if not is_true:
+                if not is_recomputed:
                     iteration.refresh()
-                    norms, is_true = self._measure(True), True
+                    norms, is_recomputed = self._record_residuals(True), True
                 least, active = norms.mean(), ~rule.accepts(norms, is_slow, is_over)
                 if is_over or not active.any():
                     break
             if not iteration.step(np.flatnonzero(active)):
-                limit = done  # there is no new direction
-                norms = self._measure(True)
+                limit = done  # There is no new direction.
+                norms = self._record_residuals(True)
                 continue
             done += 1
-            norms, is_true = self._measure(), False
-            report(done, self.values[-1], self.residuals[-1])
+            norms, is_recomputed = self._record_residuals(), False
+            values, residuals = self.values[-1], self.residuals[-1]
+            if is_verbose:
+                print(f"iteration {done}: eigenvalues {values}, residual norms {residuals}")
+            elif bar is not None:
+                bar.set_postfix_str(f"residual {residuals.max():.1e}", refresh=False)
+                bar.update()
             least = min(least, norms.mean())
         if self._restores_guess():
-            active = ~rule.accepts(self._measure(True), True, True)
-        self._measure()
+            active = ~rule.accepts(self._record_residuals(True), True, True)
+        self._record_residuals()
         if active.any():
             self._report_failure(done, int(active.sum()))
 
@@ -242,10 +244,15 @@ class _Run:
         iteration, aims = self._iteration, self._rule.aims()
         if (norms <= aims).all():
             self._guess = iteration.save(), iteration.values, aims * iteration.error_factors
-        iteration.perturb(partial(self._add_noise, share=share))
+        seeds, rows = (
+            operator_seeds(seeds_from(None), self._pencil.norm_of_A),
+            self._pencil.rows_of_M,
+        )
+        factors = rows.factors if rows else None
+        iteration.perturb(lambda x: add_noise(x, share, self._space, next(seeds), factors))
 
     def _restores_guess(self) -> bool:
-        """Goes back to an X that had converged before the noise, unless that has found better."""
+        """Restores an X that had converged before the noise, unless the noise led to better."""
         if self._guess is None:
             return False
         (saved, values, errors), iteration = self._guess, self._iteration
@@ -260,7 +267,7 @@ class _Run:
         A symmetry can keep X, and all that comes of it, orthogonal to a wanted eigenvector. Noise
         costs few iterations if it is added when the residuals have fallen to its own size.
         """
-        sizes = self._iteration.error_factors / self._typical_value
+        sizes = self._iteration.error_factors / self._pencil.typical_value
         level, aims = float((norms * sizes).max()), self._rule.aims()
         share = share_of_noise(float((aims * sizes).min()), self._space)
         if level > share and (norms > aims).any():
@@ -282,18 +289,6 @@ class _Run:
         warnings.warn(f"Exited {state} {aim}", UserWarning, stacklevel=5)
 
     def result(self) -> tuple[Array, Array]:
-        vectors = self._operands.result(self._iteration.X, self._space, self._vector_unit)
-        return self._operands.from_host(self.values[-1].copy()), vectors.T
-
-
-def _printing(done: int, values: Array, norms: Array) -> None:
-    print(f"iteration {done}: eigenvalues {values}, residual norms {norms}")
-
-
-def _updating(bar: Any) -> Callable[[int, Array, Array], None]:
-    def report(done: int, values: Array, norms: Array) -> None:
-        if bar is not None:
-            bar.set_postfix_str(f"residual {norms.max():.1e}", refresh=False)
-            bar.update()
-
-    return report
+        operands, exponent = self._operands, self._pencil.vector_exponent
+        vectors = operands.result_vectors(self._iteration.X, self._space, exponent)
+        return operands.result_values(self.values[-1]), vectors.T

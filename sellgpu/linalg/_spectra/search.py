@@ -1,11 +1,11 @@
 """Finds the wanted pairs of a Krylov decomposition, by thick restarts (Wu and Simon, 2000).
 
-A *pair* is a value with a vector on each side. The search goes in *rounds*, each from a start of
-its own. The pairs that have passed the check of their true residual are *locked* for the next: they
-stay first in the basis, and new vectors are kept orthogonal to them.
+A pair is an eigenvalue with its vector, or a singular value with its two vectors. The search makes
+one or more Lanczos runs, each from a start of its own. The pairs whose true residuals have passed
+are locked for the next run: they stay first in the basis, and new vectors are orthogonal to them.
 
-A start has only one direction in each eigenspace. So once all pairs are found, a round from a
-random start looks for further copies of their values, until it has found them or ruled them out.
+A start has only one direction in each eigenspace. So once all pairs are found, a run from a random
+start looks for further copies of their values, until it has found them or ruled them out.
 """
 
 from __future__ import annotations
@@ -19,27 +19,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base.types import Array
-from .accuracy import ROUNDING, unresolved
+from .accuracy import ROUNDING, UNRESOLVED
 from .decomposition import Decomposition
-from .scales import share_of_noise
-from .wanted import Suspects, Wanted, ranking
+from .selection import MultiplicityTest, Selection, ranking
+from .starts import share_of_noise
 
 ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
 SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
 ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
-# A round for unresolved values may take so many times the cycles of the first, and so many more.
+# A run for unresolved values may take so many times the cycles of the first, and so many more.
 RETRY_FACTOR, RETRY_CYCLES = 3, 100
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
-FAR_SMALLER = 1e-2  # this share of the largest locked value
-OUTLYING = 100  # times a typical row, beyond which a value does not set the rounding
+FAR_SMALLER = 1e-2  # A value below this share of the largest locked one needs extra care.
+OUTLYING = 100  # times the median row; a larger norm is due to a few rows, such as a penalty
 TIGHTER = 1e-2  # the factor on the tolerance after a value has proved unresolved
-LOOSE = 1e-8  # a wider tolerance needs no more noise in a start, since one cycle amplifies it
+LOOSE = 1e-8  # A wider tolerance needs no more noise in a start, since one cycle amplifies it.
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 NONE = np.empty(0)
 
 
-class Checked(NamedTuple):
-    """What true products say of the pairs at the start of the basis."""
+class CheckedPairs(NamedTuple):
+    """The true residuals and error bounds of the pairs that are first in the basis."""
 
     values: Array  # in the terms of the user's problem
     residuals: Array
@@ -49,7 +49,7 @@ class Checked(NamedTuple):
     is_resolved: Array  # see `accuracy.py`
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """The pairs that have converged, whose vectors are now the first of the basis."""
 
     values: Array
@@ -58,64 +58,70 @@ class Found(NamedTuple):
     lacks_precision: bool = False  # whether that is the cause
 
 
-class Ritz(NamedTuple):
-    values: Array
-    vectors: Array  # by their weights in the basis, then by pair, and then by side
+class RitzPairs(NamedTuple):
+    """Ritz values, and the coordinates of their vectors in the decomposition."""
 
-    def at(self, positions: Array) -> Ritz:
-        return Ritz(self.values[positions], self.vectors[:, positions])
+    values: Array
+    vectors: Array  # indexed by the column of V, the pair, and the basis (one, or right and left)
+
+    def at(self, positions: Array) -> RitzPairs:
+        return RitzPairs(self.values[positions], self.vectors[:, positions])
 
     @property
     def weights(self) -> Array:
-        rows, pairs, sides = self.vectors.shape
-        return self.vectors.reshape(rows, pairs * sides)
+        rows, pairs, bases = self.vectors.shape
+        return self.vectors.reshape(rows, pairs * bases)
 
 
-class Round(NamedTuple):
+class LanczosResult(NamedTuple):
+    """The outcome of one restarted Lanczos run, before its pairs are checked."""
+
     values: Array  # of the pairs that are now first in the basis
     new: Array  # those that were not locked
-    has_ended: bool  # within its limit
-    cycles: int
+    has_ended: bool  # whether the estimates have converged within the limit
+    cycles: int  # of extending and restarting
 
 
 def room_for(k: int, ncv: int, dimension: int) -> int:
-    """Returns how many vectors a side needs, without the one that only ends the decomposition."""
+    """Returns how many vectors a basis needs, not counting the residual vector."""
     return min(max(ncv, k + ROOM_TO_SEARCH), dimension)
 
 
 @dataclass
 class Search:
-    basis: Decomposition
+    """Thick-restart Lanczos with locking, for the `k` pairs that `selection` ranks first."""
+
+    krylov: Decomposition
     # Takes the Ritz values, the norm of OP and the relative error of the decomposition.
-    check: Callable[[Array, float, float], Checked]
-    wanted: Wanted
+    check: Callable[[Array, float, float], CheckedPairs]
+    selection: Selection
     k: int
     ncv: int
     tol: float
-    maxiter: int | None  # the most restarts in a round; None for the default
+    maxiter: int | None  # the most restarts in a run; None for the default
     advice: str  # what to do about values that are not resolved
     bar: Any = None
     noise: float = 0  # the relative error of a product, if that is known to be above rounding
-    typical: float = math.inf  # the norm of most rows of OP, if that is known
+    median_row: float = math.inf  # the norm of that row of OP, if it is known
 
     def __post_init__(self) -> None:
-        self._sides, self._eps = len(self.basis.sides), self.basis.space.eps
+        self._bases, self._eps = len(self.krylov.bases), self.krylov.space.eps
         self._norm = 0.0  # of OP, from below
         self._aim = max(self.tol, self._eps)  # for the estimates
-        self._most_cycles = self.maxiter or 10 * self.basis.space.dimension
+        self._most_cycles = self.maxiter or 10 * self.krylov.space.dimension
         self._errors = NONE, NONE  # the Ritz values that were checked last, and their error bounds
 
-    def run(self, start: Array | None) -> Found:
-        """It changes `start`."""
+    def run(self, start: Array | None) -> SearchResult:
+        """Finds the pairs, and then any missing copies. It overwrites `start`."""
         if start is not None:
             self._perturb(start)
-        latest = self._round(NONE, start)
+        latest = self._lanczos(NONE, start)
         while True:
             found, new = self._verify(latest)
-            suspected = NONE if found.failure else self._whose_copies_matter(new, found.ritz_values)
-            if self.basis.is_exhausted or not suspected.size:
+            candidates = NONE if found.failure else self._copy_candidates(new, found.ritz_values)
+            if self.krylov.is_exhausted or not candidates.size:
                 return found
-            latest = self._round(found.ritz_values, None, suspected)
+            latest = self._lanczos(found.ritz_values, None, candidates)
             if not latest.has_ended:
                 message = (
                     f"maxiter={self._most_cycles} has cut short the search for repeated values"
@@ -127,42 +133,44 @@ class Search:
                 return found
 
     def _perturb(self, start: Array) -> None:
-        self.basis.perturb(start, share_of_noise(min(self._aim, LOOSE), self.basis.space))
+        self.krylov.perturb(start, share_of_noise(min(self._aim, LOOSE), self.krylov.space))
 
-    def _verify(self, latest: Round) -> tuple[Found, Array]:
-        """Checks true residuals, and goes on from the pairs that fail. Also returns what is new."""
+    def _verify(self, latest: LanczosResult) -> tuple[SearchResult, Array]:
+        """Checks true residuals, and restarts from the pairs that fail. Also returns new values."""
         new, most_locked, attempts = latest.new, 0, 0
-        patience = min(RETRY_FACTOR * latest.cycles + RETRY_CYCLES, self._most_cycles)
+        retry_limit = min(RETRY_FACTOR * latest.cycles + RETRY_CYCLES, self._most_cycles)
         while True:
             checked, passes, locks = self._check(latest.values)
-            if self.basis.inverts and latest.has_ended and not passes.all():
+            if self.krylov.inverts and latest.has_ended and not passes.all():
                 latest = latest._replace(values=self._iterate_inversely(latest.values))
                 checked, passes, locks = self._check(latest.values)
             if passes.sum() == self.k:
-                return Found(checked.values, latest.values), new
+                return SearchResult(checked.values, latest.values), new
             attempts = attempts + 1 if locks.sum() <= most_locked else 0
             most_locked = max(most_locked, locks.sum())
             if passes.all() or not latest.has_ended or attempts == ATTEMPTS:
-                self._set_apart(passes, ~passes)
+                self._lock(passes, ~passes)
                 failure = self._explain(checked, passes, latest)
                 lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
-                return Found(checked.values[passes], latest.values[passes], failure, lacks), new
+                return SearchResult(
+                    checked.values[passes], latest.values[passes], failure, lacks
+                ), new
             # A value far above the others hides them in its errors, until it is locked.
             sizes = np.where(locks, 0, abs(latest.values))
             mixed = sizes == sizes.max() if attempts > 1 else ~locks
-            start, limit = self._set_apart(locks, mixed), None
-            if not checked.is_resolved.all():  # then even their order was in doubt
-                self._aim, limit = max(TIGHTER * self._aim, self._eps), patience
+            start, limit = self._lock(locks, mixed), None
+            if not checked.is_resolved.all():  # Then even their order was in doubt.
+                self._aim, limit = max(TIGHTER * self._aim, self._eps), retry_limit
                 self._perturb(start)
-            latest = self._round(latest.values[locks], start, limit=limit)
+            latest = self._lanczos(latest.values[locks], start, limit=limit)
             new = latest.values
 
-    def _check(self, values: Array) -> tuple[Checked, Array, Array]:
+    def _check(self, values: Array) -> tuple[CheckedPairs, Array, Array]:
         """Also returns which pairs pass, and which are accurate enough to be locked."""
         checked = self.check(values, self._norm, self._rounding())
         self._errors = values, checked.errors
         rounding = self._rounding() * checked.scales
-        if self.basis.inverts and not self.wanted.is_dominant:
+        if self.krylov.inverts and not self.selection.is_dominant:
             # An unwanted value next to the shift sets the size of the errors in OP.
             rounding *= self._norm / np.clip(abs(values), self._eps**0.5 * self._norm, None)
         allowed = SLACK * checked.tolerated + rounding
@@ -176,66 +184,72 @@ class Search:
         Near a cluster, the errors of the solves make OP far from Hermitian. Its images are good
         eigenvectors all the same, but Lanczos mixes others into them.
         """
-        basis, order = self.basis, ranking(values, "LM")
-        basis.restart(np.eye(len(values))[:, order])
+        krylov, order = self.krylov, ranking(values, "LM")
+        krylov.restart(np.eye(len(values))[:, order])
         for i in range(len(values)):
-            basis.begin(self._exact(values[order[:i]]), basis.sides[0].at(i)[0])
-            basis.apply_pending()
+            krylov.begin(self._diagonal_H(values[order[:i]]), krylov.bases[0].at(i)[0])
+            krylov.apply_pending()
         return values[order]
 
-    def _round(
-        self, locked: Array, start: Array | None, suspected: Array = NONE, limit: int | None = None
-    ) -> Round:
+    def _lanczos(
+        self, locked: Array, start: Array | None, candidates: Array = NONE, limit: int | None = None
+    ) -> LanczosResult:
         """Restarts until the wanted pairs seem to have converged, and puts them first.
 
-        A round that looks for `suspected` values and finds none leaves the locked pairs alone.
+        If it looks for copies of some `candidates` and finds none, it changes no locked pair.
         """
-        basis, count, dimension = self.basis, len(locked), self.basis.space.dimension
+        krylov, count, dimension = self.krylov, len(locked), self.krylov.space.dimension
         # The tolerance of a large locked value is no small error for a value near 0.
-        seeks_small = self.tol and np.any(abs(suspected) < FAR_SMALLER * abs(locked).max(initial=0))
-        basis.begin(self._exact(locked), start, bool(seeks_small if suspected.size else count))
+        seeks_small = self.tol and np.any(
+            abs(candidates) < FAR_SMALLER * abs(locked).max(initial=0)
+        )
+        krylov.begin(
+            self._diagonal_H(locked), start, bool(seeks_small if candidates.size else count)
+        )
         size = room_for(self.k, self.ncv, dimension) if count else self.ncv
-        suspects = Suspects(suspected, basis.H, dimension)
-        if basis.inverts:  # the locked pairs may have had nearly all of the norm
+        copies = MultiplicityTest(candidates, krylov.H, dimension)
+        if krylov.inverts:  # The locked pairs may have had nearly all of the norm.
             self._norm = 0.0
         limit = limit or self._most_cycles
         for cycle in range(1, limit + 1):
-            while not basis.extend(size * self._sides + 1):
-                suspects.follow(basis.H)
-                suspects.restart(basis.purify(count))
+            while not krylov.extend(size * self._bases + 1):
+                copies.update(krylov.H)
+                copies.restart(krylov.purify(count))
             ritz, estimates = self._ritz_pairs(count)
-            floor = self._eps * min(self._norm, OUTLYING * self.typical)
+            floor = self._eps * min(self._norm, OUTLYING * self.median_row)
             is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
-            order = self.wanted.ranking(np.concatenate([locked, ritz.values]))
+            order = self.selection.ranking(np.concatenate([locked, ritz.values]))
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
             wanted, others = np.split(active, [self.k - len(kept)])
-            suspects.follow(basis.H)
-            looks_on = any(not self._is_among(v, ritz.values[wanted]) for v in suspects.values)
+            copies.update(krylov.H)
+            keep_searching = any(not self._is_among(v, ritz.values[wanted]) for v in copies.values)
             # Nothing is missing either once the best of the rest have converged, at each end.
-            looks_on &= not is_met[others[: 2 if self.wanted.which in ("BE", "LM") else 1]].all()
-            self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], looks_on)
-            has_ended = bool(is_met[wanted].all() and not looks_on)
+            keep_searching &= not is_met[
+                others[: 2 if self.selection.which in ("BE", "LM") else 1]
+            ].all()
+            self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], keep_searching)
+            has_ended = bool(is_met[wanted].all() and not keep_searching)
             if has_ended or cycle == limit:
                 break
             chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
-            suspects.restart(self._restart(count, ritz.at(chosen)))
-        if suspected.size and not (has_ended and wanted.size):
-            return Round(locked, NONE, has_ended, cycle)
+            copies.restart(self._restart(count, ritz.at(chosen)))
+        if candidates.size and not (has_ended and wanted.size):
+            return LanczosResult(locked, NONE, has_ended, cycle)
         values = self._extract(locked, kept, ritz.at(wanted))
-        return Round(values, ritz.values[wanted], has_ended, cycle)
+        return LanczosResult(values, ritz.values[wanted], has_ended, cycle)
 
-    def _ritz_pairs(self, locked: int) -> tuple[Ritz, Array]:
+    def _ritz_pairs(self, locked: int) -> tuple[RitzPairs, Array]:
         """Returns the pairs that are not locked, and the estimates of their residuals."""
-        H, first = self.basis.H, locked * self._sides
+        H, first = self.krylov.H, locked * self._bases
         values, active = self._decompose(H[first:-1, first:])
         vectors = np.zeros((len(H), *active.shape[1:]), H.dtype)
         vectors[first:-1] = active
         self._norm = max(self._norm, abs(values).max(initial=0))
-        # Only the vector on the side before the last vector's has a residual.
-        return Ritz(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
+        # Of the two vectors of a singular triplet, only one has a residual.
+        return RitzPairs(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
 
-    def _decompose(self, H: Array) -> Ritz:
-        if self._sides == 1:
+    def _decompose(self, H: Array) -> RitzPairs:
+        if self._bases == 1:
             values, vectors = np.linalg.eigh(H)
             vectors = vectors[:, :, None]
         else:
@@ -243,77 +257,78 @@ class Search:
             vectors = np.zeros((len(H), len(values), 2), H.dtype)
             vectors[::2, :, 0], vectors[1::2, :, 1] = right.conj().T, left
         # LAPACK may choose other signs on another rank's processor.
-        return self.basis.space.ranks.gather(Ritz(values, vectors))[0]
+        return self.krylov.space.ranks.gather(RitzPairs(values, vectors))[0]
 
-    def _exact(self, values: Array) -> Array:
+    def _diagonal_H(self, values: Array) -> Array:
         """Returns H for pairs that have no residual."""
-        H = np.zeros((len(values) * self._sides,) * 2, self.basis.space.wide)
-        for side in range(self._sides):
-            np.fill_diagonal(H[side :: self._sides, self._sides - 1 - side :: self._sides], values)
+        H = np.zeros((len(values) * self._bases,) * 2, self.krylov.space.wide)
+        for i in range(self._bases):
+            np.fill_diagonal(H[i :: self._bases, self._bases - 1 - i :: self._bases], values)
         return H
 
     @property
     def _has_outliers(self) -> bool:
-        return self._norm > OUTLYING * self.typical
+        return self._norm > OUTLYING * self.median_row
 
     def _rounding(self) -> float:
-        """Errors in the decomposition add up like a random walk."""
-        return self._eps * (ROUNDING + 4 * math.sqrt(self.basis.steps)) + 8 * self.noise
+        """Returns the relative error of the decomposition, which grows like a random walk."""
+        return self._eps * (ROUNDING + 4 * math.sqrt(self.krylov.steps)) + 8 * self.noise
 
     def _is_among(self, value: float, values: Array) -> bool:
+        """Whether the value equals one of the others, within the tolerance or its error."""
         rounding = self._rounding() * abs(value)
-        if not self.basis.inverts:
+        if not self.krylov.inverts:
             checked, errors = self._errors
             error = errors[abs(checked - value).argmin()]
             rounding = max(rounding, min(self._rounding() * self._norm, 4 * error))
         return bool(np.any(abs(values - value) <= max(self.tol * abs(value), rounding)))
 
-    def _whose_copies_matter(self, new: Array, values: Array) -> Array:
+    def _copy_candidates(self, new: Array, values: Array) -> Array:
         """Returns the new values of which a further copy would change the result."""
-        displaced = ((v, self.wanted.displaced_by_copy(v, values)) for v in new)
+        displaced = ((v, self.selection.displaced_by_copy(v, values)) for v in new)
         return np.array([v for v, other in displaced if not self._is_among(v, other)])
 
-    def _restart(self, locked: int, ritz: Ritz) -> Array:
+    def _restart(self, locked: int, ritz: RitzPairs) -> Array:
         """Keeps the locked pairs, these Ritz pairs and the last vector. Returns their weights."""
-        H, first = self.basis.H, locked * self._sides
+        H, first = self.krylov.H, locked * self._bases
         identity = np.eye(len(H))
         weights = np.hstack([identity[:, :first], ritz.weights, identity[:, -1:]])
         new = weights.conj().T @ H @ weights[:-1, :-1]
-        new[first:-1, first:] = self._exact(ritz.values)
-        self.basis.restart(weights, new, unchanged=locked)
+        new[first:-1, first:] = self._diagonal_H(ritz.values)
+        self.krylov.restart(weights, new, unchanged=locked)
         return weights
 
-    def _extract(self, locked: Array, kept: Array, ritz: Ritz) -> Array:
+    def _extract(self, locked: Array, kept: Array, ritz: RitzPairs) -> Array:
         """Leaves only the locked pairs that are `kept` and these Ritz pairs. Returns the values."""
-        H, sides, new = self.basis.H, self._sides, ritz.weights
+        H, bases, new = self.krylov.H, self._bases, ritz.weights
         values = np.concatenate([locked[kept], ritz.values])
-        rows = (kept[:, None] * sides + np.arange(sides)).ravel()
-        if self.basis.inverts and self.wanted.is_dominant and ritz.values.all():
-            # H gives a step of inverse iteration for nothing. It clears the vectors of what a
-            # singular M cannot see, and of what the errors of the solves have mixed in.
+        rows = (kept[:, None] * bases + np.arange(bases)).ravel()
+        if self.krylov.inverts and self.selection.is_dominant and ritz.values.all():
+            # H gives a step of inverse iteration for free. It removes the vectors' parts in the
+            # null space of M, and what the errors of the solves have mixed in.
             by_size = ranking(ritz.values, "LM")
             new[len(locked) :, by_size] = np.linalg.qr(H[len(locked) :] @ new[:-1, by_size])[0]
         weights = np.hstack([np.eye(len(H))[:, rows], new])
-        if rows.size and new.size and not self.basis.inverts:
+        if rows.size and new.size and not self.krylov.inverts:
             # Locked pairs are only within the tolerance, and so are coupled with the new ones.
-            projected = self._exact(values)
+            projected = self._diagonal_H(values)
             projected[: rows.size, rows.size :] = coupling = H[rows] @ new[:-1]
             projected[rows.size :, : rows.size] = coupling.conj().T
             rotated = self._decompose(projected)
             values, weights = rotated.values, weights @ rotated.weights
-        self.basis.restart(weights)
-        if self.basis.steps > DRIFTS_AFTER:
-            for side in self.basis.sides:
-                side.orthonormalise(len(values))
+        self.krylov.restart(weights)
+        if self.krylov.steps > DRIFTS_AFTER:
+            for own in self.krylov.bases:
+                own.orthonormalise(len(values))
         return values
 
-    def _set_apart(self, kept: Array, mixed: Array) -> Array:
+    def _lock(self, kept: Array, mixed: Array) -> Array:
         """Takes two masks. It puts the `kept` pairs first, and returns the sum of the `mixed`."""
         weights = np.hstack([np.eye(len(kept))[:, kept], mixed[:, None]])
-        self.basis.restart(np.kron(weights, np.eye(self._sides))[:, : 1 - self._sides or None])
-        return self.basis.sides[0].at(kept.sum())[0]
+        self.krylov.restart(np.kron(weights, np.eye(self._bases))[:, : 1 - self._bases or None])
+        return self.krylov.bases[0].at(kept.sum())[0]
 
-    def _explain(self, checked: Checked, passes: Array, latest: Round) -> str:
+    def _explain(self, checked: CheckedPairs, passes: Array, latest: LanczosResult) -> str:
         counts = f"{passes.sum()}/{self.k} converged"
         if not latest.has_ended:
             message = f"No convergence ({latest.cycles} iterations, {counts})"
@@ -323,7 +338,7 @@ class Search:
         if passes.all():
             return f"No convergence ({counts}): there are no more finite eigenvalues"
         if count := (~checked.is_resolved).sum():
-            return f"No convergence ({counts}): {unresolved(count, self.advice)}"
+            return f"No convergence ({counts}): {UNRESOLVED.format(count, self.advice)}"
         worst = (checked.residuals / checked.scales)[~passes].max()
         return (
             f"No convergence ({counts}): a true residual stays at {worst:.1e} of the norm; "
@@ -335,13 +350,14 @@ class Search:
             worst = estimates.max(initial=0) / (self._norm or 1)
             state = "looking for copies" if looks_for_copies else f"residual {worst:.1e}"
             self.bar.set_postfix_str(f"{converged}/{self.k} converged, {state}", refresh=False)
-            self.bar.update(self.basis.steps - self.bar.n)
+            self.bar.update(self.krylov.steps - self.bar.n)
 
 
 def _count_to_keep(wanted: int, size: int, cycle: int) -> int:
-    """Restarts of one size come to drop the same Ritz values again and again, and so stagnate.
+    """Returns how many Ritz pairs a restart keeps.
 
-    This share of the unwanted pairs runs evenly through a range, and never repeats.
+    Restarts of one size come to drop the same Ritz values each time, and so stagnate. So the share
+    of the unwanted pairs runs evenly through a range, and never repeats.
     """
     share = 0.15 + 0.5 * (cycle * GOLDEN_RATIO % 1)
     return min(max(wanted + int((size - wanted) * share), 1), size - 1)

@@ -1,4 +1,4 @@
-"""When LOBPCG has converged. All values and residuals are those of the scaled products."""
+"""When LOBPCG has converged. All values and residuals are those of the scaled pencil."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from ..._base.types import Array
-from .accuracy import ROUNDING, PencilBounds
+from .accuracy import ROUNDING
 from .block_iteration import BlockIteration
-from .space import Space
+from .pencil import Pencil
 
 ATTAINABLE = 4  # times eps and the size of the rows: a residual that most problems reach
-PROGRESS = 1e-3  # a value that improves by this share of itself is still converging
+PROGRESS = 1e-3  # A value that improves by this share of itself is still converging.
 LEAST_PAUSE, LEAST_STAGNATION = 10, 200  # iterations without progress; both grow with the run
 
 
@@ -27,7 +27,7 @@ class AbsoluteTolerance:
         return self._tol
 
     def is_slow(self, done: int, norms: Array) -> bool:
-        """Takes note of an iteration, and returns whether it is time to check true residuals."""
+        """Records an iteration, and returns whether it is time to check true residuals."""
         return False
 
     def has_stagnated(self, done: int) -> bool:
@@ -39,27 +39,19 @@ class AbsoluteTolerance:
 
 
 class RelativeTolerance:
-    """The default rule, which no units change: an error bound of `sqrt(eps)` times each value.
+    """The default rule, which is the same in any units: an error of `sqrt(eps)` times each value.
 
     Where rounding prevents that, it is the least bound that the pair's rows allow. The methods
     are those of `AbsoluteTolerance`.
     """
 
-    def __init__(
-        self,
-        iteration: BlockIteration,
-        space: Space,
-        bounds: PencilBounds,
-        norm: float,
-        noise: float,
-    ) -> None:
-        """`norm` is about the largest eigenvalue, and `noise` is the operators' asymmetry."""
-        self._attainable = max(ATTAINABLE * space.eps, noise)
-        self._rounding = ROUNDING * space.eps + 8 * noise
-        self._iteration, self._space, self._bounds = iteration, space, bounds
+    def __init__(self, iteration: BlockIteration, pencil: Pencil) -> None:
+        self._iteration, self._pencil, space = iteration, pencil, pencil.space
+        self._attainable = max(ATTAINABLE * space.eps, pencil.noise)
+        self._rounding = ROUNDING * space.eps + 8 * pencil.noise
         self._relative, k = math.sqrt(space.eps), len(iteration.values)
         # The errors that count as rounding; `accepts` corrects them.
-        self._floors = np.full(k, self._attainable * norm)
+        self._floors = np.full(k, self._attainable * pencil.largest_value)
         self._best_values, self._best_norms = np.full((2, k), math.inf)
         self._progressed_at = self._checked_at = 0
 
@@ -84,13 +76,13 @@ class RelativeTolerance:
 
     def accepts(self, norms: Array, is_slow: bool, is_over: bool) -> Array:
         """A slow run is allowed more rounding. One that is over also has a wider tolerance."""
-        iteration, space, eps = self._iteration, self._space, self._space.eps
+        iteration, space, eps = self._iteration, self._pencil.space, self._pencil.space.eps
         errors = norms * iteration.error_factors
         tolerated = (eps ** (1 / 3) if is_over else self._relative) * abs(iteration.values)
         passes = errors < tolerated
         for i in np.flatnonzero(~passes).tolist():
             x, residual = map(space.backend.to_host, (iteration.X[i], iteration.residual(i)))
-            bound = self._bounds.of(value := iteration.values[i], x, residual, 1)
+            bound = self._pencil.error_bound(value := iteration.values[i], x, residual)
             floor = min(self._attainable * bound.mean, bound.floor(self._rounding, eps))
             passes[i] = bound.resolves(value, tolerated[i], self._rounding, eps) and (
                 is_slow or is_over or bound.error <= tolerated[i] + 2 * floor

@@ -13,14 +13,16 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from ..._base.arrays import is_cupy
 from ..._base.types import Array
 from ..._interop import takes_tensors
-from .accuracy import LocalBound, least_accuracy
-from .decomposition import Decomposition, Side
-from .operands import Operands, Product, salted, seeds_from
-from .probes import choose_unit, sample_rows, typical_row
-from .scales import equilibrate, geometric_mean
-from .search import SLACK, Checked, Found, Search, room_for
-from .space import Space
-from .wanted import Wanted
+from .._products import BoundOperator
+from .._vector_space import VectorSpace, seeds_from
+from .accuracy import ErrorBound, least_accuracy
+from .decomposition import Basis, Decomposition
+from .estimates import choose_exponent, median_row, sample_rows
+from .operands import Operands
+from .row_sizes import equilibrate, geometric_mean
+from .search import SLACK, CheckedPairs, Search, SearchResult, room_for
+from .selection import Selection
+from .starts import operator_seeds
 
 SOLVERS = ("arpack", "lobpcg", "propack")
 FEW_COLUMNS = 128  # up to which the smallest values come sooner from a whole basis
@@ -106,7 +108,10 @@ def svds(
     settings = partial(_settings, k, ncv, tol, which, maxiter, solver)
     operands = Operands("svds", {"A": A}, {"v0": v0}, settings)
     seeds = seeds_from(random_state if rng is None else rng)
-    with operands.backend.activate(), operands.progress(progress, unit=" products") as bar:
+    with (
+        operands.backend.activate(),
+        operands.progress_bar(progress, desc="svds", unit=" products") as bar,
+    ):
         found, process = _solve(operands, seeds, bar)
         if found.lacks_precision and (wide := operands.in_double_precision()):
             del process
@@ -114,13 +119,12 @@ def svds(
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
         order = np.argsort(found.values, kind="stable")
-        values = np.ldexp(found.values[order], process.unit)
-        values = values.astype(np.finfo(operands.result_dtype).dtype)
-        s, (right, left) = operands.from_host(values), process.right_and_left
+        s = operands.result_values(found.values[order], process.exponent)
+        right, left = process.right_and_left
 
-        def vectors(side: Side, conjugate: bool = False) -> Array:
-            rows = [side.at(i)[0] for i in order]
-            return operands.result(rows, side.space, conjugate=conjugate)
+        def vectors(basis: Basis, conjugate: bool = False) -> Array:
+            rows = [basis.at(i)[0] for i in order]
+            return operands.result_vectors(rows, basis.space, conj=conjugate)
 
         if found.failure:
             raise ArpackNoConvergence(found.failure, s, vectors(right).T)
@@ -130,11 +134,19 @@ def svds(
         return u, s, None if return_singular_vectors == "u" else vectors(right, conjugate=True)
 
 
-def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> tuple[Found, _Bidiagonalisation]:
+def _solve(
+    operands: Operands, seeds: Iterator[int], bar: Any
+) -> tuple[SearchResult, _Bidiagonalisation]:
     process = _Bidiagonalisation(operands, seeds)
-    basis = Decomposition(process.sides, salted(seeds, process.probed_norm), stir=process.stir)
+    seeds = operator_seeds(seeds, process.norm)
+    krylov = Decomposition(process.bases, seeds, perturb_product=process.perturb_product)
     search = Search(
-        basis, process.check, **operands.settings, advice=ADVICE, bar=bar, typical=process.typical
+        krylov,
+        process.check,
+        **operands.settings,
+        advice=ADVICE,
+        bar=bar,
+        median_row=process.median_row,
     )
     return search.run(process.start()), process
 
@@ -142,7 +154,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> tuple[Found, _
 def _settings(
     k: Any, ncv: Any, tol: Any, which: Any, maxiter: Any, solver: str, operands: Operands
 ) -> dict[str, Any]:
-    """Programs match the start of SciPy's messages, so these start as those do."""
+    """Checks the arguments. The messages start as SciPy's do, since programs match those."""
     rows, shorter = operands.shape[0], min(operands.shape)
     if shorter == 0:
         raise ValueError("`A` must not be empty.")
@@ -161,14 +173,15 @@ def _settings(
     if maxiter is not None and (int(maxiter) != maxiter or maxiter <= 0):
         raise ValueError("`maxiter` must be a positive integer.")
     length = rows if solver == "propack" else shorter
-    if "v0" in operands.arrays and operands.arrays["v0"].shape != (length,):
-        raise ValueError(f"`v0` must have shape ({length},), not {operands.arrays['v0'].shape}")
-    operands.check_start(length)
+    if (v0 := operands.arrays.get("v0")) is not None:
+        if v0.shape != (length,):
+            raise ValueError(f"`v0` must have shape ({length},), not {v0.shape}")
+        operands.check_vector("v0", v0, length)
     if ncv is None:
         ncv = shorter if which == "SM" and shorter <= FEW_COLUMNS else max(2 * k + 1, 20)
     return {
         "k": int(k),
-        "wanted": Wanted(which),
+        "selection": Selection(which),
         "ncv": min(int(ncv), shorter),
         "tol": float(tol) ** 2,
         "maxiter": maxiter and int(maxiter),
@@ -176,85 +189,85 @@ def _settings(
 
 
 class _Bidiagonalisation:
-    """It starts on the shorter side, since the longer has zeros that are no singular values."""
+    """The two bases of the Golub-Kahan process, and the check of their triplets.
+
+    The first basis has the shorter vectors. From the longer, the process would also find zeros
+    that are no singular values.
+    """
 
     def __init__(self, operands: Operands, seeds: Iterator[int]) -> None:
         self._operands, is_wide = operands, operands.shape[0] < operands.shape[1]
         short, long = map(operands.space, sorted(operands.shape))
-        self._products = forth, back = [
-            operands.product("A", flip) for flip in (is_wide, not is_wide)
-        ]
+        self._products = forth, back = [operands.bind("A", flip) for flip in (is_wide, not is_wide)]
         room = room_for(operands.settings["k"], operands.settings["ncv"], short.dimension)
         self._work = [space.panel(1) for space in (short, long)]
-        x, y = short.vector(self._work[0]), long.vector(self._work[1])
-        self.sides = [
-            Side.of(short, room + 1, partial(_apply, forth)),
-            Side.of(long, room, partial(_apply, back)),
+        x, y = short.noise(), long.vector(self._work[1])
+        self.bases = [
+            Basis.of(short, room + 1, partial(_apply, forth)),
+            Basis.of(long, room, partial(_apply, back)),
         ]
-        self.right_and_left = self.sides[::-1] if is_wide else self.sides
-        short.fill_with_noise(x, next(seeds_from(None)))
-        short.normalise(x)
-        choose_unit(forth, x, y, long)
+        self.right_and_left = self.bases[::-1] if is_wide else self.bases
+        choose_exponent(forth, x, y, long)
         forth(x, y)
-        self.probed_norm, self.typical = long.norm(y), typical_row(sample_rows(y, long))
-        stirs = operands.settings["wanted"].which == "SM" and self.probed_norm > 0
-        self.stir = partial(_stir, long, y, seeds) if stirs else None
-        self.unit = back.exponent = forth.exponent
+        self.norm, self.median_row = long.norm(y), median_row(sample_rows(y, long))
+        seeks_zeros = operands.settings["selection"].which == "SM" and self.norm > 0
+        self.perturb_product = partial(_add_rounding_noise, long, y, seeds) if seeks_zeros else None
+        self.exponent = back.exponent = forth.exponent
 
     def start(self) -> Array | None:
-        short, long = (side.space for side in self.sides)
+        short, long = (basis.space for basis in self.bases)
         if len(self._operands.arrays.get("v0", ())) in (0, short.length):
             return self._operands.start(short)
         self._products[1](self._operands.start(long), start := short.vector(self._work[0]))
         return start
 
-    def check(self, ritz_values: Array, norm: float, rounding: float) -> Checked:
-        """Computes the residuals of the first triplets, on both sides.
+    def check(self, ritz_values: Array, norm: float, rounding: float) -> CheckedPairs:
+        """Computes the left and right residuals of the first triplets.
 
         The values become Rayleigh quotients, which are free of the restarts' rounding errors.
         """
         residuals, values = np.zeros(len(ritz_values)), ritz_values.copy()
         for i, value in enumerate(ritz_values):
             for number, product in enumerate(self._products):
-                source, target = self.sides[number], self.sides[1 - number]
+                source, target = self.bases[number], self.bases[1 - number]
                 space, work = target.space, self._work[1 - number]
                 product(source.at(i)[0], rest := space.vector(work))
                 space.add(1, rest, -value, target.at(i)[0], rest)
                 residuals[i] = math.hypot(residuals[i], space.norm(rest))
                 values[i] += space.inner_products(target.vectors[i : i + 1], work).item().real / 2
-        values, eps = values.clip(0), self.sides[0].space.eps
+        values, eps = values.clip(0), self.bases[0].space.eps
         tolerated = self._operands.settings["tol"] * ritz_values
         enough = np.maximum(SLACK * tolerated, least_accuracy(eps) * values)
         is_resolved = residuals < enough
         for i in np.flatnonzero(~is_resolved).tolist():
-            bound = self._local_bound(i, residuals[i])
+            bound = self._error_bound(i, residuals[i])
             is_resolved[i] = bound.resolves(values[i], enough[i], rounding, eps)
         scales = np.full(len(residuals), norm)
-        return Checked(values, residuals, tolerated, scales, residuals, is_resolved)
+        return CheckedPairs(values, residuals, tolerated, scales, residuals, is_resolved)
 
     @cached_property
     def _diagonals(self) -> list[Array]:
-        """Those that equilibrate each side. An empty row or column counts as a typical one."""
-        spaces = [side.space for side in self.sides]
+        """The sizes of the rows and of the columns. An empty one counts as a typical one."""
+        spaces = [basis.space for basis in self.bases]
         return [
             np.where(d > 0, d, geometric_mean(d, np.ones(len(d)), space))
             for d, space in zip(equilibrate(self._products, spaces), spaces, strict=True)
         ]
 
-    def _local_bound(self, index: int, residual: float) -> LocalBound:
+    def _error_bound(self, index: int, residual: float) -> ErrorBound:
         mean = typical = 1.0
-        for side, diagonal in zip(self.sides, self._diagonals, strict=True):
-            weights = abs(side.space.backend.to_host(side.at(index)[0])).astype(float) ** 2
+        for basis, diagonal in zip(self.bases, self._diagonals, strict=True):
+            weights = abs(basis.space.backend.to_host(basis.at(index)[0])).astype(float) ** 2
             mean *= math.sqrt(weights @ diagonal)
-            typical *= math.sqrt(geometric_mean(diagonal, weights, side.space))
-        return LocalBound(residual, mean, typical)
+            typical *= math.sqrt(geometric_mean(diagonal, weights, basis.space))
+        return ErrorBound(residual, mean, typical)
 
 
-def _apply(product: Product, x: Array, image: Array, out: Array) -> None:
+def _apply(product: BoundOperator, x: Array, image: Array, out: Array) -> None:
     product(x, out)
 
 
-def _stir(space: Space, noise: Array, seeds: Iterator[int], x: Array) -> None:
+def _add_rounding_noise(space: VectorSpace, noise: Array, seeds: Iterator[int], x: Array) -> None:
     """Adds noise of the size of a rounding error.
 
     The left vector of a singular value of 0 is outside of the range of A, so only errors can bring

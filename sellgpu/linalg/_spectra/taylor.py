@@ -15,27 +15,27 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._base.types import Array
-from .operands import Operands, not_finite, seeds_from
-from .probes import choose_unit
-from .space import Panel
+from .._vector_space import Panel
+from .estimates import choose_exponent
+from .operands import NOT_FINITE, Operands
 
 TERMS_AT_ONCE = 6  # that are kept, and then added to the sums in one pass
 MOST_TERMS = 72
 MOST_OUTPUTS = 16  # of one step
 POWERS = 8
-# By the bits of a number: the longest step times the growth of A, and by how much the largest term
-# may exceed the sum. The terms of exp(9i) reach 1,068, and those of exp(4i) reach 11.
-REACH, HUMP = {32: 4.0, 64: 9.0}, {32: 32.0, 64: 4096.0}
+# By the bits of a number: the longest step times the growth of A, and the hump, by which the
+# largest term may exceed the sum. The terms of exp(9i) reach 1,068, and those of exp(4i) reach 11.
+LONGEST_STEP, HUMP = {32: 4.0, 64: 9.0}, {32: 32.0, 64: 4096.0}
 
 
 class Taylor:
-    """Carries `exp(t A) B` forward in t. A block is one long vector, row by row."""
+    """A time stepper for `exp(t A) B`. It treats a block B as one long vector, row by row."""
 
     def __init__(self, operands: Operands, B: Array, trace: complex | None, outputs: int) -> None:
         """`B` is on the back end, and at most so many `outputs` are asked for."""
         self._operands, self._shape = operands, B.shape
         self._space = space = operands.space(B.size)
-        self._A, self._bits = operands.product("A"), np.finfo(space.dtype).bits
+        self._A, self._bits = operands.bind("A"), np.finfo(space.dtype).bits
         self._sums = space.panel(min(outputs, MOST_OUTPUTS))
         self._terms = space.panel(TERMS_AT_ONCE)
         self._state = space.panel(1)
@@ -49,7 +49,7 @@ class Taylor:
         space.backend.assign(self._block(self._state), B)
         # The solution is `state * exp(shift * t) * 2 ** exponent`, and the state's norm is near 1.
         if not math.isfinite((norm := space.normalise(space.vector(self._state))).fraction):
-            raise ValueError(not_finite("B"))
+            raise ValueError(NOT_FINITE.format("B"))
         self._exponent, self._is_zero = norm.exponent, norm.fraction == 0
         self.time: complex = 0
         self._longest = math.inf  # what the last step has shown to be safe
@@ -57,30 +57,32 @@ class Taylor:
     def _block(self, panel: Panel, index: int = 0) -> Array:
         return self._space.vector(panel, index).reshape(self._shape)
 
+    def _multiply(self, x: Array, out: Array, alpha: complex) -> None:
+        self._A(x, out, alpha, x, -alpha * self._shift)
+
     def _examine(self, trace: complex | None) -> None:
-        """Finds the unit of A, its shift in that unit, and the growth of its powers."""
+        """Finds the scale of A, its shift on that scale, and the growth of its powers."""
         space, terms, A = self._space, self._terms, self._A
-        space.fill_with_noise(noise := space.vector(terms), next(seeds_from(None)))
-        space.normalise(noise)
-        choose_unit(A, self._block(terms), self._block(terms, 1), space)
-        self._unit = 2.0**A.exponent
+        space.backend.assign(noise := space.vector(terms), space.noise())
+        choose_exponent(A, self._block(terms), self._block(terms, 1), space)
+        self._scale = 2.0**A.exponent
         if trace is None:
             self._shift = self._estimate_mean()
         else:
-            self._shift = trace / self._operands.whole_shape[0] / self._unit
-        # The powers of noise alone would be slow to show what B has much of.
+            self._shift = trace / self._operands.whole_shape[0] / self._scale
+        # B may have a large part that grows fast, and which noise alone would show only late.
         space.add(1, noise, 1, space.vector(self._state), noise)
         norms = [space.norm(noise)]
         for power in range(POWERS):
             source, target = self._block(terms, power % 2), self._block(terms, 1 - power % 2)
-            A(source, target, 1 / (norms[-1] or 1), self._shift)
+            self._multiply(source, target, 1 / (norms[-1] or 1))
             norms.append(space.norm(target.reshape(-1)))
-        self._growth = math.sqrt(norms[-1] * norms[-2]) * self._unit
+        self._growth = math.sqrt(norms[-1] * norms[-2]) * self._scale
         if not math.isfinite(self._growth):
-            raise ValueError(f"{not_finite('A')}, or its product overflows")
+            raise ValueError(f"{NOT_FINITE.format('A')}, or its product overflows")
 
     def _estimate_mean(self) -> complex:
-        """Hutchinson's estimate from the noise in the first term, or 0 if it may be all error."""
+        """Returns Hutchinson's estimate of the mean eigenvalue, or 0 if that is insignificant."""
         space, pair = self._space, self._terms[:2]
         self._A(self._block(pair), self._block(pair, 1))
         (square, product), (_, image_square) = space.inner_products(pair, pair).tolist()
@@ -88,7 +90,7 @@ class Taylor:
         variance = (abs(image_square / square) - abs(mean) ** 2) / space.dimension
         return mean if abs(mean) ** 2 > 16 * variance else 0
 
-    def visit(self, times: Array) -> Iterator[tuple[float, list[Array]]]:
+    def advance(self, times: Array) -> Iterator[tuple[float, list[Array]]]:
         """Goes to each time in turn; they lie in order on a line that leads away from this one.
 
         After each step it gives the share of the way that is done, and the solutions that the step
@@ -97,7 +99,7 @@ class Taylor:
         origin, distances = self.time, abs(times - self.time)
         whole, done = float(distances[-1]), 0.0
         direction = (times[-1] - origin) / whole if whole else 0
-        longest = REACH[self._bits] / self._growth if self._growth else math.inf
+        longest = LONGEST_STEP[self._bits] / self._growth if self._growth else math.inf
         while len(distances):
             if not (whole - done) * 2.0**-40 <= (most := min(longest, self._longest)):
                 raise ValueError(
@@ -129,7 +131,7 @@ class Taylor:
         for done in range(0, MOST_TERMS, TERMS_AT_ONCE):
             for i in range(TERMS_AT_ONCE):
                 target = self._block(terms, i)
-                self._A(source, target, h * self._unit / (done + i + 1), self._shift)
+                self._multiply(source, target, h * self._scale / (done + i + 1))
                 source = target
             space.recombine_by(terms, weights[done:], sums, adds=True)
             at = 1 + 4 * done // TERMS_AT_ONCE
@@ -159,8 +161,8 @@ class Taylor:
         return int((terms > self._space.eps).sum()) + 1
 
     def _finish(self, index: int, time: complex) -> Array:
-        """Gives a sum the factors that it lacks, in an order that cannot overflow early."""
-        space, power = self._space, self._shift * (self._unit * time)
+        """Multiplies a sum by `exp(shift * time)` and its power of two, with no early overflow."""
+        space, power = self._space, self._shift * (self._scale * time)
         vector, twos = space.vector(self._sums, index), round(power.real / math.log(2))
         factor, exponent = np.exp(power - twos * math.log(2)), twos + self._exponent_of_sums
         near = max(-1000, min(exponent, 1000))

@@ -1,38 +1,45 @@
-"""Panels of vectors of one length, and their products (`_kernels/spectra/panels.cuh`)."""
+"""Dense linear algebra on tall, thin matrices (`_kernels/spectra/`): the work on Krylov bases."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._backends import Backend
-from ..._backends.limits import LANES
-from ..._backends.protocol import BoundKernel, Grain
-from ..._base.indexing import ceil_div
-from ..._base.types import Array, DType
-from ..._operators.ranks import Ranks
-from ..._primitives import LIGHT
-from .._sweeps import Norm, Sweeps
+from .._backends import Backend
+from .._backends.limits import LANES
+from .._backends.protocol import BoundKernel, Grain
+from .._base.indexing import ceil_div
+from .._base.types import Array, DType
+from .._operators.ranks import Ranks
+from .._primitives import LIGHT
+from ._sweeps import Norm, Sweeps
 
-# A back end's array with a vector in each row, and zeros behind each. Its slices are panels too.
+# A tall, thin matrix on the back end: an array with a vector in each row, padded with zeros. A
+# slice of its rows is a panel too.
 Panel: TypeAlias = Array
 
-PADDING = 128  # the most rows that a gang takes at once
+PADDING = 128  # the most rows that a warp or a CPU thread loads at once
 SKEW = 32  # more elements between two vectors, which spread a panel over the sets of a cache
-SPILLED_ROWS = 64  # of each gang and vector
-READ_PAST_WEIGHTS = 16
+SPILLED_ROWS = 64  # of scratch for each gang and vector, when `recombine` works in place
+READ_PAST_WEIGHTS = 16  # elements that `recombine` may read behind its weights
 CACHE_LINE = 64
-ROWS_PER_CORE, MOST_CPU_CHUNKS = 4096, 128  # the length alone decides, and so the bits
-MOST_ENTRIES = 1 << 12  # of the inner products of one launch, for each of which a chunk needs room
-WORK_PER_LAUNCH = 1 << 30  # multiply-adds for each multiprocessor, so that Ctrl-C is heard
-ELEMENTS_PER_THREAD = 1 << 17  # fewer are done before another thread has woken
+# On a CPU, the chunks depend only on the length, so the number of threads changes no result.
+ROWS_PER_CORE, MOST_CPU_CHUNKS = 4096, 128
+MOST_ENTRIES = 1 << 12  # inner products in one launch, since each chunk needs room for all
+WORK_PER_LAUNCH = 1 << 30  # multiply-adds for each multiprocessor, so that Ctrl-C is noticed soon
+ELEMENTS_PER_THREAD = 1 << 17  # Fewer are done before another thread has started.
+SEED_SPACING = 0x2545F4914F6CDD1D  # far from every small multiple of the generator's own increment
 
 
-class Space:
-    """The vectors of one length and dtype, of which this rank has the rows from `first_row` on."""
+class VectorSpace:
+    """Allocates and combines vectors and panels of one length and dtype.
+
+    This rank has `length` of their `dimension` rows, from `first_row` on.
+    """
 
     def __init__(
         self, backend: Backend, ranks: Ranks, dtype: DType, length: int, first_row: int = 0
@@ -46,7 +53,7 @@ class Space:
         self._padded = max(ceil_div(length, PADDING), 1) * PADDING
         self._stride = self._padded + SKEW
         self._gang = backend.limits.gang_threads
-        self._tile = 2 if dtype.kind == "c" else 3  # the side of `Tile`
+        self._tile = 2 if dtype.kind == "c" else 3  # the side of `GramTile`
         self._most_work = WORK_PER_LAUNCH * backend.limits.multiprocessors
         self._inner_products: dict[tuple[int, int, int], Callable[..., None]] = {}
         self._recombinations: dict[tuple[int, bool], BoundKernel] = {}
@@ -63,7 +70,17 @@ class Space:
         return memory[start : start + size].reshape(count, self._stride)
 
     def vector(self, panel: Panel, index: int = 0) -> Array:
+        """Returns a view of one vector of a panel."""
         return panel[index, : self.length]
+
+    def zeros(self) -> Array:
+        return self.vector(self.panel(1))
+
+    def noise(self) -> Array:
+        """Returns a random vector whose norm is near 1. It is the same in each call."""
+        self.fill_with_noise(x := self.zeros(), SEED_SPACING)
+        self.normalise(x)
+        return x
 
     def columns(self, panel: Panel) -> Array:
         """Returns a view of the vectors as the columns of a matrix."""
@@ -149,6 +166,23 @@ class Space:
                 spill if spills else None,
             )  # fmt: skip
 
+    def gram_schmidt(
+        self, x: Panel, images: Panel, products: Array, weights: Array, out: Panel
+    ) -> None:
+        """Queues the orthogonalisation of a Lanczos step. A single rank does not wait for it.
+
+        `out` becomes the last vector of `x`, orthogonal to the others and with a norm near 1.
+        `images` are the last vectors of `x` times the inner product's matrix; any earlier vector
+        must have a norm of 1. It leaves `x^H images` in `products`, and `out = x @ weights`.
+        """
+        p, q = len(x), len(images)
+        self.queue_inner_products(x, images, products, upper=True)
+        if self.ranks.size > 1:
+            totals = self.backend.asarray(self.totals(products[: p * q]))
+            self.backend.assign(products[: p * q], totals)
+        self.backend.run("gram_schmidt_weights", (self.dtype,), 1, p, q, products, weights)
+        self.recombine_by(x, weights, out)
+
     def _count_chunks(self, sharers: int) -> int:
         if self.backend.limits.is_cpu:
             return min(ceil_div(self._padded, ROWS_PER_CORE), MOST_CPU_CHUNKS)
@@ -188,12 +222,20 @@ class Space:
         return launch
 
 
+def seeds_from(rng: Any) -> Iterator[int]:
+    """Returns seeds for `fill_with_noise`, which are always the same if `rng` is None."""
+    if isinstance(rng, np.random.RandomState):  # which older NumPy's default_rng refuses
+        rng = rng.randint(2**31)
+    first = 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
+    return ((first + SEED_SPACING * count) % 2**63 for count in itertools.count(1))
+
+
 def hermitian(upper: Array) -> Array:
-    """The Hermitian matrix that has this upper triangle."""
+    """Returns the Hermitian matrix that has this upper triangle."""
     above = np.triu(upper, 1)
     return above + above.conj().T + np.diag(upper.diagonal().real)
 
 
 def inverse_factor(gram: Array) -> Array:
-    """The weights that make vectors orthonormal, from the upper triangle of their Gram matrix."""
+    """Returns the weights that orthonormalise vectors, from their Gram matrix's upper triangle."""
     return np.linalg.inv(np.linalg.cholesky(hermitian(gram), upper=True))

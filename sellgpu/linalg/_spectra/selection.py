@@ -1,4 +1,4 @@
-"""Which values are wanted, and whether a further copy of one can still be missing."""
+"""Which Ritz values are wanted, and whether a further copy of one can still be missing."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def ranking(values: Array, which: str) -> Array:
     return np.argsort(-keys if which[0] == "L" else keys, kind="stable")
 
 
-class Wanted(NamedTuple):
+class Selection(NamedTuple):
     """The order in which eigenvalues t of OP are wanted.
 
     `which` refers to t itself or, in the buckling and Cayley modes, to `1 + slope * t`.
@@ -45,14 +45,14 @@ class Wanted(NamedTuple):
         return ranking(terms, self.which)
 
     def displaced_by_copy(self, value: float, values: Array) -> float:
-        """Returns the value that a further copy would push out, or its negative if as good."""
+        """Returns the value that a further copy would displace. For magnitudes it has that sign."""
         more = np.append(values, value)
         last = float(more[self.ranking(more)[-1]])
         return math.copysign(last, value) if self.which[1] == "M" and not self.slope else last
 
 
-class Suspects:
-    """Values that may have a further eigenvector z, which is orthogonal to all locked ones.
+class MultiplicityTest:
+    """Rules out that `values` have a further eigenvector z, orthogonal to all locked ones.
 
     From `z.H @ OP = value * z.H`, a decomposition gives the component along z of each of its
     vectors, as a multiple of that of its start. No unit vector has one above 1, and a random start
@@ -66,8 +66,8 @@ class Suspects:
         self._multiples = np.zeros((len(H), len(values)), H.dtype)
         self._multiples[-1] = 1
 
-    def follow(self, H: Array) -> None:
-        """Takes in the vectors that are new, and forgets the values that they rule out."""
+    def update(self, H: Array) -> None:
+        """Processes the new columns of H, and drops the values that they rule out."""
         known, c = len(self._multiples), np.zeros((len(H), len(self.values)), H.dtype)
         c[:known] = self._multiples
         with np.errstate(all="ignore"):  # an invariant subspace makes them infinite
@@ -77,4 +77,5 @@ class Suspects:
         self.values, self._multiples = self.values[remain], c[:, remain]
 
     def restart(self, weights: Array) -> None:
+        """Follows a change of the basis to `V @ weights`."""
         self._multiples = weights.T @ self._multiples

@@ -1,0 +1,93 @@
+"""The adapter for foreign operators: dense arrays, and any other library's linear operators."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from .._base.arrays import device_of, is_sparse
+from .._base.types import Array, DType
+from ._placement import Placement
+
+
+class BackendFunction(NamedTuple):
+    """An operator of our own making, whose `matvec` takes and returns the back end's vectors."""
+
+    matvec: Callable[[Array], Array]
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+def foreign_product(
+    name: str, operator: Any, placement: Placement, adjoint: bool
+) -> Callable[[Array], Array]:
+    """Returns a function that multiplies a vector or a 2-D block of the back end by the operator.
+
+    Its result is on the back end too, and flat, row by row. It may be the user's array.
+    """
+    backend, rows = placement.backend, int(operator.shape[adjoint])
+    matvec, matmat = _methods(name, operator, adjoint)
+    device = _device_for(operator, placement)
+
+    def multiply(x: Array) -> Array:
+        if x.ndim == 2 and matmat is None:
+            block = backend.xp.empty((rows, x.shape[1]), x.dtype)
+            for j in range(x.shape[1]):
+                backend.assign(block[:, j], multiply(backend.copy(x[:, j])))
+            return block.reshape(-1)
+        # The solver deals with overflow and NaN, and its kernels are bound to this stream.
+        with np.errstate(over="ignore", invalid="ignore"), backend.keeping_stream():
+            result = (matvec if x.ndim == 1 else matmat)(placement.moved(x, device))
+        return placement.vector(f"the product with {name}", result, rows, *x.shape[1:])
+
+    return multiply
+
+
+def _methods(name: str, operator: Any, adjoint: bool) -> tuple[Any, Any]:
+    """Returns the operator's products with a vector and with a block. The second may be None."""
+    if not hasattr(operator, "matvec"):
+        multiply = (lambda x: (operator.T @ x.conj()).conj()) if adjoint else operator.__matmul__
+        return multiply, multiply
+    if adjoint and not hasattr(operator, "rmatvec"):
+        raise TypeError(f"{name} needs an rmatvec, for products with its adjoint")
+    matvec = operator.rmatvec if adjoint else operator.matvec
+    if not type(operator).__module__.startswith(("scipy.", "cupyx.")):
+        return matvec, getattr(operator, "rmatmat" if adjoint else "matmat", None)
+
+    def with_flat_copy(x: Array) -> Array:
+        return matvec(x.flatten()).reshape(-1, *x.shape[1:])
+
+    def matmat(block: Array) -> Array:
+        # With no `matmat` of the user's, these libraries call one of the two documented methods
+        # below, with columns of shape (n, 1) or with strides. Many users' functions take neither.
+        twin = copy.copy(operator.H if adjoint else operator)
+        twin.matvec = twin._matvec = with_flat_copy  # noqa: SLF001
+        return twin.matmat(block)
+
+    return matvec, matmat
+
+
+def _device_for(operator: Any, placement: Placement) -> int | None:
+    """Returns the GPU on which the operator wants its vectors, or None for the host.
+
+    Dense arrays and the operators of SciPy and CuPy take one kind only. Others get the user's kind.
+    """
+    if isinstance(operator, BackendFunction):
+        return placement.backend.device
+    is_scipys = getattr(type(operator), "matvec", None) is LinearOperator.matvec
+    if is_scipys or isinstance(operator, np.ndarray):
+        return None
+    return placement.device if (own := gpu_of(operator)) is None else own
+
+
+def gpu_of(operator: Any) -> int | None:
+    """Returns the GPU of an array, a sparse matrix or an operator of CuPy's, and otherwise None."""
+    of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
+    if isinstance(operator, of_cupy):
+        return int(sys.modules["cupy"].cuda.Device().id)
+    return device_of(getattr(operator, "data", None) if is_sparse(operator) else operator)
