@@ -3,9 +3,9 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pybind11
@@ -32,26 +32,39 @@ def cmake(*arguments: object) -> None:
         raise subprocess.CalledProcessError(process.returncode, command)
 
 
+def kept_pybind11(build: Path) -> Path:
+    """Returns the CMake folder of a copy of pybind11 that stays in place.
+
+    pip installs it in a new folder for each build, which would make its headers look changed.
+    """
+    installed = Path(pybind11.__file__).parent
+    kept = build / f"pybind11-{pybind11.__version__}"
+    if not kept.exists():
+        shutil.copytree(installed, kept.with_name("copying"), dirs_exist_ok=True).rename(kept)
+    return kept / Path(pybind11.get_cmake_dir()).relative_to(installed)
+
+
 class CMakeBuild(build_ext):
     def run(self) -> None:
         source = Path(__file__).resolve().parent
         package = source / "sellgpu" if self.inplace else Path(self.build_lib, "sellgpu").resolve()
         # A module left by an earlier build must not outlive SELLGPU_CUDA=off.
         (package / self.get_ext_filename("_cuda")).unlink(missing_ok=True)
+        build = source / "build" / f"cmake-{sys.implementation.cache_tag}"
+        # The objects are kept, but the compilers and their settings are found anew each time.
+        (build / "CMakeCache.txt").unlink(missing_ok=True)
         settings = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_INSTALL_PREFIX": package,
             "Python_EXECUTABLE": sys.executable,
-            "pybind11_DIR": pybind11.get_cmake_dir(),
+            "pybind11_DIR": kept_pybind11(build),
             "SELLGPU_CUDA": os.environ.get("SELLGPU_CUDA", "auto").lower(),
             "SELLGPU_WERROR": os.environ.get("SELLGPU_WERROR", "off"),
         }
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
-        with tempfile.TemporaryDirectory() as build:
-            definitions = [f"-D{name}={value}" for name, value in settings.items()]
-            cmake("-S", source, "-B", build, *definitions)
-            cmake("--build", build, "--parallel", jobs)
-            cmake("--install", build, "--strip")
+        cmake("-S", source, "-B", build, *(f"-D{name}={value}" for name, value in settings.items()))
+        cmake("--build", build, "--parallel", jobs)
+        cmake("--install", build, "--strip")
 
 
 setup(ext_modules=[Extension("sellgpu._cpu", sources=[])], cmdclass={"build_ext": CMakeBuild})
