@@ -15,6 +15,7 @@ from .._backends import Backend, Scratch, backend_for, check_backend_name
 from .._base.arrays import as_operand, device_of, empty_beside, is_cupy, place
 from .._base.checks import check_writable
 from .._base.types import Array, DType, natural_type, real_type
+from .._interop import takes_tensors
 from .._steps.policies import Policy
 from .._steps.sweep import JOB, Sweeper
 
@@ -22,6 +23,8 @@ TERM = np.dtype({"names": ["factor", "vector"], "formats": ["c16", "i8"], "items
 # The reductions whose terms can leave the range of doubles, each with the least result that shows
 # that none has. Each has a twin in vector_steps.cuh that takes any terms.
 LEAST_SURE = {"Dot": 0.0, "Norm": 2.0**-450, "MaskedNorm": 2.0**-450}
+
+operation = takes_tensors(scalars=True)  # A reduction of tensors is a tensor on a CPU too.
 
 
 class Operand(NamedTuple):
@@ -97,6 +100,12 @@ class Call:
         for array in operand.arrays:
             if place(array) != self.place:
                 raise ValueError(f"{name} is {place(array)}, but another vector is {self.place}")
+
+    def require_real(self) -> Call:
+        if self.dtype.kind == "c":
+            names = " and ".join(self.operands)
+            raise TypeError(f"{names} must be real: complex numbers have no order")
+        return self
 
     def broadcast(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         try:
