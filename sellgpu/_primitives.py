@@ -28,17 +28,10 @@ LIGHT = Grain(per_cpu_thread=1 << 16, per_block=256)  # for items that are a loa
 FOLDING = LIGHT._replace(waves=1)  # for `fold_each`, whose threads each end in an atomic
 
 
-def _bits(value: complex, dtype: DTypeLike) -> complex:
-    """Returns the kernel argument that starts with the bytes of any number."""
-    return complex(*struct.unpack("dd", np.array(value, dtype).tobytes().ljust(16, b"\0")))
-
-
-_NOTHING_BITS = _bits(NOTHING, np.int64)
-
-
 def full(backend: Backend, count: int, value: complex, dtype: DTypeLike) -> Array:
     result = backend.xp.empty(count, dtype)
-    backend.run("fill", (result.itemsize,), count, _bits(value, dtype), result, grain=LIGHT)
+    words = struct.unpack("qq", np.array(value, dtype).tobytes().ljust(16, b"\0"))
+    backend.run("fill", (result.itemsize,), count, *words, result, grain=LIGHT)
     return result
 
 
@@ -150,7 +143,7 @@ def position_type(*arrays: Array) -> DType:
 def findings(backend: Backend, count: int) -> Array:
     """Returns cells for what kernels find (`core/findings.cuh`), which all hold NOTHING."""
     cells = backend.xp.empty(count, np.int64)
-    backend.run("fill", (8,), count, _NOTHING_BITS, cells, grain=LIGHT)
+    backend.run("fill", (8,), count, NOTHING, 0, cells, grain=LIGHT)
     return cells
 
 

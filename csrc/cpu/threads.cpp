@@ -28,7 +28,6 @@ std::atomic<int> process_limit{0};
 
 // Where workers may run: wherever the caller may, but if possible not on the core that it is on.
 // While BLAS spins on the others, Linux would wake a worker there, and the two would take turns.
-#if defined(__linux__)
 struct Cores {
   cpu_set_t set{};
 
@@ -51,13 +50,6 @@ struct Cores {
     pthread_setaffinity_np(thread, sizeof(set), &set);
   }
 };
-#else
-struct Cores {
-  static Cores allowed() { return {}; }
-  static Cores others() { return {}; }
-  void change(pthread_t, const Cores&) {}
-};
-#endif
 
 // One loop. Each thread has an equal share, the same in every call, so its cache still holds it.
 // It takes that piece by piece, and then helps with the others: a late thread holds nobody up.
@@ -134,10 +126,8 @@ class alignas(kCacheLines) Worker {
   void start(int seat) {
     try {
       std::thread thread([this, seat] { serve(seat); });
-#if defined(__linux__)
-      pthread_setname_np(thread.native_handle(), "sellgpu");
-#endif
       thread_ = thread.native_handle();
+      pthread_setname_np(thread_, "sellgpu");
       thread.detach();
       started_ = true;
     } catch (const std::system_error&) {  // the system allows no more; fewer will do

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import importlib
 import os
+import pkgutil
 import warnings
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -39,15 +40,15 @@ def _gpu_factory(name: str) -> Callable[[int | None, int], Backend]:
                 f"CuPy cannot be imported ({str(error).strip()}); install sellgpu's extra "
                 "cuda12 or cuda13, whichever fits the driver"
             ) from error
-        return importlib.import_module(f"{__name__}.{name}").open_backend(device, threads)
+        return pkgutil.resolve_name(f"{__name__}.{name}")(device, threads)
 
     return factory
 
 
 # In the order in which "auto" tries them.
 FACTORIES: dict[str, Callable[[int | None, int], Backend]] = {
-    "cuda": _gpu_factory("cuda"),
-    "cupy": _gpu_factory("cupy"),
+    "cuda": _gpu_factory("cuda:CudaBackend"),
+    "cupy": _gpu_factory("cupy:CupyBackend"),
     "cpu": lambda device, threads: CpuBackend(threads),
 }
 

@@ -13,28 +13,17 @@ from .protocol import FINE, Backend, BoundKernel, Grain, Unavailable, instantiat
 ELEMENTS_PER_THREAD = 1 << 16  # of a sweep
 
 
-class CoreLimits(DeviceLimits):
-    """A core, in the plan's terms: its L2 stands for L1, and it has no shared memory."""
-
-    @property
-    def most_shared_bytes(self) -> int:
-        return 0
-
-    @property
-    def is_cpu(self) -> bool:
-        return True
-
-
 class CpuBackend(Backend):
     name = "cpu"
     # The same on every machine, so that the slices and the bits do not depend on the threads.
-    limits: DeviceLimits = CoreLimits(
+    limits = DeviceLimits(
         multiprocessors=1,
         threads_per_multiprocessor=512,
         blocks_per_multiprocessor=16,
         registers_per_multiprocessor=1 << 16,
-        l1_bytes=1 << 20,
+        l1_bytes=1 << 20,  # a core's L2
         l2_bytes=0,
+        is_cpu=True,
     )
 
     def __init__(self, threads: int) -> None:

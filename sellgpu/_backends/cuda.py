@@ -60,6 +60,3 @@ def check_machine_code(card: str, capability: int, architectures: Sequence[int])
             f"{', '.join(str(built / 10) for built in architectures)}, and the {card} has "
             f"{capability / 10}; {CURE}, or use backend='cupy'"
         )
-
-
-open_backend = CudaBackend

@@ -45,6 +45,3 @@ def _compile(names: list[str], device: int) -> None:
         module = cupy.RawModule(code=source, options=OPTIONS, name_expressions=names)
         for name in names:
             _compiled.setdefault((name, device), module.get_function(name))
-
-
-open_backend = CupyBackend

@@ -20,6 +20,7 @@ class DeviceLimits:
     registers_per_multiprocessor: int
     l1_bytes: int  # with shared memory; 0 where x is not worth rearranging for the cache
     l2_bytes: int
+    is_cpu: bool = False
     warps: int = field(init=False)  # the most that the whole device runs at once
 
     def __post_init__(self) -> None:
@@ -40,11 +41,7 @@ class DeviceLimits:
     @property
     def most_shared_bytes(self) -> int:
         """The dynamic shared memory of a multiprocessor's blocks; loads in flight need the rest."""
-        return self.l1_bytes * 4 // 7
-
-    @property
-    def is_cpu(self) -> bool:
-        return False
+        return 0 if self.is_cpu else self.l1_bytes * 4 // 7
 
     @property
     def gang_threads(self) -> int:

@@ -17,15 +17,8 @@ MOST_THREADS = 256  # beyond the cores, so that a mistyped option cannot flood t
 cpu_quota = cache(cgroups.cpu_quota)  # reading it takes longer than a small solve
 
 
-def allowed_cores(process: int = 0) -> set[int]:
-    """Those that a process may run on; by default this one."""
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(process)
-    return set(range(os.cpu_count() or 1))
-
-
 def thread_count(asked: int | None) -> int:
-    cores = len(allowed_cores())
+    cores = len(os.sched_getaffinity(0))
     if asked is None:
         # Threads beyond a quota only get the whole process throttled.
         cores = min(cores, math.ceil(cpu_quota() or cores))

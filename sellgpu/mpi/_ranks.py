@@ -14,7 +14,6 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from .._backends.placement import gpu_for_rank, launched_place, share_of_threads
-from .._backends.threads import allowed_cores
 from .._base.types import Array
 from .._operators.ranks import Collective, Ranks, T
 from .._sell.options import Options
@@ -75,7 +74,7 @@ class MpiRanks(Ranks):
 
 def _place_on_node(comm: Any) -> tuple[int, int]:
     """This process's rank among all of the job's on its node, and its share of the threads."""
-    node, cores = comm.Split_type(MPI.COMM_TYPE_SHARED), allowed_cores()
+    node, cores = comm.Split_type(MPI.COMM_TYPE_SHARED), os.sched_getaffinity(0)
     rank, size = node.rank, node.size
     share = len(cores) // sum(not cores.isdisjoint(theirs) for theirs in node.allgather(cores))
     node.Free()
@@ -85,7 +84,7 @@ def _place_on_node(comm: Any) -> tuple[int, int]:
     rank, size = launched_place() or (rank if is_whole_job else MPI.COMM_WORLD.rank, size)
     if not is_whole_job:
         with contextlib.suppress(OSError):
-            share = min(share, len(cores | allowed_cores(os.getppid())) // size)
+            share = min(share, len(cores | os.sched_getaffinity(os.getppid())) // size)
     return rank, share_of_threads(share, size)
 
 

@@ -18,7 +18,7 @@ def mount(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cgroups, "MOUNT", tmp_path)
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(threads, "allowed_cores", lambda: set(range(64)))
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(64)))
     monkeypatch.setattr(threads, "cpu_quota", cgroups.cpu_quota)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     return make

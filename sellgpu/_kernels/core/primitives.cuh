@@ -17,9 +17,10 @@ struct Bytes<1> {
 
 // `bits` starts with the element's.
 template <int SIZE>
-__global__ void fill(i64 count, complex128 bits, Bytes<SIZE>* target) {
+__global__ void fill(i64 count, i64 low_word, i64 high_word, Bytes<SIZE>* target) {
+  const i64 words[] = {low_word, high_word};
   Bytes<SIZE> element;
-  memcpy(&element, &bits, SIZE);
+  memcpy(&element, words, SIZE);
   for_each(count, [=](i64 i) { target[i] = element; });
 }
 
