@@ -8,7 +8,7 @@ namespace sell {
 static void list_kernels(Catalog& kernels) {
   SELL_ADD(multiply_rows, float64);
   SELL_ADD(multiply_rows, complex128);
-  SELL_ADD(count_terms, void);
+  SELL_ADD(count_multiplications, void);
   SELL_ADD(add_diagonal_of_product, float64);
   SELL_ADD(add_diagonal_of_product, complex128);
   SELL_ADD(add_rows, float64);

@@ -1,1 +1,1 @@
-"""CSR matrices in a back end's memory: reading, checking, transposing and summing triplets."""
+"""CSR matrices in a back end's memory: input, assembly, transposes, sums and products."""

@@ -11,12 +11,15 @@ from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
 from .._base.types import Array
 
-MAX_DIMENSION = 2**31 - LANES  # Row numbers stay int32 when the last slice is filled up.
+MAX_DIMENSION = 2**31 - LANES  # Row numbers stay int32 when the last slice is padded.
 ENTRIES = Grain(64, 128)  # for kernels that are written with `for_each_entry`
 
 
 class Csr(NamedTuple):
-    """Checked CSR arrays in a back end's memory, with sorted rows and no duplicates."""
+    """A canonical CSR matrix in a back end's memory: its rows are sorted, with no duplicates.
+
+    A *pattern* is one whose `data` is None or is ignored.
+    """
 
     shape: tuple[int, int]
     indptr: Array  # int64
@@ -25,11 +28,14 @@ class Csr(NamedTuple):
 
 
 class Unsorted(NamedTuple):
-    """A matrix whose rows lie anywhere in their arrays, with no duplicates and in no order."""
+    """A sparse matrix with no duplicates, whose rows may have gaps between them and are not sorted.
+
+    Row i is at `begins[i]:ends[i]` in `indices` and `data`.
+    """
 
     shape: tuple[int, int]
     entries: int
-    indptr: Array  # as it would be in a `Csr`
+    sorted_indptr: Array  # the `indptr` that it will have as a `Csr`
     begins: Array
     ends: Array
     indices: Array
@@ -44,7 +50,7 @@ class Unsorted(NamedTuple):
 def on_entries(
     backend: Backend, kernel: str, types: Sequence[object], csr: Csr, *rest: Any
 ) -> None:
-    """Runs a kernel that is written with `for_each_entry` (`_kernels/csr/pattern.cuh`).
+    """Run a kernel that is written with `for_each_entry` (`_kernels/csr/pattern.cuh`).
 
     Its first parameters are the number of items, the number of rows and the matrix.
     """

@@ -1,7 +1,8 @@
-"""CSR matrices that are made of full blocks, as from several unknowns to a node.
+"""CSR matrices that are made of full blocks, as when a mesh has several unknowns at each node.
 
-Their product finds its pattern from their outlines, which have an entry for each block. That spares
-all but one in `height * depth * width` of the look-ups.
+The *outline* of such a matrix is its block pattern, with an entry for each block. A product takes
+its pattern from the product of the outlines, which needs `height * depth * width` times fewer
+look-ups in hash tables.
 """
 
 from __future__ import annotations
@@ -19,34 +20,36 @@ from .pattern import spread
 from .permutation import sort_rows
 from .products import multiply, multiply_unsorted
 
-ROWS = ROW_WALKS._replace(per_cpu_thread=256)
-TOGETHER = 3  # elements of a block that a GPU thread computes, as in blocks.cuh
+BLOCK_ROWS = ROW_WALKS._replace(per_cpu_thread=256)
+PER_THREAD = 3  # elements of a block that a GPU thread computes, as in blocks.cuh
 
 
 def fill_blocks(backend: Backend, a: Csr, size: int) -> Csr:
-    """Return a square matrix with zeros wherever its square blocks lack an entry."""
+    """Return the square matrix `a` with explicit zeros added, so that its blocks are full."""
     xp, rows, nodes = backend.xp, a.shape[0], a.shape[0] // size
-    if (
-        size == 1
-        or primitives.find(backend, "find_partial_block", (), nodes, size, a, grain=ROWS) is None
-    ):
+    if size == 1:
         return a
-    # The product with a matrix that joins columns has an entry for each block.
+    if primitives.find(backend, "find_partial_block", (), nodes, size, a, grain=BLOCK_ROWS) is None:
+        return a
+    # The outline is the product of two patterns: `a` with the rows of each block row merged, and a
+    # map from columns to block columns.
     backend.run("number_blocks", (), rows, size, blocks := xp.empty(rows, np.int32))
-    joining = Csr((rows, nodes), primitives.arange(backend, rows + 1), blocks, xp.zeros(rows, "f8"))
-    joined = Csr(
+    to_blocks = Csr(
+        (rows, nodes), primitives.arange(backend, rows + 1), blocks, xp.zeros(rows, "f8")
+    )
+    merged = Csr(
         (nodes, rows), backend.asarray(a.indptr[::size]), a.indices, xp.zeros(len(a.data), "f8")
     )
-    full = _expand(backend, multiply(backend, joined, joining), size, size, None)
+    full = _expand(backend, multiply(backend, merged, to_blocks), size, size, None)
     return full._replace(data=spread(backend, "a", a, full))
 
 
 def multiply_blocks(
     backend: Backend, a: Csr, b: Csr, sizes: tuple[int, int, int], most: float = math.inf
 ) -> Csr:
-    """Return `a @ b`, unless it has more than about `most` entries.
+    """Return `a @ b`, or raise `TooManyEntries` if it has more than about `most` entries.
 
-    The blocks of `a` are `sizes[0]` by `sizes[1]`, and those of `b` are that by `sizes[2]`.
+    For `sizes` (p, q, r), the blocks of `a` are p by q, and those of `b` are q by r.
     """
     height, depth, width = sizes
     left, right = outline(backend, a, height, depth), outline(backend, b, depth, width)
@@ -54,10 +57,10 @@ def multiply_blocks(
     blocks_in_order = sort_rows(backend, blocks)
     data = backend.xp.zeros(blocks.entries * height * width, a.data.dtype)
     del blocks
-    together = 1 if width % TOGETHER else TOGETHER
-    items = left.shape[0] if backend.limits.is_cpu else len(data) // together
+    per_thread = 1 if width % PER_THREAD else PER_THREAD
+    items = left.shape[0] if backend.limits.is_cpu else len(data) // per_thread
     backend.run(
-        "multiply_blocks", (data.dtype,), items, left.shape[0], together,
+        "multiply_blocks", (data.dtype,), items, left.shape[0], per_thread,
         *sizes, left._replace(data=a.data), right._replace(data=b.data),
         blocks_in_order._replace(data=data),
         grain=Grain(16, 128),
@@ -66,19 +69,19 @@ def multiply_blocks(
 
 
 def outline(backend: Backend, a: Csr, height: int, width: int) -> Csr:
-    """Return a matrix with a float64 zero for each block."""
+    """Return the block pattern of `a`, with float64 zeros for values."""
     xp, shape = backend.xp, (a.shape[0] // height, a.shape[1] // width)
     blocks = len(a.indices) // (height * width)
     arrays = xp.zeros(shape[0] + 1, np.int64), xp.empty(blocks, np.int32), xp.zeros(blocks, "f8")
-    backend.run("outline_blocks", (), shape[0], height, width, a, *arrays[:2], grain=ROWS)
+    backend.run("outline_blocks", (), shape[0], height, width, a, *arrays[:2], grain=BLOCK_ROWS)
     return Csr(shape, *arrays)
 
 
 def _expand(backend: Backend, blocks: Csr, height: int, width: int, data: Array) -> Csr:
+    """Return the matrix that has the outline `blocks` and the values `data`."""
     xp, shape = backend.xp, (blocks.shape[0] * height, blocks.shape[1] * width)
     entries = len(blocks.indices) * height * width
     full = Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(entries, np.int32), data)
-    backend.run(
-        "expand_outline", (), shape[0], height, width, blocks, full.indptr, full.indices, grain=ROWS
-    )
+    arguments = height, width, blocks, full.indptr, full.indices
+    backend.run("expand_outline", (), shape[0], *arguments, grain=BLOCK_ROWS)
     return full

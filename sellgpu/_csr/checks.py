@@ -1,4 +1,4 @@
-"""Refuses sparse matrices that are of the wrong kind, or whose indices are broken."""
+"""Checks of a sparse input matrix, with errors that name the fault."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .arrays import MAX_DIMENSION
 
 
 def check_matrix(a: Any) -> None:
-    """Refuse what can be refused without reading an entry."""
+    """Check the kind, the shape and the dtype, without reading an entry."""
     if hasattr(a, "matvec"):
         raise TypeError(
             "a matrix with stored entries is needed here, not an operator such as 2 * A, A + B or "

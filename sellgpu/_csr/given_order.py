@@ -18,9 +18,9 @@ from .triplets import Terms, index_type
 
 @dataclass(frozen=True, eq=False)
 class GivenOrder:
-    """Maps an array shaped like a sparse matrix's `data` to the entries of its canonical CSR form.
+    """A map from the `data` of an input matrix to the entries of its canonical CSR form.
 
-    It keeps as little as it can, and works out the map on first use. Pickles hold its fields.
+    It stores a short description of the map, which `locate` expands. Pickles hold its fields.
 
     ==========  ====================================================================================
     `kind`      `arrays`
@@ -40,7 +40,7 @@ class GivenOrder:
 
     @classmethod
     def of_triplets(cls, backend: Backend, rows: Array, columns: Array, csr: Csr) -> GivenOrder:
-        """`csr` is the sum of these triplets."""
+        """Return the order of the triplets that were summed into `csr`."""
         entries, are_sorted = _find_triplets(backend, rows, columns, csr)
         return cls(rows.shape) if are_sorted else cls(rows.shape, "entries", (entries,))
 
@@ -57,15 +57,15 @@ class GivenOrder:
         return replace(self, transposed=not self.transposed)
 
     def moved(self, move: Any) -> GivenOrder:
-        """Return it with `move` applied to each array."""
+        """Return a copy with `move` applied to each array."""
         return replace(self, arrays=tuple(map(move, self.arrays)))
 
     def may_be_mistaken(self, nnz: int) -> bool:
-        """Return False if it is plain, without a look at the pattern, that `differs` is False."""
+        """Return whether `differs` can be true. This does not read the pattern."""
         return self.transposed or (self.kind != "sorted" and self.size == nnz)
 
     def differs(self, backend: Backend, within: Csr) -> bool:
-        """Return whether an array with a value for each entry can mean two matrices.
+        """Return whether this order and CSR order make different matrices of `nnz` values.
 
         If `data` had duplicates or padding, such an array cannot be `data` itself. It can still be
         that of the matrix after `sum_duplicates()`.
@@ -80,7 +80,7 @@ class GivenOrder:
         return primitives.find(backend, "find_difference", (index,), *pair) is not None
 
     def locate(self, backend: Backend, within: Csr, add: bool) -> tuple[Terms, Array | None]:
-        """Return the terms of each entry, and where it is in `within` unless they agree."""
+        """Return each entry's terms, and its position in `within` if the order is transposed."""
         if not self.transposed:
             return self._terms(backend, within), None
         numbers = primitives.arange(backend, len(within.indices))
@@ -142,7 +142,7 @@ def _block_triplets(shape: tuple[int, ...], indptr: Array, indices: Array) -> li
 def _diagonal_triplets(
     shape: tuple[int, ...], matrix_shape: tuple[int, int], offsets: Array
 ) -> list[Array]:
-    """Padding, which lies outside the matrix, gets a negative row."""
+    """Return the row and the column of each value of a DIA matrix. Padding gets a negative row."""
     columns = np.broadcast_to(np.arange(shape[1]), shape)
     rows = columns - offsets[:, None]
     rows[(rows >= matrix_shape[0]) | (columns >= matrix_shape[1])] = -1

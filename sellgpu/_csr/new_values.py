@@ -1,4 +1,4 @@
-"""Checks the values that a user gives for a matrix that has a type already."""
+"""Checks and converts new values for an existing matrix, as in `set_values`."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ def rounding_type(given: DType, dtype: DType) -> DType | None:
 
 
 def widened(backend: Backend, values: Array, dtype: DType, stored: DType) -> Array:
-    """Return them plain, flat and no narrower than `dtype`. The back end must be active.
+    """Return `values` as a flat, contiguous array of at least the precision of `dtype`.
 
-    `stored` is the type that they will be rounded to.
+    `stored` is the type that they will be rounded to. The back end must be active.
     """
     backend.check_device("values", values)
     if values.dtype.kind == "c" != dtype.kind:

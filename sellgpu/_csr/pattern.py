@@ -12,7 +12,10 @@ from .values import as_words
 
 
 def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
-    """Return whether patterns and values are the same bits, but for a conjugated 0's sign."""
+    """Return whether two matrices are equal bit for bit.
+
+    If one has been `conjugated`, imaginary parts that are zero may differ in sign.
+    """
     if a.shape != b.shape or len(a.indices) != len(b.indices):
         return False
 
@@ -29,14 +32,17 @@ def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
 
 
 def find(backend: Backend, wanted: Csr, within: Csr) -> Array:
-    """Return where each entry of `wanted` is in `within`, of the same shape, or -1."""
+    """Return the position in `within` of each entry of `wanted`, or -1. Their shapes are equal."""
     positions = backend.xp.empty(len(wanted.indices), np.int64)
     on_entries(backend, "find_entries", (), wanted, within, positions)
     return positions
 
 
 def require_within(backend: Backend, name: str, given: Csr, A: Csr, equal: bool) -> Array:
-    """Call `find`, and raise an error that names the first entry out of place."""
+    """Return the position in A of each entry of `given`, or raise for one that A lacks.
+
+    With `equal`, also raise for an entry of A that `given` lacks.
+    """
     if given.shape != A.shape:
         raise ValueError(f"{name} has shape {given.shape}, but the matrix has {A.shape}")
     positions = find(backend, given, A)

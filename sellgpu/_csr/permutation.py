@@ -1,4 +1,4 @@
-"""Renumbers the rows and the columns of a square CSR matrix alike, and sorts rows."""
+"""Permutes a square CSR matrix symmetrically, and sorts the entries within rows."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .arrays import ENTRIES, Csr, Unsorted, count_items
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """A permutation in both directions, as int32, so that either is a gather."""
+    """A permutation and its inverse, as int32, so that applying either one is a gather."""
 
     rows: Array  # the old number of each new row
     places: Array  # the new number of each old row
@@ -31,7 +31,7 @@ class Order:
 
 
 def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
-    """Returns the matrix in which row and column `i` have become `places[i]`.
+    """Return the matrix in which row and column `i` have become `places[i]`.
 
     Values are only moved, so they may be of any type.
     """
@@ -40,10 +40,11 @@ def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
 
 
 def sort_rows(backend: Backend, csr: Unsorted, places: Array | None = None) -> Csr:
-    """Returns it in canonical form. With `places`, row `i` becomes row `places[i]`."""
+    """Return the canonical CSR form. With `places`, row `i` becomes row `places[i]`."""
     xp, rows, nnz, columns = backend.xp, csr.shape[0], csr.entries, csr.indices
     indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
-    backend.run("measure_permuted", (), rows, csr.indptr, places, indptr[1:], long_indptr[1:])
+    lengths = indptr[1:], long_indptr[1:]
+    backend.run("measure_permuted", (), rows, csr.sorted_indptr, places, *lengths)
     backend.accumulate(indptr)
     backend.accumulate(long_indptr)
 
@@ -57,7 +58,8 @@ def sort_rows(backend: Backend, csr: Unsorted, places: Array | None = None) -> C
 
     result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))
     backend.run(
-        "permute_entries", (csr.data.itemsize,), count_items(backend, nnz), rows, csr.indptr,
-        csr.begins, columns, csr.data, places, long_indptr, long_order, result, grain=ENTRIES,
+        "permute_entries", (csr.data.itemsize,), count_items(backend, nnz), rows,
+        csr.sorted_indptr, csr.begins, columns, csr.data, places, long_indptr, long_order, result,
+        grain=ENTRIES,
     )  # fmt: skip
     return result

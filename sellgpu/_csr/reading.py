@@ -40,7 +40,7 @@ def read_with_order(
     else:
         converted = a.tocsc() if is_cupy(getattr(a, "data", None)) else a.tocsr()
         csr = _read(backend, converted, dtype)[0]
-        find_order = partial(_order_of_structure, backend, a, len(csr.indices))
+        find_order = partial(_order_of_other_format, backend, a, len(csr.indices))
     if dtype is not None:
         csr = csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
     return csr, find_order
@@ -71,7 +71,7 @@ def _sum(
     return csr, partial(GivenOrder.of_triplets, backend, rows, columns, csr._replace(data=None))
 
 
-def _order_of_structure(backend: Backend, a: Any, nnz: int) -> GivenOrder:
+def _order_of_other_format(backend: Backend, a: Any, nnz: int) -> GivenOrder:
     def copied(array: Array) -> Array:
         return np.array(backend.to_host(backend.asarray(array)) if is_cupy(array) else array)
 
@@ -85,32 +85,32 @@ def _order_of_structure(backend: Backend, a: Any, nnz: int) -> GivenOrder:
 
 
 def _read_triplets(backend: Backend, a: Any, shape: tuple[int, int]) -> list[Array]:
-    sides = [
-        backend.asarray(side, primitives.position_type(a.row, a.col)) for side in (a.row, a.col)
+    coordinates = [
+        backend.asarray(axis, primitives.position_type(a.row, a.col)) for axis in (a.row, a.col)
     ]
-    for side, size in zip(sides, shape, strict=True):
-        if len(side) != len(a.data) or primitives.first_outside(backend, side, 0, size) is not None:
+    for axis, size in zip(coordinates, shape, strict=True):
+        if len(axis) != len(a.data) or primitives.first_outside(backend, axis, 0, size) is not None:
             check_triplets(a.row, a.col, len(a.data), shape)  # It names the fault.
-    return sides
+    return coordinates
 
 
 def _read_pattern(backend: Backend, a: Any, shape: tuple[int, int]) -> tuple[Csr, bool]:
-    """Return the checked indices, with no data, and whether each line's are strictly ascending."""
+    """Return the checked pattern, and whether it is canonical: sorted, with no duplicates."""
     if len(a.indptr) != shape[0] + 1:
         _refuse(a)
     index = primitives.position_type(a.indptr, a.indices)
     indptr, indices = backend.asarray(a.indptr, index), backend.asarray(a.indices, index)
     xp, stored = backend.xp, min(len(indices), len(a.data))
-    wide, found = xp.empty(len(indptr), np.int64), primitives.findings(backend, 4)
-    narrow = indices if index == np.int32 else xp.empty(stored, np.int32)
+    indptr64, found = xp.empty(len(indptr), np.int64), primitives.findings(backend, 4)
+    indices32 = indices if index == np.int32 else xp.empty(stored, np.int32)
     backend.run(
         "check_pattern", (index,), max(len(indptr), stored // 4),
-        *shape, stored, indptr, indices, wide, narrow, found, grain=primitives.FOLDING,
+        *shape, stored, indptr, indices, indptr64, indices32, found, grain=primitives.FOLDING,
     )  # fmt: skip
     fault, nnz, descents, descents_at_starts = backend.to_host(found).tolist()
     if fault != primitives.NOTHING:
         _refuse(a)
-    return Csr(shape, wide, narrow[:nnz], None), descents == descents_at_starts
+    return Csr(shape, indptr64, indices32[:nnz], None), descents == descents_at_starts
 
 
 def _refuse(a: Any) -> NoReturn:

@@ -16,7 +16,7 @@ def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
 
 
 def infinity_norm(backend: Backend, csr: Csr) -> float:
-    """Wait, and return the largest sum of the magnitudes in a row."""
+    """Return the largest sum of the magnitudes in a row. This waits for the device."""
     sums = backend.xp.zeros(csr.shape[0], np.float64)
     backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), csr, None, None, sums)
     return float(backend.to_host(sums).max(initial=0))
@@ -25,15 +25,15 @@ def infinity_norm(backend: Backend, csr: Csr) -> float:
 def add(backend: Backend, a: Csr, factor: complex, b: Csr) -> Csr:
     """Return `a + factor * b`, for values that are both float64 or both complex128.
 
-    An entry stays where terms cancel, so the pattern depends only on those of the terms.
+    An entry that cancels is kept, so the pattern depends only on the patterns of `a` and `b`.
     """
     assert a.data.dtype == b.data.dtype
     xp, rows, dtype = backend.xp, a.shape[0], a.data.dtype
-    terms, indptr = (a, complex(factor), b), xp.zeros(rows + 1, np.int64)
-    backend.run("add_rows", (dtype,), rows, *terms, Csr(a.shape, indptr, None, None))
+    operands, indptr = (a, complex(factor), b), xp.zeros(rows + 1, np.int64)
+    backend.run("add_rows", (dtype,), rows, *operands, Csr(a.shape, indptr, None, None))
     backend.accumulate(indptr)
     entries = primitives.last(backend, indptr)
     total = Csr(a.shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
-    if entries:  # An empty array's address may be 0, which would ask for the lengths again.
-        backend.run("add_rows", (dtype,), rows, *terms, total)
+    if entries:  # An empty array's address may be 0, which the kernel would take for None.
+        backend.run("add_rows", (dtype,), rows, *operands, total)
     return total

@@ -34,13 +34,9 @@ def conjugate(backend: Backend, csr: Csr) -> Csr:
 
 def conjugate_values(backend: Backend, values: Array) -> Array:
     """Return the conjugates of complex values."""
-    words, result = as_words(values), backend.xp.empty(len(values), values.dtype)
+    words = as_words(values)
+    result = backend.xp.empty(len(words), words.dtype)
     backend.run(
-        "negate_odd_words",
-        (words.dtype,),
-        len(words),
-        words,
-        as_words(result),
-        grain=primitives.LIGHT,
+        "negate_odd_words", (words.dtype,), len(words), words, result, grain=primitives.LIGHT
     )
-    return result
+    return result.view(values.dtype)

@@ -1,4 +1,4 @@
-"""Sums the values that a user gives into entries. `_kernels/csr/terms.cuh` has the notation."""
+"""Assembles (row, column, value) triplets into a CSR matrix (`_kernels/csr/terms.cuh`)."""
 
 from __future__ import annotations
 
@@ -13,15 +13,21 @@ from .._backends.protocol import BoundKernel
 from .._base.types import Array, DType, real_type
 from .arrays import Csr
 
-NARROW_LIMIT = 2**31  # The top bit of a term is its sign.
+NARROW_LIMIT = 2**31  # for 32-bit terms, whose top bit is a sign
 
 
 def index_type(*counts: int) -> DType:
+    """Return the type of `Terms` for that many values, entries and slots."""
     return np.dtype(np.uint32 if max(counts) < NARROW_LIMIT else np.uint64)
 
 
 class Terms(NamedTuple):
-    """Entry e is the sum of `terms[starts[e]:starts[e + 1]]`. The arrays share an `index_type`."""
+    """An assembly map, which lists the input values that are summed into each entry.
+
+    Entry e sums the values at `terms[starts[e]:starts[e + 1]]`, and is stored at `slots[e]`.
+    With no `starts` each entry has one term, and with no `slots` entry e is stored at e. The arrays
+    share an `index_type`.
+    """
 
     terms: Array
     starts: Array | None = None
@@ -67,7 +73,7 @@ class Terms(NamedTuple):
         return result
 
     def sum(self, backend: Backend, given: Array) -> Array:
-        """Return the entries, in their own order."""
+        """Return the entries that the input values `given` sum to."""
         target = backend.xp.empty(self.entries, given.dtype)
         self.bind_sum(backend, given, target)()
         return target

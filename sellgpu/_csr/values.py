@@ -1,4 +1,4 @@
-"""Gives users' numbers a value type, and refuses those that it cannot hold."""
+"""Converts input values to a matrix's dtype, and refuses those that it cannot hold."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from .._backends import Backend
 from .._base.types import Array, DType, natural_type, real_type
 from .arrays import Csr
 
-ROUNDS_TO_INFINITY = 2.0**128 - 2.0**103  # the least number that does, in single precision
+ROUNDS_TO_INFINITY = 2.0**128 - 2.0**103  # the least double that overflows a float32
 
 
 def as_words(array: Array) -> Array:
-    """Return the bits of plain numbers: a word for each real one, and two for each complex."""
+    """View contiguous numbers as unsigned words: one for a real number, and two for a complex."""
     return array.view(f"u{array.itemsize >> (array.dtype.kind == 'c')}")
 
 
 def as_values(backend: Backend, data: Array, dtype: DType | None) -> Array:
     """Return `data` in a type that is wide enough to sum it in, before it is rounded to `dtype`.
 
-    With no `dtype`, nobody has asked for rounding, so an integer that needs it is refused.
+    With no `dtype`, the user has not asked for rounding, so an integer that needs it is refused.
     """
     if dtype is not None:
         return backend.asarray(data, np.result_type(natural_type(data.dtype), real_type(dtype)))
@@ -49,7 +49,7 @@ def cast(backend: Backend, data: Array, dtype: DType, option: str) -> Array:
 
 
 def may_overflow(backend: Backend, data: Array, dtype: DType) -> bool:
-    """Return False if no sum of these numbers can take a finite `dtype` to infinity.
+    """Return whether adding these numbers to a finite value of `dtype` might overflow.
 
     It is false during the capture of a CUDA graph too, where `widened` has refused wider numbers.
     """
@@ -67,7 +67,7 @@ def check_overflow(backend: Backend, data: Array, limit: str) -> None:
 
 
 def _first_large(backend: Backend, data: Array, limit: float) -> int | None:
-    """Return the first of these doubles that has a finite part of that magnitude or more."""
+    """Return the position of the first number with a finite part of magnitude `limit` or more."""
     parts = data.view(np.float64)
     part = primitives.find(backend, "find_large", (), len(parts), parts, float(limit))
     return None if part is None else part * parts.itemsize // data.itemsize

@@ -35,7 +35,7 @@ def test_a_product_with_rows_for_every_size_of_table(backend, rng, dtype):
 
 
 def test_short_rows_and_a_long_one_that_the_sample_misses(backend, rng, monkeypatch):
-    monkeypatch.setattr(products, "SAMPLE", 2)
+    monkeypatch.setattr(products, "SAMPLED_ROWS", 2)
     a, b = with_lengths(rng, [1, 3, 2] * 13, 20), with_lengths(rng, [4, 0, 3, 2] * 5, 900)
     a = sp.block_diag([a, [[2.0]]], format="csr")
     b = sp.vstack([b, with_lengths(rng, [800], 900)], format="csr")

@@ -5,13 +5,14 @@
 
 namespace sell {
 
-// With `conjugated`, every second word is an imaginary part, whose zeros may differ in sign.
+// Sets `found` if two arrays differ. With `conjugated`, every second word is an imaginary part,
+// whose zeros may differ in sign.
 template <class Word>
 __global__ void find_difference(i64 count, const Word* a, const Word* b, i64 conjugated,
                                 i64* found) {
   for_each(count, [=](i64 i) {
     const bool are_zeros = i & conjugated && Word((a[i] | b[i]) << 1) == 0;
-    // Nearly all items may get here, so they share a cached look, and store what any other would.
+    // Every item that differs stores the same value, so this needs no atomic operation.
     if (a[i] != b[i] && !are_zeros && *found == kNothing) *found = 0;
   });
 }

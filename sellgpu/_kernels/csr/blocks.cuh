@@ -1,5 +1,5 @@
-// CSR matrices that are made of full blocks, for _csr/blocks.py. The *outline* of such a matrix has
-// an entry for each block.
+// CSR matrices that are made of full blocks, for _csr/blocks.py. The *outline* of such a matrix is
+// its block pattern, with an entry for each block.
 #pragma once
 
 #include "core/gangs.cuh"
@@ -8,7 +8,7 @@
 
 namespace sell {
 
-// Finds the first row of square blocks in which one is not full.
+// Finds the first block row that has a block with a missing entry.
 template <class>
 __global__ void find_partial_block(i64 block_rows, i64 size, Pattern a, i64* first) {
   for_each(block_rows, [=](i64 row) {
@@ -17,7 +17,7 @@ __global__ void find_partial_block(i64 block_rows, i64 size, Pattern a, i64* fir
     bool is_full = length % size == 0;
     for (i64 i = 1; i < size; ++i) is_full &= starts[i + 1] - starts[i] == length;
     for (i64 e = 0; e < length && is_full; e += size) {
-      // Columns ascend, so a block's row is full if its ends are right.
+      // Columns ascend, so a block's row is full if its first and last columns are right.
       const i32 column = a.columns[starts[0] + e] / i32(size) * i32(size);
       for (i64 i = 0; i < size; ++i) {
         const i32* const run = a.columns + starts[i] + e;
@@ -28,6 +28,7 @@ __global__ void find_partial_block(i64 block_rows, i64 size, Pattern a, i64* fir
   });
 }
 
+// Writes the block column of each column.
 template <class>
 __global__ void number_blocks(i64 count, i64 size, i32* blocks) {
   for_each(count, [=](i64 i) { blocks[i] = i32(i / size); });
@@ -57,6 +58,7 @@ __global__ void expand_outline(i64 rows, i64 height, i64 width, Pattern outline,
   });
 }
 
+// The blocks of one block row.
 template <class T>
 struct BlockRow {
   const i32* columns;  // of the outline
@@ -65,6 +67,7 @@ struct BlockRow {
   i64 stride;  // from one row of a block to the next
 };
 
+// A matrix of full blocks: its outline, and its values in the order of its own CSR form.
 template <class T>
 struct Blocked {
   const i64* indptr;  // of the outline
@@ -82,8 +85,7 @@ struct Constant {
   SELL_INLINE constexpr operator int() const { return N; }
 };
 
-// Adds a row of one block times another block to `sums`. A size may be of a type that is a
-// constant.
+// Adds a row of one block times another block to `sums`. A size may be a `Constant`.
 template <class T, class Depth, class Width>
 SELL_INLINE void add_row_times_block(const T* __restrict__ row, const T* __restrict__ block,
                                      i64 stride, Depth depth, Width width, T* __restrict__ sums) {
@@ -103,25 +105,25 @@ SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Bloc
   const BlockRow<T> result = c.row(row, height, width);
   for (i64 e = 0; e < left.length; ++e) {
     const BlockRow<const T> right = b.row(left.columns[e], depth, width);
-    for (i64 f = 0, place = 0; f < right.length; ++f) {
-      // Both rows are sorted, so the place is mostly near the last.
+    for (i64 f = 0, position = 0; f < right.length; ++f) {
+      // Both rows are sorted, so the block is usually found just after the previous one.
       const i32 column = right.columns[f];
-      if (place + kNearRows < result.length && result.columns[place + kNearRows] <= column) {
-        place = partition_point(place, result.length,
-                                [=](i64 i) { return result.columns[i] < column; });
+      if (position + kNearRows < result.length && result.columns[position + kNearRows] <= column) {
+        position = partition_point(position, result.length,
+                                   [=](i64 i) { return result.columns[i] < column; });
       }
-      while (result.columns[place] < column) ++place;
+      while (result.columns[position] < column) ++position;
       for (i64 i = 0; i < height; ++i) {
         add_row_times_block(left.values + i * left.stride + e * depth, right.values + f * width,
                             right.stride, depth, width,
-                            result.values + i * result.stride + place * width);
+                            result.values + i * result.stride + position * width);
       }
     }
   }
 }
 #else
-// Computes `count` elements, from `first` on, of row i of C's `block`. It searches for its terms,
-// so that their sums can stay in registers.
+// Computes `count` elements, from `first` on, of row i of C's `block`. It searches B for each
+// term, so that the sums can stay in registers.
 template <class T, class Count>
 SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
                                    i64 block, int i, int first, Count count, i64 height, int depth,
@@ -145,12 +147,14 @@ SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Block
 }
 #endif
 
-// C starts as zeros. A's blocks are `height` by `depth`, and C's by `width`. On a CPU an item is a
-// row of blocks. On a GPU it is `together` neighbouring elements of a block, which is 3 or 1.
+// Computes the values of out = left @ right, which start as zeros. Each matrix is given as its
+// outline with its own values. The blocks of `left` are `height` by `depth`, and those of `right`
+// are `depth` by `width`. On a CPU an item is a block row. On a GPU it is `per_thread` neighbouring
+// elements of a block, which is 3 or 1.
 template <class T>
-__global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_unused]] i64 together,
-                                i64 height, i64 depth, i64 width, Csr<T> left, Csr<T> right,
-                                CsrOut<T> out) {
+__global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows,
+                                [[maybe_unused]] i64 per_thread, i64 height, i64 depth, i64 width,
+                                Csr<T> left, Csr<T> right, CsrOut<T> out) {
   const Blocked<const T> a{left.indptr, left.columns, left.values};
   const Blocked<const T> b{right.indptr, right.columns, right.values};
   const Blocked<T> c{out.indptr, out.columns, out.values};
@@ -169,14 +173,14 @@ __global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_un
   }
   run(int(depth), int(width));
 #else
-  const i64 across = width / together, parts = height * across;
+  const i64 across = width / per_thread, parts = height * across;
   for_each(items, [=](i64 item) {
     const i64 block = item / parts, row = row_of_entry(out.indptr, rows, block);
-    const int i = int(item % parts / across), first = int(item % across * together);
+    const int i = int(item % parts / across), first = int(item % across * per_thread);
     const auto run = [=](auto count) {
       multiply_in_block(a, b, c, row, block, i, first, count, height, int(depth), width);
     };
-    together == 3 ? run(Constant<3>{}) : run(Constant<1>{});
+    per_thread == 3 ? run(Constant<3>{}) : run(Constant<1>{});
   });
 #endif
 }

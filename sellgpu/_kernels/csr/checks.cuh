@@ -1,4 +1,4 @@
-// Checks of what users give. They only find that something is wrong; the host then says what.
+// Checks of input matrices. They only find that something is wrong; the host then says what.
 #pragma once
 
 #include "core/findings.cuh"
@@ -11,23 +11,24 @@ struct PatternFindings {
   i64 fault, entries, descents, descents_at_starts;
 };
 
-// Copies the pointers to `wide`, and 64-bit indices to `narrow`. The items only size the grid.
+// Checks CSR arrays, and copies them to the library's index types unless the indices are 32-bit
+// already. The first argument only sizes the grid.
 template <class Index>
 __global__ void check_pattern(i64, i64 rows, i64 columns, i64 stored, const Index* indptr,
-                              const Index* indices, i64* wide, i32* narrow,
+                              const Index* indices, i64* indptr64, i32* indices32,
                               PatternFindings* found) {
   const i64 entries = lesser<i64>(indptr[rows], stored);
   const auto check_row = [=](i64 row, i64& descents) {
-    const i64 start = wide[row] = indptr[row], end = row < rows ? indptr[row + 1] : stored;
+    const i64 start = indptr64[row] = indptr[row], end = row < rows ? indptr[row + 1] : stored;
     if (start > end || (row == 0 && start != 0)) keep_least(found->fault, 0);
     if (row == rows) found->entries = start;
-    if (0 < start && start < entries)
-      descents += (start < end) & (indices[start] <= indices[start - 1]);
+    if (start <= 0 || start >= entries) return;
+    descents += (start < end) & (indices[start] <= indices[start - 1]);
   };
   // These two have no branch, so that a CPU does them in vector instructions.
   const auto check_range = [=](i64 entry, i64& is_outside) {
     is_outside |= (indices[entry] < 0) | (indices[entry] >= Index(columns));
-    if (sizeof(Index) > sizeof(i32)) narrow[entry] = i32(indices[entry]);
+    if (sizeof(Index) > sizeof(i32)) indices32[entry] = i32(indices[entry]);
   };
   const auto check_order = [=](i64 entry, i64& descents) {
     descents += indices[entry + 1] <= indices[entry];
@@ -38,7 +39,7 @@ __global__ void check_pattern(i64, i64 rows, i64 columns, i64 stored, const Inde
             [=](i64 count) { add_to(found->descents, count); });
 }
 
-// Finds the first integer that a double cannot hold: its set bits span more than 53 places.
+// Finds the first integer that a double cannot hold: its set bits span more than 53 positions.
 template <class Integer>
 __global__ void find_inexact(i64 count, const Integer* integers, i64* first) {
   for_each(count, [&](i64 i) {
@@ -47,7 +48,7 @@ __global__ void find_inexact(i64 count, const Integer* integers, i64* first) {
   });
 }
 
-// Finds the first finite number whose magnitude reaches the real part of `limit`.
+// Finds the first finite number whose magnitude reaches `limit`.
 template <class>
 __global__ void find_large(i64 count, const double* numbers, double limit, i64* first) {
   for_each(count, [&](i64 i) {

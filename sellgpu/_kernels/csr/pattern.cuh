@@ -10,14 +10,14 @@ SELL_INLINE i32 row_of_entry(const i64* indptr, i64 rows, i64 entry) {
   return i32(partition_point(0, rows, [&](i64 row) { return indptr[row + 1] <= entry; }));
 }
 
-// Returns where an entry is, or -1.
+// Returns an entry's position, or -1.
 SELL_INLINE i64 find_entry(const i64* indptr, const i32* columns, i64 row, i32 column) {
   const i64 end = indptr[row + 1];
   const i64 found = partition_point(indptr[row], end, [&](i64 i) { return columns[i] < column; });
   return found < end && columns[found] == column ? found : -1;
 }
 
-constexpr i64 kNearRows = 8;
+constexpr i64 kNearRows = 8;  // A shorter distance is walked, and a longer one is bisected.
 
 // Calls visit(row, first, end) on parts of rows that cover all entries once. Each item has an equal
 // share of the entries, however uneven the rows are. `on_entries` in _csr/arrays.py counts them.
@@ -53,7 +53,7 @@ __global__ void find_rows(i64 items, i64 rows, Pattern a, i32* found) {
   for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) { found[entry] = i32(row); });
 }
 
-// positions[e] is where the wanted matrix's entry e is in the other one, or -1.
+// positions[e] is the position in `a` of entry e of `wanted`, or -1.
 template <class>
 __global__ void find_entries(i64 items, i64 rows, Pattern wanted, Pattern a, i64* positions) {
   for_each_entry(items, rows, wanted.indptr, [&](i64 row, i64 entry) {
@@ -61,8 +61,8 @@ __global__ void find_entries(i64 items, i64 rows, Pattern wanted, Pattern a, i64
   });
 }
 
-// The same for triplets, which are in the matrix or have a negative row. The latter get `nnz`.
-// `moved` is set unless triplet i is entry i throughout.
+// Finds each triplet's entry in `a`. A triplet with a negative row gets `nnz`, and all others must
+// be in the pattern. `moved` is set unless triplet i is entry i throughout.
 template <class Index, class Entry>
 __global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_columns, Pattern a,
                               i64 nnz, Entry* entries, i64* moved) {
@@ -74,7 +74,7 @@ __global__ void find_triplets(i64 count, const Index* rows, const Index* wanted_
   });
 }
 
-// The same for a diagonal, from that row and column on.
+// Finds the entries of the diagonal that starts at that row and column.
 template <class>
 __global__ void find_diagonal(i64 length, i64 row, i64 column, Pattern a, i64* positions) {
   for_each(length, [&](i64 i) {

@@ -1,7 +1,7 @@
-// Renumbers the rows and the columns of a square matrix alike, for _csr/permutation.py. places[i]
-// is the new number of i, and `columns` are new numbers already, in the old order of the entries.
-// With no `places`, the rows stay where they are, and are only sorted. Each row's entries lie
-// at its place in `begins`.
+// Permutes a matrix symmetrically and sorts its rows, for _csr/permutation.py.
+//
+// places[i] is the new number of row i; with no `places`, the rows are only sorted. `columns` hold
+// new numbers already, in the old order of the entries. Row i starts at begins[i].
 #pragma once
 
 #include "core/primitives.cuh"
@@ -9,7 +9,8 @@
 
 namespace sell {
 
-// In a row up to this long, an entry finds its place by counting. Longer ones are sorted.
+// In a row up to this long, an entry's position is the count of smaller columns in the row.
+// The entries of longer rows are sorted together, by key.
 constexpr i64 kLongestCounted = 256;
 
 template <class>

@@ -8,8 +8,8 @@
 namespace sell {
 
 struct ProductCounts {
-  i64 reserved;  // entries
-  i64 too_long;  // rows
+  i64 reserved;  // entries of the output
+  i64 too_long;  // rows that overflowed their hash table
 };
 
 // A multiple of a row of B.
@@ -26,13 +26,14 @@ struct Multiple {
 };
 
 // Computes the listed rows of A @ B, or all of them (Gustavson, ACM Trans. Math. Softw. 4, 1978).
-// The lanes share one row of B at a time, whose columns differ. So no two meet in a sum, and each
-// sum is taken in the order of A's entries.
+// The lanes share one row of B at a time, whose columns differ. So no two lanes add to one sum at
+// once, and each sum is taken in the order of A's entries.
 //
-// A row goes wherever its gang has reserved room, which it does for at least `batch` entries at a
-// time. Beyond the `capacity` it is only measured. One that overflows its table is only listed.
+// Each gang reserves space in `out`, at least `batch` entries at a time. A row that would end
+// beyond `capacity` is not stored, but gets its length. A row that overflows its hash table is
+// added to `too_long`.
 template <class T>
-__global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i32* keys,
+__global__ void multiply_rows(i64 items, i64 row_count, const u32* rows, i64 slots, i32* keys,
                               u32* taken, T* sums, Csr<T> a, Unsorted<T> b, i64 batch, i64 capacity,
                               i64* lengths, Unsorted<T> out, ProductCounts* counts, u32* too_long) {
   i64 next = 0, limit = 0;
@@ -53,7 +54,7 @@ __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i
         }
       }
     }
-    fits = table.count() <= table.room();
+    fits = table.count() <= table.capacity();
     const i64 length = fits ? table.count() : 0;
     const i64 before = team.sum_over_earlier_teams(length);
     const i64 needed = from_last_in_gang(before + length), more = greater(needed, batch);
@@ -68,9 +69,9 @@ __global__ void multiply_rows(i64 items, i64 jobs, const u32* rows, i64 slots, i
       lengths[row] = length, out.begins[row] = at, out.ends[row] = at + length;
     }
     const bool is_kept = length && at + length <= capacity;
-    table.drain(team, is_kept ? out.columns + at : nullptr, is_kept ? out.values + at : nullptr);
+    table.move_out(team, is_kept ? out.columns + at : nullptr, is_kept ? out.values + at : nullptr);
   };
-  for_each_with_table(items, jobs, RowTable<T>{u32(slots), keys, taken, sums}, multiply);
+  for_each_with_table(items, row_count, RowTable<T>{u32(slots), keys, taken, sums}, multiply);
 }
 
 // A real factor must not make NaN of an infinity's other part.
@@ -79,8 +80,8 @@ SELL_INLINE complex128 scaled(complex128 factor, complex128 value) {
   return factor.im == 0 ? factor.re * value : factor * value;
 }
 
-// Merges the sorted rows of A and of `factor` times B. With no `columns`, it leaves each row's
-// length in the next row's place in `indptr`.
+// Merges the sorted rows of A and of `factor` times B. With no `out.columns`, it only writes the
+// length of row i to out.indptr[i + 1].
 template <class T>
 __global__ void add_rows(i64 rows, Csr<T> a, complex128 factor, Csr<T> b, CsrOut<T> out) {
   for_each(rows, [=](i64 row) {
@@ -101,9 +102,10 @@ __global__ void add_rows(i64 rows, Csr<T> a, complex128 factor, Csr<T> b, CsrOut
   });
 }
 
-// Adds to `total` the number of terms in a product, which bounds its entries.
+// Adds to `total` the number of multiplications in A @ B, which bounds its entries.
 template <class>
-__global__ void count_terms(i64 entries, const i32* a_columns, const i64* b_indptr, i64* total) {
+__global__ void count_multiplications(i64 entries, const i32* a_columns, const i64* b_indptr,
+                                      i64* total) {
   const auto visit = [=](i64 entry, i64& mine) {
     mine += b_indptr[a_columns[entry] + 1] - b_indptr[a_columns[entry]];
   };

@@ -1,4 +1,5 @@
-// A hash table in which a team of lanes adds up one sparse row. A CPU's team is one thread.
+// A hash table that accumulates one row of a sparse product. A *team* is the lanes of a warp that
+// share a table. On a CPU it is one thread.
 //
 // The teams of a warp run in step, so all lanes of a warp must reach each `any_in_warp`.
 #pragma once
@@ -30,7 +31,7 @@ struct Team {
     return sell::from_lane(value, threadIdx.x % kLanes - lane + other);
   }
 
-  // Those are the ones in its warp, by Hillis and Steele's scan.
+  // An exclusive prefix sum over the teams of the warp, by Hillis and Steele's scan.
   SELL_INLINE i64 sum_over_earlier_teams(i64 own) const {
     i64 sum = own;
     for (int distance = size; distance < kLanes; distance *= 2) {
@@ -48,7 +49,8 @@ SELL_INLINE bool any_in_warp(bool condition) {
 }
 #endif
 
-// Between two rows, every key is kVacant, and every sum and the count are 0.
+// An open-addressing table from columns to sums. Between two rows, every key is kVacant, and every
+// sum and the count are 0.
 template <class T>
 struct RowTable {
   static constexpr i32 kVacant = -1;
@@ -64,9 +66,10 @@ struct RowTable {
 #else
   SELL_INLINE u32& count() { return taken[slots - 1]; }
 #endif
-  SELL_INLINE u32 room() const { return slots / 4 * 3; }
+  SELL_INLINE u32 capacity() const { return slots / 4 * 3; }
 
-  SELL_INLINE RowTable among_many(i64 index) const {
+  // Returns one of many tables that lie side by side in the same arrays.
+  SELL_INLINE RowTable nth(i64 index) const {
     return {slots, keys + index * slots, taken + index * slots, sums + index * slots};
   }
 
@@ -76,7 +79,7 @@ struct RowTable {
     if (team.lane == 0) count() = 0;
   }
 
-  // Returns false if the table is now over full, and this lane must add no more.
+  // Returns false if the table is now over its capacity, and this lane must add no more.
   SELL_INLINE bool add(i32 key, T term) {
     const u32 mask = slots - 1;
     u32 slot = u32(u64(u32(key) * 0x9e3779b1u) * slots >> 32);
@@ -89,7 +92,7 @@ struct RowTable {
     keys[slot] = key;
 #else
     for (;; slot = (slot + 1) & mask) {
-      // Most terms find their key, and a look costs less than an atomic.
+      // Most terms find their key, and a load costs less than an atomic operation.
       i32 found = static_cast<volatile i32*>(keys)[slot];
       if (found == kVacant) found = atomicCAS(&keys[slot], kVacant, key);
       if (found == key) break;
@@ -99,14 +102,14 @@ struct RowTable {
     }
 #endif
     sums[slot] = sums[slot] + term;
-    return filled <= room();
+    return filled <= capacity();
   }
 
-  // Empties the table into the arrays, or into nothing if they are null.
-  SELL_INLINE void drain(Team team, i32* columns, T* values) {
-    for (u32 place = team.lane, entries = count(); place < entries; place += team.size) {
-      const u32 slot = taken[place];
-      if (columns) columns[place] = keys[slot], values[place] = sums[slot];
+  // Empties the table, and copies its entries to the arrays unless those are null.
+  SELL_INLINE void move_out(Team team, i32* columns, T* values) {
+    for (u32 i = team.lane, entries = count(); i < entries; i += team.size) {
+      const u32 slot = taken[i];
+      if (columns) columns[i] = keys[slot], values[i] = sums[slot];
       keys[slot] = kVacant, sums[slot] = T{};
     }
     sync_gang();
@@ -118,9 +121,9 @@ struct RowTable {
 // memory, where a larger table belongs to a larger team.
 constexpr i64 kSlotsOnStack = 2048, kSlotsPerLane = 16, kLanesPerBlock = 128;
 
-// Calls work(team, table, job) on each job, where a GPU's idle teams get -1. Each team has
-// its own copy of `work`. If `tables` has no
-// keys, each team makes its own. Otherwise it is one for each of the `items`, or for each warp.
+// Calls work(team, table, job) for each job from 0 to `jobs` - 1; a GPU's idle teams get -1. Each
+// team has its own copy of `work`. If `tables.keys` is null, the tables are on the stack or in
+// shared memory. Otherwise `tables` holds one for each item on a CPU, and for each warp on a GPU.
 template <class T, class Work>
 SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Work work) {
 #ifdef SELL_HOST
@@ -135,7 +138,7 @@ SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Wo
         for (i64 job = item; job < jobs; job += items) local(Team{}, table, job);
       }
     };
-    if (tables.keys) return run(tables.among_many(first));
+    if (tables.keys) return run(tables.nth(first));
     run({kSlotsOnStack, keys, taken, sums});
   });
 #else
@@ -155,8 +158,8 @@ SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Wo
       work(team, table, job < jobs ? job : -1);
     }
   };
-  if (tables.keys) return run(tables.among_many(thread / size));
-  run(RowTable<T>{tables.slots, keys, taken, sums}.among_many(threadIdx.x / size));
+  if (tables.keys) return run(tables.nth(thread / size));
+  run(RowTable<T>{tables.slots, keys, taken, sums}.nth(threadIdx.x / size));
 #endif
 }
 

@@ -1,7 +1,8 @@
-// The entries of left @ right.H at a pattern's places, which is the gradient to a matrix's values.
+// The sampled dense-dense product (SDDMM): left @ right.H at the entries of a pattern. It is the
+// gradient with respect to a matrix's values.
 //
 // Neighbouring lanes read neighbouring packets of one row, so that a row of 32 floats is a single
-// request. Such a group takes four entries at a time, to have that many rows on their way at once.
+// request. Such a group takes four entries at a time, so that four loads are in flight.
 // Per entry it moves 8 bytes of indices and the result, and gathers a row of `right`.
 #pragma once
 
@@ -12,11 +13,11 @@
 
 namespace sell {
 
-constexpr int kSampledTogether = 4;
+constexpr int kEntriesPerGroup = 4;
 
 template <class T>
 struct alignas(16) Samples {
-  T of[kSampledTogether];
+  T of[kEntriesPerGroup];
 };
 
 // sum += a * conj(b)
@@ -37,10 +38,10 @@ SELL_INLINE void add_samples(const Samples<i32>& rows, const Samples<i32>& colum
   struct alignas(COUNT * sizeof(T)) Part {
     T of[COUNT];
   };
-  Part parts[kSampledTogether] = {};  // A CPU keeps each in a vector register.
+  Part parts[kEntriesPerGroup] = {};  // A CPU keeps each in a vector register.
 #pragma unroll 1
   for (i64 part = lane; part < width; part += lanes) {
-    for (int k = 0; k < kSampledTogether; ++k) {
+    for (int k = 0; k < kEntriesPerGroup; ++k) {
       const Part a = reinterpret_cast<const Part*>(left)[rows.of[k] * width + part];
       const Part b = reinterpret_cast<const Part*>(right)[columns.of[k] * width + part];
 #ifdef SELL_HOST
@@ -49,7 +50,7 @@ SELL_INLINE void add_samples(const Samples<i32>& rows, const Samples<i32>& colum
       for (int i = 0; i < COUNT; ++i) add_conjugate_product(a.of[i], b.of[i], parts[k].of[i]);
     }
   }
-  for (int k = 0; k < kSampledTogether; ++k) {
+  for (int k = 0; k < kEntriesPerGroup; ++k) {
     sums.of[k] = parts[k].of[0];
     for (int i = 1; i < COUNT; ++i) add(parts[k].of[i], sums.of[k]);
   }
@@ -57,14 +58,14 @@ SELL_INLINE void add_samples(const Samples<i32>& rows, const Samples<i32>& colum
 
 // `left` and `right` are in C order, with rows of `width` packets or else of `width` numbers. The
 // items are whole warps, in groups of 2^`lane_bits` lanes. A CPU has groups of one. The indices are
-// filled up with zeros to whole groups, and `out` is not.
+// padded with zeros to whole groups, and `out` is not.
 template <class T>
 __global__ void sample_product(i64 items, i64 entries, i64 lane_bits, i64 in_packets, i64 width,
                                const i32* rows, const i32* columns, const T* left, const T* right,
                                T* out) {
   for_each(items, [=](i64 item) {
     const int lanes = 1 << lane_bits, lane = int(item) & (lanes - 1);
-    const i64 first = (item >> lane_bits) * kSampledTogether;
+    const i64 first = (item >> lane_bits) * kEntriesPerGroup;
     Samples<T> sums{};
     if (first < entries) {
       const auto i = *reinterpret_cast<const Samples<i32>*>(rows + first);
@@ -82,10 +83,10 @@ __global__ void sample_product(i64 items, i64 entries, i64 lane_bits, i64 in_pac
     }
 #endif
     if (lane) return;
-    if (first + kSampledTogether <= entries) {
+    if (first + kEntriesPerGroup <= entries) {
       *reinterpret_cast<Samples<T>*>(out + first) = sums;
     } else {
-      for (int k = 0; k < kSampledTogether; ++k) {
+      for (int k = 0; k < kEntriesPerGroup; ++k) {
         if (first + k < entries) out[first + k] = sums.of[k];
       }
     }

@@ -1,7 +1,7 @@
-// Stored values as sums of the values that a user gives; _csr/triplets.py builds the lists.
+// Assembly: each stored value is a sum of input values. _csr/triplets.py builds the lists.
 //
 // Entry e is the sum of terms [starts[e], starts[e + 1]), from left to right; with no `starts`, it
-// is term e. A term is a position among the given values, with its top bit set if it is negated.
+// is term e. A term is a position among the input values, with its top bit set if it is negated.
 #pragma once
 
 #include "core/arithmetic.cuh"
@@ -12,13 +12,13 @@ namespace sell {
 template <class Index>
 constexpr Index kNegated = Index(1) << (8 * sizeof(Index) - 1);
 
-// Triplets come in dense blocks of p rows by q columns, as from finite elements; loose ones are
-// blocks of 1 by 1. Each block has p row indices and q column indices.
-struct Blocks {
+// Triplets come in dense blocks of p rows by q columns, as from finite elements; single triplets
+// are blocks of 1 by 1. Each block has p row indices and q column indices.
+struct TripletBlocks {
   i64 p, q;
 
-  SELL_INLINE i64 row_place(i64 triplet) const { return q == 1 ? triplet : triplet / q; }
-  SELL_INLINE i64 column_place(i64 triplet) const {
+  SELL_INLINE i64 row_position(i64 triplet) const { return q == 1 ? triplet : triplet / q; }
+  SELL_INLINE i64 column_position(i64 triplet) const {
     return p == 1 ? triplet : triplet / (p * q) * q + triplet % q;
   }
 };
@@ -27,9 +27,9 @@ struct Blocks {
 template <class Index>
 __global__ void make_keys(i64 count, i64 p, i64 q, const Index* rows, const Index* columns,
                           i64 height, i64 width, i64* keys) {
-  const Blocks blocks{p, q};
+  const TripletBlocks blocks{p, q};
   for_each(count, [&](i64 i) {
-    const i64 row = rows[blocks.row_place(i)], column = columns[blocks.column_place(i)];
+    const i64 row = rows[blocks.row_position(i)], column = columns[blocks.column_position(i)];
     keys[i] = row < 0 || column < 0 ? height * width : row * width + column;
   });
 }
@@ -39,13 +39,14 @@ __global__ void columns_of_keys(i64 count, const i64* keys, i64 width, i32* colu
   for_each(count, [&](i64 i) { columns[i] = i32(keys[i] % width); });
 }
 
-// Negates each term whose row or column, but not both, is flipped.
+// Negates each term whose row or column, but not both, has its flag set.
 template <class Index>
 __global__ void sign_terms(i64 count, i64 p, i64 q, const u8* row_flips, const u8* column_flips,
                            Index* terms) {
-  const Blocks blocks{p, q};
+  const TripletBlocks blocks{p, q};
   for_each(count, [&](i64 t) {
-    if (row_flips[blocks.row_place(terms[t])] != column_flips[blocks.column_place(terms[t])]) {
+    if (row_flips[blocks.row_position(terms[t])] !=
+        column_flips[blocks.column_position(terms[t])]) {
       terms[t] |= kNegated<Index>;
     }
   });
@@ -73,7 +74,7 @@ __global__ void sum_terms(i64 items, i64 is_complex, i64 conjugates, i64 adds, c
   });
 }
 
-// In these two, entry e of the new lists is entry order[e] of the old.
+// The next two kernels reorder the lists: entry e of the new lists is entry order[e] of the old.
 template <class Index>
 __global__ void count_reordered_terms(i64 entries, const i64* order, const Index* starts,
                                       i64* counts) {
