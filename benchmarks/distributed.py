@@ -220,7 +220,7 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
         itself = _halo.Neighbours.of(np.array(faces.shape[:1]))
         halo = _halo.Halo(ranks.comm, itself, itself)
         coupling = _rows.Coupling.of(own, halo, faces, faces.T / 1e3)
-        rows = _rows.Rows(own, coupling, ranks.new_collective())
+        rows = _rows.LocalOperator(own, coupling, ranks.new_collective())
         A = DistributedMatrix.__new__(DistributedMatrix)._join(ranks, rows, starts, starts)
         (us,) = median_us([partial(solve, A, b)], wait, 1, 1) / ITERATIONS
         loops.append((itself.total, us))

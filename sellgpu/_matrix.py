@@ -25,7 +25,7 @@ from ._csr.reading import read_csr, read_with_order
 from ._csr.sampled import Coordinates
 from ._csr.values import cast
 from ._interop import takes_tensors
-from ._interop.compiling import made_once_if_compiled
+from ._interop.frameworks import makes_operator
 from ._operators.algebra import Explicit
 from ._operators.orientations import Orientation
 from ._sell.family import Family, Source
@@ -155,11 +155,11 @@ class SELLMatrix(Explicit):
             self._relatives.setdefault(orientation, child)
         return self._relatives[orientation]
 
-    @made_once_if_compiled
+    @makes_operator
     def _transpose(self) -> SELLMatrix:
         return self._flipped(conjugate=False)
 
-    @made_once_if_compiled
+    @makes_operator
     def _adjoint(self) -> SELLMatrix:
         return self._flipped(conjugate=self.dtype.kind == "c")
 

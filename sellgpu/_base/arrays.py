@@ -17,10 +17,6 @@ def is_cupy(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
-def is_tensor(x: object) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def has_dlpack(x: object) -> bool:
     """Return whether `x` is an array that DLPack can read.
 
@@ -31,7 +27,7 @@ def has_dlpack(x: object) -> bool:
 
 def is_foreign(x: object) -> bool:
     """Return whether `x` is a tensor, or an array of another library than NumPy and CuPy."""
-    return is_tensor(x) or (has_dlpack(x) and not isinstance(x, np.ndarray) and not is_cupy(x))
+    return has_dlpack(x) and not isinstance(x, np.ndarray) and not is_cupy(x)
 
 
 def is_distributed(a: object) -> bool:

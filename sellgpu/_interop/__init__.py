@@ -1,5 +1,5 @@
-"""Other libraries' arrays. The modules that import PyTorch are loaded only once it is in use."""
+"""The arrays of libraries other than NumPy and CuPy. No module here imports such a library."""
 
-from .door import takes_tensors
+from .arguments import takes_tensors
 
 __all__ = ["takes_tensors"]

@@ -1,4 +1,4 @@
-"""The arrays of any library that speaks DLPack, such as JAX."""
+"""The arrays of any library that supports DLPack, such as JAX, as NumPy or CuPy arrays."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ def wrap(array: Array, like: Any) -> Any:
 
 
 @contextmanager
-def on_stream_of(x: Any) -> Iterator[None]:
-    """DLPack names no stream. So this waits at the end, before the owner can reuse the memory."""
+def calling_with(x: Any) -> Iterator[None]:
+    """Surrounds a call that takes `x`. DLPack names no stream, so this waits for the call's end."""
     try:
         memory, device = x.__dlpack_device__()
     except (AttributeError, BufferError, RuntimeError, TypeError):  # `view` will explain

@@ -1,4 +1,4 @@
-"""Numbers that stand for operators in PyTorch's graphs, which cannot hold Python's objects."""
+"""Integer keys that stand for operators in traced graphs, which cannot hold Python objects."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 # A graph that may be saved has this added to its keys, so that no other process knows them.
 THIS_PROCESS = (int.from_bytes(os.urandom(3)) + 1) << 38
 
-_next_key = itertools.count(2)  # PyTorch compiles special cases for 0 and 1.
+_next_key = itertools.count(2)  # Compilers specialise a graph on 0 and 1.
 _owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 

@@ -16,10 +16,9 @@ from scipy.sparse.linalg import LinearOperator
 from .._base.arrays import is_sparse, is_sparse_array
 from .._base.checks import as_number
 from .._csr.reading import to_scipy
-from .._interop.compiling import made_once_if_compiled
+from .._interop.frameworks import makes_operator
 from .expression import Composed, Leaf, Node, Scaled, Sum, flipped, rebuild
 from .interface import LinearMap
-from .multiplier import Request
 from .products import Operator, linear_map_of
 from .program import CompiledExpression
 
@@ -47,7 +46,7 @@ class Algebra(Operator):
     def _lazy(self, root: Node) -> Expression:
         return Expression(CompiledExpression(root, self._backend), self._convert)
 
-    @made_once_if_compiled
+    @makes_operator
     def dot(self, x: Any) -> Any:
         """Multiply by an array, a number, a sparse matrix or another operator.
 
@@ -71,7 +70,7 @@ class Algebra(Operator):
         return self.matvec(x) if x.ndim < 2 else self.matmat(x)
 
     def __matmul__(self, x: Any) -> Any:
-        shortcut = self._shortcut if type(x) is self._array_type else self._tensor_shortcut
+        shortcut = self._shortcut if type(x) is self._array_type else self._framework_shortcut
         if (result := shortcut(x, None)) is not None:
             return result
         return self.dot(_not_a_number(x))
@@ -100,12 +99,12 @@ class Algebra(Operator):
         x = self._vectors("x", x)
         if x.ndim == 0:
             raise ValueError("dimension mismatch: x must have at least one dimension")
-        return self.T._multiply(Request(x, -1))
+        return self.T._multiply(x, -1)
 
     def __rmatmul__(self, x: Any) -> Any:
         return self.rdot(_not_a_number(x))
 
-    @made_once_if_compiled
+    @makes_operator
     def __truediv__(self, divisor: Any) -> Any:
         if (number := as_number(divisor)) is None:
             raise ValueError(f"an operator can only be divided by a number, not {divisor!r}")
@@ -114,7 +113,7 @@ class Algebra(Operator):
     def __neg__(self) -> Algebra:
         return self.dot(-1)
 
-    @made_once_if_compiled
+    @makes_operator
     def __add__(self, other: Any) -> Any:
         if as_number(other) == 0:  # which is where `sum` starts
             return self
@@ -133,7 +132,7 @@ class Algebra(Operator):
     def __rsub__(self, other: Any) -> Any:
         return (-self).__add__(other)
 
-    @made_once_if_compiled
+    @makes_operator
     def __pow__(self, exponent: Any) -> Any:
         if (n := as_number(exponent)) is None:
             return NotImplemented
@@ -229,11 +228,11 @@ class Lazy(Algebra):
         self._flips: dict[bool, Algebra] = {}
         self._flip_of: dict[bool, weakref.ref[Algebra]] = {}  # weak, so that no cycle forms
 
-    @made_once_if_compiled
+    @makes_operator
     def _transpose(self) -> Algebra:
         return self._flip(conjugate=False)
 
-    @made_once_if_compiled
+    @makes_operator
     def _adjoint(self) -> Algebra:
         return self._flip(conjugate=True)
 

@@ -1,17 +1,16 @@
-"""Takes users' arrays to a `LinearMap` and back: the one way down for every public product."""
+"""Checks users' arrays and applies a `LinearMap` to them, for every public product."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import _cpu
 from .._backends.views import column_blocks, kernel_readable, order_of, overlap_in_part
-from .._base.arrays import empty_beside
+from .._base.arrays import as_operand, empty_beside
 from .._base.checks import check_companion, check_out
 from .._base.types import Array, DType
 from .cache import LaunchCache
@@ -23,26 +22,17 @@ from .ranks import Collective
 from .workspace import Block, Workspace
 
 
-class Request(NamedTuple):
-    """out = alpha * A @ x + beta * y. The vectors in `x` lie along `axis`, which is -1 or -2."""
-
-    x: Array
-    axis: int
-    out: Array | None = None
-    y: Array | None = None
-    alpha: complex = 1
-    beta: complex = 0
-
-
 class Multiplier:
+    """The product of a `LinearMap` with NumPy or CuPy arrays: its checks, copies and launches."""
+
     def __init__(self, linear_map: LinearMap) -> None:
         self.linear_map = linear_map
         backend, dtype = linear_map.backend, linear_map.dtype
         self._caches = {dtype: LaunchCache(linear_map, dtype)}
         launches: object = self._caches[dtype]
-        # For tensors: the launches that need no more than a look-up, by the key of their stream.
+        # For a framework's shortcut: the launches that are ready to run, by their stream's key.
         self.known_launches: Mapping[Hashable, Launch] = self._caches[dtype]
-        self.type_code = dtype.char  # which `torch.compile` can read, unlike a dtype
+        self.type_code = dtype.char  # which a compiler can trace, unlike a dtype
         if linear_map.collective:
             self.known_launches = {}
             launches = _AfterConfirming(linear_map.collective, dtype, self._caches[dtype])
@@ -56,15 +46,33 @@ class Multiplier:
         collective = self.linear_map.collective
         return collective.sharing_errors() if collective else nullcontext()
 
-    def multiply(self, request: Request) -> Array:
+    def multiply(
+        self,
+        x: Array,
+        axis: int,
+        out: Array = None,
+        y: Array = None,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> Array:
+        """Returns out = alpha * A @ x + beta * y. The vectors lie along `axis`, -1 or -2."""
         with self.checking():
-            request = self._check(request)
-        out: Array = request.out
+            x = as_operand("x", x)
+            shape, addend = self.result_shape(x.shape, axis), () if y is None else [y.dtype]
+            dtype = np.result_type(self.linear_map.dtype, x.dtype, *addend, alpha, beta)
+            self.linear_map.backend.check_device("x", x)
+            if y is not None:
+                check_companion("y", y, "x", x, shape)
+            if out is not None:
+                check_out(out, "x", x, shape, dtype)
+            else:
+                out = empty_beside(x, shape, dtype, order_of(x))
+                out = out.view(np.matrix) if isinstance(x, np.matrix) else out
         if collective := self.linear_map.collective:
-            collective.confirm(out.dtype, math.prod(out.swapaxes(request.axis, -1).shape[:-1]))
+            collective.confirm(out.dtype, math.prod(out.swapaxes(axis, -1).shape[:-1]))
         # A rank with no rows still has neighbours that wait for their part of x.
-        if out.size or (collective and request.x.size):
-            self._run(request, out)
+        if out.size or (collective and x.size):
+            self._run(x, axis, out, y, alpha, beta)
         return out
 
     def result_shape(self, shape: Sequence[int], axis: int) -> tuple[int, ...]:
@@ -78,22 +86,10 @@ class Multiplier:
             )
         return (*shape[:axis], rows, *shape[len(shape) + axis + 1 :])
 
-    def _check(self, request: Request) -> Request:
-        """Raises if the request is bad, and otherwise returns it with an `out`."""
-        x, axis, _, y, alpha, beta = request
-        shape, addend = self.result_shape(x.shape, axis), () if y is None else [y.dtype]
-        dtype = np.result_type(self.linear_map.dtype, x.dtype, *addend, alpha, beta)
-        self.linear_map.backend.check_device("x", x)
-        if request.y is not None:
-            check_companion("y", request.y, "x", x, shape)
-        if request.out is not None:
-            check_out(request.out, "x", x, shape, dtype)
-            return request
-        out = empty_beside(x, shape, dtype, order_of(x))
-        return request._replace(out=out.view(np.matrix) if isinstance(x, np.matrix) else out)
-
-    def _run(self, request: Request, out: Array) -> None:
-        backend, (x, axis, _, y, alpha, beta) = self.linear_map.backend, request
+    def _run(
+        self, x: Array, axis: int, out: Array, y: Array, alpha: complex, beta: complex
+    ) -> None:
+        backend = self.linear_map.backend
         with backend.activate():
             sources, targets, addends = kernel_readable(backend, x, out.dtype), out, None
             if not backend.is_addressable(out):

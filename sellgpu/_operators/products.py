@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
-from .._base.arrays import as_operand, is_foreign, is_tensor
+from .._base.arrays import as_operand, is_foreign
 from .._base.checks import check_number
 from .._base.types import Array
 from .._interop import dlpack, keys, takes_tensors
+from .._interop.frameworks import framework_of
 from .interface import LinearMap
-from .multiplier import Multiplier, Request
+from .multiplier import Multiplier
+
+_multiply_dlpack = takes_tensors(Multiplier.multiply)
 
 
 class Operator(LinearOperator):
@@ -27,7 +29,6 @@ class Operator(LinearOperator):
         self._multiplier = Multiplier(linear_map)
         self._shortcut, self._array_type = self._multiplier.shortcut, self._backend.xp.ndarray
         self._key = keys.new_key(self)
-        self._known_adjoint: Callable[[], Operator | None] = lambda: None  # for backward passes
 
     def matvec(self, x: Any, *, out: Array | None = None) -> Array:
         """Multiply by a vector.
@@ -44,11 +45,11 @@ class Operator(LinearOperator):
         ndarray
             ``A @ x``, the same kind of array as `x`, with dtype ``result_type(A.dtype, x.dtype)``.
         """
-        shortcut = self._shortcut if type(x) is self._array_type else self._tensor_shortcut
+        shortcut = self._shortcut if type(x) is self._array_type else self._framework_shortcut
         if (result := shortcut(x, out)) is not None:
             return result
         x = self._vectors("x", x)
-        return self._multiply(Request(x, -2 if x.shape == (self.shape[1], 1) else -1, out))
+        return self._multiply(x, -2 if x.shape == (self.shape[1], 1) else -1, out)
 
     def matmat(self, X: Any, *, out: Array | None = None) -> Array:
         """Multiply by a block of vectors.
@@ -65,7 +66,7 @@ class Operator(LinearOperator):
         ndarray
             ``A @ X``, the same kind of array as `X`.
         """
-        return self._multiply(Request(self._vectors("X", X), -2, out))
+        return self._multiply(self._vectors("X", X), -2, out)
 
     def rmatvec(self, x: Any, *, out: Array | None = None) -> Array:
         """Multiply the adjoint by a vector: ``A.H.matvec(x, out=out)``."""
@@ -102,40 +103,25 @@ class Operator(LinearOperator):
             alpha, beta = check_number("alpha", alpha), check_number("beta", beta)
             y = _as_vectors("y", y) if is_foreign(x) else as_operand("y", y)
             x = _as_vectors("x", x)
-        return self._multiply(Request(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta))
+        return self._multiply(x, -1 if x.ndim == 1 else -2, out, y, alpha, beta)
 
     def _vectors(self, name: str, x: Any) -> Array:
         with self._multiplier.checking():
             return _as_vectors(name, x)
 
-    def _multiply(self, request: Request) -> Array:
-        if is_tensor(request.x):
-            from . import tensors
+    def _multiply(self, x: Any, *operands: Any) -> Array:
+        """Takes the arguments of `Multiplier.multiply`, with arrays of any library."""
+        if not is_foreign(x):
+            return self._multiplier.multiply(x, *operands)
+        if (framework := framework_of(x)) is not None:
+            return framework.products().multiply(self._multiplier, self._key, x, *operands)
+        return _multiply_dlpack(self._multiplier, x, *operands)
 
-            return tensors.multiply(self._multiplier, self._key, request)
-        if is_foreign(request.x):
-            return _multiply_foreign(self._multiplier, *request)
-        return self._multiplier.multiply(request)
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        # `torch.compile` takes `A @ x` to here, and not to `__matmul__`.
-        from . import tensors
-
-        if kwargs or (operands := tensors.operands_of_matmul(function, args)) is None:
-            return NotImplemented
-        left, right = operands
-        return left.__matmul__(right) if isinstance(left, Operator) else right.__rmatmul__(left)
-
-    def _tensor_shortcut(self, x: Any, out: Any) -> Any:
-        """As `_shortcut`, which takes no tensor, and which `torch.compile` must not meet."""
-        if out is not None or not is_tensor(x):
+    def _framework_shortcut(self, x: Any, out: Any) -> Any:
+        """As `_shortcut`, which is compiled code that no framework's compiler may meet."""
+        if out is not None or (framework := framework_of(x)) is None:
             return None
-        import sellgpu._operators.tensors as tensors  # A relative import takes 1.5 us longer.
-
-        return tensors.shortcut(self._multiplier, self._key, x)
+        return framework.products().shortcut(self._multiplier, self._key, x)
 
 
 def _as_vectors(name: str, x: Any) -> Array:
@@ -143,13 +129,6 @@ def _as_vectors(name: str, x: Any) -> Array:
     if not is_foreign(x):
         return as_operand(name, x)
     return x if hasattr(x, "ndim") else dlpack.view(name, x)
-
-
-@takes_tensors
-def _multiply_foreign(
-    multiplier: Multiplier, x: Any, axis: int, out: Any, y: Any, alpha: complex, beta: complex
-) -> Any:
-    return multiplier.multiply(Request(as_operand("x", x), axis, out, y, alpha, beta))
 
 
 def multiplier_of(operator: Operator) -> Multiplier:
@@ -161,5 +140,5 @@ def key_of(operator: Operator) -> int:
 
 
 def linear_map_of(operator: Operator) -> LinearMap:
-    """How the layers above reach an operator's internal interface."""
+    """Returns an operator's internal interface, for the layers above."""
     return operator._multiplier.linear_map

@@ -20,7 +20,7 @@ from ..linalg._share import Distributed, Share
 from . import _split
 from ._halo import Halo
 from ._ranks import MpiRanks
-from ._rows import Coupling, Rows
+from ._rows import Coupling, LocalOperator
 
 
 @final
@@ -101,13 +101,13 @@ class DistributedMatrix(Distributed):
             if halo.sources.total or halo.targets.total:
                 outgoing = _split.selection(wanted - columns.start, len(columns), own.dtype)
                 coupling = Coupling.of(own, halo, outgoing, split.incoming, dtype)
-        operator = own if ranks.size == 1 else Rows(own, coupling, ranks.new_collective())
+        operator = own if ranks.size == 1 else LocalOperator(own, coupling, ranks.new_collective())
         self._join(ranks, operator, row_starts, column_starts)
 
     def _join(
         self,
         ranks: MpiRanks,
-        operator: SELLMatrix | Rows,
+        operator: SELLMatrix | LocalOperator,
         row_starts: Array,
         column_starts: Array,
     ) -> DistributedMatrix:
@@ -117,7 +117,7 @@ class DistributedMatrix(Distributed):
         self.rows, self.columns = _part(row_starts, ranks.rank), _part(column_starts, ranks.rank)
         self._share = Share(operator, operator, ranks, self.shape, self.rows.start)
         self._multiplier = multiplier_of(operator)
-        if isinstance(operator, Rows):
+        if isinstance(operator, LocalOperator):
             self._share = self._share._replace(
                 own=operator.own, ghost_row_sums=operator.ghost_row_sums
             )
@@ -275,7 +275,7 @@ class DistributedMatrix(Distributed):
         """The conjugate transpose, which is made as `T` is."""
         return self._flipped(self._operator.H)
 
-    def _flipped(self, operator: SELLMatrix | Rows) -> DistributedMatrix:
+    def _flipped(self, operator: SELLMatrix | LocalOperator) -> DistributedMatrix:
         blank = DistributedMatrix.__new__(DistributedMatrix)
         return blank._join(self._ranks, operator, self._column_starts, self._row_starts)
 

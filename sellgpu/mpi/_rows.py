@@ -55,7 +55,7 @@ class Coupling(NamedTuple):
         return scipy.sparse.coo_array((a.data, (border[a.row], a.col)), (rows, a.shape[1]))
 
 
-class RowsMap(LinearMap):
+class LocalMap(LinearMap):
     def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
         super().__init__(linear_map_of(own).backend, own.dtype, own.shape)
         self._own, self._coupling, self.collective = own, coupling, collective
@@ -91,11 +91,11 @@ class RowsMap(LinearMap):
         return launch
 
 
-class Rows(Lazy):
+class LocalOperator(Lazy):
     """A rank with no neighbours has no `coupling`, but still confirms its products with all."""
 
     def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
-        super().__init__(RowsMap(own, coupling, collective), converter_of(own))
+        super().__init__(LocalMap(own, coupling, collective), converter_of(own))
         self.own, self.coupling, self._collective = own, coupling, collective
 
     def _flipped(self, conjugate: bool) -> Algebra:
@@ -105,7 +105,7 @@ class Rows(Lazy):
             sides = coupling.whole_incoming(self.shape[0]), coupling.outgoing.tocsr().tocoo()
             outgoing, incoming = (a.T.conj() if conjugate else a.T for a in sides)
             coupling = Coupling.of(own, coupling.halo.reversed(), outgoing, incoming)
-        return Rows(own, coupling, self._collective.flipped(conjugate))
+        return LocalOperator(own, coupling, self._collective.flipped(conjugate))
 
     def ghost_row_sums(self) -> Array:
         """Sums the magnitudes of the entries that `own` lacks. The neighbours must call it too."""

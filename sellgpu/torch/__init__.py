@@ -7,7 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from . import _compiler, _hook
+
 __all__ = ["matmul", "solve"]
+
+_hook.install()
 
 
 def matmul(A: Any, x: Any, values: Any = None, *, order: str | None = None) -> Any:
@@ -74,7 +78,6 @@ def solve(A: Any, b: Any, values: Any = None, *, order: str | None = None, **opt
     torch.linalg.LinAlgError
         If this solve, or one for a derivative, ends as neither "converged" nor "rounding limit".
     """
-    from .._interop.compiling import uncompiled
     from . import _solve
 
-    return uncompiled(_solve.solve, A, b, values, order, options)
+    return _compiler.uncompiled(_solve.solve, A, b, values, order, options)

@@ -12,13 +12,12 @@ from typing import Any
 import torch
 
 from .._interop.keys import owner_of
-from .._interop.tensors import Tensor, memory_of, on_stream_of
 from .._matrix import SELLMatrix, coordinates_of, slots_of, stored_of, to_csr_order
-from .._operators.library import Operation, key_in_graph, primals
-from .._operators.multiplier import Request
 from .._operators.products import Operator, key_of, multiplier_of
-from .._operators.tensors import cast, check_operands, empty_result, result_type, run
 from .._sell.value_order import check_order
+from ._library import CustomOp, key_in_graph
+from ._product import ProductOp, cast, check_operands, result_type, run
+from ._tensors import Tensor, memory_of, on_stream_of
 
 
 def matmul(A: Any, x: Tensor, values: Tensor, order: str | None) -> Tensor:
@@ -29,11 +28,11 @@ def matmul(A: Any, x: Tensor, values: Tensor, order: str | None) -> Tensor:
     multiplier, axis = multiplier_of(A), -1 if x.ndim < 2 else -2
     rows = multiplier.result_shape(x.shape, axis)[axis]
     x = cast(x, result_type(multiplier, x))
-    return Matmul.call(x, values, None, key_in_graph(key_of(A)), rows, False, axis, order)
+    return MatmulOp.call(x, values, None, key_in_graph(key_of(A)), rows, False, axis, order)
 
 
 def checked_values(A: Any, values: Tensor, order: str | None) -> Tensor:
-    """Returns them in the type of `A`, or in a wider one of that kind."""
+    """Checks the arguments, and returns `values` in the dtype of `A` or in a wider one."""
     if not isinstance(A, Operator):
         raise TypeError(
             f"A must be a SELLMatrix or another of sellgpu's operators, not a {type(A).__name__}; "
@@ -50,18 +49,18 @@ def checked_values(A: Any, values: Tensor, order: str | None) -> Tensor:
 
 
 def in_csr_order(A: SELLMatrix, values: Tensor, order: str | None) -> Tensor:
-    """Takes a plain tensor, on the current stream. It raises if that does not fit `order`."""
+    """Reorders a plain tensor on the current stream, or raises if it does not fit `order`."""
     P = to_csr_order(A, order, values.shape)
     flat = values if values.ndim == 1 else values.reshape(-1)
-    return flat if P is None else run(multiplier_of(P), Request(flat, -1))
+    return flat if P is None else run(multiplier_of(P), flat, -1)
 
 
-def _must_visit_host(A: Any, x: Tensor) -> bool:
+def _needs_host_copy(A: Any, x: Tensor) -> bool:
     """PyTorch makes the copies for a matrix on the CPU, since CuPy may not be installed."""
     return x.is_cuda and multiplier_of(A).linear_map.backend.device is None
 
 
-class Matmul(Operation):
+class MatmulOp(CustomOp):
     """`A @ x` for the pattern of A with these values, or `A.H @ x` if `adjoint`."""
 
     schema = (
@@ -72,17 +71,14 @@ class Matmul(Operation):
     @classmethod
     def compute(cls, x: Tensor, values: Tensor, *rest: Any) -> Tensor:
         _, key, _, adjoint, axis, order = rest
-        if _must_visit_host(A := owner_of(key), x):
+        if _needs_host_copy(A := owner_of(key), x):
             return cls.compute(x.cpu(), values.cpu(), *rest).to(x.device)
         with on_stream_of(x), stored_of(A).backend.activate():
             values = in_csr_order(A, values, order)
             with slots_of(A, adjoint).lend(memory_of(values)) as multiplier:
-                return run(multiplier, Request(x, axis))
+                return run(multiplier, x, axis)
 
-    @staticmethod
-    def empty(x: Tensor, values: Tensor, *rest: Any) -> Tensor:
-        _, _, rows, _, axis, _ = rest
-        return empty_result(x, rows, axis)
+    empty = staticmethod(ProductOp.empty)
 
     @classmethod
     def backward(cls, ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,20 +93,9 @@ class Matmul(Operation):
 
     @classmethod
     def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
-        if dimensions[1] is not None:  # Each member has a matrix of its own.
+        if dimensions[1] is not None:  # Each member of the batch has a matrix of its own.
             return super().vmap(info, dimensions, *arguments)
         return cls.call(arguments[0].movedim(dimensions[0], 0), *arguments[1:]), 0
-
-    @classmethod
-    def jvp(cls, ctx: Any, dx: Tensor, dvalues: Tensor) -> Tensor:
-        return bilinear_jvp(cls, ctx, dx, dvalues)
-
-
-def bilinear_jvp(operation: type[Operation], ctx: Any, dfirst: Tensor, dsecond: Tensor) -> Tensor:
-    first, second = primals(ctx)
-    pairs = [(a, b) for a, b in ((dfirst, second), (first, dsecond)) if a is not None is not b]
-    terms = [operation.call(*pair, *ctx.rest) for pair in pairs]
-    return sum(terms[1:], terms[0])
 
 
 def gradient_to(
@@ -131,11 +116,11 @@ def gradient_to(
             vectors = torch.view_as_real(vectors.resolve_conj())
         return vectors.reshape(vectors.shape[0], vectors.shape[1:].numel())
 
-    found = Sample.call(as_columns(left), as_columns(right), stamp, key, values.numel(), order)
+    found = SampleOp.call(as_columns(left), as_columns(right), stamp, key, values.numel(), order)
     return found.reshape(values.shape).to(values.dtype)
 
 
-class Sample(Operation):
+class SampleOp(CustomOp):
     """The entries of `left @ right.mH` in the pattern of A, for `count` values in this `order`."""
 
     schema = (
@@ -146,7 +131,7 @@ class Sample(Operation):
     @classmethod
     def compute(cls, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
         _, key, count, order = rest
-        if _must_visit_host(A := owner_of(key), left):
+        if _needs_host_copy(A := owner_of(key), left):
             return cls.compute(left.cpu(), right.cpu(), *rest).to(left.device)
         # The kernel trusts these, and the operator can be called by its name.
         wanted = [(length, left.shape[-1]) for length in A.shape]
@@ -157,7 +142,7 @@ class Sample(Operation):
             P = to_csr_order(A, order, (count,))
             arrays = [memory_of(tensor.contiguous()) for tensor in (left, right, out)]
             coordinates_of(A).sample(backend, *arrays)
-            return out if P is None else run(multiplier_of(P.T), Request(out, -1))
+            return out if P is None else run(multiplier_of(P.T), out, -1)
 
     @staticmethod
     def empty(left: Tensor, right: Tensor, *rest: Any) -> Tensor:
@@ -169,11 +154,7 @@ class Sample(Operation):
         (left, right), (stamp, key, _, order) = ctx.saved_tensors, ctx.rest
         of_left = of_right = None
         if ctx.needs_input_grad[0]:
-            of_left = Matmul.call(right, gradient, stamp, key, left.shape[0], False, -2, order)
+            of_left = MatmulOp.call(right, gradient, stamp, key, left.shape[0], False, -2, order)
         if ctx.needs_input_grad[1]:
-            of_right = Matmul.call(left, gradient, stamp, key, right.shape[0], True, -2, order)
+            of_right = MatmulOp.call(left, gradient, stamp, key, right.shape[0], True, -2, order)
         return of_left, of_right
-
-    @classmethod
-    def jvp(cls, ctx: Any, dleft: Tensor, dright: Tensor) -> Tensor:
-        return bilinear_jvp(cls, ctx, dleft, dright)

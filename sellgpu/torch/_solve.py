@@ -1,4 +1,4 @@
-"""A solve as an operation, whose derivatives are solves too.
+"""A linear solve as a custom operator, whose derivatives are solves too.
 
 From A x = b follows dx = inv(A) (db - dA x). For a gradient g to x, and y = inv(A.H) g, that makes
 <g, dx> = <y, db> - <y x.H, dA>.
@@ -13,13 +13,13 @@ from typing import Any
 import torch
 
 from .._interop.keys import new_key, owner_of
-from .._interop.tensors import Tensor, is_making_fx, memory_of, on_stream_of
 from .._matrix import with_values
-from .._operators.library import Operation, key_in_graph, primals
 from .._operators.products import key_of, linear_map_of, multiplier_of
-from .._operators.tensors import cast, check_operands, check_unchanged, result_type
-from ._matmul import Matmul, checked_values, gradient_to, in_csr_order
-from ._solver import Solver
+from ._library import CustomOp, key_in_graph, primals
+from ._matmul import MatmulOp, checked_values, gradient_to, in_csr_order
+from ._product import cast, check_operands, check_unchanged, result_type
+from ._solver import SolveOptions
+from ._tensors import Tensor, is_making_fx, memory_of, on_stream_of
 
 
 def solve(A: Any, b: Tensor, values: Tensor, order: str | None, options: dict[str, Any]) -> Tensor:
@@ -35,14 +35,14 @@ def solve(A: Any, b: Tensor, values: Tensor, order: str | None, options: dict[st
         raise ValueError(
             f"b must have shape ({A.shape[0]},) or ({A.shape[0]}, K), not {tuple(b.shape)}"
         )
-    solver, block = Solver(A, options), cast(b, result_type(multiplier_of(A), b))
+    solver, block = SolveOptions(A, options), cast(b, result_type(multiplier_of(A), b))
     keys = key_in_graph(new_key(solver)), key_in_graph(key_of(A))
     block = block.reshape(n, b.shape[1:].numel())
-    return Solve.call(block, values, None, *keys, False, False, order).reshape(b.shape)
+    return SolveOp.call(block, values, None, *keys, False, False, order).reshape(b.shape)
 
 
-class Solve(Operation):
-    """`inv(A) @ b` for a block, or `inv(A.H) @ b` if `adjoint`. `key` stands for a `Solver`."""
+class SolveOp(CustomOp):
+    """`inv(A) @ b` for a block, or `inv(A.H) @ b` if `adjoint`. `key` stands for its options."""
 
     schema = (
         "solve(Tensor b, Tensor? values, Tensor? stamp, SymInt key, SymInt matrix_key, "
@@ -82,15 +82,15 @@ class Solve(Operation):
     def jvp(cls, ctx: Any, db: Tensor, dvalues: Tensor) -> Tensor:
         (x, values), (stamp, key, matrix_key, adjoint, _, order) = primals(ctx), ctx.rest
         if dvalues is not None:
-            change = Matmul.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2, order)
+            change = MatmulOp.call(x, dvalues, stamp, matrix_key, x.shape[0], adjoint, -2, order)
             db = -change if db is None else db - change
         # `linearize` traces with tangents that it has not initialised, and drops the results.
-        with owner_of(key).idle() if is_making_fx() else nullcontext():
+        with owner_of(key).skipping() if is_making_fx() else nullcontext():
             return cls.call(db, values, stamp, key, matrix_key, adjoint, True, order)
 
     @classmethod
     def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
-        if dimensions[1] is not None:  # Each member has a matrix of its own.
+        if dimensions[1] is not None:  # Each member of the batch has a matrix of its own.
             return super().vmap(info, dimensions, *arguments)
         b = arguments[0].movedim(dimensions[0], 1)
         return cls.call(b.flatten(1), *arguments[1:]).reshape(b.shape), 1

@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator
 
-from .._base.arrays import is_sparse, is_tensor
+from .._base.arrays import is_sparse
 from .._interop import takes_tensors
-from .._interop.internals import forward_mode
-from .._interop.tensors import Tensor
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
 from ..linalg import KrylovResult, _krylov, krylov
 from ..linalg._by_name import PreconditionerCache
 from ..linalg._refinement import SOLVED
+from ._tensors import Tensor
 
 SIGNATURE = inspect.signature(krylov)
 DEFAULT_RTOL = SIGNATURE.parameters["rtol"].default
@@ -28,7 +27,17 @@ DEFAULT_RTOL = SIGNATURE.parameters["rtol"].default
 _run = takes_tensors(_krylov.run)
 
 
-class Solver:
+class _WithoutAutograd(torch.autograd.Function):
+    """`apply(f)` calls `f` with both modes of autograd off: `no_grad` leaves forward mode on."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Any) -> Any:
+        return function()
+
+
+class SolveOptions:
+    """The options of `krylov` for one call of `solve`, and for the solves of its derivatives."""
+
     def __init__(self, A: Operator, options: dict[str, Any]) -> None:
         given = SIGNATURE.bind(A, None, **options)  # which names an unknown option
         given.apply_defaults()
@@ -37,24 +46,24 @@ class Solver:
             raise ValueError("method must not be 'lsmr', whose solution has another derivative")
         self._options["M"] = _converted(self._options["M"], A)
         self._for_derivatives: dict[str, Any] = {}
-        self._is_idle = False
+        self._skips = False
 
     @contextmanager
-    def idle(self) -> Iterator[None]:
-        """Within this, every solution is NaN, and none is an error."""
-        before, self._is_idle = self._is_idle, True
+    def skipping(self) -> Iterator[None]:
+        """Within this, solves are skipped, and their solutions are NaN."""
+        before, self._skips = self._skips, True
         try:
             yield
         finally:
-            self._is_idle = before
+            self._skips = before
 
     def solve(self, A: Operator, b: Tensor, adjoint: bool, is_derivative: bool) -> Tensor:
         """`A` is the adjoint already, if `adjoint`. `b` is a block."""
-        if self._is_idle or not b.numel():
+        if self._skips or not b.numel():
             return b.new_full(b.shape, torch.nan)
         options = (self._for_derivatives if is_derivative else self._options) | {"A": A, "b": b}
-        # No derivative is lost here: that of a solution depends neither on x0 nor on M.
-        with torch.no_grad(), forward_mode(False):
+
+        def solution() -> Tensor:
             if adjoint and options["method"] not in ("cg", "minres"):  # Theirs is Hermitian.
                 options["M"] = _adjoint_of(options["M"])
             result, cache = _run(**options)
@@ -62,6 +71,9 @@ class Solver:
             if not is_derivative:
                 self._for_derivatives = self._derived_options(result, cache, b)
             return b.new_empty(b.shape).copy_(result.x.reshape(b.shape))
+
+        # No derivative is lost here: that of a solution depends neither on x0 nor on M.
+        return _WithoutAutograd.apply(solution)
 
     def _derived_options(
         self, result: KrylovResult, cache: PreconditionerCache, b: Tensor
@@ -94,7 +106,7 @@ def _check(result: KrylovResult, is_derivative: bool) -> None:
 
 def _converted(M: Any, A: Operator) -> Any:
     """`krylov` would convert a sparse matrix once for each solve."""
-    if not (is_sparse(M) or (is_tensor(M) and M.layout != torch.strided)):
+    if not (is_sparse(M) or (isinstance(M, torch.Tensor) and M.layout != torch.strided)):
         return M
     backend = linear_map_of(A).backend
     with torch.no_grad():

@@ -26,7 +26,6 @@ import sellgpu
 from sellgpu import _backends, linalg, vector
 from sellgpu._backends.limits import DeviceLimits
 from sellgpu._matrix import coordinates_of, slots_of
-from sellgpu._operators.multiplier import Request
 from sellgpu._sell.layout import Access, Sharing
 
 # So small that these matrices get every pass of the conversion.
@@ -100,7 +99,7 @@ def given_values(convert, put, rng):
     A, X = convert(poisson(5), dtype=a.dtype), numbers(rng, (25, 2), a.dtype)
     with A._backend.activate():
         with slots_of(A, adjoint=True).lend(put(a.data)) as multiplier:
-            assert_product(multiplier.multiply(Request(put(X), -2)), a.conj().T, X)
+            assert_product(multiplier.multiply(put(X), -2), a.conj().T, X)
         coordinates_of(A).sample(A._backend, put(X), put(X), found := put(a.data.copy()))
     np.testing.assert_allclose(host(found), (X @ X.conj().T)[a.tocoo().coords])
 

@@ -13,7 +13,6 @@ from support import numbers, poisson, with_values
 
 from sellgpu import Assembler, SELLMatrix, linalg, vector
 from sellgpu._matrix import slots_of
-from sellgpu._operators.multiplier import Request
 
 cp = pytest.importorskip("cupy", reason="CuPy is not installed")
 
@@ -187,7 +186,7 @@ def test_the_pool_keeps_nothing_for_streams_that_are_gone(gpu_backend, kind, cal
 
     def with_given_values():
         with A._backend.activate(), slots_of(A, False).lend(values) as multiplier:
-            return multiplier.multiply(Request(b, -1))
+            return multiplier.multiply(b, -1)
 
     def work():
         new = short_lived("foreign" if kind == "foreign" else "cupy")

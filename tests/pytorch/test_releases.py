@@ -13,7 +13,7 @@ WITH_AN_OLD_RELEASE = """
 import numpy, pytest, scipy.sparse, sellgpu, torch
 
 torch.__version__ = "2.9.1+cu128"
-del torch._C._dispatch_keys, torch.library  # The check must come before any use of it.
+del torch.library  # The check must come before any use of it.
 A, x = sellgpu.SELLMatrix(scipy.sparse.eye_array(2), backend="cpu"), torch.ones(2)
 for call in (A.matvec, A.dot, A.set_values, sellgpu.vector.abs, sellgpu.SELLMatrix):
     with pytest.raises(ImportError, match=r"needs PyTorch 2.10 or later.* 2.9.1"):
@@ -30,7 +30,7 @@ def test_an_older_release_is_refused_by_name():
 
 
 def test_the_extra_asks_for_the_oldest_release_that_is_accepted():
-    from sellgpu._interop.internals import OLDEST
+    from sellgpu.torch._tensors import OLDEST
 
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert project["optional-dependencies"]["torch"] == ["torch>={}.{}".format(*OLDEST)]

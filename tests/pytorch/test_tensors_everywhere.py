@@ -133,7 +133,7 @@ def test_no_gradient_is_dropped(real_backend, put, name):
         CALLS[name](A, x)
 
 
-def test_nothing_is_traced_past_the_door(put):
+def test_calls_without_gradients_refuse_to_be_traced(put):
     x = put(np.ones((2, 3)))
     with pytest.raises(RuntimeError, match="would take x for a constant"):
         torch.fx.experimental.proxy_tensor.make_fx(lambda x: vector.abs(x))(x)

@@ -21,12 +21,11 @@ from support import (
 from sellgpu import SELLMatrix
 from sellgpu._matrix import slots_of
 from sellgpu._matrix import with_values as matrix_with
-from sellgpu._operators.multiplier import Request
 
 
 def multiply(A, values, x, adjoint=False):
     with A._backend.activate(), slots_of(A, adjoint).lend(values) as multiplier:
-        return multiplier.multiply(Request(x, -x.ndim))
+        return multiplier.multiply(x, -x.ndim)
 
 
 def check(rng, A, a):

@@ -1,4 +1,4 @@
-"""The time of `changes` as an input of compiled graphs. This is imported while one is compiled.
+"""`changes.now()` as a tensor, which compiled graphs take as an input. Only they import this.
 
 A compiled backward pass may make its stamp again, and must then get the time of its forward pass.
 """
@@ -9,12 +9,14 @@ from functools import partial
 
 import torch
 
-from .._interop.compiling import uncompiled
-from .._interop.internals import outside_tracers
-from . import changes
+from .._operators import changes
+from ._compiler import uncompiled
+from ._private import outside_tracers
 
 
 class Clock:
+    """Holds a new tensor after each change, so that a forward pass keeps the old one."""
+
     def __init__(self) -> None:
         changes.listeners.append(partial(uncompiled, self.tick))
         self.tick()

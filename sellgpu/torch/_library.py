@@ -1,4 +1,4 @@
-"""Registers operations with PyTorch, so that they behave as its own do.
+"""Registers custom operators with PyTorch, so that they behave as its own do.
 
 `torch.library.register_autograd` has no forward mode and does not serve `torch.func`, and an
 `autograd.Function` around an operator fails under `functionalize` and is lost on `export`. So under
@@ -15,27 +15,43 @@ from typing import Any, ClassVar
 import torch
 from torch.autograd import forward_ad
 
-from .._interop import internals, keys
-from .._interop.compiling import uncompiled
-from .._interop.internals import is_eager, is_plain
-from .._interop.tensors import Tensor, is_traced
-from . import changes
+from .._interop import keys
+from .._operators import changes
+from . import _private
+from ._compiler import uncompiled
+from ._tensors import Tensor, is_plain, is_traced
 
 _library = torch.library.Library("sellgpu", "DEF")
 
+# PyTorch has no public call that says whether a dispatch mode, a tracer or a transform is active.
+# So the dispatcher is asked: under each of their keys this operator is True, before they see it.
+_library.define("is_intercepted() -> bool")
+_library.impl("is_intercepted", lambda: False, "CompositeExplicitAutograd")
+for _key in (
+    *("Python", "PythonDispatcher", "PreDispatch", "Tracer", "Functionalize", "VmapMode"),
+    *("FuncTorchDynamicLayerFrontMode", "FuncTorchDynamicLayerBackMode"),
+):
+    _library.impl("is_intercepted", lambda: True, _key)
+_is_intercepted = torch.ops.sellgpu.is_intercepted.default
 
-def _is_guarded() -> bool:
-    """Whether `torch.compile` is reading the caller, and not for `torch.export`."""
+
+def is_eager() -> bool:
+    """Whether no compiler, tracer, transform or dispatch mode needs to see the operators."""
+    return not (torch.compiler.is_dynamo_compiling() or _is_intercepted())
+
+
+def _is_compiled() -> bool:
+    """Whether `torch.compile` is tracing the caller, and not for `torch.export`."""
     if not torch.compiler.is_dynamo_compiling():
         return False
-    from .._interop import compile_time
+    from . import _compile_time
 
-    return not compile_time.is_exporting()
+    return not _compile_time.is_exporting()
 
 
 def key_in_graph(key: int) -> int:
     """`torch.compile` guards the keys that it reads, and its cache on disk wants them to repeat."""
-    return key if _is_guarded() else key + keys.THIS_PROCESS
+    return key if _is_compiled() else key + keys.THIS_PROCESS
 
 
 def _new_stamp(key: int, time: Tensor = None) -> Tensor:
@@ -45,14 +61,14 @@ def _new_stamp(key: int, time: Tensor = None) -> Tensor:
     return stamp
 
 
-def _anchor(key: int) -> Tensor | None:
+def _constant_stamp(key: int) -> Tensor | None:
     """While real tensors are traced, returns a stamp that the graph will hold as a constant.
 
     So `torch.func.linearize` keeps an operator such as `2 * A` alive, and notices new values.
     """
-    if torch.compiler.is_compiling() or not is_traced() or internals.makes_fake_tensors():
+    if torch.compiler.is_compiling() or not is_traced() or _private.makes_fake_tensors():
         return None
-    with internals.outside_tracers():
+    with _private.outside_tracers():
         return _new_stamp(key)
 
 
@@ -65,12 +81,12 @@ torch.library.register_fake(
 )
 
 
-class Operation:
-    """The rules of an operator that takes two tensors, a stamp, a key and then constants.
+class CustomOp:
+    """An operator in `torch.ops.sellgpu`, with its kernel and its rules for derivatives and `vmap`.
 
-    The second tensor may be None, and so is the stamp unless a derivative makes the call. A
-    backward pass gets a stamp from its forward pass, which keeps the key's owner alive and tells
-    when that was. It is a tensor, so that a compiled pass is handed it too.
+    It takes two tensors, a stamp, a key and then constants. The second tensor may be None. The
+    *stamp* records the time of a forward pass, and keeps the key's owner alive for the backward
+    pass; other calls give None. It is a tensor, so that a compiled backward pass receives it too.
     """
 
     schema: ClassVar[str]
@@ -79,14 +95,21 @@ class Operation:
 
     compute: Callable[..., Tensor]  # takes plain tensors
     empty: Callable[..., Tensor]  # makes the result, with nothing in it
-    # These take `ctx`, with `saved_tensors` and with `rest` for the arguments from the stamp on.
+    # The rules take `ctx`, with `saved_tensors` and `rest`, the arguments from the stamp on.
     backward: Callable[[Any, Tensor], tuple[Tensor, Tensor]]
-    jvp: Callable[[Any, Tensor, Tensor], Tensor]  # one of the tangents may be None
 
     @staticmethod
     def save(ctx: Any, first: Tensor, second: Tensor, result: Tensor) -> tuple[Tensor, ...]:
         """Returns the tensors that the derivatives need."""
         return first, second
+
+    @classmethod
+    def jvp(cls, ctx: Any, dfirst: Tensor, dsecond: Tensor) -> Tensor:
+        """The forward-mode rule, by default for a bilinear operator. One tangent may be None."""
+        first, second = primals(ctx)
+        pairs = [(a, b) for a, b in ((dfirst, second), (first, dsecond)) if a is not None is not b]
+        terms = [cls.call(*pair, *ctx.rest) for pair in pairs]
+        return sum(terms[1:], terms[0])
 
     @classmethod
     def vmap(cls, info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
@@ -103,7 +126,7 @@ class Operation:
     def __init_subclass__(cls) -> None:
         name = _library.define(cls.schema, tags=[torch.Tag.pt2_compliant_tag])
         cls.operator = getattr(torch.ops.sellgpu, name).default
-        cls._function = type(f"Sell{cls.__name__}", (torch.autograd.Function,), _methods_of(cls))
+        cls._function = type(f"Sell{name.title()}", (torch.autograd.Function,), _methods_of(cls))
         for device in ("CPU", "CUDA"):
             _library.impl(name, partial(uncompiled, cls.compute), device)
         _library.impl(name, cls._differentiate, "Autograd", with_keyset=True)
@@ -112,15 +135,15 @@ class Operation:
 
     @classmethod
     def call(cls, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any) -> Tensor:
-        """Calls the operator. Where nothing would see the difference, it spares the dispatcher."""
+        """Calls the operator. An eager call with plain tensors bypasses the dispatcher."""
         if not is_eager() or not all(t is None or is_plain(t) for t in (first, second, stamp)):
-            if stamp is None and _is_guarded() and _reaches_backward_pass(first, second):
-                from .clock import clock
+            if stamp is None and _is_compiled() and _reaches_backward_pass(first, second):
+                from ._clock import clock
 
                 stamp = torch.ops.sellgpu.stamp(key, clock.time)
-            stamp = _anchor(key) if stamp is None else stamp
+            stamp = _constant_stamp(key) if stamp is None else stamp
             return cls.operator(first, second, stamp, key, *rest)
-        run = cls.record if _records(first, second) else cls.compute
+        run = cls.record if _records_gradient(first, second) else cls.compute
         return run(first, second, stamp, key, *rest)
 
     @classmethod
@@ -132,35 +155,37 @@ class Operation:
     @classmethod
     @cache
     def _single_level(cls) -> Callable[..., Tensor]:
-        return internals.single_level_function(cls._function.__name__, _methods_of(cls))
+        return _private.single_level_function(cls._function.__name__, _methods_of(cls))
 
     @classmethod
     def _differentiate(
         cls, keyset: Any, first: Tensor, second: Tensor, stamp: Tensor, key: int, *rest: Any
     ) -> Tensor:
-        if stamp is None and _records(first, second):
+        if stamp is None and _records_gradient(first, second):
             stamp = torch.ops.sellgpu.stamp(key)
-        below = internals.below_autograd(cls.operator, keyset)
+        below = _private.below_autograd(cls.operator, keyset)
         return cls._single_level()(first, second, below, (stamp, key, *rest))
 
 
-def _records(first: Tensor, second: Tensor) -> bool:
+def _records_gradient(first: Tensor, second: Tensor) -> bool:
     wanted = first.requires_grad or (second is not None and second.requires_grad)
     return wanted and torch.is_grad_enabled()
 
 
 def _reaches_backward_pass(first: Tensor, second: Tensor) -> bool:
     """For a call that is being compiled. A checkpoint repeats even one that records nothing."""
-    from .._interop import compile_time
+    from . import _compile_time
 
-    return _records(first, second) or (torch.is_grad_enabled() and compile_time.may_be_recomputed())
+    return _records_gradient(first, second) or (
+        torch.is_grad_enabled() and _compile_time.may_be_recomputed()
+    )
 
 
 def _dense(gradient: Tensor) -> Tensor:
     return gradient.to_dense() if gradient.is_sparse else gradient
 
 
-def _methods_of(rules: type[Operation]) -> dict[str, Any]:
+def _methods_of(rules: type[CustomOp]) -> dict[str, Any]:
     """Returns the methods of an `autograd.Function` that follows these rules."""
 
     def forward(ctx: Any, first: Tensor, second: Tensor, compute: Any, rest: Any) -> Tensor:
@@ -177,7 +202,7 @@ def _methods_of(rules: type[Operation]) -> dict[str, Any]:
 
     def jvp(ctx: Any, first: Tensor, second: Tensor, *constants: None) -> Tensor:
         # Forward mode is off in here, and a `jvp` around this one would find no second derivative.
-        with internals.forward_mode(True):
+        with _private.forward_mode(True):
             return rules.jvp(ctx, first, second)
 
     steps: list[Any] = [forward, backward, jvp]

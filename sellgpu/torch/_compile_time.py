@@ -1,4 +1,4 @@
-"""Functions that `torch.compile` runs instead of reading. Importing this loads the compiler."""
+"""Functions that `torch.compile` runs instead of tracing. Importing this loads the compiler."""
 
 # ruff: noqa: SLF001
 
@@ -11,37 +11,37 @@ from typing import Any
 import torch
 from torch.fx.experimental import symbolic_shapes
 
-from .internals import is_compiler_in_subgraph, teach_compiler_rmatmul
-from .keys import new_key, owner_of
+from .._interop.keys import new_key, owner_of
+from . import _private
 
-MADE = "_made_"  # starts the name of each attribute that holds a result of `made_once`
+MADE = "_made_"  # the prefix of attributes that hold a result of `constant_operator`
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def call_unseen(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_exporting() -> bool:
-    """Where the compiler of PyTorch 2.11 reads the same call, it takes it to be always true."""
+    """PyTorch 2.11's compiler takes this call to be always true if it traces it."""
     return torch.compiler.is_exporting()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def may_be_recomputed() -> bool:
     """Whether the backward pass may run the caller again."""
-    return is_compiler_in_subgraph()
+    return _private.is_compiler_in_subgraph()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def keep_order_of_matmul() -> bool:
-    teach_compiler_rmatmul()
+    _private.register_reflected_matmul()
     return True
 
 
-def made_once(method: str, arguments: Sequence[Any]) -> Any:
-    """Returns the operator that a method makes of these operators and numbers."""
+def constant_operator(method: str, arguments: Sequence[Any]) -> Any:
+    """Calls the method once, and guards the graph on the operators' keys and on the numbers."""
     are_keys = tuple(not isinstance(argument, (int, float, complex)) for argument in arguments)
     numbers = [a._key if is_key else a for a, is_key in zip(arguments, are_keys, strict=True)]
     numbers = [n if isinstance(n, complex) else symbolic_shapes.guard_scalar(n) for n in numbers]

@@ -1,6 +1,4 @@
-"""Products with PyTorch tensors. This is imported only when one has been seen."""
-
-# ruff: noqa: SLF001
+"""The product of any of sellgpu's operators with a tensor."""
 
 from __future__ import annotations
 
@@ -13,25 +11,27 @@ import numpy as np
 import torch
 
 from .._base.types import VALUE_TYPES
-from .._interop.internals import current_stream, is_eager, is_plain
 from .._interop.keys import owner_of
-from .._interop.tensors import (
+from .._operators.changes import has_changed
+from .._operators.interface import ONE, ZERO, LinearMap
+from .._operators.multiplier import Multiplier
+from .._operators.products import Operator, multiplier_of
+from ._library import CustomOp, is_eager, key_in_graph
+from ._tensors import (
     NUMPY_TYPES,
     WIDENED,
     Tensor,
     check_dense,
     check_writable,
-    is_tracked,
+    current_stream,
+    is_plain,
     memory_of,
+    needs_derivative,
     on_stream_of,
 )
-from .changes import has_changed
-from .interface import ONE, ZERO, LinearMap
-from .library import Operation, key_in_graph
-from .multiplier import Multiplier, Request
 
 TORCH_TYPES = {dtype.char: getattr(torch, dtype.name) for dtype in VALUE_TYPES}
-# NumPy's rule, as a table that `torch.compile` can read. Half precision never widens a result.
+# NumPy's rule, as a table that `torch.compile` can trace. Half precision never widens a result.
 PROMOTED = {
     (TORCH_TYPES[ours.char], theirs): TORCH_TYPES[
         np.result_type(ours, NUMPY_TYPES[WIDENED.get(theirs, theirs)]).char
@@ -41,16 +41,22 @@ PROMOTED = {
 }
 MATMULS = (operator.matmul, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
 
+_adjoints: weakref.WeakValueDictionary[int, Operator] = weakref.WeakValueDictionary()  # by A's key
 
-def operands_of_matmul(function: Any, arguments: Sequence[Any]) -> Sequence[Any] | None:
-    """Returns the left and the right one, or None if PyTorch's `function` is no such product."""
+
+def dispatch_matmul(function: Any, arguments: Sequence[Any]) -> Any:
+    """Runs one of PyTorch's functions with an operator among its arguments, if it is a product."""
     if torch.compiler.is_dynamo_compiling():
-        from .._interop import compile_time
+        from . import _compile_time
 
-        compile_time.keep_order_of_matmul()
+        _compile_time.keep_order_of_matmul()
     if function is torch.Tensor.__rmatmul__:
-        return arguments[::-1]
-    return arguments if function in MATMULS else None
+        right, left = arguments
+    elif function in MATMULS:
+        left, right = arguments
+    else:
+        return NotImplemented
+    return left.__matmul__(right) if isinstance(left, Operator) else right.__rmatmul__(left)
 
 
 def shortcut(multiplier: Multiplier, key: int, x: Tensor) -> Tensor | None:
@@ -61,11 +67,11 @@ def shortcut(multiplier: Multiplier, key: int, x: Tensor) -> Tensor | None:
     if x.shape != (columns,) or x.dtype is not TORCH_TYPES[multiplier.type_code]:
         return None
     if x.requires_grad and torch.is_grad_enabled():
-        return Product.record(x, None, None, key, rows, False, -1, 1.0, 0.0)
-    return _launch_known(multiplier, x)
+        return ProductOp.record(x, None, None, key, rows, False, -1, 1.0, 0.0)
+    return _launch_cached(multiplier, x)
 
 
-def _launch_known(multiplier: Multiplier, x: Tensor) -> Tensor | None:
+def _launch_cached(multiplier: Multiplier, x: Tensor) -> Tensor | None:
     """Multiplies such a vector if its stream has done so before, with no call to CuPy's streams."""
     linear_map, stream_key = multiplier.linear_map, 0
     if gpu := linear_map.backend.gpu:
@@ -84,9 +90,17 @@ def _launch_known(multiplier: Multiplier, x: Tensor) -> Tensor | None:
     return out
 
 
-def multiply(multiplier: Multiplier, key: int, request: Request) -> Tensor:
-    """Checks and runs a request that holds tensors. `key` stands for the public operator."""
-    x, axis, out, y, alpha, beta = request
+def multiply(
+    multiplier: Multiplier,
+    key: int,
+    x: Tensor,
+    axis: int,
+    out: Tensor = None,
+    y: Tensor = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+) -> Tensor:
+    """`Multiplier.multiply` for tensors, with derivatives. `key` stands for the public operator."""
     check_operands(x=x, y=y, out=out)
     shape = multiplier.result_shape(x.shape, axis)
     dtype = result_type(multiplier, x, y, alpha, beta)
@@ -98,7 +112,7 @@ def multiply(multiplier: Multiplier, key: int, request: Request) -> Tensor:
     x, y = cast(x, dtype), cast(y, dtype)
     if out is not None:
         tensors = [tensor for tensor in (x, y, out) if tensor is not None]
-        if any(is_tracked(tensor) for tensor in tensors):
+        if any(needs_derivative(tensor) for tensor in tensors):
             raise ValueError("out= cannot record gradients: leave it out, or use torch.no_grad()")
         if out.dtype != dtype:
             raise ValueError(f"out must have the result's dtype {dtype}, not {out.dtype}")
@@ -106,14 +120,14 @@ def multiply(multiplier: Multiplier, key: int, request: Request) -> Tensor:
             check_writable("out", out)
             if all(map(is_plain, tensors)):
                 torch.autograd.graph.increment_version(out)
-                return run(multiplier, Request(x, axis, out, y, alpha, beta))
+                return run(multiplier, x, axis, out, y, alpha, beta)
     factors = _as_python(alpha), _as_python(beta)
-    result = Product.call(x, y, None, key_in_graph(key), shape[axis], False, axis, *factors)
+    result = ProductOp.call(x, y, None, key_in_graph(key), shape[axis], False, axis, *factors)
     return result if out is None else out.copy_(result)
 
 
 def check_operands(**tensors: Tensor) -> None:
-    """Refuses all but dense tensors that are beside the first. The others may be None."""
+    """Refuses all but dense tensors on the device of the first. The others may be None."""
     first_name, first = next(iter(tensors.items()))
     for name, tensor in tensors.items():
         if tensor is None and name != first_name:
@@ -140,7 +154,7 @@ def result_type(multiplier: Multiplier, *operands: Any) -> Any:
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
-    """Autograd then gives a gradient the type of the user's tensor."""
+    """Casts within autograd, so that a gradient gets the dtype of the user's tensor."""
     if tensor is None or tensor.dtype == dtype:
         return tensor
     if dtype.is_complex and tensor.is_floating_point():  # The backward pass of `to` would warn.
@@ -156,7 +170,7 @@ def _as_python(number: Any) -> complex:
 
 
 def empty_result(x: Tensor, rows: int, axis: int) -> Tensor:
-    """A block that is stored column by column gives another."""
+    """Allocates a product's result, which is column-major if `x` is."""
     shape = list(x.shape)
     shape[axis] = rows
     if x.ndim == 2 and not x.is_contiguous() and x.mT.is_contiguous():
@@ -164,24 +178,31 @@ def empty_result(x: Tensor, rows: int, axis: int) -> Tensor:
     return x.new_empty(shape)
 
 
-def run(multiplier: Multiplier, request: Request) -> Tensor:
-    """Runs a request of plain tensors that have the result's type."""
-    x, axis, out, y, alpha, beta = request
+def run(
+    multiplier: Multiplier,
+    x: Tensor,
+    axis: int,
+    out: Tensor = None,
+    y: Tensor = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+) -> Tensor:
+    """`Multiplier.multiply` for plain tensors that have the result's dtype."""
     if x.is_cuda and multiplier.linear_map.backend.device is None:  # CuPy may not be installed.
         x_there, out_there, y_there = (t if t is None else t.cpu() for t in (x, out, y))
-        result = run(multiplier, Request(x_there, axis, out_there, y_there, alpha, beta))
+        result = run(multiplier, x_there, axis, out_there, y_there, alpha, beta)
         return result.to(x.device) if out is None else out.copy_(result)
     if out is None:
         rows, columns = multiplier.linear_map.shape
         is_simple = x.shape == (columns,) and x.dtype is TORCH_TYPES[multiplier.type_code]
         if is_simple and y is None and alpha == 1:
-            out = _launch_known(multiplier, x := x.contiguous())
+            out = _launch_cached(multiplier, x := x.contiguous())
             if out is not None:
                 return out
         out = empty_result(x, rows, axis)
     with on_stream_of(x):
         addend = None if y is None else memory_of(y)
-        multiplier.multiply(Request(memory_of(x), axis, memory_of(out), addend, alpha, beta))
+        multiplier.multiply(memory_of(x), axis, memory_of(out), addend, alpha, beta)
     return out
 
 
@@ -194,15 +215,7 @@ def check_unchanged(linear_map: LinearMap, stamp: Tensor) -> None:
         )
 
 
-def _adjoint_of(A: Any, x: Tensor) -> Any:
-    """It is built on the stream of `x`, which may have set the values. Later calls spare that."""
-    if (adjoint := A._known_adjoint()) is None:
-        with on_stream_of(x):
-            A._known_adjoint = weakref.ref(adjoint := A.H)
-    return adjoint
-
-
-class Product(Operation):
+class ProductOp(CustomOp):
     """`alpha * A @ x + beta * y`, with `A.H` for `A` if `adjoint`. It is linear in x and y."""
 
     schema = (
@@ -211,25 +224,20 @@ class Product(Operation):
     )
 
     @staticmethod
-    def compute(
-        x: Tensor,
-        y: Tensor,
-        stamp: Tensor,
-        key: int,
-        rows: int,
-        adjoint: bool,
-        axis: int,
-        alpha: complex,
-        beta: complex,
-    ) -> Tensor:
+    def compute(x: Tensor, y: Tensor, stamp: Tensor, *rest: Any) -> Tensor:
+        key, _, adjoint, axis, alpha, beta = rest
         A = owner_of(key)
-        check_unchanged(A._multiplier.linear_map, stamp)
-        A = _adjoint_of(A, x) if adjoint else A
-        return run(A._multiplier, Request(x, axis, None, y, alpha, beta))
+        check_unchanged(multiplier_of(A).linear_map, stamp)
+        if adjoint:
+            if (known := _adjoints.get(key)) is None:
+                with on_stream_of(x):  # which may have set the values
+                    known = _adjoints[key] = A.H
+            A = known
+        return run(multiplier_of(A), x, axis, None, y, alpha, beta)
 
     @staticmethod
     def empty(x: Tensor, y: Tensor, *rest: Any) -> Tensor:
-        _, _, rows, _, axis, _, _ = rest
+        _, _, rows, _, axis, *_ = rest
         return empty_result(x, rows, axis)
 
     @staticmethod

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -14,9 +15,19 @@ from torch.autograd import forward_ad
 
 from .._base.arrays import SparseArrays, is_cupy
 from .._base.types import Array, is_supported
-from .internals import Tensor as Tensor
-from .internals import coo_arrays, current_stream, has_memory, is_forward_mode, is_lazy_zero
+from . import _private
 
+Tensor: TypeAlias = Any
+
+OLDEST = (2, 10)
+
+if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST:
+    raise ImportError(
+        f"sellgpu needs PyTorch {OLDEST[0]}.{OLDEST[1]} or later for tensors, and this is "
+        f"{torch.__version__}; upgrade it, or pass NumPy or CuPy arrays"
+    )
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in {
@@ -27,12 +38,28 @@ WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # N
 FORMATS = {torch.sparse_coo: "coo", torch.sparse_csr: "csr", torch.sparse_csc: "csc"}
 
 
-def is_tracked(tensor: Tensor) -> bool:
-    """Whether a result that is made from it is due a derivative, in either mode."""
+def is_plain(tensor: Tensor) -> bool:
+    """Whether a kernel may take it as it is: no subclass, lazy view, wrapper or tangent."""
+    return (
+        type(tensor) in PLAIN_TYPES
+        and _has_memory(tensor)
+        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_nested)
+        and forward_ad.unpack_dual(tensor).tangent is None
+    )
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """Autograd's lazy zeros have a null pointer, and most wrappers of `torch.func` have none."""
+    try:
+        return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel()
+    except RuntimeError:
+        return False
+
+
+def needs_derivative(tensor: Tensor) -> bool:
+    """Whether a result that is made from it must carry a derivative, in either mode."""
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    if not is_forward_mode():
-        return False
     return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None
 
 
@@ -68,7 +95,7 @@ def check_writable(name: str, tensor: Tensor) -> None:
 
 def view(name: str, tensor: Tensor, is_written: bool = False) -> Any:
     """Returns its memory for a call that PyTorch cannot see, unless that would lose something."""
-    if is_tracked(tensor):
+    if needs_derivative(tensor):
         raise ValueError(
             f"{name} is due a gradient, and this call cannot carry one. Pass {name}.detach(), or "
             "use sellgpu.torch.matmul and sellgpu.torch.solve, which are differentiable"
@@ -80,14 +107,16 @@ def view(name: str, tensor: Tensor, is_written: bool = False) -> Any:
     if tensor.layout in (torch.sparse_bsr, torch.sparse_bsc):
         raise TypeError(f"{name} has the layout {tensor.layout}; {name}.to_sparse() converts it")
     check_dense(name, tensor)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"{name} is a {type(tensor).__name__}, which has no memory of its own")
     if is_written:
         check_writable(name, tensor)
         torch.autograd.graph.increment_version(tensor)
     elif tensor.dtype in WIDENED:
         tensor = tensor.to(WIDENED[tensor.dtype])
-    elif tensor.is_conj() or tensor.is_neg() or is_lazy_zero(tensor):
+    elif tensor.is_conj() or tensor.is_neg() or not _has_memory(tensor):
         tensor = tensor.clone()
-    if not has_memory(tensor):
+    if not _has_memory(tensor):
         raise TypeError(
             f"{name} has no memory of its own, as under torch.func's transforms; of sellgpu's "
             "calls, only the products and sellgpu.torch work there"
@@ -102,7 +131,12 @@ def _sparse_view(name: str, tensor: Tensor) -> SparseArrays:
             f"{tensor.sparse_dim()} are sparse"
         )
     shape, kind = tuple(tensor.shape), FORMATS[tensor.layout]
-    coordinates, values = coo_arrays(tensor) if kind == "coo" else ((), tensor.values())
+    if kind != "coo":
+        values = tensor.values()
+    elif tensor.is_coalesced():
+        coordinates, values = tensor.indices(), tensor.values()
+    else:
+        coordinates, values = _private.uncoalesced_arrays(tensor)
     data = view(name, values.float() if values.dtype == torch.float16 else values)
     if kind == "coo":
         row, col = (view(name, side) for side in coordinates)
@@ -117,7 +151,7 @@ def _sparse_view(name: str, tensor: Tensor) -> SparseArrays:
 def memory_of(tensor: Tensor) -> Array:
     """Returns an array that keeps a plain tensor alive.
 
-    `Tensor.numpy` would forbid `resize_` for good, and DLPack would order streams that are one.
+    `Tensor.numpy` would forbid `resize_` for good, and DLPack would synchronise streams.
     """
     shape, dtype = tuple(tensor.shape), NUMPY_TYPES[tensor.dtype]
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
@@ -162,12 +196,33 @@ class _Handle(NamedTuple):
         return 0, self.stream
 
 
+def current_stream(device: int) -> int:
+    """Returns the CUDA handle of PyTorch's current stream."""
+    return _handle_of_current(device, torch.accelerator.current_stream(device).stream_id)
+
+
+@lru_cache
+def _handle_of_current(device: int, stream_id: int) -> int:
+    """An ID always stands for the same handle, and this call builds a Python object each time."""
+    return torch.cuda.current_stream(device).cuda_stream
+
+
 def on_stream_of(x: Tensor) -> AbstractContextManager[None]:
     """Makes the GPU of `x`, if it has one, and PyTorch's stream there the current ones of CuPy."""
     return _on_current_stream(x.device.index) if x.is_cuda else nullcontext()
 
 
-def let_cupy_follow(x: Tensor) -> None:
+@contextmanager
+def calling_with(x: Tensor) -> Iterator[None]:
+    """Surrounds a call that takes `x`."""
+    try:
+        with on_stream_of(x):
+            yield
+    finally:
+        _make_cupy_wait(x)
+
+
+def _make_cupy_wait(x: Tensor) -> None:
     """Makes CuPy's current stream wait for PyTorch's, since a call with no tensor runs there.
 
     `A.T` or `M.refresh()` would otherwise read values that `set_values` has only queued.

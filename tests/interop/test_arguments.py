@@ -1,4 +1,4 @@
-"""DLPack arrays at the door, with no other library than NumPy."""
+"""DLPack arrays as arguments, with no other library than NumPy."""
 
 import dataclasses
 import inspect
