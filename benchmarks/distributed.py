@@ -205,7 +205,7 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
     """A rank that is its own neighbour does all of a rank's work, with the GPU to itself."""
     from mpi4py.MPI import COMM_SELF
 
-    from sellgpu.mpi import DistributedMatrix, _halo, _ranks, _rows, _split
+    from sellgpu.mpi import DistributedMatrix, _halo, _local, _ranks, _split
 
     a, b = whole_box(side)
     own, ranks, starts = SELLMatrix(a), _ranks.MpiRanks(COMM_SELF), np.array([0, len(b)])
@@ -219,8 +219,8 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
         faces = _split.selection(halo_rows(side, gpus, shape), len(b), own.dtype)
         itself = _halo.Neighbours.of(np.array(faces.shape[:1]))
         halo = _halo.Halo(ranks.comm, itself, itself)
-        coupling = _rows.Coupling.of(own, halo, faces, faces.T / 1e3)
-        rows = _rows.LocalOperator(own, coupling, ranks.new_collective())
+        coupling = _local.Coupling.of(own, halo, faces, faces.T / 1e3)
+        rows = _local.LocalOperator(own, coupling, ranks.new_collective())
         A = DistributedMatrix.__new__(DistributedMatrix)._join(ranks, rows, starts, starts)
         (us,) = median_us([partial(solve, A, b)], wait, 1, 1) / ITERATIONS
         loops.append((itself.total, us))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
@@ -25,7 +24,6 @@ from ._csr.reading import read_csr, read_with_order
 from ._csr.sampled import Coordinates
 from ._csr.values import cast
 from ._interop import takes_tensors
-from ._interop.frameworks import makes_operator
 from ._operators.algebra import Explicit
 from ._operators.orientations import Orientation
 from ._sell.family import Family, Source
@@ -110,7 +108,7 @@ class SELLMatrix(Explicit):
         name, device = chosen.backend, chosen.device
         if isinstance(a, SELLMatrix):
             theirs = a._family.options
-            # Take what `a` runs on, since it may have made its request on another machine.
+            # Take the back end that `a` runs on: its options may come from another machine.
             if name is None and theirs.backend not in (None, "auto"):
                 name = a.backend
             if device is None and theirs.device is not None:
@@ -140,28 +138,12 @@ class SELLMatrix(Explicit):
         self._stored = family[orientation]
         self._orders = family.orders(orientation)
         self._reordering: SELLMatrix | None = None
-        self._relatives: dict[Orientation, SELLMatrix] = {}
-        self._parent: Callable[[], SELLMatrix | None] = lambda: None
         super().__init__(self._stored, partial(_convert_on, family.backend, family.options))
         return self
 
     def _flipped(self, conjugate: bool) -> SELLMatrix:
         orientation = Orientation(True, conjugate).relative_to(self._orientation)
-        if (parent := self._parent()) is not None and parent._orientation == orientation:
-            return parent
-        if orientation not in self._relatives:
-            child = _blank()._join(self._family, orientation)
-            child._parent = weakref.ref(self)
-            self._relatives.setdefault(orientation, child)
-        return self._relatives[orientation]
-
-    @makes_operator
-    def _transpose(self) -> SELLMatrix:
-        return self._flipped(conjugate=False)
-
-    @makes_operator
-    def _adjoint(self) -> SELLMatrix:
-        return self._flipped(conjugate=self.dtype.kind == "c")
+        return _blank()._join(self._family, orientation)
 
     @takes_tensors
     def set_values(self, values: Any, *, order: str | None = None) -> None:

@@ -1,1 +1,1 @@
-"""The operator interface, the public products that stand on it, and lazy sums and products."""
+"""The operator interface, the public products that use it, and lazy sums and products."""

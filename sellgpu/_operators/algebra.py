@@ -1,4 +1,4 @@
-"""Operator algebra: `@`, `*`, `+` and their kin, and the lazy operators that they make."""
+"""Operator algebra: transposes, sums, products and powers, and the lazy operators they make."""
 
 from __future__ import annotations
 
@@ -27,16 +27,41 @@ Convert: TypeAlias = Callable[[Any], "Algebra"]
 
 
 class Algebra(Operator):
-    """Combines with numbers, sparse matrices and other operators, and stays on its back end.
+    """An operator with a transpose, and with arithmetic whose results stay on its back end.
 
-    An operator from elsewhere is left to SciPy's own lazy operators, which take NumPy arrays.
+    With a foreign operator, the result is SciPy's own lazy operator, which takes NumPy arrays.
     """
 
     def __init__(self, linear_map: LinearMap, convert: Convert) -> None:
         super().__init__(linear_map)
         self._convert = convert
+        # The transpose and the adjoint are kept, so that a loop does not allocate their scratch.
+        self._flips: dict[bool, Algebra] = {}
+        self._flip_of: dict[bool, weakref.ref[Algebra]] = {}  # weak, so that no cycle forms
 
-    def _partner(self, other: Any) -> Node | None:
+    @makes_operator
+    def _transpose(self) -> Algebra:
+        return self._flip(conjugate=False)
+
+    @makes_operator
+    def _adjoint(self) -> Algebra:
+        return self._flip(conjugate=self.dtype.kind == "c")
+
+    def _flip(self, conjugate: bool) -> Algebra:
+        if conjugate in self._flip_of and (original := self._flip_of[conjugate]()):
+            return original
+        if conjugate not in self._flips:
+            new = self._flipped(conjugate)
+            new._flip_of[conjugate] = weakref.ref(self)
+            self._flips.setdefault(conjugate, new)
+        return self._flips[conjugate]
+
+    @abstractmethod
+    def _flipped(self, conjugate: bool) -> Algebra:
+        """Makes the transpose, or the adjoint if `conjugate`, which implies a complex dtype."""
+
+    def _operand_node(self, other: Any) -> Node | None:
+        """Returns `other` as a part of an expression on this back end, if it can be one."""
         if is_sparse(other):
             return _node(self._convert(other))
         if isinstance(other, Algebra) and other._backend.shares_memory_with(self._backend):
@@ -62,8 +87,8 @@ class Algebra(Operator):
         """
         if (number := as_number(x)) is not None:
             return self._lazy(Scaled(_node(self), number))
-        if partner := self._partner(x):
-            return self._lazy(Composed(_node(self), partner))
+        if operand := self._operand_node(x):
+            return self._lazy(Composed(_node(self), operand))
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(self, x)
         x = self._vectors("x", x)
@@ -92,8 +117,8 @@ class Algebra(Operator):
         """Multiply from the left: ``x @ A``, or a multiple if `x` is a number."""
         if as_number(x) is not None:
             return self.dot(x)
-        if partner := self._partner(x):
-            return self._lazy(Composed(partner, _node(self)))
+        if operand := self._operand_node(x):
+            return self._lazy(Composed(operand, _node(self)))
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(x, self)
         x = self._vectors("x", x)
@@ -117,8 +142,8 @@ class Algebra(Operator):
     def __add__(self, other: Any) -> Any:
         if as_number(other) == 0:  # which is where `sum` starts
             return self
-        if partner := self._partner(other):
-            return self._lazy(Sum(_node(self), partner))
+        if operand := self._operand_node(other):
+            return self._lazy(Sum(_node(self), operand))
         return super().__add__(other) if isinstance(other, LinearOperator) else NotImplemented
 
     __radd__ = __add__
@@ -191,7 +216,7 @@ class Explicit(Algebra):
 
 
 def converter_of(like: Algebra) -> Convert:
-    """Makes operators that live where `like` does."""
+    """Returns the function that makes operators on the back end of `like`."""
     return like._convert
 
 
@@ -219,39 +244,8 @@ def _node(operator: Algebra) -> Node:
     return Leaf(operator, linear_map)
 
 
-class Lazy(Algebra):
-    """An operator that is made of others."""
-
-    def __init__(self, linear_map: LinearMap, convert: Convert) -> None:
-        super().__init__(linear_map, convert)
-        # Kept with their scratch, which a loop would otherwise make again and again.
-        self._flips: dict[bool, Algebra] = {}
-        self._flip_of: dict[bool, weakref.ref[Algebra]] = {}  # weak, so that no cycle forms
-
-    @makes_operator
-    def _transpose(self) -> Algebra:
-        return self._flip(conjugate=False)
-
-    @makes_operator
-    def _adjoint(self) -> Algebra:
-        return self._flip(conjugate=True)
-
-    def _flip(self, conjugate: bool) -> Algebra:
-        if conjugate in self._flip_of and (original := self._flip_of[conjugate]()):
-            return original
-        if conjugate not in self._flips:
-            if isinstance(new := self._flipped(conjugate), Lazy):
-                new._flip_of[conjugate] = weakref.ref(self)
-            self._flips.setdefault(conjugate, new)
-        return self._flips[conjugate]
-
-    @abstractmethod
-    def _flipped(self, conjugate: bool) -> Algebra:
-        """The transpose or the adjoint."""
-
-
-class Expression(Lazy, Explicit):
-    """Sums, products and multiples. It pickles as the operations that made it."""
+class Expression(Explicit):
+    """A lazy sum, product or multiple of operators. It pickles as the operations that made it."""
 
     def _flipped(self, conjugate: bool) -> Algebra:
         return self._lazy(
@@ -276,7 +270,7 @@ class Expression(Lazy, Explicit):
 
 
 class _Call:
-    """Becomes `function(*arguments)` when it is unpickled."""
+    """A deferred call, which becomes `function(*arguments)` when it is unpickled."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._function, self._arguments = function, arguments

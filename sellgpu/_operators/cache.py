@@ -16,7 +16,7 @@ from .workspace import Vectors, Workspace
 class LaunchCache(dict[Hashable, Launch]):
     """Launches for one vector of one dtype, by `Backend.stream_key`. Look up only the current key.
 
-    An entry goes when its scope closes, or when a matrix that it reads moves.
+    An entry is dropped when its scope closes, or when a matrix that it reads is reallocated.
     """
 
     def __init__(self, linear_map: LinearMap, dtype: DType) -> None:

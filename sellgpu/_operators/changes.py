@@ -1,4 +1,4 @@
-"""Tells a backward pass whether an operator still has the values of its forward pass.
+"""Records when operators' values change, for backward passes and for cached results.
 
 A `LinearMap` whose values change calls `mark_changed(self)` first, and need do no more.
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _guard = Guard()
 _latest = 0  # counts the changes of all operators
 _changed_at: weakref.WeakKeyDictionary[LinearMap, int] = weakref.WeakKeyDictionary()
-_changed_by_graphs: weakref.WeakSet[LinearMap] = weakref.WeakSet()  # whose replays nobody announces
+_changed_by_graphs: weakref.WeakSet[LinearMap] = weakref.WeakSet()  # A replay is not seen.
 listeners: list[Callable[[], None]] = []  # which are called after each change
 
 
@@ -43,7 +43,7 @@ def mark_changed(linear_map: LinearMap) -> None:
 
 
 def has_changed(linear_map: LinearMap, since: int) -> bool:
-    """`since` is what `now` gave."""
+    """Whether its values have changed since an earlier result of `now`."""
     return _latest != since and any(
         _changed_at.get(part, 0) > since or _parts_of(part) is None
         for part in parts_first(linear_map, lambda part: _parts_of(part) or ())

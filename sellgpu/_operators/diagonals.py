@@ -19,7 +19,7 @@ from .._csr.transposes import transpose
 from .._csr.values import cast
 from .entries import Expansion, add_multiple, weights_of
 from .expression import Leaf, Node
-from .factors import Factor
+from .weights import Weight
 
 FIRST_ROWS = 16  # of a long chain, which show how many more fit in memory at once
 
@@ -33,7 +33,7 @@ def diagonal_of(backend: Backend, root: Node, k: int, is_bounded: bool) -> Array
     expansion = Expansion(backend, root.dtype, keeps_sparse=True)
     row, column, length = pattern.diagonal_extent(root.shape, k)
 
-    def terms() -> Iterator[tuple[Factor, Array]]:
+    def terms() -> Iterator[tuple[Weight, Array]]:
         for node, weight in weights_of(root).items():
             if isinstance(node, Leaf):
                 yield weight, node.linear_map.diagonal(k)

@@ -14,18 +14,18 @@ from .._csr.products import TooManyEntries, count_terms, multiply
 from .._csr.sums import add, infinity_norm, zero_matrix
 from .._csr.values import cast
 from .expression import Composed, Leaf, Node, Scaled, parts_first
-from .factors import UNIT, Factor
+from .weights import UNIT, Weight
 
 # A product is sparse if its terms are at most this many times the entries of all matrices, or few.
-MOST_FILL, FEW_TERMS = 8, 1 << 18
+MAX_FILL, FEW_TERMS = 8, 1 << 18
 SAFE_EXPONENT = 200
-MOST_CHAINS = 256  # in one sum, since products of sums multiply their number
+MAX_CHAINS = 256  # in one sum, since products of sums multiply their number
 
 
 class Chain(NamedTuple):
     """`weight` times the product of some matrices."""
 
-    weight: Factor
+    weight: Weight
     factors: tuple[Csr, ...]
 
 
@@ -45,7 +45,7 @@ class Expansion:
     @property
     def most_terms(self) -> int:
         """The number of terms in a product that is still sparse."""
-        return max(MOST_FILL * sum(self._sizes.values()), FEW_TERMS)
+        return max(MAX_FILL * sum(self._sizes.values()), FEW_TERMS)
 
     def chains(self, root: Node, is_factor: bool = False) -> list[Chain]:
         """Returns the terms of `root`. At most one is a single matrix.
@@ -55,7 +55,7 @@ class Expansion:
         for node in parts_first(root, lambda node: () if node in self._products else node.parts):
             if isinstance(node, Composed) and node not in self._products:
                 outer, inner = (self._sum(part, is_factor=True) for part in node.parts)
-                if len(outer) * len(inner) > MOST_CHAINS:
+                if len(outer) * len(inner) > MAX_CHAINS:
                     raise TooManyEntries(
                         "this operator has too many dense products to be read term by term; "
                         "multiply it out with tocsr()"
@@ -81,7 +81,7 @@ class Expansion:
     def _exponent_of(self, terms: list[Chain]) -> int:
         """Returns the power of two to take out of a factor whose products might leave the range."""
         singles = [(weight, *factors) for weight, factors in terms if len(factors) == 1]
-        sizes = [w.times(Factor.of(infinity_norm(self._backend, csr))) for w, csr in singles]
+        sizes = [w.times(Weight.of(infinity_norm(self._backend, csr))) for w, csr in singles]
         exponent = max((size.exponent for size in sizes if size.mantissa), default=0)
         return exponent if abs(exponent) > SAFE_EXPONENT else 0
 
@@ -110,9 +110,9 @@ def evaluate(backend: Backend, root: Node, is_bounded: bool = False) -> Csr:
     return result._replace(data=cast(backend, result.data, root.dtype, "dtype"))
 
 
-def add_multiple(backend: Backend, total: Csr | None, weight: Factor, csr: Csr) -> Csr:
+def add_multiple(backend: Backend, total: Csr | None, weight: Weight, csr: Csr) -> Csr:
     """Returns `total + weight * csr`, where None is a matrix of zeros."""
-    *extremes, factor = weight.in_steps(csr.data.dtype)
+    *extremes, factor = weight.split(csr.data.dtype)
     if total is None and factor == 1 and not extremes:
         return csr
     zero = zero_matrix(backend, csr.shape, csr.data.dtype)
@@ -121,14 +121,14 @@ def add_multiple(backend: Backend, total: Csr | None, weight: Factor, csr: Csr) 
     return add(backend, total or zero, factor, csr)
 
 
-def weights_of(root: Node) -> dict[Node, Factor]:
+def weights_of(root: Node) -> dict[Node, Weight]:
     """Writes `root` as a linear combination of matrices and products, each of which comes once."""
     nodes = list(parts_first(root, lambda node: () if isinstance(node, Composed) else node.parts))
     weights = {root: UNIT}
     for node in reversed(nodes):
         if not isinstance(node, Leaf | Composed):
             weight = weights.pop(node)
-            weight = weight.times(node.factor) if isinstance(node, Scaled) else weight
+            weight = weight.times(node.weight) if isinstance(node, Scaled) else weight
             for part in node.parts:
                 weights[part] = weights[part].plus(weight) if part in weights else weight
     return weights

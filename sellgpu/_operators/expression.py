@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .factors import Factor
 from .interface import LinearMap
 from .ranks import Collective
+from .weights import Weight
 
 T = TypeVar("T")
 
@@ -22,10 +22,10 @@ TRANSPOSED, CONJUGATED = 1, 2
 
 
 class Node:
-    """It never changes, and is the same as another node only if it is that node."""
+    """An immutable node of an expression, which is compared by identity."""
 
-    # Its transposes and conjugates that are still in use, by their flags. All share one dictionary.
-    relatives: weakref.WeakValueDictionary[int, Node] | None = None
+    # Its transposes and conjugates that are still in use, by their flags. They all share this.
+    orientations: weakref.WeakValueDictionary[int, Node] | None = None
     flags = 0
 
     def __init__(self, dtype: Any, shape: tuple[int, int], *parts: Node) -> None:
@@ -37,6 +37,8 @@ class Node:
 
 
 class Leaf(Node):
+    """An operator that is not an expression, such as a matrix."""
+
     def __init__(self, operator: Any, linear_map: LinearMap) -> None:
         """`operator` is the public object, which has a transpose and can be pickled."""
         super().__init__(linear_map.dtype, linear_map.shape)
@@ -45,16 +47,20 @@ class Leaf(Node):
 
 
 class Scaled(Node):
+    """`part * number`, or `part / number` if it `divides`."""
+
     def __init__(self, part: Node, number: Any, divides: bool = False) -> None:
         """`number` is kept as it was given, since its type decides the dtype."""
         with np.errstate(all="ignore"):
             dtype = np.result_type(part.dtype, 1 / number if divides else number)
         super().__init__(dtype, part.shape, part)
         self.number, self.divides = number, divides
-        self.factor = Factor.of(number).reciprocal() if divides else Factor.of(number)
+        self.weight = Weight.of(number).reciprocal() if divides else Weight.of(number)
 
 
 class Sum(Node):
+    """`first + second`."""
+
     def __init__(self, first: Node, second: Node) -> None:
         if first.shape != second.shape:
             raise ValueError(f"cannot add operators of shapes {first.shape} and {second.shape}")
@@ -62,6 +68,8 @@ class Sum(Node):
 
 
 class Composed(Node):
+    """`outer @ inner`."""
+
     def __init__(self, outer: Node, inner: Node) -> None:
         if outer.shape[1] != inner.shape[0]:
             raise ValueError(f"cannot multiply operators of shapes {outer.shape} and {inner.shape}")
@@ -70,7 +78,7 @@ class Composed(Node):
 
 
 def parts_first(root: T, parts_of: Callable[[T], Iterable[T]]) -> Iterator[T]:
-    """Everything that `root` leads to, once each and after its parts."""
+    """Yields everything that `root` leads to in post-order: once each, and after its parts."""
     seen, path = {id(root)}, [(root, iter(parts_of(root)))]
     while path:
         for part in path[-1][1]:
@@ -91,12 +99,12 @@ def rebuild(root: Node, build: Callable[..., T]) -> list[T]:
 
 
 def flipped(root: Node, conjugate: bool, flip_leaf: Callable[[Leaf], Node]) -> Node:
-    """The transpose or the adjoint. It reuses those of its parts, or `B + B.T` would double."""
+    """The transpose or the adjoint. Known ones are reused, or `B + B.T` would double in size."""
     change = TRANSPOSED | CONJUGATED if conjugate else TRANSPOSED
     results: dict[Node, Node] = {}
 
     def parts_to_flip(node: Node) -> tuple[Node, ...]:
-        if known := node.relatives and node.relatives.get(node.flags ^ change):
+        if known := node.orientations and node.orientations.get(node.flags ^ change):
             results[node] = known
         return () if known else node.parts
 
@@ -111,8 +119,8 @@ def flipped(root: Node, conjugate: bool, flip_leaf: Callable[[Leaf], Node]) -> N
                 new = Scaled(parts[0], number, node.divides)
             else:
                 new = Sum(*parts) if isinstance(node, Sum) else Composed(*reversed(parts))
-            if node.relatives is None:
-                node.relatives = weakref.WeakValueDictionary({node.flags: node})
-            new.relatives, new.flags = node.relatives, node.flags ^ change
-            results[node] = node.relatives[new.flags] = new
+            if node.orientations is None:
+                node.orientations = weakref.WeakValueDictionary({node.flags: node})
+            new.orientations, new.flags = node.orientations, node.flags ^ change
+            results[node] = node.orientations[new.flags] = new
     return results[root]

@@ -23,7 +23,7 @@ ONE, ZERO = 1 + 0j, 0j
 
 
 class NoEntries(TypeError):
-    """An operator is known only by its products."""
+    """The error for reading the entries of an operator that has only products."""
 
 
 class ProductWithDot(NamedTuple):
@@ -34,15 +34,15 @@ class ProductWithDot(NamedTuple):
 
 
 class LinearMap(ABC):
-    """An operator as the layers above the back ends see it: on addresses, with no checks."""
+    """The internal interface of an operator: its product works on addresses, with no checks."""
 
     collective: Collective | None = None
-    order: Order | None = None  # the one that it takes vectors into and out of in each product
+    order: Order | None = None  # the permutation that each product applies to vectors, and undoes
 
     def __init__(self, backend: Backend, dtype: DType, shape: tuple[int, int]) -> None:
         self.backend, self.dtype, self.shape = backend, dtype, shape
         self.cached_workspaces = Workspaces()
-        # What `changes.cached` has worked out from its values, each with the time of that.
+        # What `changes.cached` has computed from its values, each with the time of computation.
         self.derived: dict[Hashable, tuple[int, Any]] = {}
 
     @abstractmethod
@@ -57,7 +57,7 @@ class LinearMap(ABC):
         return None
 
     def in_order(self, order: Order) -> LinearMap | None:
-        """Itself for single vectors that are kept in that order, or None if it would move them."""
+        """This map for single vectors in that order, or None if it would have to permute them."""
         return None
 
     def infinity_norm(self, workspace: Workspace) -> float | None:
@@ -75,7 +75,7 @@ class LinearMap(ABC):
         )
 
     def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
-        """The entries (i, i + k), likewise.
+        """The entries (i, i + k), under the same rules as `entries`.
 
         If it `is_bounded`, it raises `TooManyEntries` rather than take much longer than a product.
         """

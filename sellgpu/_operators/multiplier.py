@@ -15,10 +15,10 @@ from .._base.checks import check_companion, check_out
 from .._base.types import Array, DType
 from .cache import LaunchCache
 from .expression import Leaf, Scaled
-from .factors import Factor
 from .interface import ONE, Launch, LinearMap
 from .program import CompiledExpression
 from .ranks import Collective
+from .weights import Weight
 from .workspace import Block, Workspace
 
 
@@ -35,7 +35,7 @@ class Multiplier:
         self.type_code = dtype.char  # which a compiler can trace, unlike a dtype
         if linear_map.collective:
             self.known_launches = {}
-            launches = _AfterConfirming(linear_map.collective, dtype, self._caches[dtype])
+            launches = _ConfirmingCache(linear_map.collective, dtype, self._caches[dtype])
         # Takes x and `out`, and returns the product, or None unless they are plain vectors.
         self.shortcut = _cpu.shortcut(
             backend.xp.ndarray, dtype, *linear_map.shape, launches, backend.gpu
@@ -108,7 +108,7 @@ class Multiplier:
     ) -> None:
         """The vectors are the columns of the back end's own arrays."""
         backend, linear_map, count = self.linear_map.backend, self.linear_map, out.shape[1]
-        if alpha != 1 and len(Factor.of(alpha).in_steps(out.dtype)) > 1:
+        if alpha != 1 and len(Weight.of(alpha).split(out.dtype)) > 1:
             linear_map, alpha = _scaled(linear_map, alpha), ONE
         launch: Launch
         if count == 1 and linear_map is self.linear_map:
@@ -133,8 +133,8 @@ class Multiplier:
             backend.assign(out, target)
 
 
-class _AfterConfirming:
-    """A `LaunchCache` for the shortcut, which looks a launch up after its checks have passed."""
+class _ConfirmingCache:
+    """A `LaunchCache` for the shortcut under MPI: each look-up first confirms the product."""
 
     def __init__(self, collective: Collective, dtype: DType, cache: LaunchCache) -> None:
         self._collective, self._dtype, self._cache = collective, dtype, cache

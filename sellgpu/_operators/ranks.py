@@ -1,4 +1,4 @@
-"""What operators and solvers know of other processes. `sellgpu.mpi` fills it in with MPI."""
+"""What operators and solvers know of other processes. `sellgpu.mpi` implements it with MPI."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ERRORS = (TypeError, ValueError, MemoryError)  # any other reaches the other ran
 
 
 class Ranks:
-    """The processes that share a problem; here, just this one. All call each method together."""
+    """The processes that share a problem. Every method is collective. This base is one process."""
 
     rank, size = 0, 1
 
@@ -83,6 +83,7 @@ class Collective(NamedTuple):
 
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:
+        """If the block raises, so does `confirm` on the other ranks."""
         try:
             yield
         except Exception:
@@ -91,13 +92,13 @@ class Collective(NamedTuple):
                 raise
 
     def joined(self, other: Collective) -> Collective:
-        """That of a sum or a product of two operators that both send messages."""
+        """Returns the mark of a sum or a product of two operators that both send messages."""
         if other.ranks is not self.ranks:  # whose identities these ranks need not agree on
             return self
         identity = hash((self.identity, other.identity)), False, False
         return Collective("an expression of distributed operators", self.ranks, identity)
 
     def flipped(self, conjugate: bool) -> Collective:
-        """That of the transpose, or of the adjoint."""
+        """Returns the mark of the transpose, or of the adjoint."""
         *rest, transposed, conjugated = self.identity
         return self._replace(identity=(*rest, not transposed, conjugated != conjugate))

@@ -1,6 +1,6 @@
 """Powers of two that keep the intermediate vectors of a lazy product within a float's range.
 
-In `(1e-200 * A) ** 3 * 1e300 * 1e300`, whether a factor belongs where it stands depends on the size
+In `(1e-200 * A) ** 3 * 1e300 * 1e300`, the best place to apply each factor depends on the size
 of `A`. So an expression with such factors measures its matrices. All sizes here are base-2
 logarithms, and those of vectors are upper bounds relative to x, by the infinity norm.
 """
@@ -15,15 +15,15 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from .._base.types import DType
-from .factors import Factor, largest_exponent
 from .interface import LinearMap
+from .weights import Weight, largest_exponent
 
 Vector = TypeVar("Vector", bound=Hashable)
 # Each vector is a weighted sum of maps applied to earlier vectors. None is the identity, or x.
-Sums: TypeAlias = Mapping[Vector, Mapping[tuple[LinearMap | None, Any], Factor]]
+Sums: TypeAlias = Mapping[Vector, Mapping[tuple[LinearMap | None, Any], Weight]]
 
 # A norm can overstate the growth in one product by this much, and over a long chain that adds up.
-DOUBTFUL_GROWTH = 32
+NORM_SLACK = 32
 
 
 def has_extreme_factors(sums: Sums[Vector], dtype: DType) -> bool:
@@ -65,7 +65,7 @@ def choose_exponents(
         low, high = -limit - min(users[vector]), limit - max(users[vector])
         if size == -math.inf or low <= size <= high:
             exponents[vector] = 0
-        elif size > high and size - sizes[source] < DOUBTFUL_GROWTH:
+        elif size > high and size - sizes[source] < NORM_SLACK:
             exponents[vector] = max(exponents.get(source, 0), 0)
         else:
             exponents[vector] = round(size - min(max(0, low), high))

@@ -55,12 +55,12 @@ class Workspace(Scratch):
         self._held: list[object] = []
 
     def vectors(self, length: int) -> Vectors:
-        """Room for what one kernel passes to the next. A block is contiguous, row by row."""
+        """Allocates what one kernel passes to the next. A block is contiguous, row by row."""
         self.has_intermediates = True
         return self.vectors_at(self.empty(length * self.count, self.dtype))
 
     def vectors_at(self, address: int) -> Vectors:
-        """Those of a contiguous array, row by row."""
+        """The vectors of a contiguous array, row by row."""
         return address if self.count == 1 else Block(address, self.count, 1)
 
     def temporaries(self) -> Callable[[tuple[int, ...], DType], Array]:
@@ -73,14 +73,14 @@ class Workspace(Scratch):
         return memory
 
     def expire(self) -> None:
-        """Says that a matrix has moved, so that the launches must be prepared again."""
+        """Says that a matrix was reallocated, so that the launches must be prepared again."""
         self.has_expired = True
         if self.on_expiry:
             self.on_expiry()
 
 
 class Workspaces:
-    """A weak set that one thread may read while others add to it."""
+    """A weak set of workspaces, which one thread may read while others add to it."""
 
     def __init__(self) -> None:
         self._by_id: weakref.WeakValueDictionary[int, Workspace] = weakref.WeakValueDictionary()

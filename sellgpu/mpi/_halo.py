@@ -1,4 +1,4 @@
-"""Who sends how much to whom in a product, and that exchange."""
+"""The halo exchange: the entries of x that ranks send to each other in a product."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Neighbours(NamedTuple):
 
 
 class Halo(NamedTuple):
+    """The ranks that this one sends to and receives from."""
+
     comm: Any
     targets: Neighbours
     sources: Neighbours

@@ -19,8 +19,8 @@ from .._sell.options import parse_options
 from ..linalg._share import Distributed, Share
 from . import _split
 from ._halo import Halo
+from ._local import Coupling, LocalOperator
 from ._ranks import MpiRanks
-from ._rows import Coupling, LocalOperator
 
 
 @final

@@ -1,4 +1,4 @@
-"""The ranks of a communicator: what they do all together, and how they share a node."""
+"""The ranks of a communicator: their collective calls, and how they share a node."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from .._sell.options import Options
 
 
 class MpiRanks(Ranks):
+    """`Ranks` on a private duplicate of an MPI communicator."""
+
     def __init__(self, comm: Any) -> None:
         # A copy keeps our messages from the user's. pkl5 can send objects of more than 2 GiB.
         self.comm = pkl5.Intracomm(comm.Dup())
@@ -79,7 +81,7 @@ def _place_on_node(comm: Any) -> tuple[int, int]:
     share = len(cores) // sum(not cores.isdisjoint(theirs) for theirs in node.allgather(cores))
     node.Free()
     # Ranks outside `comm` cannot be asked, since they do not make this call. The launcher knows
-    # them, and its word gives a process the same GPU on every communicator.
+    # them, and its numbering gives a process the same GPU on every communicator.
     is_whole_job = comm.size >= MPI.COMM_WORLD.size
     rank, size = launched_place() or (rank if is_whole_job else MPI.COMM_WORLD.rank, size)
     if not is_whole_job:

@@ -1,4 +1,4 @@
-"""Who owns which rows and columns, and a rank's entries sorted by that. Nothing here communicates.
+"""Partitions rows and columns among the ranks, and splits a rank's entries, with no messages.
 
 No array is as long as a global dimension, which may be past 2^31.
 """
@@ -67,6 +67,8 @@ def balanced_blocks(a: Any, ranks: int) -> list[Any]:
 
 
 class Split(NamedTuple):
+    """A rank's entries, by the owner of their column. A *ghost* is another rank's column."""
+
     own: Any  # the entries in the rank's own columns, counted from the first
     incoming: Any  # the others, with a column for each ghost
     ghosts: Array  # their global columns, sorted

@@ -17,7 +17,7 @@ from sellgpu._operators import entries
 @pytest.mark.parametrize("few_terms", [0, 1 << 18])
 def test_diagonals(backend, rng, monkeypatch, dtype, few_terms):
     monkeypatch.setattr(entries, "FEW_TERMS", few_terms)
-    monkeypatch.setattr(entries, "MOST_FILL", 1)
+    monkeypatch.setattr(entries, "MAX_FILL", 1)
     a, w = with_lengths(rng, [6] * 40, 21, dtype), sp.diags_array(numbers(rng, 40, dtype))
 
     def expressions(a, w):

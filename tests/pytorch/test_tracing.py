@@ -120,6 +120,51 @@ def test_compilers(A, a, put, compiler):
     torch.testing.assert_close(COMPILERS[compiler](ours, v), wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("tracer", ["real", "fake", "pre-dispatch", "jit"])
+def test_a_tracer_sees_a_product_that_has_a_shortcut(A, a, put, tracer):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    A @ (x := put(np.ones(4)))
+    if tracer == "jit":
+        traced = torch.jit.trace(lambda x: A @ x, x)
+    else:
+        options = {"pre_dispatch": True} if tracer == "pre-dispatch" else {"tracing_mode": tracer}
+        traced = make_fx(lambda x: A @ x, **options)(x)
+    torch.testing.assert_close(traced(put(np.arange(4.0))), put(a @ np.arange(4.0)))
+
+
+def test_any_dispatch_mode_sees_a_product_that_has_a_shortcut(A, put):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(operator)
+            return operator(*args, **kwargs or {})
+
+    A @ (x := put(np.ones(4)))
+    seen = []
+    with Recorder():
+        A @ x
+    assert seen == [torch.ops.sellgpu.product.default]
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_the_lazy_zeros_of_autograd_have_no_memory_to_read(A, put, device, start):
+    A @ (ones := put(np.ones(4)))
+    zeros = torch._efficientzerotensor(4 + start, dtype=ones.dtype, device=device)[start:]
+    assert (A @ zeros).tolist() == linalg.cg(A, zeros)[0].tolist() == [0] * 4
+
+
+def test_a_solution_has_no_tangent_from_its_start(A, a, put):
+    forward_ad, b = torch.autograd.forward_ad, put(np.ones(4))
+    with forward_ad.dual_level():
+        x = solve(A, b, x0=forward_ad.make_dual(b.clone(), b.clone()), rtol=1e-12)
+        assert forward_ad.unpack_dual(x).tangent is None
+    torch.testing.assert_close(put(a.toarray()) @ x, b)
+
+
 def test_the_first_use_may_be_within_the_compiler():
     """With the default back end. `A @ x` must not be taken for `x @ A`, even this first time."""
     code = """if True:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ..._backends.scopes import Graphs
 from ..._csr.permutation import Order
-from ..._operators.algebra import Algebra, Convert, Lazy, converter_of
+from ..._operators.algebra import Algebra, Convert, converter_of
 from ..._operators.changes import mark_changed
 from ..._operators.interface import Launch, LinearMap
 from ..._operators.orientations import Orientation, Orientations
@@ -29,7 +29,7 @@ class SetUp(LinearMap):
 Rebuild: TypeAlias = Callable[[Any, Any], SetUp]
 
 
-class Preconditioner(Lazy):
+class Preconditioner(Algebra):
     """An approximate inverse that stays on its matrix's back end. Make one with `of`."""
 
     def __init__(self, set_ups: _SetUps, orientation: Orientation, convert: Convert) -> None:

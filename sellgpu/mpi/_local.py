@@ -3,7 +3,8 @@
     A @ x = own @ x + incoming @ exchange(outgoing @ x)
 
 `outgoing` picks what the neighbours need, and `incoming` holds the entries in their columns. The
-adjoint has the same form, with these two flipped and swapped, and the exchange reversed.
+adjoint has the same form, with these two conjugate-transposed and swapped, and the exchange
+reversed.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import scipy.sparse
 from .._backends.mirror import Relay
 from .._base.types import Array
 from .._matrix import SELLMatrix, converted, given_options
-from .._operators.algebra import Algebra, Lazy, converter_of, flip
+from .._operators.algebra import Algebra, converter_of, flip
 from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from .._operators.products import linear_map_of
 from .._operators.ranks import Collective
@@ -25,7 +26,7 @@ from ._halo import Halo
 
 
 class Coupling(NamedTuple):
-    """What ties a rank to its neighbours."""
+    """A rank's halo exchange, with the matrices that are applied before and after it."""
 
     halo: Halo
     outgoing: SELLMatrix
@@ -56,12 +57,14 @@ class Coupling(NamedTuple):
 
 
 class LocalMap(LinearMap):
+    """The product with a rank's rows, which overlaps the exchange with `own @ x`."""
+
     def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
         super().__init__(linear_map_of(own).backend, own.dtype, own.shape)
         self._own, self._coupling, self.collective = own, coupling, collective
 
     def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
-        """That of the entries in its own columns."""
+        """Returns a diagonal of the block in this rank's own columns."""
         return linear_map_of(self._own).diagonal(k)
 
     def prepare(self, workspace: Workspace) -> Launch:
@@ -91,15 +94,14 @@ class LocalMap(LinearMap):
         return launch
 
 
-class LocalOperator(Lazy):
-    """A rank with no neighbours has no `coupling`, but still confirms its products with all."""
+class LocalOperator(Algebra):
+    """A rank's rows as an operator. `coupling` is None if the rank has no neighbours."""
 
     def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
         super().__init__(LocalMap(own, coupling, collective), converter_of(own))
         self.own, self.coupling, self._collective = own, coupling, collective
 
     def _flipped(self, conjugate: bool) -> Algebra:
-        conjugate &= self.dtype.kind == "c"
         own, coupling = flip(self.own, conjugate), self.coupling
         if coupling:
             sides = coupling.whole_incoming(self.shape[0]), coupling.outgoing.tocsr().tocoo()
