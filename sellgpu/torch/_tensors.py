@@ -43,8 +43,7 @@ def is_plain(tensor: Tensor) -> bool:
     return (
         type(tensor) in PLAIN_TYPES
         and _has_memory(tensor)
-        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_nested)
-        and forward_ad.unpack_dual(tensor).tangent is None
+        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_nested or _has_tangent(tensor))
     )
 
 
@@ -58,9 +57,14 @@ def _has_memory(tensor: Tensor) -> bool:
 
 def needs_derivative(tensor: Tensor) -> bool:
     """Whether a result that is made from it must carry a derivative, in either mode."""
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    return tensor.layout == torch.strided and forward_ad.unpack_dual(tensor).tangent is not None
+    return (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    try:
+        return forward_ad.unpack_dual(tensor).tangent is not None
+    except RuntimeError:  # for a sparse tensor, and below autograd, as in an operator's kernel
+        return False
 
 
 def is_traced() -> bool:
