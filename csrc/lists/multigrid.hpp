@@ -15,7 +15,7 @@ static void list_kernels(Catalog& kernels) {
 
   SELL_DOUBLE(vote_on_smoothness) SELL_DOUBLE(take_scales) SELL_DOUBLE(scale_both_sides)
   SELL_DOUBLE(find_strong) SELL_UNTYPED(prioritise_nodes)
-  SELL_UNTYPED(compare_priorities) SELL_UNTYPED(settle_round) SELL_UNTYPED(flag_coarse)
+  SELL_UNTYPED(compare_priorities) SELL_UNTYPED(settle_round)
   SELL_DOUBLE(find_parents) SELL_DOUBLE(interpolate) SELL_DOUBLE(list_parents)
 
   SELL_DOUBLE(weigh_blocks) SELL_UNTYPED(drop_weak)

@@ -34,7 +34,7 @@ MODULES = {
     "multigrid levels": "sum_level_rows<T> invert_sums<T> take_roots<T>",
     "interpolation": """
         vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
-    "coarse nodes": "prioritise_nodes compare_priorities settle_round flag_coarse",
+    "coarse nodes": "prioritise_nodes compare_priorities settle_round",
     "blocks": "find_partial_block outline_blocks expand_outline",
     "aggregates": "drop_weak spread_priorities choose_roots join_roots join_neighbours",
     "smoothed aggregation": """

@@ -6,6 +6,8 @@ import scipy.sparse as sp
 from support import box_grid, poisson, reorder_at_any_size, shuffled
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu._operators import changes
+from sellgpu._operators.products import linear_map_of
 from sellgpu._sell.stored import Stored
 from sellgpu.linalg._preconditioners.properties import properties_of
 
@@ -55,3 +57,21 @@ def test_rows_have_the_users_numbers_whoever_asks_first(real_backend, rng, monke
     with pytest.raises(ValueError, match=r"holds 0\.0 in row 900,"):
         linalg.multigrid(A)
     assert properties_of(A) == properties_of(SELLMatrix(a, backend=real_backend))
+
+
+def test_symmetry_of_patterns_and_values_against_scipy(backend, rng):
+    for _ in range(8):
+        upper = sp.triu(sp.random_array((12, 12), density=0.3, rng=rng))
+        a = sp.kron(upper + upper.T, np.ones((3, 3))).toarray()
+        a[tuple(rng.integers(36, size=(2, rng.integers(3))))] = 7
+        found = properties_of(SELLMatrix(sp.csr_array(a), backend=backend))
+        assert found.is_hermitian == found.is_symmetric == (a == a.T).all()
+        assert found.has_symmetric_pattern == ((a != 0) == (a.T != 0)).all()
+
+
+def test_a_refresh_is_a_change_of_every_transpose():
+    M = linalg.ilu(SELLMatrix(poisson(4), backend="cpu"))
+    maps, before = [linear_map_of(M), linear_map_of(M.T)], changes.now()
+    assert not any(changes.has_changed(each, before) for each in maps)
+    M.T.refresh()
+    assert all(changes.has_changed(each, before) for each in maps)

@@ -125,7 +125,7 @@ __global__ void compare_priorities(i64 rows, Pattern a, const u8* strong, const 
 // after it is written here, so the order of the rows does not matter.
 template <class>
 __global__ void settle_round(i64 rows, Pattern a, const u8* strong, i64 round, i32* states,
-                             i64* last_unfinished_round) {
+                             i64* is_coarse, i64* last_unfinished_round) {
   for_each(rows, [=](i64 row) {
     const auto has_won = [=](i32 state) { return (state >= kCoarse) & (state != round); };
     if (states[row] < 0) return;
@@ -134,13 +134,9 @@ __global__ void settle_round(i64 rows, Pattern a, const u8* strong, i64 round, i
       if (strong[e] & has_won(states[a.columns[e]])) state = kFine;
     }
     states[row] = state;
+    if (state == kCoarse) is_coarse[row] = 1;
     if (state == round) keep_greatest(*last_unfinished_round, round);
   });
-}
-
-template <class>
-__global__ void flag_coarse(i64 rows, const i32* states, i64* flags) {
-  for_each(rows, [=](i64 row) { flags[row] = states[row] == kCoarse; });
 }
 
 constexpr int kMostParents = 4;  // as in classical.py

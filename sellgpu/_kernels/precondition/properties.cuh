@@ -64,10 +64,12 @@ __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users
   });
 }
 
-// Compares each a_ij with a_ji.
+// Compares a_ij with a_ji for the entries on and above the diagonal, or for those `below` it.
+// `unpaired` start at 0. After the pass above, their sum counts the entries below with no mirror.
 template <class W>
 __global__ void check_symmetry(i64 items, i64 rows, Csr<W> a, const double* scales,
-                               const double* couplings, double tolerance, PropertyFindings* found) {
+                               const double* couplings, double tolerance, i64* unpaired,
+                               PropertyFindings* found, i64 below) {
   // A row with no diagonal entry takes its unit from its neighbours.
   const auto unit = [=](i64 i) { return scales[i] ? 1 / scales[i] : couplings[i]; };
   const auto coupling = [=](i64 i) { return scales[i] ? couplings[i] * scales[i] : 1.0; };
@@ -78,20 +80,28 @@ __global__ void check_symmetry(i64 items, i64 rows, Csr<W> a, const double* scal
     const double neighbours = is_all_noise ? 1 : lesser(lesser(coupling(i), coupling(j)), 1.0);
     return difference > tolerance * neighbours * unit(i) * unit(j);
   };
-  for_each_entry(items, rows, a.indptr, [&](i64 i, i64 entry) {
-    const i32 j = a.columns[entry];
-    // In a stencil, the mirror entry is as far from the end of its row as this is from the start.
-    i64 at = a.indptr[j + 1] - 1 - (entry - a.indptr[i]);
-    if (at < a.indptr[j] || a.columns[at] != i) at = find_entry(a.indptr, a.columns, j, i32(i));
-    if (at < 0) keep_least(found->unmirrored, i);
-    const W value = a.values[entry], mirror = at < 0 ? W{} : a.values[at];
-    if (is_zero(value - mirror) && is_zero(value - conjugate(mirror))) return;
-    if (peek(found->not_symmetric) == kNothing && differ(i, j, value, mirror)) {
-      keep_least(found->not_symmetric, i);
+  for_each_row_part(items, rows, a.indptr, [&](i64 i, i64 first, i64 end) {
+    i64 balance = 0, offset = 0;
+    for (i64 entry = first; entry < end; ++entry) {
+      const i32 j = a.columns[entry];
+      balance += j < i;
+      if ((j < i) != bool(below)) continue;
+      // The rows of one node have the same pattern, so the last offset often spares the search.
+      i64 at = a.indptr[j] + offset;
+      if (at >= a.indptr[j + 1] || a.columns[at] != i)
+        at = find_entry(a.indptr, a.columns, j, i32(i));
+      if (at < 0) keep_least(found->unmirrored, i);
+      if (at >= 0) offset = at - a.indptr[j], balance -= j > i;
+      const W value = a.values[entry], mirror = at < 0 ? W{} : a.values[at];
+      if (is_zero(value - mirror) && is_zero(value - conjugate(mirror))) continue;
+      if (peek(found->not_symmetric) == kNothing && differ(i, j, value, mirror)) {
+        keep_least(found->not_symmetric, i);
+      }
+      if (peek(found->not_hermitian) == kNothing && differ(i, j, value, conjugate(mirror))) {
+        keep_least(found->not_hermitian, i);
+      }
     }
-    if (peek(found->not_hermitian) == kNothing && differ(i, j, value, conjugate(mirror))) {
-      keep_least(found->not_hermitian, i);
-    }
+    if (balance) add_to(unpaired[i], balance);
   });
 }
 

@@ -6,6 +6,8 @@ import copy
 import math
 from typing import Any
 
+import numpy as np
+
 from ... import _primitives as primitives
 from ..._base.checks import check_count
 from ..._matrix import csr_of
@@ -14,7 +16,7 @@ from ..._operators.products import linear_map_of
 from ..._operators.ranks import Collective
 from .._share import Share, share_of
 from .cycle import Cycle, Level
-from .diagonal import invert_diagonal, row_magnitudes, sparse_square_share
+from .diagonal import invert_diagonal, multiply_magnitudes, sparse_square_share
 from .preconditioner import Preconditioner
 from .smoother import Smoother, chebyshev_weights
 from .spectrum import largest_eigenvalue
@@ -62,7 +64,13 @@ def _set_up(share: Share, degree: int) -> Cycle:
         if is_lazy:  # which has no Gershgorin bound
             row_sums = primitives.full(backend, A.shape[0], math.inf, "f8")
         else:
-            row_sums = row_magnitudes(backend, csr_of(share.own), share)
+            of_ghosts = share.ghost_row_sums()  # the entries in other ranks' columns
+            start = (
+                backend.copy(backend.asarray(of_ghosts), np.dtype("f8"))
+                if np.ndim(of_ghosts)
+                else None
+            )
+            row_sums = multiply_magnitudes(backend, csr_of(share.own), onto=start)
         with share.ranks.all_or_none():
             inverse = invert_diagonal(backend, A.diagonal(), share.first_row, row_sums)
         largest = largest_eigenvalue(share, inverse, row_sums)

@@ -21,7 +21,7 @@ from .._share import Distributed, Share, name_on_all_ranks, share_of
 
 
 def square_share(A: Any) -> Share:
-    """This rank's view of `A`, which must be square. A sparse or lazy one is converted."""
+    """Returns this rank's rows of a square `A`. A sparse or lazy one becomes a `SELLMatrix`."""
     if isinstance(A, Algebra) and not isinstance(A, SELLMatrix):
         with (linear_map := linear_map_of(A)).backend.activate():
             A = converter_of(A)(linear_map.entries())
@@ -29,7 +29,7 @@ def square_share(A: Any) -> Share:
 
 
 def sparse_square_share(A: Any) -> Share:
-    """The same, but a lazy product stays lazy if it is far denser than its factors."""
+    """As `square_share`, but a lazy product stays lazy if it is far denser than its factors."""
     if isinstance(A, Expression):
         expression = cast(CompiledExpression, linear_map_of(A))
         with expression.backend.activate(), suppress(TooManyEntries):
@@ -38,7 +38,7 @@ def sparse_square_share(A: Any) -> Share:
 
 
 def lazy_square_share(A: Any) -> Share:
-    """The same, but any lazy operator stays lazy."""
+    """As `square_share`, but any lazy operator stays lazy."""
     share = share_of(A if isinstance(A, Algebra | Distributed) else converted(A))
     with share.ranks.all_or_none() as must_match:
         share.check_square()
@@ -49,7 +49,7 @@ def lazy_square_share(A: Any) -> Share:
 def invert_diagonal(
     backend: Backend, diagonal: Array, first_row: int, row_sums: Array | None = None
 ) -> Array:
-    """With `row_sums`, a row of zeros gets 0: nothing touches some coarse unknowns."""
+    """Returns the reciprocals. With `row_sums`, a row of zeros gets 0 and is no error."""
     inverse = backend.xp.empty(len(diagonal), diagonal.dtype)
     arrays = (diagonal, row_sums, inverse)
     row = primitives.find(backend, "invert_diagonal", (diagonal.dtype,), len(diagonal), *arrays)
@@ -59,13 +59,6 @@ def invert_diagonal(
             f"{first_row + row}, which has no inverse"
         )
     return inverse
-
-
-def row_magnitudes(backend: Backend, csr: Csr, share: Share) -> Array:
-    """Sums the magnitudes in each whole row. `csr` is `share.own`, and all ranks must call it."""
-    of_ghosts = share.ghost_row_sums()
-    start = backend.copy(backend.asarray(of_ghosts), np.dtype("f8")) if np.ndim(of_ghosts) else None
-    return multiply_magnitudes(backend, csr, onto=start)
 
 
 def multiply_magnitudes(

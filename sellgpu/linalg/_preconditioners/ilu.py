@@ -67,7 +67,7 @@ def ilu(A: Any, *, fill: int = 0) -> Preconditioner:
 
 
 def bounded_ilu(A: Any, fill: Any, most_entries: float) -> Preconditioner:
-    """Raises a MemoryError if the fill would exceed `most_entries`."""
+    """As `ilu`, but raises a MemoryError if the fill would exceed `most_entries`."""
     share = square_share(A)
     with share.ranks.all_or_none() as must_match:
         must_match["fill"] = fill = at_least(0)("fill", fill)

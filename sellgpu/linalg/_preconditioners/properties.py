@@ -82,7 +82,13 @@ def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Pr
         backend, "check_magnitudes", types, a,
         users_rows, diagonal, scales, tolerance, couplings.view(np.int64), found,
     )  # fmt: skip
-    on_entries(backend, "check_symmetry", types, a, scales, couplings, tolerance, found)
+    # The upper triangle is enough, unless some entry below the diagonal has no mirror entry.
+    unpaired = backend.xp.zeros(rows + 1, np.int64)
+    arguments = (scales, couplings, tolerance, unpaired, found)
+    on_entries(backend, "check_symmetry", types, a, *arguments, False)
+    backend.accumulate(unpaired)
+    if primitives.last(backend, unpaired):
+        on_entries(backend, "check_symmetry", types, a, *arguments, True)
 
     cells = [None if row == primitives.NOTHING else row for row in backend.to_host(found).tolist()]
     not_finite, empty, zero_diagonal = cells[:3]

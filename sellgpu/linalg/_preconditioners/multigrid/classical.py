@@ -86,18 +86,20 @@ class Classical:
         return Strength(a, diagonal, scales, is_strong, *per_row)
 
     def split(self, strength: Strength) -> Splitting:
-        """PMIS: in each round, a node becomes coarse if it outranks its undecided neighbours."""
+        """PMIS: in each round, a node becomes coarse if no undecided neighbour has priority."""
         backend, states, priorities = self.backend, strength.states, strength.dependents
         rows, unfinished = len(states), primitives.findings(backend, 1)
         backend.run("prioritise_nodes", (), rows, priorities, states)
-        graph = (rows, strength.a, strength.is_strong)
+        graph, numbers = (
+            (rows, strength.a, strength.is_strong),
+            backend.xp.zeros(rows + 1, np.int64),
+        )
+        results = (states, numbers[1:], unfinished)
         for round_ in itertools.count(1):
             backend.run("compare_priorities", (), *graph, priorities, round_, states, grain=ROUNDS)
-            backend.run("settle_round", (), *graph, round_, states, unfinished, grain=ROUNDS)
+            backend.run("settle_round", (), *graph, round_, *results, grain=ROUNDS)
             if primitives.last(backend, unfinished) != round_:
                 break
-        numbers = backend.xp.zeros(rows + 1, np.int64)
-        backend.run("flag_coarse", (), rows, states, numbers[1:])
         backend.accumulate(numbers)
         return Splitting(strength._replace(dependents=None), numbers)
 

@@ -9,14 +9,14 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 
-def invert(a: NDArray[Any], weights: NDArray[Any], floor: float) -> NDArray[Any]:
+def invert(a: NDArray[Any], magnitudes: NDArray[Any], floor: float) -> NDArray[Any]:
     """Returns a pseudo-inverse that leaves out what is rounding error of the finest level.
 
-    `weights` are the magnitudes on that level that have gone into each row, mostly to cancel. They
-    leave a singular matrix an eigenvalue of up to `floor` times their size, which may be far above
-    the rounding error of the entries of `a`.
+    `magnitudes` sum the sizes of the finest level's terms in each row of `a`, most of which cancel.
+    Their rounding leaves a singular matrix an eigenvalue of up to `floor * magnitudes`, which may
+    be far above the rounding error of the entries of `a`.
     """
-    scale = 1 / np.sqrt(np.where(weights > 0, weights, np.inf))
+    scale = 1 / np.sqrt(np.where(magnitudes > 0, magnitudes, np.inf))
     scaled = scale[:, None] * a * scale
     factorise, estimate, solve = scipy.linalg.get_lapack_funcs(("getrf", "gecon", "getri"), (a,))
     factors, pivots, zero_pivot = factorise(scaled)

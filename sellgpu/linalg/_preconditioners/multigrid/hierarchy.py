@@ -77,7 +77,7 @@ class Hierarchy:
         self.properties.check_finite()
         # Chebyshev's polynomial grows quickly away from the real axis.
         self._smoother = settings.smoother if self.properties.is_hermitian else "jacobi"
-        # The magnitudes on the finest level that have gone into each row of the last.
+        # For each row of the last level, the summed sizes of its terms from the finest.
         self._magnitudes: Array = None
         self._set_last(csr, A)
         # In a conservation law with strong drift, it is the columns that the diagonal dominates.
