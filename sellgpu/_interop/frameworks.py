@@ -18,8 +18,11 @@ class Framework(Protocol):
     def arrays(self) -> Any:
         """Returns a module with the functions of `dlpack.py`, for its arrays."""
 
-    def products(self) -> Any:
-        """Returns a module with `multiply` and `shortcut`, which `Operator` hands its arrays to."""
+    def multiply(self, multiplier: Any, key: int, x: Any, *operands: Any) -> Any:
+        """`Multiplier.multiply` for its arrays. `key` stands for the operator in a graph."""
+
+    def shortcut(self, multiplier: Any, key: int, x: object) -> Any:
+        """Returns `A @ x` if `x` is a vector of its own that needs few checks, and else None."""
 
     def uncompiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls the function, and keeps the compiler from tracing it."""

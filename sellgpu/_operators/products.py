@@ -10,7 +10,7 @@ from .._base.arrays import as_operand, is_foreign
 from .._base.checks import check_number
 from .._base.types import Array
 from .._interop import dlpack, keys, takes_tensors
-from .._interop.frameworks import framework_of
+from .._interop.frameworks import FRAMEWORKS, framework_of
 from .interface import LinearMap
 from .multiplier import Multiplier
 
@@ -114,14 +114,15 @@ class Operator(LinearOperator):
         if not is_foreign(x):
             return self._multiplier.multiply(x, *operands)
         if (framework := framework_of(x)) is not None:
-            return framework.products().multiply(self._multiplier, self._key, x, *operands)
+            return framework.multiply(self._multiplier, self._key, x, *operands)
         return _multiply_dlpack(self._multiplier, x, *operands)
 
     def _framework_shortcut(self, x: Any, out: Any) -> Any:
         """As `_shortcut`, which is compiled code that no framework's compiler may meet."""
-        if out is not None or (framework := framework_of(x)) is None:
-            return None
-        return framework.products().shortcut(self._multiplier, self._key, x)
+        for framework in FRAMEWORKS if out is None else ():
+            if (result := framework.shortcut(self._multiplier, self._key, x)) is not None:
+                return result
+        return None
 
 
 def _as_vectors(name: str, x: Any) -> Array:

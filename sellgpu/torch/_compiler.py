@@ -9,6 +9,10 @@ from typing import Any
 COMPILER = "torch._dynamo"  # It takes a second to import, so only a user's own call loads it.
 
 
+def is_compiling() -> bool:
+    return COMPILER in sys.modules and sys.modules["torch"].compiler.is_compiling()
+
+
 def uncompiled(function: Callable[..., Any], *arguments: Any) -> Any:
     """Hides the call from the compiler, which would turn its NumPy calls into PyTorch's."""
     if COMPILER not in sys.modules:
@@ -20,7 +24,7 @@ def uncompiled(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def compiled_operator(method: str, arguments: Sequence[Any]) -> Any:
     """While compiling, returns what the method makes of operators and numbers. Otherwise None."""
-    if COMPILER not in sys.modules or not sys.modules["torch"].compiler.is_compiling():
+    if not is_compiling():
         return None
     if not all(isinstance(a, (int, float, complex)) or hasattr(a, "_key") for a in arguments):
         return None

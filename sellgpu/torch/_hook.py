@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
+from functools import cache
 from typing import Any
 
 from .._interop.frameworks import FRAMEWORKS
@@ -24,10 +26,21 @@ class PyTorch:
 
         return tensors
 
-    def products(self) -> Any:
+    def multiply(self, multiplier: Any, key: int, x: Any, *operands: Any) -> Any:
         import sellgpu.torch._product as product
 
-        return product
+        return product.multiply(multiplier, key, x, *operands)
+
+    def shortcut(self, multiplier: Any, key: int, x: object) -> Any:
+        if not self.owns(x) or _compiler.is_compiling():
+            return None
+        return _product_module().shortcut(multiplier, key, x)
+
+
+@cache
+def _product_module() -> Any:
+    """An import statement would add a tenth to the time of a small product."""
+    return importlib.import_module("sellgpu.torch._product")
 
 
 def _torch_function(
