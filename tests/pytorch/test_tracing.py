@@ -128,6 +128,8 @@ def test_a_tracer_sees_a_product_that_has_a_shortcut(A, a, put, tracer):
 
     A @ (x := put(np.ones(4)))
     if tracer == "jit":
+        if not hasattr(torch.jit, "trace"):
+            pytest.skip("this release of PyTorch has no torch.jit.trace")
         traced = torch.jit.trace(lambda x: A @ x, x)
     else:
         options = {"pre_dispatch": True} if tracer == "pre-dispatch" else {"tracing_mode": tracer}
