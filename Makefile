@@ -77,8 +77,9 @@ clean:
 	rm -rf $(VENV) build sellgpu/*.so *.egg-info
 
 $(VENV)/installed: pyproject.toml setup.py CMakeLists.txt $(COMPILED)
-	@echo "Building sellgpu and installing it in $(VENV). This takes a few minutes."
+	@echo "Building sellgpu and installing it in $(VENV), which can take minutes. See $(VENV)/pip.log."
 	@$(PYTHON) -m venv $(VENV)
 	@$(VENV)/bin/pip install --quiet 'pip>=25.1'
-	@$(VENV)/bin/pip install --quiet $(PROJECT)'[$(EXTRAS)]' $(PACKAGES)
+	@$(VENV)/bin/pip install $(PROJECT)'[$(EXTRAS)]' $(PACKAGES) >$(VENV)/pip.log 2>&1 \
+	  || { cat $(VENV)/pip.log; exit 1; }
 	@touch $@
