@@ -21,6 +21,7 @@ class BackendFunction(NamedTuple):
     matvec: Callable[[Array], Array]
     shape: tuple[int, ...]
     dtype: DType
+    is_equilibrated: bool = False  # If it is, `krylov` need not estimate its rows in each call.
 
 
 def foreign_product(
@@ -56,7 +57,7 @@ def _methods(name: str, operator: Any, adjoint: bool) -> tuple[Any, Any]:
     if adjoint and not hasattr(operator, "rmatvec"):
         raise TypeError(f"{name} needs an rmatvec, for products with its adjoint")
     matvec = operator.rmatvec if adjoint else operator.matvec
-    if not type(operator).__module__.startswith(("scipy.", "cupyx.")):
+    if not _wraps_functions(operator):
         return matvec, getattr(operator, "rmatmat" if adjoint else "matmat", None)
 
     def with_flat_copy(x: Array) -> Array:
@@ -70,6 +71,16 @@ def _methods(name: str, operator: Any, adjoint: bool) -> tuple[Any, Any]:
         return twin.matmat(block)
 
     return matvec, matmat
+
+
+def _wraps_functions(operator: Any) -> bool:
+    """Whether it was made by calling the `LinearOperator` of SciPy or CuPy, and not a subclass."""
+    bases = (base for base in (LinearOperator, _cupy_operator()) if isinstance(operator, base))
+    return any(type(operator) is type(base((1, 1), None, dtype=float)) for base in bases)
+
+
+def _cupy_operator() -> Any:
+    return getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
 
 
 def _device_for(operator: Any, placement: Placement) -> int | None:
@@ -87,7 +98,6 @@ def _device_for(operator: Any, placement: Placement) -> int | None:
 
 def gpu_of(operator: Any) -> int | None:
     """Returns the GPU of an array, a sparse matrix or an operator of CuPy's, and otherwise None."""
-    of_cupy = getattr(sys.modules.get("cupyx.scipy.sparse.linalg"), "LinearOperator", ())
-    if isinstance(operator, of_cupy):
+    if isinstance(operator, _cupy_operator()):
         return int(sys.modules["cupy"].cuda.Device().id)
     return device_of(getattr(operator, "data", None) if is_sparse(operator) else operator)
