@@ -35,6 +35,7 @@ from .._operators.interface import NoEntries
 from .._operators.products import linear_map_of
 from .._primitives import LIGHT
 from ._equations import Equations
+from ._foreign import BackendFunction
 from ._products import Apply
 
 # Weights within this factor of each other count as equal, as in LAPACK's dlaqge.
@@ -80,6 +81,8 @@ PLAIN, BY_ROWS, SYMMETRIC = range(3)  # the places of the first weightings
 def equilibrate(equations: Equations) -> Equilibration:
     """Returns the weights of the equations' A. Our matrices keep them until the values change."""
     system = equations.system
+    if isinstance(system.A, BackendFunction) and system.A.is_equilibrated:
+        return Equilibration()
     if equations.adjoint:
         return _of_normal_equations(equations, equations.adjoint)
     is_altered = equations.column_units[0].A or system.settings.get("shift")

@@ -243,3 +243,25 @@ def test_numpy_may_be_set_to_raise(real_backend, method, unit):
     scaled, b = SELLMatrix(unit * A, backend=real_backend), unit * B
     with np.errstate(all="raise"):
         assert linalg.krylov(scaled, b, method=method).outcome == "converged"
+
+
+def test_a_users_matvec_gets_only_contiguous_vectors(rng):
+    def matvec(x):
+        assert x.shape == (36,)
+        assert x.flags.c_contiguous
+        return a @ x
+
+    a, X = poisson(6), rng.standard_normal((36, 2))
+    operator = sla.LinearOperator(a.shape, matvec, matvec, dtype=float)
+    for method in ("cg", "lsmr"):
+        assert_allclose(a @ linalg.krylov(operator, X, method=method, rtol=1e-10).x, X)
+    assert_allclose(linalg.lobpcg(operator, X)[0], np.linalg.eigvalsh(a.toarray())[:-3:-1])
+    assert_allclose(linalg.expm_multiply(operator, X), sla.expm_multiply(a, X))
+
+
+def test_the_right_side_hides_no_asymmetry():
+    a = sp.block_diag([A, sp.triu(A)], "csr")
+    b = np.r_[B, 0 * B]
+    with pytest.raises(ValueError, match="non-symmetric matrix"):
+        linalg.minres(a, b, check=True)
+    assert linalg.krylov(sla.aslinearoperator(a), b, method="auto").method == "bicgstab"

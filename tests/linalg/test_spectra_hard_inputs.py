@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose
 from spectra_support import (
+    Counted,
     assert_pairs,
     line,
     line_eigenvalues,
@@ -128,6 +129,42 @@ def test_lobpcg_converges_or_says_that_it_has_not(rng):
         linalg.lobpcg(line(100), X, largest=False, maxiter=20)
     with pytest.raises(np.linalg.LinAlgError, match="given up"):
         linalg.lobpcg(penalised(line(100), 1e20), X, largest=False)
+
+
+@pytest.mark.parametrize("make", [linalg.jacobi, linalg.multigrid])
+@pytest.mark.parametrize(
+    ("penalty", "dtype"), [(1e20, "f8"), (1e30, "f8"), (1e8, "f4"), (1e30, "f4")]
+)
+def test_a_preconditioner_takes_lobpcg_past_a_penalty(rng, penalty, dtype, make):
+    a = sp.csr_array(sp.kronsum(*[penalised(line(14), penalty)] * 2)).astype(dtype)
+    X, B = numbers(rng, (196, 3), dtype), 0.5 * sp.eye_array(196, dtype=dtype)
+    for maxiter in (None, 200):
+        w, v = linalg.lobpcg(a, X, B, make(a), largest=False, maxiter=maxiter)
+        assert w.dtype == v.dtype == dtype
+        assert_allclose(w, 2 * poisson_eigenvalues(12)[:3], rtol=1e-4 if dtype == "f4" else 1e-10)
+
+
+def test_a_penalty_that_ties_unknowns():
+    ties = (
+        sp.eye_array(225, format="csr")[[3, 7, 11]] - sp.eye_array(225, format="csr")[[50, 90, 130]]
+    )
+    free = scipy.linalg.null_space(ties.toarray())
+    wanted = np.linalg.eigvalsh(free.T @ poisson(15) @ free)[:4]
+    w, _ = linalg.eigsh(poisson(15) + 1e12 * ties.T @ ties, 4, sigma=0)
+    assert_allclose(w, wanted, rtol=2e-4)
+    with pytest.raises(
+        sla.ArpackNoConvergence, match=UNRESOLVED
+    ):  # Its entries have no digit left.
+        linalg.eigsh(poisson(15) + 3e15 * ties.T @ ties, 4, sigma=0)
+
+
+def test_fields_in_other_units_cost_an_operator_no_more_products():
+    units, counts = np.where(np.arange(64) % 2, 1e-8, 1), []
+    for S in (sp.eye_array(64), sp.diags_array(units)):
+        A = Counted(S @ poisson(8) @ S)
+        assert_allclose(linalg.eigsh(A, 1, S @ S, sigma=0)[0], poisson_eigenvalues(8)[:1])
+        counts.append(A.products)
+    assert counts[1] < 3 * counts[0]
 
 
 @pytest.mark.parametrize("tol", [0, 1e-8])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 ROUNDING = 32  # times eps: the relative error of a product and a few orthogonalisations
 NEARLY_NULL = 1e-2  # A vector is near a null vector if its residual is this share of its rows.
+COARSEST = 1e-2  # the largest relative error bound that the rounding of a value's own rows excuses
 UNRESOLVED = (
     "{} of the values cannot be told from the rounding errors of far larger rows, such as those "
     "of a penalty or of a field in other units. {}"
@@ -44,4 +45,6 @@ class ErrorBound(NamedTuple):
             return False
         floor = self.floor(rounding, eps)
         is_zero = abs(value) <= floor and self.error <= NEARLY_NULL * self.typical
-        return bool(is_zero or self.error <= tolerated + floor)
+        # A penalty that ties unknowns is in the vector's own rows, so no method can do better.
+        is_attained = self.error <= min(rounding * self.mean, COARSEST * abs(value))
+        return bool(is_zero or is_attained or self.error <= tolerated + floor)

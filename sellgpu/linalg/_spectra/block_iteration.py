@@ -8,7 +8,7 @@ basis well conditioned near convergence, where P and W vanish.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from .._vector_space import Panel, hermitian, inverse_factor
 from .estimates import choose_exponent
 from .operands import BAD_PRODUCT, NOT_DEFINITE, NOT_FINITE
 from .pencil import Pencil
+from .starts import add_noise
 
 PASSES = 5  # of orthogonalisation; each gains half the digits
 WELL_CONDITIONED = 0.1  # the least eigenvalue of a Gram matrix whose basis is used as it is
@@ -32,7 +33,7 @@ class BlockIteration:
         self, pencil: Pencil, M: BoundOperator | None, k: int, constraints: int, largest: bool
     ) -> None:
         """`M` is the preconditioner. The pencil's mass matrix is called B here, as in SciPy."""
-        self._space = space = pencil.space
+        self._pencil, self._space = pencil, (space := pencil.space)
         self._A, self._B, self._M, self._rows = pencil.A, pencil.M, M, pencil.rows_of_M
         self._k, self.largest = k, largest
         self._whole = space.panel(constraints + 3 * k)
@@ -70,11 +71,11 @@ class BlockIteration:
         """Returns a vector that is valid from `residual_norms` to the next step."""
         return self._space.vector(self._residuals, index)
 
-    def perturb(self, change: Callable[[Array], None]) -> None:
-        """Changes each vector of X in place. It keeps P, and so the speed of convergence."""
+    def perturb(self, share: float, seeds: Iterator[int]) -> None:
+        """Adds that share of noise to X. It keeps P, and so the speed of convergence."""
         k = self._k
-        for x in self.X:
-            change(x)
+        for x, value in zip(self.X, self.values, strict=True):
+            add_noise(x, share, self._space, next(seeds), self._pencil.noise_factors(value))
         self._orthonormalise(self._first, k, is_strict=True)
         if self._size > k:
             gram = self._orthonormalise(self._first + k, self._size - k, is_strict=True)
@@ -95,23 +96,30 @@ class BlockIteration:
         if Y is not None and self._load("Y", Y, 0) < self._first:
             raise ValueError("Linearly dependent constraints: the columns of Y must have full rank")
         # A few huge rows of B make any vectors nearly parallel, unless those have its units.
-        attempts = (False, True) if self._rows else (False,)
-        if all(self._load("X", X, self._first, is_scaled) < self._k for is_scaled in attempts):
+        attempts = (None, self._rows) if self._rows else (None,)
+        if all(
+            self._load("X", X, self._first, rows and rows.factors) < self._k for rows in attempts
+        ):
             raise ValueError(
                 "Linearly dependent initial approximations: the columns of X must be independent "
                 "of each other, and of those of Y"
             )
         self.refresh()
+        # Rounding errors from a guess's entries in penalised rows would swamp the small values.
+        if not self.largest and (factors := self._pencil.damping(self.values[-1])) is not None:
+            if self._load("X", X, self._first, factors) < self._k:
+                self._load("X", X, self._first)
+            self.refresh()
 
-    def _load(self, name: str, block: Array, first: int, is_scaled: bool = False) -> int:
-        """Copies a block into the basis from vector `first` on, and returns its rank."""
+    def _load(self, name: str, block: Array, first: int, factors: Array | None = None) -> int:
+        """Copies `diag(factors) @ block` into the basis from `first` on, and returns its rank."""
         space, count = self._space, block.shape[1]
         space.backend.assign(space.columns(self._whole[first : first + count]), block)
         for i in range(first, first + count):
-            if not np.isfinite(space.normalise(space.vector(self._whole, i)).fraction):
+            if not np.isfinite(space.normalise(x := space.vector(self._whole, i)).fraction):
                 raise ValueError(NOT_FINITE.format(name))
-            if is_scaled and self._rows:
-                self._rows.scale(space.vector(self._whole, i))
+            if factors is not None:
+                space.multiply(factors, x, x)
         return len(self._orthonormalise(first, count, is_strict=True).T)
 
     def refresh(self) -> None:

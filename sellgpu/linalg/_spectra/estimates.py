@@ -28,6 +28,7 @@ class Estimates(NamedTuple):
     asymmetry: float  # about norm(A - A.H) / norm(A)
     median_row: float  # the norm of that row
     rows: RowSizes
+    is_uneven: bool  # whether some rows are far larger than others
 
 
 def choose_exponent(A: BoundOperator, x: Array, out: Array, target: VectorSpace) -> None:
@@ -55,7 +56,7 @@ def examine(A: BoundOperator, space: VectorSpace, tol: float, is_definite: bool)
         A(x, out)
         rows.scale(out)
 
-    if norm > min(ABOVE_MEDIAN * median, ABOVE_LEAST * least):
+    if is_uneven := norm > min(ABOVE_MEDIAN * median, ABOVE_LEAST * least):
         found = RandomProducts.of(equilibrated, space)
     if found.asymmetry > max(MOST_ASYMMETRY, tol):
         raise ValueError(
@@ -64,7 +65,7 @@ def examine(A: BoundOperator, space: VectorSpace, tol: float, is_definite: bool)
         )
     if is_definite and not found.is_positive:
         raise ValueError(NOT_DEFINITE.format(A.name))
-    return Estimates(norm, found.asymmetry, median, rows)
+    return Estimates(norm, found.asymmetry, median, rows, is_uneven)
 
 
 def sample_rows(image: Array, space: VectorSpace) -> Array:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -30,6 +31,9 @@ MARGIN = 100  # by which a solve is more accurate than the eigenpairs are to be
 TRIAL_ITERATIONS = 3000  # which the automatic choice shares out among all that it tries
 REGULARISATION = 4  # times eps and a row's size; it is added to the diagonal of a singular matrix
 
+Inverse: TypeAlias = Callable[[Array], Array]  # from the right-hand side to the solution
+EXPLICIT = np.ndarray, SELLMatrix  # the matrices whose entries can be factorised
+
 
 class SolveError(RuntimeError):
     """An iterative solve has failed, perhaps because its matrix is singular."""
@@ -49,24 +53,17 @@ class InnerSystem:
 
     def inverse(self) -> BoundOperator:
         """Returns the user's inverse, or else the one that suits the matrix."""
-        operands, exponent = self._operands, self._exponent
+        operands, solve, exponent = self._operands, None, self._exponent
         if self._name in operands.operators:
             inverse = operands.bind(self._name)
         else:
             names = "M" if self._sigma is None else "AM" if self._sigma else "A"
             parts = [operands.operators[name] for name in names if name in operands.operators]
-            solve, is_native = None, all(map(operands.is_native, parts))
-            if operands.ranks.size == 1 and all(
-                isinstance(a, np.ndarray | SELLMatrix) for a in parts
-            ):
-                if self._space.length > SMALL and all(isinstance(a, SELLMatrix) for a in parts):
-                    solve = self._try_iterations(square_share(self._sum(parts)).own)
-                solve = solve or self._factorise(self._sum(parts, on_host=True))
-            elif is_native:
-                solve = self._iterations(self._sum(parts))
-            else:
-                matrix = BackendFunction(self._matvec, operands.shape, operands.dtype)
-                solve, exponent = self._iterations(matrix), 0
+            if operands.ranks.size > 1 or not all(isinstance(a, EXPLICIT) for a in parts):
+                solve, exponent = self._matrix_free(parts)
+            elif self._space.length > SMALL and all(isinstance(a, SELLMatrix) for a in parts):
+                solve = self._try_iterations(square_share(self._sum(parts)).own)
+            solve = solve or self._factorise(self._sum(parts, on_host=True))
             function = BackendFunction(solve, operands.shape, operands.dtype)
             inverse = BoundOperator(self._name, function, operands)
         inverse.exponent = -exponent
@@ -90,15 +87,42 @@ class InnerSystem:
         A(x, out := empty(len(x), x.dtype), 1, Mx, -self._sigma)
         return out
 
-    def row_sizes(self) -> Array:
+    @cached_property
+    def _row_sizes(self) -> Array:
         of_A, of_M = self._pencil.rows_of_A, self._pencil.rows_of_M
         m = of_M.diagonal if of_M else 1
         return m if self._sigma is None else of_A.diagonal + abs(self._sigma) * m
 
-    def _factorise(self, matrix: Any) -> Callable[[Array], Array]:
+    @cached_property
+    def _factors(self) -> Array | None:
+        return equilibrating_factors(self._row_sizes, self._space)
+
+    def _scaled(self, x: Array) -> Array:
+        if self._factors is not None:
+            self._space.multiply(
+                self._factors, x, x := self._space.backend.xp.empty(len(x), x.dtype)
+            )
+        return x
+
+    def _matrix_free(self, parts: list[Any]) -> tuple[Inverse, int]:
+        """Returns `minres` on the equilibrated matrix, and the exponent of that matrix's units."""
+        operands, scaled = self._operands, self._scaled
+        if (
+            operands.ranks.size == 1
+            and all(map(operands.is_native, parts))
+            and self._factors is None
+        ):
+            return self._iterations(self._sum(parts)), self._exponent  # which a graph can replay
+        matrix = BackendFunction(
+            lambda x: scaled(self._matvec(scaled(x))), operands.shape, operands.dtype, True
+        )
+        solve = self._iterations(matrix)
+        return lambda b: scaled(solve(scaled(b))), 0
+
+    def _factorise(self, matrix: Any) -> Inverse:
         """Equilibrates the matrix first, since pivots chosen by their units lose the small rows."""
-        space, sizes, settings = self._space, self.row_sizes(), self._operands.settings
-        if equilibrating_factors(sizes, space) is None:
+        space, sizes, settings = self._space, self._row_sizes, self._operands.settings
+        if self._factors is None:
             sizes = np.full(len(sizes), sizes.max() or 1)
         sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min())
         factors = np.exp2(-np.round((np.log2(sizes) + self._exponent) / 2))
@@ -124,7 +148,7 @@ class InnerSystem:
             "maxiter": 20 * space.dimension + 100, "callback": None, "progress": False,
         }  # fmt: skip
 
-    def _try_iterations(self, matrix: SELLMatrix) -> Callable[[Array], Array] | None:
+    def _try_iterations(self, matrix: SELLMatrix) -> Inverse | None:
         """Returns the solver that `krylov` chooses in a trial, or None if LU would do better.
 
         On a mesh in two dimensions, the cost of LU grows as that of `sqrt(n)` iterations.
@@ -144,7 +168,7 @@ class InnerSystem:
         choice = {} if result.outcome == "iteration limit" else _krylov.what_solved(result, cache)
         return self._iterations(matrix, **choice)
 
-    def _iterations(self, matrix: Any, **choice: Any) -> Callable[[Array], Array]:
+    def _iterations(self, matrix: Any, **choice: Any) -> Inverse:
         options = self._options(matrix) | choice
 
         def solve(b: Array) -> Array:
@@ -166,14 +190,9 @@ class InnerSystem:
         if name not in self._operands.operators:
             return
         # A right-hand side in the range of the matrix keeps x small, even if that is singular.
-        x, factors = space.noise(), equilibrating_factors(self.row_sizes(), space)
-        if factors is not None:
-            space.multiply(factors, x, x)
-        self.inverse()(b := self._matvec(x), x)
+        self.inverse()(b := self._matvec(self._scaled(x := space.noise())), x)
         space.add(1, self._matvec(x), -1, b, x)
-        for vector in () if factors is None else (b, x):
-            space.multiply(factors, vector, vector)
-        left, whole = space.norm(x), space.norm(b)
+        left, whole = space.norm(self._scaled(x)), space.norm(self._scaled(b))
         most = max(NO_INVERSE, 10 * self._operands.settings["tol"]) / math.sqrt(space.dimension)
         if not left < most * whole:
             raise ValueError(

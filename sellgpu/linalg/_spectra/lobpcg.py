@@ -19,7 +19,7 @@ from .block_iteration import BlockIteration
 from .dense import solve_densely
 from .operands import Operands
 from .pencil import Pencil
-from .starts import add_noise, operator_seeds, share_of_noise
+from .starts import operator_seeds, share_of_noise
 from .stopping import AbsoluteTolerance, RelativeTolerance
 
 DENSE_BELOW = 5  # unknowns for each vector, as in SciPy
@@ -166,8 +166,12 @@ class _Lobpcg:
     """LOBPCG's outer loop, with the history of `values` and `residuals` in the user's units."""
 
     def __init__(self, operands: Operands, k: int, constraints: int, largest: bool) -> None:
-        self._pencil = pencil = Pencil(operands, "B", "B")
-        self._operands, self._space = operands, pencil.space
+        pencil = Pencil(operands, "B", "B")
+        # Beside so large a row, the squares of the others' residuals would underflow.
+        is_extreme = pencil.largest_value * pencil.space.eps**2 > pencil.typical_value
+        if is_extreme and (wide := operands.in_double_precision()):
+            pencil = Pencil(operands := wide, "B", "B")
+        self._operands, self._pencil, self._space = operands, pencil, pencil.space
         self._residual_exponent = pencil.A.exponent + pencil.vector_exponent
         M = operands.bind("M") if "M" in operands.operators else None
         self._iteration = BlockIteration(pencil, M, k, constraints, largest)
@@ -185,7 +189,7 @@ class _Lobpcg:
 
     def _record_residuals(self, replaces: bool = False) -> Array:
         """Returns the scaled residual norms, and enters them in the history."""
-        real, norms = np.finfo(self._space.dtype).dtype, self._iteration.residual_norms()
+        real, norms = np.finfo(self._operands.result_dtype).dtype, self._iteration.residual_norms()
         if replaces:
             del self.values[-1], self.residuals[-1]
         self.values.append(
@@ -244,12 +248,7 @@ class _Lobpcg:
         iteration, aims = self._iteration, self._rule.aims()
         if (norms <= aims).all():
             self._guess = iteration.save(), iteration.values, aims * iteration.error_factors
-        seeds, rows = (
-            operator_seeds(seeds_from(None), self._pencil.norm_of_A),
-            self._pencil.rows_of_M,
-        )
-        factors = rows.factors if rows else None
-        iteration.perturb(lambda x: add_noise(x, share, self._space, next(seeds), factors))
+        iteration.perturb(share, operator_seeds(seeds_from(None), self._pencil.norm_of_A))
 
     def _restores_guess(self) -> bool:
         """Restores an X that had converged before the noise, unless the noise led to better."""
@@ -282,8 +281,7 @@ class _Lobpcg:
         if limit is None:
             raise np.linalg.LinAlgError(
                 f"lobpcg has given up {state} too large for their eigenvalues. Pass a better "
-                "preconditioner as M, or use eigsh with a sigma; rows in other units, or a "
-                "penalty, need one of those"
+                "preconditioner as M, or use eigsh with a sigma"
             )
         aim = f"above the tolerance {tol:.3g}" if tol else "too large for their eigenvalues"
         warnings.warn(f"Exited {state} {aim}", UserWarning, stacklevel=5)

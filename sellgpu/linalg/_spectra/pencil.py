@@ -11,9 +11,10 @@ from ..._base.types import Array
 from .accuracy import ErrorBound
 from .estimates import examine
 from .operands import Operands
-from .row_sizes import geometric_mean
+from .row_sizes import equilibrating_factors, geometric_mean
 
 MOST_NOISE = 1e-7  # An asymmetry up to that of single-precision entries counts as rounding.
+PENALISED = 1e3  # times a typical row; a larger row counts as one with a penalty
 
 
 class Pencil:
@@ -34,7 +35,7 @@ class Pencil:
         self.inner, self.rows_of_inner = (A, of_A.rows) if inner == "A" else (M, self.rows_of_M)
         self.value_exponent = A.exponent - (M.exponent if M else 0)
         self.vector_exponent = -self.inner.exponent // 2 if self.inner else 0
-        self.norm_of_A = of_A.norm
+        self.norm_of_A, self._A_is_uneven = of_A.norm, of_A.is_uneven
         self.largest_value = of_A.norm / (of_M.norm if of_M else 1)  # roughly, as is the next
         self.typical_value = of_A.median_row / (of_M.median_row if of_M else 1)
         self.noise = min(max(of_A.asymmetry, of_M.asymmetry if of_M else 0), MOST_NOISE)
@@ -46,6 +47,21 @@ class Pencil:
         m = self.rows_of_M.diagonal if self.rows_of_M else np.ones(len(a))
         typical = geometric_mean(ratio(a, m), np.ones(len(a)), self.space)
         return np.where(a > 0, a, typical * m), m
+
+    def noise_factors(self, value: float) -> Array | None:
+        """Returns the scaling of noise that favours no field, and does not swamp that value."""
+        if self._A_is_uneven:
+            a, m = self.diagonals
+            return equilibrating_factors(a + abs(value) * m, self.space)
+        return self.rows_of_M.factors if self.rows_of_M else None
+
+    def damping(self, value: float) -> Array | None:
+        """Returns factors that take penalised rows out of a vector, if they cause its value."""
+        if not self._A_is_uneven or value <= (most := PENALISED * self.typical_value):
+            return None
+        a, m = self.diagonals
+        factors = np.where(a > most * m, ratio(most * m, a), 1)
+        return self.space.backend.asarray(factors.astype(self.space.dtype))
 
     def error_bound(self, value: float, x: Array, residual: Array, mass: float = 1) -> ErrorBound:
         """Bounds the error of a value in any units of the rows. `mass` is `abs(x.H @ M @ x)`.

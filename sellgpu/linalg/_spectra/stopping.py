@@ -9,7 +9,7 @@ import numpy as np
 from ..._base.types import Array
 from .accuracy import ROUNDING
 from .block_iteration import BlockIteration
-from .pencil import Pencil
+from .pencil import PENALISED, Pencil
 
 ATTAINABLE = 4  # times eps and the size of the rows: a residual that most problems reach
 PROGRESS = 1e-3  # A value that improves by this share of itself is still converging.
@@ -51,7 +51,8 @@ class RelativeTolerance:
         self._rounding = ROUNDING * space.eps + 8 * pencil.noise
         self._relative, k = math.sqrt(space.eps), len(iteration.values)
         # The errors that count as rounding; `accepts` corrects them.
-        self._floors = np.full(k, self._attainable * pencil.largest_value)
+        size = min(pencil.largest_value, PENALISED * pencil.typical_value)
+        self._floors = np.full(k, self._attainable * size)
         self._best_values, self._best_norms = np.full((2, k), math.inf)
         self._progressed_at = self._checked_at = 0
 
