@@ -19,8 +19,11 @@ USUAL_AND_RARE = {8: ("float64", "complex64"), 16: ("complex128", "float128")}
 SAMPLE_SIZE = 4096
 DISTINCT_VALUES = 64
 BITS_FOR_A_LENGTH = 5
+ROUNDING_BITS = 8  # Mantissas that differ only in so many last bits count as one.
+BITS_FOR_A_SURPRISE = 12  # This is for noise, and for a size beyond the range of float32.
 # An imaginary part that is this many powers of 2 away from the real parts is taken for noise.
 NOISE_DISTANCE = {"complex64": 32, "complex128": 160}
+CLUSTER_WIDTH = 24  # Imaginary parts within this many powers of 2 are small losses, and no noise.
 
 
 @np.errstate(all="ignore")
@@ -40,8 +43,9 @@ def usual_type(arrays: list[NDArray[np.void]]) -> str:
             if not _is_in_doubt(as_usual, as_rare):
                 break
             raise ValueError(
-                "a PETSc file does not say what type its values have, and one of these is "
-                f"{as_usual[differ][0]:g} as {usual} and {as_rare[differ][0]:g} as {rare}. Pass "
+                "a PETSc file does not say what type its values have, and it reads either way: the "
+                "bytes of one value mean "
+                f"{as_usual[differ][0]:g} in {usual} and {as_rare[differ][0]:g} in {rare}. Pass "
                 f"petsc_dtype={usual!r} or petsc_dtype={rare!r}, as PETSc was built "
                 "(--petsc-dtype on the command line)"
             )
@@ -75,18 +79,24 @@ def _is_in_doubt(usual: NDArray[Any], rare: NDArray[Any]) -> bool:
     """Return whether the `rare` reading of the same bits is as likely as the `usual` one."""
     if not np.isfinite(rare).all():
         return False
-    if usual.dtype.kind == "c":
-        if np.count_nonzero(rare) < np.count_nonzero(usual):  # Some are purely imaginary.
-            return False
-        return _has_noise(usual) or _description_length(rare) <= _description_length(usual.real)
-    return not _has_noise(rare) and _description_length(rare) <= _description_length(usual)
+    if usual.dtype.kind == "f":
+        noise = BITS_FOR_A_SURPRISE * _noisy_parts(rare)
+        return _description_length(rare) + noise <= _description_length(usual)
+    if np.count_nonzero(rare) < np.count_nonzero(usual):  # Some are purely imaginary.
+        return False
+    is_noisy = 4 * _noisy_parts(usual) > int(np.count_nonzero(usual.imag))
+    return is_noisy or _description_length(rare) <= _description_length(usual.real)
 
 
-def _has_noise(z: NDArray[Any]) -> bool:
-    """Read as an imaginary part, the second half of a real number has a random exponent."""
-    parts = np.unique(z.imag[z.imag != 0])
-    distances = abs(np.frexp(parts)[1] - np.frexp(abs(z.real).max())[1])
-    return 4 * int(np.count_nonzero(distances > NOISE_DISTANCE[z.dtype.name])) > len(parts)
+def _noisy_parts(z: NDArray[Any]) -> int:
+    """Count the imaginary parts that are far in size from every real part, and from each other.
+
+    Read as an imaginary part, the second half of a real number has a random exponent.
+    """
+    real, imaginary = (np.log2(abs(part[part != 0])) for part in (z.real, z.imag))
+    if len(real) == 0 or (len(set(imaginary.round(2))) > 2 and np.ptp(imaginary) < CLUSTER_WIDTH):
+        return 0
+    return int((abs(imaginary[:, None] - real) > NOISE_DISTANCE[z.dtype.name]).all(axis=1).sum())
 
 
 def _description_length(values: NDArray[Any]) -> float:
@@ -104,13 +114,23 @@ def _description_length(values: NDArray[Any]) -> float:
         math.gcd(*(each.numerator for each in fractions)), max(f.denominator for f in fractions)
     )
     multiples = sum(2 * math.log2(each // unit) + 1 for each in fractions)
-    return min(sum(map(_bits, sizes)), _bits(sizes.dtype.type(unit)) + multiples)
+    return min(_bits(sizes), _bits(np.array([unit], sizes.dtype)) + multiples)
 
 
-def _bits(size: np.floating[Any]) -> float:
-    """Return the length of an exponent, and of a whole mantissa or its binary or decimal digits."""
-    fraction, exponent = math.frexp(size)
-    binary = fraction.as_integer_ratio()[0].bit_length()
-    digits = np.format_float_scientific(size).partition("e")[0].replace(".", "")
-    shortened = BITS_FOR_A_LENGTH + min(binary, math.log2(10) * len(digits))
-    return min(shortened, np.finfo(size).nmant + 1) + 2 * math.log2(2 + abs(exponent - 1))
+def _bits(sizes: NDArray[Any]) -> float:
+    """Return the length of the mantissas, and of the exponents counted from the median one."""
+    mantissas, exponents = np.frexp(sizes)
+    steps = exponents - exponents[median := len(sizes) // 2]
+    steps[median] = exponents[median] - 1
+    bits = np.sum(2 * np.log2(2 + abs(steps)) + BITS_FOR_A_SURPRISE * (abs(exponents) > 128))
+    precision = np.finfo(sizes.dtype).nmant + 1
+    earlier: dict[int, float] = {}
+    for size, mantissa, exponent in zip(sizes, mantissas.tolist(), exponents.tolist(), strict=True):
+        binary = mantissa.as_integer_ratio()[0].bit_length()
+        digits = np.format_float_scientific(size).partition("e")[0].replace(".", "")
+        shortened = BITS_FOR_A_LENGTH + min(binary, math.log2(10) * len(digits))
+        # A value that is an earlier one doubled a few times takes a bit for each doubling.
+        alike = round(mantissa * 2 ** (precision - ROUNDING_BITS))
+        bits += min(shortened, precision, exponent - earlier.get(alike, -math.inf))
+        earlier[alike] = exponent
+    return float(bits)

@@ -83,6 +83,17 @@ def test_a_usual_type_is_not(stored, dtype):
         assert loaded(path) == loaded(path, petsc_dtype=dtype) == a.astype(dtype).tolist()
 
 
+@pytest.mark.parametrize("factor", [1, 1 + 0.1j, 0.73 - 1.9j, 1 + 1e-12j])
+def test_penalties_and_scaled_rows_do_not_hide_complex64(stored, rng, factor):
+    penalised = [np.diag([10.0**k, 0, 0, 0, 0, 10.0**k]) for k in range(6, 37, 2)]
+    matrices = [factor * band(6) + each for each in penalised]
+    matrices += [10 ** rng.uniform(-10, 10, (6, 1)) * factor * band(6) for _ in range(20)]
+    for a in matrices:
+        with pytest.raises(ValueError, match="petsc_dtype='complex64'"):
+            loaded(stored(matrix_file(a, "complex64")))
+        assert loaded(stored(matrix_file(a, a.dtype.name))) == a.tolist()
+
+
 RANDOM = np.random.default_rng(0).normal(size=(2, 400))
 
 
