@@ -4,43 +4,56 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..spellings import rewritten
 
 DELIMITERS = "\t;,"
-# A word starts with a letter, and does not stand for a number or for a missing one.
-WORD = rb"(?!(?i:inf|infinity|nan|n/?a)j?\b)[A-Za-z_\x80-\xff]"
+# A word starts with a letter, and does not stand for a number or for a missing one. Or it is a
+# date, or starts like 1st or like 50% load.
+WORD = (
+    rb"(?:(?!(?i:inf|infinity|nan|n/?a)j?\b)[A-Za-z_\x80-\xff]"
+    rb"|\d{4}[-/]\d\d[-/]\d|\d\d?(?:/\d\d?/|\.\d\d?\.(?=\d{4}))\d\d"
+    rb"|\d++(?:st\b|nd\b|rd\b|th\b|% +[A-Za-z]))"
+)
 CELL_WITH_A_WORD = re.compile(rb'[\n\t;,][ "]*+' + WORD)
 STARTS_WITH_A_WORD = re.compile(WORD.decode())
-NUMBER = re.compile(r"(?i)[-+(]*(\.?\d[-+\d.,edqij() ]*|inf(inity)?|nan)")
+NUMBER = re.compile(r"(?i)[-+(]*\.?\d[-+\d.,edqij() ]*")
+NOT_FINITE = re.compile(r"(?i)[-+(]*(inf|infinity|nan)")  # This may be a number or a note.
+MAY_BE_A_VALUE = re.compile(r"(?i)\d|\b(true|false|yes|no|none|null|nan|inf|pi|zero|one)\b")
 NUMBER_WITH_ITS_DELIMITER = re.compile(rb" *[^\s;]+ *;?")
 
 
 def continues_upward(title: bytes, row: bytes) -> bool:
     """Return whether a line that starts with a word is a row like the next one, with a label."""
     for delimiter in DELIMITERS:
-        above, below = (_cells(line, delimiter) for line in (title, row))
-        numeric = {place for place, cell in enumerate(below) if NUMBER.fullmatch(cell)}
-        filled = [(place, cell) for place, cell in enumerate(above) if cell]
+        above, below = ([*map(_kind, _cells(line, delimiter))] for line in (title, row))
+        pairs = set(itertools.zip_longest(above, below, fillvalue="empty"))
+        clashes = pairs & {("word", "number"), ("other", "number"), ("number", "word")}
         if (
             len(above) > 1
-            and any(place in numeric for place, _ in filled)
-            and all((place in numeric) == bool(NUMBER.fullmatch(cell)) for place, cell in filled)
+            and not clashes
+            and any({*pair} <= {"number", "either"} for pair in pairs)
         ):
             return True
     return False
 
 
-def without_notes(body: bytes) -> tuple[bytes, set[int]]:
-    """Empty the columns that hold words and no number, and return their places too."""
+def without_notes(body: bytes) -> tuple[bytes, dict[int, bool]]:
+    """Empty the columns that hold words and no number.
+
+    Also return their places, and for each whether it could be values that are badly spelled.
+    """
     if CELL_WITH_A_WORD.search(b"\n" + body):
         for delimiter in DELIMITERS:
             if delimiter.encode() in body and (found := _without_notes(body, delimiter)):
                 return found
-    return body, set()
+    return body, {}
 
 
 def empty_cells(body: bytes, first_line: int) -> list[bool]:
@@ -61,7 +74,7 @@ def empty_cells(body: bytes, first_line: int) -> list[bool]:
                 )
                 raise ValueError(
                     f"line {at}: cell {cell + 1} is empty, and in line {other} it is not; write 0 "
-                    "if that is meant"
+                    "if it stands for 0, and otherwise leave one delimiter between the numbers"
                 )
     ends_empty = first_row.rstrip().endswith(b";")
     return [mark == ord(";") for mark in first.strip()] + [True] * ends_empty
@@ -95,34 +108,47 @@ def _word_starts(line: bytes) -> tuple[int, ...]:
     return tuple(word.start() for word in re.finditer(rb"\S+", line))
 
 
+def _kind(cell: str) -> str:
+    if STARTS_WITH_A_WORD.match(cell):
+        return "word"
+    if NUMBER.fullmatch(cell):
+        return "number"
+    return "either" if NOT_FINITE.fullmatch(cell) else "other" if cell else "empty"
+
+
 def _cells(line: bytes, delimiter: str) -> list[str]:
     cells = re.split(f'{delimiter}(?=[^"]*+(?:"[^"]*+"[^"]*+)*+$)', line[:4096].decode("latin-1"))
     return [cell.strip(' "\n') for cell in cells]
 
 
-def _without_notes(body: bytes, delimiter: str) -> tuple[bytes, set[int]] | None:
-    lines = io.StringIO(body.decode("latin-1"))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    plain, written = io.StringIO(), 0
-    numbers: set[int] = set()
-    words: set[int] = set()
-    others: set[int] = set()
+def _without_notes(body: bytes, delimiter: str) -> tuple[bytes, dict[int, bool]] | None:
+    def rows() -> Iterator[tuple[list[str], int]]:
+        lines = io.StringIO(body.decode("latin-1"))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        return (([cell.strip() for cell in row], reader.line_num) for row in reader)
+
+    places: defaultdict[str, set[int]] = defaultdict(set)
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            for place, cell in enumerate(cells):
-                if NUMBER.fullmatch(cell):
-                    numbers.add(place)
-                elif cell:
-                    (words if STARTS_WITH_A_WORD.match(cell) else others).add(place)
-                    cells[place] = ""
-            if not any(cells):  # A note whose numbers are missing stays, and is refused later.
-                cells = [" ".join(cell.split()) for cell in row]
-            # A quoted note may span several lines, and the later lines keep their numbers.
-            plain.write(";".join(cells) + "\n" * (reader.line_num - written))
-            written = reader.line_num
+        for row, _ in rows():
+            for place, cell in enumerate(row):
+                places[kind := _kind(cell)].add(place)
+                if kind != "number" and MAY_BE_A_VALUE.search(cell):
+                    places["value"].add(place)
     except csv.Error:
         return None
-    if not (words and numbers) or numbers & words or not others <= words:
+    notes, numbers = places["word"], places["number"]
+    if (
+        not (notes and numbers | places["either"] - notes)
+        or numbers & notes
+        or places["other"] - notes
+    ):
         return None
-    return plain.getvalue().encode("latin-1"), words
+    plain, written = io.StringIO(), 0
+    for row, line in rows():
+        cells = ["" if place in notes else cell for place, cell in enumerate(row)]
+        if not any(cells):  # A note whose numbers are missing stays, and is refused later.
+            cells = [" ".join(cell.split()) for cell in row]
+        # A quoted note may span several lines, and the later lines keep their numbers.
+        plain.write(";".join(cells) + "\n" * (line - written))
+        written = line
+    return plain.getvalue().encode("latin-1"), {place: place in places["value"] for place in notes}

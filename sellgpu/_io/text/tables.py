@@ -27,11 +27,27 @@ NOT_A_COMMENT = (
     rb"|#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)(?! *[A-Za-z])"
 )
 # A percent sign is taken for a comment unless a cell ends with it.
-PERCENTAGE = re.compile(rb"(?m)^[^#%\n]*?([-+\d.,]*\d ?%)(?=[ \t]*$|[,;\t\"]| +[-+\d.,]+ ?%)")
-QUOTED_NOTE = rb'"(?<![^,;\t\n]")[A-Za-z][^"\n]*"'
-COMMENT = re.compile(rb"(?m)(%b|%b)|[#%%].*" % (NOT_A_COMMENT, QUOTED_NOTE))
+PERCENTAGE = re.compile(
+    rb"(?m)^[^#%\n]*?(?<![-+\d.])(?<![A-Za-z]{2} )"
+    rb"([-+\d.,]*\d ?%)(?=[ \t]*$|[,;\t\"]| +[-+\d.,]+ ?%)"
+)
+# A note may have those characters in quotes, before the next cell, or as in 50% load.
+NOTE = (
+    rb'"(?<![^,;\t\n]")[A-Za-z][^"\n]*"|(?<![^,;\t\n])%b[^,;\t\n]*+(?=[,;\t] *[-+."]?\d)'
+    rb"|(?<=[,;\t])\d+%% +[A-Za-z]" % cells.WORD
+)
+COMMENT = re.compile(rb"(?m)(%b|%b)|[#%%].*" % (NOT_A_COMMENT, NOTE))
+LABELLED_ROW = re.compile(rb'(?m)^"?%b.*[,;\t] *[-+."]?\d' % cells.WORD)
+LABEL_OR_COMMENT = re.compile(
+    rb"(?m)^([#%](?![ #%])[^,;\t\n]*)[,;\t] *[-+.]?\d[\d.eE+-]*(?:[,;\t]|$)"
+)
+# This is how pandas writes a missing value in a single column. A heading must not follow.
+EMPTY_CELL = re.compile(rb'(?m)^("")$(?![\n"]*+%b)' % cells.WORD)
+NOTE_HEADING = re.compile(r"(note|comment|remark|label|name|description|info|text)s?")
 # A title starts with a word, or is the heading ,0 that pandas writes.
 TITLE = re.compile(rb'[ \t",;]*+%b.*|("")?,0 *' % cells.WORD)
+NUMBERED_HEADING = re.compile(rb'(?:"")?([,;\t])("?0"?(?:\1"?\d+"?)+)\n(?=[^\s,;])')
+LONE_LABEL = re.compile(rb"[^,;\t]+[,;\t][\s,;]*")
 TWO_NUMBERS = re.compile(rb'[ \t",;][-+]?\d[\d.]*+[ \t",;]+[-+]?\.?\d')
 BLANK = re.compile(rb"[ \t\",;]*")
 
@@ -51,9 +67,11 @@ class Columns(NamedTuple):
 
     numbers: NDArray[Any]
     headings: list[str]  # Those of the columns of numbers, or else the words of the line above.
-    unused_headings: list[str]  # Those of the columns that are empty or hold notes.
+    unused_headings: list[str]  # Those of the columns that are empty or hold notes, except "note".
     empty_headings: list[str]  # Those of the empty ones alone.
     has_gap: bool  # A cell after the first number of a row holds none.
+    inner_gap: int | None  # The first column between two numbers that may lack its own, from 1.
+    has_doubtful_notes: bool  # A column with cells like EUR 5 or TRUE is not headed "note".
 
 
 class Table(NamedTuple):
@@ -71,6 +89,15 @@ class Table(NamedTuple):
         # A line that starts with a word and has several numbers is a faulty row, and no heading.
         return rest if TWO_NUMBERS.search(skipped) else below
 
+    def with_single_tabs(self) -> Table:
+        """Take several tabs for one, unless a row's end or a fourth heading shows empty cells."""
+        has_cells = re.search(rb"(?m)\t$", self.body) or len(re.findall("[^\t]+", self.heading)) > 3
+        if has_cells or b"\t\t" not in self.body:
+            return self
+        return Table(
+            re.sub("\t+", "\t", self.heading), self.line, re.sub(rb"\t+", b"\t", self.body)
+        )
+
     def columns(self) -> Columns:
         body, notes = cells.without_notes(self.body)
         body = _with_semicolons(body)
@@ -84,22 +111,42 @@ class Table(NamedTuple):
         words = re.split("[,;\t]" if is_delimited else " +", self.heading.strip(" "))
         words = [word.strip(' "') for word in words] if self.heading else []
         filled = [place for place, empty in enumerate(is_empty) if not empty]
-        if not is_delimited or not filled or filled[-1] >= len(words):
-            return Columns(numbers, words, [], [], has_gap)
-        unused = {place: word for place, word in enumerate(words) if word and place not in filled}
-        empty = [word for place, word in unused.items() if place not in notes]
-        return Columns(numbers, [words[i] for i in filled], [*unused.values()], empty, has_gap)
+        is_headed = is_delimited and filled and filled[-1] < len(words)
+        unused = {i: word for i, word in enumerate(words) if is_headed and word and i not in filled}
+        remarks = {place for place, word in unused.items() if NOTE_HEADING.fullmatch(word)}
+        doubtful = {place for place, may_be_values in notes.items() if may_be_values} - remarks
+        known = {*filled, *remarks, *notes} - doubtful
+        between = range(filled[0], filled[-1]) if filled else ()
+        return Columns(
+            numbers,
+            [words[place] for place in filled] if is_headed else words,
+            [word for place, word in unused.items() if place not in remarks],
+            [word for place, word in unused.items() if place not in {*notes, *remarks}],
+            has_gap,
+            next((place + 1 for place in between if place not in known), None),
+            bool(doubtful),
+        )
 
 
 def split_table(text: str) -> Table:
     """Drop the comments and the titles."""
     plain = text.replace("\r\n", "\n").replace("\r", "\n").translate(PLAIN_CHARACTERS).encode()
-    if b"%" in plain and (found := PERCENTAGE.search(plain)):
-        line = 1 + plain.count(b"\n", 0, found.start())
-        raise ValueError(f"line {line}: {shown(found[1])} is a percentage; write a plain number")
-    if b"%" in plain or b"#" in plain:
-        plain = rewritten(plain, COMMENT, rb"\1")
-    table = _without_titles(plain, 1, "")
+    if b"%" in plain:
+        _refuse(PERCENTAGE, plain, "is a percentage; write a plain number")
+    if b'""' in plain:
+        _refuse(
+            EMPTY_CELL, plain, "is an empty cell; write 0 if it stands for 0, or remove the line"
+        )
+    has_comments = b"%" in plain or b"#" in plain
+    table = _without_titles(rewritten(plain, COMMENT, rb"\1") if has_comments else plain, 1, "")
+    if has_comments and LABELLED_ROW.search(table.body):
+        _refuse(
+            LABEL_OR_COMMENT, plain, "may be a row's label or start a comment; rename or remove it"
+        )
+    if top := NUMBERED_HEADING.match(table.body):  # It is pandas' heading, above labelled rows.
+        numbers = top[2].replace(b'"', b"").split(top[1])
+        if numbers == [b"%d" % place for place in range(len(numbers))]:
+            return Table(top[0].decode()[:-1], table.line + 1, table.body[top.end() :])
     if not table.body:
         raise UnknownFormat("the file has no line of numbers")
     return table
@@ -122,6 +169,12 @@ def parse_numbers(text: bytes, first_line: int) -> NDArray[Any]:
     raise ValueError(_first_fault(text, first_line))
 
 
+def _refuse(pattern: re.Pattern[bytes], text: bytes, cause: str) -> None:
+    if found := pattern.search(text):
+        line = 1 + text.count(b"\n", 0, found.start())
+        raise ValueError(f"line {line}: {shown(found[1])} {cause}")
+
+
 def _without_titles(text: bytes, line: int, heading: str) -> Table:
     above = []
     for each in io.BytesIO(text):
@@ -133,7 +186,9 @@ def _without_titles(text: bytes, line: int, heading: str) -> Table:
     count = len(above)
     for index, row in reversed([*enumerate(above)]):
         if not BLANK.fullmatch(row.rstrip()):
-            if row.lstrip(b'"').startswith(b",0") or not cells.continues_upward(row, each):
+            # A label without numbers is a faulty row if the line above it is a row too.
+            sample = above[index - 1] if index and LONE_LABEL.fullmatch(row) else row
+            if row.lstrip(b'"').startswith(b",0") or not cells.continues_upward(sample, each):
                 heading = row.rstrip(b"\n").decode().lower()
                 break
             count = index

@@ -26,7 +26,10 @@ def read_vector(table: Table, length: int) -> NDArray[Any]:
     if x.shape[1] == 2 and (len(x) == length > 1 or are_parts or starts_with_row_numbers(columns)):
         x = _from_two_columns(columns, table)
     elif x.shape == (length, 1) and length > 1 and _lacks_its_values(columns):
-        raise ValueError(f"line {table.line}: the column of row numbers has no values beside it")
+        raise ValueError(
+            f"line {table.line}: the column of row numbers has no values beside it that are plain "
+            "numbers; if it holds the values itself, give it the heading 'value'"
+        )
     if x.size != length or min(x.shape) > 1:
         held = f"{x.size}" if 1 in x.shape else f"{len(x)} rows of {x.shape[1]}"
         raise UnfitTable(
@@ -48,9 +51,16 @@ def _lacks_its_values(columns: Columns) -> bool:
         return False
     if VALUE_HEADINGS.intersection(columns.unused_headings):
         return True
+    x = columns.numbers.ravel()
+    if columns.has_doubtful_notes and are_whole(x).all() and len(np.unique(x)) == len(x):
+        return True
     return starts_with_row_numbers(columns) or bool(
         heading in ROW_NUMBER_HEADINGS and columns.empty_headings
     )
+
+
+def are_whole(numbers: NDArray[Any]) -> NDArray[Any]:
+    return np.isfinite(numbers) & (numbers == np.floor(abs(numbers)))
 
 
 def starts_with_row_numbers(columns: Columns) -> bool:
@@ -65,6 +75,11 @@ def _from_two_columns(columns: Columns, table: Table) -> NDArray[Any]:
         return np.ascontiguousarray(columns.numbers).view(complex)
     if starts_with_row_numbers(columns):
         return columns.numbers[:, 1:]
+    if len(columns.headings) == 2 and columns.headings[0] in ROW_NUMBER_HEADINGS:
+        raise ValueError(
+            f"line {table.line}: the row numbers do not count up from 0 or 1; sort the rows by "
+            "them, or remove that column"
+        )
     line = table.body.partition(b"\n")[0].strip()
     comma = "one number with a decimal comma, or " if re.fullmatch(rb"-?\d+,\d\S*", line) else ""
     raise ValueError(
