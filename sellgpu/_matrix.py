@@ -355,8 +355,12 @@ def _blank() -> SELLMatrix:
 
 def converted(a: Any, **options: Any) -> SELLMatrix:
     """As `SELLMatrix`, for a matrix whose `data` no user has, so that its order is not kept."""
-    A = SELLMatrix(a, **options)
-    return _blank()._join(Family(A._stored, A._family.options), Orientation())
+    return with_given_order(SELLMatrix(a, **options), None)
+
+
+def with_given_order(A: SELLMatrix, given: GivenOrder | None) -> SELLMatrix:
+    """Return a matrix that takes over the storage of the new matrix `A`, and has that order."""
+    return _blank()._join(Family(A._stored, A._family.options, given), Orientation())
 
 
 def from_csr(

@@ -66,7 +66,7 @@ def run(args: argparse.Namespace, report: Report) -> Status:
 
 def _load(args: argparse.Namespace) -> tuple[Any, SELLMatrix, dict[str, Any]]:
     """Do as `load` does, and give the peers a CSR matrix that has not been through sellgpu."""
-    a, stored = read_matrix(args.file, args.symmetry, args.petsc_dtype)
+    a, stored, _ = read_matrix(args.file, args.symmetry, args.petsc_dtype)
     dtype = args.dtype and np.dtype(args.dtype)
     options = merge_options(parse_options(matrix_options(args)), stored, dtype)
     with naming(args.file):

@@ -93,7 +93,7 @@ class GivenOrder:
             return Terms(primitives.arange(backend, nnz, index))
         if self.kind == "terms":
             return Terms(backend.asarray(self.arrays[0]))
-        entries = self._entries(backend, pattern)
+        entries = self.entries(backend, pattern)
         order = primitives.sort_order(backend, entries, nnz + 1)
         starts = primitives.count_below(
             backend, primitives.gather(backend, entries, order), nnz + 1
@@ -101,7 +101,8 @@ class GivenOrder:
         terms = backend.copy(order[: primitives.last(backend, starts)], index)
         return Terms(terms, backend.copy(starts, index) if len(terms) > nnz else None)
 
-    def _entries(self, backend: Backend, pattern: Csr) -> Array:
+    def entries(self, backend: Backend, pattern: Csr) -> Array:
+        """Return the entry that each value is added to, unless the kind is "sorted" or "terms"."""
         if self.kind == "entries":
             return backend.asarray(self.arrays[0])
         arrays = [backend.to_host(backend.asarray(a)).astype(np.int64) for a in self.arrays]

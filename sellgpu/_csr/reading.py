@@ -32,6 +32,8 @@ def read_with_order(
 ) -> tuple[Csr, Callable[[], GivenOrder]]:
     """As `read_csr`. It also returns a function that finds the order of `a.data`."""
     check_flat(a)
+    if a.format == "dok":
+        a = a.tocoo()  # Its data is in the order of `a.values()`.
     if a.format == "bsr":
         check_indices(a, a.indptr, a.indices)
     # Duplicates are summed before anything is rounded.
@@ -81,7 +83,7 @@ def _order_of_other_format(backend: Backend, a: Any, nnz: int) -> GivenOrder:
         blocks = int(a.indptr[-1])
         arrays = copied(a.indptr), copied(a.indices[:blocks])
         return GivenOrder((blocks, *a.blocksize), "bsr", arrays)
-    return GivenOrder((nnz,))  # LIL keeps its rows sorted, and DOK has no `data`.
+    return GivenOrder((nnz,))  # LIL keeps its rows sorted.
 
 
 def _read_triplets(backend: Backend, a: Any, shape: tuple[int, int]) -> list[Array]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from .. import _backends
 from .._base.checks import check_value_type
 from .._base.types import DType, StrPath
-from .._matrix import SELLMatrix, converted
+from .._matrix import SELLMatrix, with_given_order
 from .._sell.options import Options, parse_options
 
 
@@ -69,10 +69,12 @@ def load(
 
     value_type = None if dtype is None else check_value_type("dtype", dtype)
     given = parse_options(options)
-    a, stored = read_matrix(path, symmetry, petsc_dtype)
+    a, stored, order = read_matrix(path, symmetry, petsc_dtype)
     chosen = merge_options(given, stored, value_type)
     with naming(os.fsdecode(path)):
-        return converted(a, dtype=value_type, **chosen)
+        A = SELLMatrix(a, dtype=value_type, **chosen)
+    # The counts differ only in a file with duplicates, which `save` never writes.
+    return with_given_order(A, order) if order and A.nnz == a.nnz else A
 
 
 def save(path: StrPath, A: Any) -> None:

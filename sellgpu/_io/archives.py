@@ -139,7 +139,7 @@ def _read_latest(name: str, read: MemberReader, later: Members, request: Request
 
 def _read_member(name: str, read: MemberReader, request: Request) -> Variables:
     variables = {}
-    for inner, each in naming(repr(name))(read)(request).items():
+    for inner, each in naming(repr(name), (UnknownFormat, UnfitTable))(read)(request).items():
         if isinstance(each.array, Unread):
             array = each.array._replace(read=naming(repr(name))(each.array.read))
             each = each._replace(array=array)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import scipy.sparse
 
+from .._csr.given_order import GivenOrder
 from .._sell.options import Options
 
 SUFFIX = r"(\.(mtx|mm|rb|txt|csv|tsv|dat|bin|npy|npz|mat|gz|bz2|xz))"
@@ -33,6 +34,7 @@ class Variable(NamedTuple):
     options: Options = Options()
     # The file does not mark a symmetric matrix, of which it might hold one of these triangles.
     unmarked_triangles: tuple[str, ...] = ()
+    read_order: Callable[[int], GivenOrder] | None = None  # It takes the number of entries.
 
 
 # A part of a variable has a name like s.A or c{1}. The only array of a format without names has "".

@@ -20,16 +20,18 @@ class UnpacksTooFar(ValueError):
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put `name` before the message of an error that the content caused."""
+def naming(name: str, kept: tuple[type[ValueError], ...] = ()) -> Iterator[None]:
+    """Put `name` before the message of an error that the content caused.
+
+    Of the classes above, only the `kept` ones stay; the others become a plain `ValueError`.
+    """
     try:
         yield
     except MemoryError as error:
         raise MemoryError(f"{name}: {error}") from error
-    except (UnknownFormat, UnfitTable) as error:
-        raise type(error)(f"{name}: {error}") from error
     except ValueError as error:
-        raise ValueError(f"{name}: {error}") from error
+        kind = type(error) if isinstance(error, kept) else ValueError
+        raise kind(f"{name}: {error}") from error.__cause__
     except tarfile.TarError as error:
         raise ValueError(f"{name}: the file is damaged or cut short ({error})") from error
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from .errors import shown
 
 INNERMOST_GROUP = re.compile(rb"(\d*)\(([^()]*)\)")
-# A descriptor is a scale factor, columns to skip, or a repeated field.
+# A descriptor is a scale factor, columns to skip, a column to go to, or a repeated field.
 DESCRIPTOR = re.compile(
-    rb"(?P<scale>[-+]?\d+)P|(?P<skip>\d*)X"
-    rb"|(?P<repeats>\d*)(?:(?P<integer>I)|E[SN]?|[DFG])(?P<width>\d+)"
+    rb"(?P<scale>[-+]?\d+)P|(?P<skip>\d*)X|T(?P<side>[LR]?)(?P<tab>\d+)"
+    rb"|(?P<repeats>\d*)(?P<letter>E[SN]?|[DFGI])(?P<width>\d+)"
     rb"(?:\.(?P<decimals>\d+))?(?:E\d)?"
 )
 MOST_DESCRIPTORS = 1 << 16
@@ -23,6 +23,7 @@ class Format(NamedTuple):
     first_fields: list[slice]
     later_fields: list[slice]  # Later lines start again at the last outer group, if there is one.
     has_scale: bool
+    fixed_scale: int  # The scale factor, if the format starts with its only one and has F fields.
     has_decimals: bool
 
     def fields(self, line: int) -> list[slice]:
@@ -63,9 +64,10 @@ def parse_format(text: bytes) -> Format:
     first, later = _descriptors(inner), _descriptors(inner[groups[-1] if groups else 0 :])
     if not _fields(first) or not _fields(later):
         raise ValueError(f"{shown(text)} is not a Fortran format such as (5E16.8)")
-    has_scale = any(int(each["scale"] or 0) for each in first)
-    has_decimals = any(int(each["decimals"] or 0) and not each["integer"] for each in first)
-    return Format(_fields(first), _fields(later), has_scale, has_decimals)
+    scales = [int(each["scale"] or 0) for each in first]
+    is_fixed = all(each["letter"] in (None, b"F") for each in first) and not any(scales[1:])
+    has_decimals = any(int(each["decimals"] or 0) and each["letter"] != b"I" for each in first)
+    return Format(_fields(first), _fields(later), any(scales), scales[0] * is_fixed, has_decimals)
 
 
 def _descriptors(text: bytes) -> list[re.Match[bytes]]:
@@ -84,6 +86,9 @@ def _fields(descriptors: list[re.Match[bytes]]) -> list[slice]:
     for each in descriptors:
         if each["skip"] is not None:
             column += int(each["skip"] or 1)
+        elif each["tab"]:
+            tab = int(each["tab"])
+            column = max({b"": tab - 1, b"L": column - tab, b"R": column + tab}[each["side"]], 0)
         elif each["width"]:
             width, repeats = max(int(each["width"]), 1), max(int(each["repeats"] or 1), 1)
             for _ in range(min(repeats, MOST_DESCRIPTORS - len(fields))):

@@ -79,7 +79,7 @@ def _mirrored(a: Any, symmetry: str) -> Any:
     off = a.row != a.col
     values = np.concatenate((a.data, MIRRORS[symmetry](a.data[off])))
     places = np.concatenate((a.row, a.col[off])), np.concatenate((a.col, a.row[off]))
-    return scipy.sparse.coo_array((values, places), a.shape)
+    return scipy.sparse.coo_array((values, places), a.shape).tocsr()
 
 
 class _Blocks:
@@ -125,6 +125,8 @@ def _words(lines: list[bytes], form: Format, count: int) -> list[bytes]:
 
 def _numbers(words: list[bytes], form: Format, dtype: type) -> NDArray[Any]:
     text = with_plain_exponents(b"\n".join(words)).upper()
+    if form.fixed_scale:  # Under 1P, an F field shows ten times its value.
+        text = re.sub(rb"(?m)^[-+\d]*\.\d*$", rb"\g<0>E%d" % -form.fixed_scale, text)
     words = text.split()
     try:
         numbers: NDArray[Any] = np.array(words, dtype)

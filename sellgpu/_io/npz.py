@@ -1,4 +1,4 @@
-"""Reads and writes SciPy's `.npz`. Ours adds the format's version, and the options as JSON.
+"""Reads and writes SciPy's `.npz`. Ours adds the format's version, the options and the given order.
 
 It also reads the arrays that `numpy.savez` puts in such a file.
 """
@@ -14,7 +14,9 @@ import numpy as np
 import scipy.sparse
 
 from .._csr.checks import check_indices
+from .._csr.given_order import GivenOrder
 from .._sell.options import Options, parse_options
+from .._sell.value_order import from_entries
 from . import memory
 from .choosing import Unread, Variable
 from .errors import foreign_reader
@@ -22,9 +24,11 @@ from .unpacking import Allowance
 
 FORMAT_VERSION = 1
 VERSION, OPTIONS = "sellgpu_format_version", "sellgpu_options"
-INTEGER_ARRAYS = ("shape", "indices", "indptr", "row", "col", "coords", "offsets")
+ENTRIES, BY_COLUMNS = "sellgpu_given_entries", "sellgpu_given_by_columns"
+INTEGER_ARRAYS = ("shape", "indices", "indptr", "row", "col", "coords", "offsets", ENTRIES)
 MEMBERS = {
-    f"{name}.npy" for name in (*INTEGER_ARRAYS, "format", "data", "_is_array", VERSION, OPTIONS)
+    f"{name}.npy"
+    for name in (*INTEGER_ARRAYS, "format", "data", "_is_array", VERSION, OPTIONS, BY_COLUMNS)
 }
 
 
@@ -33,10 +37,13 @@ def holds_a_matrix(members: set[str]) -> bool:
     return bool(members & {"format.npy", f"{VERSION}.npy"})
 
 
-def write(file: IO[bytes], a: Any, options: dict[str, Any]) -> None:
+def write(file: IO[bytes], a: Any, options: dict[str, Any], entries: Any, by_columns: bool) -> None:
     arrays = {"format": b"csr", "shape": a.shape, "_is_array": True}
     arrays |= {"data": a.data, "indices": a.indices, "indptr": a.indptr}
     arrays |= {VERSION: FORMAT_VERSION, OPTIONS: json.dumps(options)}
+    arrays |= ({} if entries is None else {ENTRIES: entries}) | (
+        {BY_COLUMNS: True} if by_columns else {}
+    )
     # NumPy 2.0's `savez` would leave the archive open when a write fails.
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
@@ -69,7 +76,14 @@ def read(stream: IO[bytes], allowance: Allowance) -> Variable:
                 check_indices(a, a.indptr, a.indices)
         return a
 
-    return Variable(Unread(shape, True, read_matrix), options)
+    def read_order(nnz: int) -> GivenOrder:
+        with foreign_reader(".npz"):
+            return from_entries(archive.get(ENTRIES), BY_COLUMNS in archive, nnz)
+
+    has_order = ENTRIES in archive or BY_COLUMNS in archive
+    return Variable(
+        Unread(shape, True, read_matrix), options, (), read_order if has_order else None
+    )
 
 
 def dense_member(archive: zipfile.ZipFile, name: str, allowance: Allowance) -> Unread:

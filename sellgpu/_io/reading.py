@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from .._base.checks import bad_value, listed
 from .._base.types import StrPath, is_supported
 from .._csr.checks import check_indices
+from .._csr.given_order import GivenOrder
 from .._sell.options import Options
 from . import (
     archives,
@@ -55,11 +56,11 @@ SPREADSHEET_MEMBERS = {"xl/workbook.xml", "content.xml"}
 
 def read_matrix(
     path: StrPath, symmetry: str | None = None, petsc_dtype: str | None = None
-) -> tuple[Any, Options]:
-    """Return a SciPy sparse matrix, and the options that `save` stored with it."""
+) -> tuple[Any, Options, GivenOrder | None]:
+    """Return a SciPy sparse matrix, with the options and the given order that `save` stored."""
     if symmetry not in (None, *triangles.SYMMETRIES):
         raise bad_value("symmetry", symmetry, listed(triangles.SYMMETRIES))
-    with _chosen(path, None, petsc_dtype) as (a, options, unmarked_triangles):
+    with _chosen(path, None, petsc_dtype) as (a, options, unmarked_triangles, read_order):
         if a.ndim != 2:
             raise ValueError(f"the array has {a.ndim} dimensions, and a matrix has 2")
         memory.check_claim(a.shape[0], a.shape[1], entries=0)
@@ -67,7 +68,9 @@ def read_matrix(
             a = scipy.sparse.coo_array(a.astype(np.result_type(a), copy=False))
         elif symmetry is None:
             triangles.refuse_one_triangle(a, unmarked_triangles)
-        return triangles.completed(a, symmetry) if symmetry in triangles.MIRRORS else a, options
+        if symmetry in triangles.MIRRORS:
+            return triangles.completed(a, symmetry).tocsr(), options, None
+        return a, options, read_order(a.nnz) if read_order else None
 
 
 def read_vector(path: StrPath, length: int, petsc_dtype: str | None = None) -> NDArray[Any]:

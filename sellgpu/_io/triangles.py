@@ -17,9 +17,11 @@ def refuse_one_triangle(a: Any, sides: tuple[str, ...]) -> None:
     """Raise if the sparse matrix `a` has only one of these triangles."""
     if not sides or a.shape[0] != a.shape[1] or a.nnz == 0:
         return
-    rows, columns = a.tocoo(copy=False).coords
+    a = a.tocoo(copy=False)
+    # Stored zeros complete a block on the diagonal, and anywhere else they prove nothing.
+    patterns = [a.coords, a.nonzero()] if 0 < np.count_nonzero(a.data) < a.nnz else [a.coords]
     for side in sides:
-        if _is_upper_triangle(*((rows, columns) if side == "upper" else (columns, rows))):
+        if any(_is_upper_triangle(*(each if side == "upper" else each[::-1])) for each in patterns):
             hermitian = " or symmetry='hermitian'" * (a.dtype.kind == "c")
             raise ValueError(
                 f"the file has only the {side} triangle, and does not say whether the matrix is "
@@ -49,9 +51,13 @@ def completed(a: Any, symmetry: str) -> Any:
         differ = (images != 0) & (opposite != 0) & (abs(opposite - images) > tolerance * scale)
     if differ.any():
         at = differ.argmax()
+        i, j = rows[at], columns[at]
+        clash = f" and {opposite[at]} at ({j}, {i})"
+        if i == j:
+            clash = f", and the diagonal must be {'real' if symmetry == 'hermitian' else 0}"
         raise ValueError(
             f"the matrix is not {symmetry}: counting from 0, it has {stored.data[at]} at "
-            f"({rows[at]}, {columns[at]}) and {opposite[at]} at ({columns[at]}, {rows[at]})"
+            f"({i}, {j}){clash}"
         )
     new = (opposite == 0) & (rows != columns)
     places = np.append(rows, columns[new]), np.append(columns, rows[new])

@@ -15,7 +15,9 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .._base.types import StrPath
+from .._csr.given_order import GivenOrder
 from .._matrix import SELLMatrix
+from .._sell.value_order import to_entries
 from . import matrix_market, npz
 
 MATRIX_SUFFIXES = (".npz", ".mtx")
@@ -28,10 +30,15 @@ def write_matrix(path: StrPath, A: Any) -> None:
     # A file holds what a pickle does.
     state = (A if is_ours else SELLMatrix(A, backend="cpu")).__getstate__()
     a = scipy.sparse.csr_array((state["data"], state["indices"], state["indptr"]), state["shape"])
+    given = GivenOrder(**state["given_order"] or {"shape": (a.nnz,)})
+    entries = None if given.kind == "sorted" else to_entries(given, a)
     with replacing(path) as file:
         if suffix == ".npz":
-            npz.write(file, a, state["options"] if is_ours else {})
-        else:
+            npz.write(file, a, state["options"] if is_ours else {}, entries, given.transposed)
+        else:  # The order of the lines is the given one, unless that has duplicates or padding.
+            a = (a.tocsc() if given.transposed else a).tocoo()
+            if entries is not None and entries.size == a.nnz:
+                a.data, a.row, a.col = (each[entries.ravel()] for each in (a.data, a.row, a.col))
             matrix_market.write(file, a)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._backends import Backend
+from .._backends import Backend, open_named
 from .._base.checks import bad_value, listed
+from .._base.types import Array
 from .._csr.arrays import Csr
 from .._csr.given_order import GivenOrder
 
@@ -44,8 +45,8 @@ class ValueOrders:
         if order == "given":
             if given is None:
                 raise ValueError(
-                    "order='given' needs a matrix that was made from a sparse matrix's data, and "
-                    "this one was not; use order='csr', or an Assembler's refill"
+                    "order='given' is not available, since this matrix does not know the order of "
+                    "the values that it was made from; use order='csr', or an Assembler's refill"
                 )
             if not fits_given:
                 raise ValueError(
@@ -83,6 +84,34 @@ def as_matrix(backend: Backend, order: GivenOrder, within: Csr) -> scipy.sparse.
     places = np.repeat(rows, np.diff(starts.astype(np.int64))), (codes & ~sign).astype(np.int64)
     weights = np.where(codes & sign, np.float32(-1), np.float32(1))
     return scipy.sparse.csr_array((weights, places), (nnz, order.size))
+
+
+def to_entries(given: GivenOrder, a: scipy.sparse.csr_array) -> Array | None:
+    """Return the entry of `a` that each value is added to, in an array shaped like the values.
+
+    The entries are counted by columns if `given` is transposed. It is None for an order that
+    flips signs or gives values to what is no entry. Files hold this, unless the kind is "sorted".
+    """
+    if given.kind == "terms":
+        terms = given.arrays[0]
+        return np.argsort(terms).reshape(given.shape) if (terms < a.nnz).all() else None
+    a = a.T.tocsr() if given.transposed else a
+    pattern = Csr(a.shape, a.indptr.astype(np.int64), a.indices.astype(np.int32), None)
+    try:
+        return given.entries(open_named("cpu", None, None), pattern).reshape(given.shape)
+    except ValueError:  # A DIA matrix had zeros on its diagonals.
+        return None
+
+
+def from_entries(entries: Array | None, transposed: bool, nnz: int) -> GivenOrder:
+    """Check what `to_entries` returned, and undo it. None stands for sorted values."""
+    if entries is None:
+        return GivenOrder((nnz,), transposed=transposed)
+    flat = entries.ravel().astype(np.int64)
+    if ((flat < 0) | (flat > nnz)).any() or not np.bincount(flat, minlength=nnz)[:nnz].all():
+        raise ValueError("the stored order of the values does not fit the matrix")
+    index = np.int32 if nnz < 2**31 else np.int64
+    return GivenOrder(entries.shape, "entries", (flat.astype(index),), transposed)
 
 
 def to_state(backend: Backend, given: GivenOrder | None) -> dict[str, Any] | None:

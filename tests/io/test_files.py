@@ -107,6 +107,7 @@ BROKEN = {
     "npz, offset": (npz(format="dia", data=[[1, 2]], offsets=[2**32]), "wraps around"),
     "npz, blocks": (npz(format="bsr", data=np.ones((2, 1, 0))), "blocks are empty"),
     "npz, index": (npz(indices=[0, 3]), "index 3 in row 1"),
+    "npz, order": (npz(sellgpu_given_entries=[0, 0]), "order of the values does not fit"),
     "npz, long double": (npz(data=np.ones(2, np.longdouble)), "at most double precision"),
     "npz, 1-d": (written(sp.save_npz, sp.csr_array([1.0, 2.0])), "1 dimensions"),
     "npz, newer": (npz(sellgpu_format_version=2), "format version 2.*upgrade sellgpu"),

@@ -71,6 +71,8 @@ NINE = [1.5, -2, -3, 4, -5, -6, 7, -8, -9]
         ("(1X,5E16.8)", (" ", " "), "{:16.8E}"),
         ("(1X,1P5E15.8)", (" ", " "), "{:15.8E}"),
         ("(2X,5(ES15.8))", ("  ", ""), "{:15.8E}"),
+        ("(T2,5E15.8)", (" ", " "), "{:15.8E}"),
+        ("(TR3,TL1,5E15.8)", ("  ", "  "), "{:15.8E}"),
         ("(2(2F4.1),F4.1)", ("", ""), "{:4.1f}"),
     ],
 )
@@ -89,6 +91,13 @@ def test_a_leftover_does_not_fill_an_empty_field(stored, last):
 def test_a_number_that_is_longer_than_the_last_field(stored):
     path = stored(three_by_three("(5F4.1)", " 1.0 2.0 3.0 4.0 5.0\n 6.0 7.0 8.0 9.25 5.0"))
     assert loaded(path)[2][2] == 9.25
+
+
+@pytest.mark.parametrize("scale", [1, 2, -1])
+def test_a_scale_factor_shifts_fixed_fields(stored, scale):
+    values = "".join(f"{value * 10**scale:10.3f}" for value in NINE)
+    path = stored(three_by_three(f"({scale}P,9F10.3)", values))
+    assert loaded(path) == np.reshape(NINE, (3, 3)).T.tolist()
 
 
 def test_what_scipy_writes(rng, tmp_path):

@@ -72,6 +72,13 @@ def test_other_formats_say_what_they_hold_and_can_be_mirrored(stored, write):
     assert loaded(path, symmetry="symmetric") == band(4).tolist()
 
 
+def test_a_stored_zero_is_no_second_triangle(stored):
+    path = stored(triplets(np.triu(band(3))) + b"1,0,0\n")
+    with pytest.raises(ValueError, match="only the upper triangle"):
+        loaded(path)
+    assert loaded(path, symmetry="symmetric") == band(3).tolist()
+
+
 def test_only_what_is_missing_is_added(stored):
     assert loaded(stored(triplets(band(4))), symmetry="symmetric") == band(4).tolist()
     assert loaded(stored("2 2\n1 2 3\n1 2 4\n"), symmetry="symmetric") == [[0, 7], [7, 0]]
@@ -84,12 +91,13 @@ def test_only_what_is_missing_is_added(stored):
     ("data", "symmetry", "cause"),
     [
         (triplets([[1e30, 2], [3, 0]]), "symmetric", r"not symmetric: .* 2.0 at \(0, 1\) and 3.0"),
-        (triplets(np.triu(band(4))), "skew-symmetric", "not skew-symmetric"),
+        (triplets(np.triu(band(4))), "skew-symmetric", "not skew-symmetric.* must be 0"),
+        (triplets([[1 + 1j]]), "hermitian", "the diagonal must be real"),
         (TEXT, "symmetric", "must be square, not 2 x 3"),
         (npz(shape=[2, 2]), "symmetric", "index 2 in row 1"),
         (TEXT, True, "symmetry must be 'general', .* not True"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_symmetry_that_the_file_contradicts(stored, data, symmetry, cause):
     with pytest.raises(ValueError, match=cause):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse as sp
 from support import assert_same_csr, native, numbers, poisson, with_lengths, with_values
 
-from sellgpu import Assembler, SELLMatrix
+from sellgpu import Assembler, SELLMatrix, load, save
 from sellgpu._matrix import converted, to_csr_order
 
 NAMES_BOTH = "order='given'.*order='csr'"
@@ -139,6 +140,49 @@ def test_what_has_one_meaning_needs_no_order(backend, rng, form):
     new = with_values(rng, A.tocsr())
     A.set_values(new.data)
     assert_same_csr(A.tocsr(), new)
+
+
+def test_dok_is_in_the_order_of_its_values(backend):
+    a = sp.dok_array((2, 2))
+    a[1, 0], a[0, 1] = 3, 2
+    A = SELLMatrix(a, backend=backend)
+    with pytest.raises(ValueError, match=NAMES_BOTH):
+        A.set_values(list(a.values()))
+    A.set_values([2 * value for value in a.values()], order="given")
+    assert A.toarray().tolist() == [[0, 4], [6, 0]]
+
+
+@pytest.mark.parametrize("write", [save, sp.save_npz])
+def test_npz_keeps_the_order(backend, rng, a, tmp_path, write):
+    write(tmp_path / "a.npz", a)
+    check_both_orders(rng, load(tmp_path / "a.npz", backend=backend), a)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "form"),
+    [
+        ("a.mat", lambda path, a: scipy.io.savemat(path, {"a": a}), "csc"),
+        ("a.rua", scipy.io.hb_write, "csc"),
+        *(("a.mtx", f, form) for f in (scipy.io.mmwrite, save) for form in ("csc", "coo")),
+        ("a.mtx", save, "unsorted csc"),
+    ],
+)
+def test_other_files_keep_the_order(rng, tmp_path, name, write, form):
+    write(tmp_path / name, a := FORMS[form](rng, with_lengths(rng, [3] * 10, 8)))
+    A = load(tmp_path / name, backend="cpu")
+    with pytest.raises(ValueError, match=NAMES_BOTH):
+        A.set_values(a.data)
+    A.set_values(2 * a.data, order="given")
+    np.testing.assert_array_equal(A.toarray(), 2 * a.toarray())
+
+
+def test_a_file_keeps_the_order_of_an_assembler(tmp_path):
+    A = Assembler([1, 1, 0], [0, 1, 1], (2, 2)).matrix([1.0, 2, 3], backend="cpu")
+    for name in ("a.npz", "a.mtx"):
+        for M, wanted in ((A, [[0, 6], [4, 5]]), (A.T, [[0, 4], [6, 5]])):
+            save(tmp_path / name, M)
+            (B := load(tmp_path / name, backend="cpu")).set_values([4.0, 5, 6], order="given")
+            assert B.toarray().tolist() == wanted
 
 
 def test_csc_is_asked_after_its_duplicates_are_summed(backend, rng):
