@@ -7,7 +7,8 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -15,8 +16,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from applied import APPLIED
-from loading import files
+from loading import MESHES, files
 from suite import SUITE
+
+from sellgpu import SELLMatrix
+from sellgpu._matrix import stored_of
+from sellgpu._operators.interface import ONE, ZERO
+from sellgpu._operators.workspace import Workspace
 
 Row = dict[str, float | None]
 
@@ -36,9 +42,11 @@ def option(text: str) -> tuple[str, object]:
         return name, value
 
 
-def arguments(description: str | None, scale: float) -> argparse.Namespace:
+def arguments(
+    description: str | None, scale: float, *parents: argparse.ArgumentParser
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawTextHelpFormatter
+        description=description, parents=parents, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("names", nargs="*", default=SUITE)
     parser.add_argument("--matrices", type=Path, help="the folder of real matrices, as .npz files")
@@ -53,6 +61,8 @@ def arguments(description: str | None, scale: float) -> argparse.Namespace:
     args.options = dict(args.option)
     if args.names == ["applied"]:
         args.names = APPLIED
+    if args.names == ["meshes"]:
+        args.names = MESHES
     if args.names == ["files"]:
         args.names = files(args.matrices) if args.matrices else []
         if not args.names:
@@ -79,6 +89,22 @@ def check(name: str, y: np.ndarray, exact: np.ndarray, bound: np.ndarray) -> Non
         )
 
 
+def in_stored_order_us(
+    matrix: SELLMatrix, task: Problem, clock: Callable[[Callable[[], object]], float]
+) -> float | None:
+    """Checks and times the product as a solver calls it, if the matrix is stored renumbered."""
+    stored = stored_of(matrix)
+    if stored.order is None:
+        return None
+    backend, rows = stored.backend, stored.backend.to_host(stored.order.rows)
+    x, y = backend.asarray(task.x[rows]), backend.asarray(np.full_like(task.x, np.nan))
+    launch = stored.in_order(stored.order).prepare(workspace := Workspace(backend, matrix.dtype))
+    product = partial(launch, workspace.keep(x), None, workspace.keep(y), ONE, ZERO)
+    product()
+    check("sellgpu in its own order", backend.to_host(y), task.exact[rows], task.bound[rows])
+    return clock(product)
+
+
 def processor() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
@@ -86,6 +112,11 @@ def processor() -> str:
 
 def cell(value: float | None) -> str:
     return f"{'-':>11}" if value is None else f"{value:11.{2 if value < 100 else 0}f}"
+
+
+def summarise(table: dict[str, Row], column: str) -> dict[str, float]:
+    ratios = [row[column] or 0.0 for row in table.values()]
+    return {"geomean": geometric_mean(ratios), "worst": min(ratios)}
 
 
 def report(machine: str, rows: Iterable[tuple[str, Row]], args: argparse.Namespace) -> None:
@@ -96,12 +127,13 @@ def report(machine: str, rows: Iterable[tuple[str, Row]], args: argparse.Namespa
             print(" " * 22 + "".join(f"{column:>11}" for column in row))
         table[name] = row
         print(f"{name[-22:]:22}" + "".join(map(cell, row.values())), flush=True)
-    ratios = [row["speed-up"] or 0.0 for row in table.values()]
-    summary = {"geomean": geometric_mean(ratios), "worst": min(ratios)}
+    summary = summarise(table, "speed-up")
     if args.json:
         args.json.write_text(
             json.dumps(
                 {"machine": machine, "dtype": args.dtype, **summary, "rows": table}, indent=1
             )
         )
-    print("over the best peer: geomean {geomean:.2f}x, worst {worst:.2f}x".format(**summary))
+    figures = "geomean {geomean:.2f}x, worst {worst:.2f}x"
+    print("over the best peer:", figures.format_map(summary))
+    print("with vectors in the stored order:", figures.format_map(summarise(table, "in order")))

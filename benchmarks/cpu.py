@@ -2,6 +2,7 @@
 
     pip install mkl; python cpu.py --matrices FOLDER [NAME ...] [--dtype float32] [--json FILE]
 
+The NAMEs are those of gpu.py.
 MKL is at its best: one handle, analysed and optimised once, on all cores.
 """
 
@@ -15,7 +16,7 @@ from functools import cache, partial
 from importlib.metadata import files
 
 import numpy as np
-from contest import Problem, Row, arguments, check, problem, processor, report
+from contest import Problem, Row, arguments, check, in_stored_order_us, problem, processor, report
 from loading import load
 
 import sellgpu
@@ -86,11 +87,13 @@ def measure(task: Problem, options: dict[str, object]) -> Row:
         check(name, y, exact, bound)
         times[name] = median_us(product)
     call("destroy", handle)
+    peer = min(times["mkl"], times["scipy"])
     return {
         **times,
         "B/nnz": matrix.stats.bytes_per_nonzero,
         "convert ms": convert_ms,
-        "speed-up": min(times["mkl"], times["scipy"]) / times["sellgpu"],
+        "speed-up": peer / times["sellgpu"],
+        "in order": peer / (in_stored_order_us(matrix, task, median_us) or times["sellgpu"]),
     }
 
 

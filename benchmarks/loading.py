@@ -1,7 +1,7 @@
 """Builds the benchmark matrices by name, and keeps them in the folder for temporary files.
 
-A name is a family of suite.py or applied.py, or `file:X`, `tiled:X` or `own:X`. X is the name of
-a real matrix in a folder, or the path of an .npz file.
+A name is a family of suite.py, applied.py or meshes.py, or `file:X`, `tiled:X` or `own:X`. X is the
+name of a real matrix in a folder, or the path of an .npz file.
 """
 
 from __future__ import annotations
@@ -18,7 +18,16 @@ import numpy as np
 import scipy.sparse as sp
 import suite
 
-FAMILIES = suite.FAMILIES | applied.FAMILIES
+MESHES = ["tri_p2", "tet_p1", "tet_p2", "tet_solid", "maxwell", "stokes", "transport", "acoustics"]
+
+
+def assemble(name: str, scale: float, rng: suite.Rng) -> sp.csr_array:
+    import meshes  # Only these matrices need scikit-fem.
+
+    return getattr(meshes, name)(scale, rng)
+
+
+FAMILIES = suite.FAMILIES | applied.FAMILIES | {name: partial(assemble, name) for name in MESHES}
 FROM_FILES = {
     "file": lambda path, scale, rng: sp.csr_array(sp.load_npz(path)),
     "tiled": suite.tiled,
