@@ -74,8 +74,8 @@ class InnerSystem:
         first, *rest = (a.tocsr() if on_host and isinstance(a, SELLMatrix) else a for a in parts)
         if not self._sigma:
             return first
-        M = rest[0] if rest else scipy.sparse.eye_array(first.shape[0]) if on_host else first**0
-        return first - shifted(self._sigma, self._pencil.value_exponent) * M
+        identity = scipy.sparse.eye_array(first.shape[0]) if on_host else first**0
+        return first - shifted(self._sigma, self._pencil.value_exponent) * (rest or [identity])[0]
 
     def _matvec(self, x: Array) -> Array:
         A, M, empty = self._pencil.A, self._pencil.M, self._space.backend.xp.empty
@@ -98,29 +98,27 @@ class InnerSystem:
         return equilibrating_factors(self._row_sizes, self._space)
 
     def _scaled(self, x: Array) -> Array:
-        if self._factors is not None:
-            self._space.multiply(
-                self._factors, x, x := self._space.backend.xp.empty(len(x), x.dtype)
-            )
-        return x
+        if self._factors is None:
+            return x
+        self._space.multiply(self._factors, x, out := self._space.backend.xp.empty(len(x), x.dtype))
+        return out
 
     def _matrix_free(self, parts: list[Any]) -> tuple[Inverse, int]:
         """Returns `minres` on the equilibrated matrix, and the exponent of that matrix's units."""
         operands, scaled = self._operands, self._scaled
-        if (
-            operands.ranks.size == 1
-            and all(map(operands.is_native, parts))
-            and self._factors is None
-        ):
-            return self._iterations(self._sum(parts)), self._exponent  # which a graph can replay
-        matrix = BackendFunction(
-            lambda x: scaled(self._matvec(scaled(x))), operands.shape, operands.dtype, True
-        )
+        can_be_recorded = operands.ranks.size == 1 and all(map(operands.is_native, parts))
+        if can_be_recorded and self._factors is None:
+            return self._iterations(self._sum(parts)), self._exponent
+
+        def matvec(x: Array) -> Array:
+            return scaled(self._matvec(scaled(x)))
+
+        matrix = BackendFunction(matvec, operands.shape, operands.dtype, is_equilibrated=True)
         solve = self._iterations(matrix)
         return lambda b: scaled(solve(scaled(b))), 0
 
     def _factorise(self, matrix: Any) -> Inverse:
-        """Equilibrates the matrix first, since pivots chosen by their units lose the small rows."""
+        """Returns a solver by LU. It equilibrates first, or pivoting would lose the small rows."""
         space, sizes, settings = self._space, self._row_sizes, self._operands.settings
         if self._factors is None:
             sizes = np.full(len(sizes), sizes.max() or 1)

@@ -192,9 +192,8 @@ class _Lobpcg:
         real, norms = np.finfo(self._operands.result_dtype).dtype, self._iteration.residual_norms()
         if replaces:
             del self.values[-1], self.residuals[-1]
-        self.values.append(
-            np.ldexp(self._iteration.values, self._pencil.value_exponent).astype(real)
-        )
+        values = np.ldexp(self._iteration.values, self._pencil.value_exponent)
+        self.values.append(values.astype(real))
         self.residuals.append(np.ldexp(norms, self._residual_exponent).astype(real))
         return norms
 
@@ -206,28 +205,22 @@ class _Lobpcg:
         while True:
             if not is_perturbed and (share := self._noise_due(norms, limit - done)):
                 self._perturb(share, norms)
-                norms, least, is_recomputed, is_perturbed = (
-                    self._record_residuals(True),
-                    math.inf,
-                    True,
-                    True,
-                )
-            is_slow, has_grown = (
-                rule.is_slow(done, norms),
-                norms.mean() > settings["growth"] * least,
-            )
+                norms, least = self._record_residuals(replaces=True), math.inf
+                is_recomputed = is_perturbed = True
+            is_slow = rule.is_slow(done, norms)
+            has_grown = norms.mean() > settings["growth"] * least
             is_over = done == limit or rule.has_stagnated(done)
             active = norms > rule.aims()
             if is_slow or has_grown or is_over or not active.any():
                 if not is_recomputed:
                     iteration.refresh()
-                    norms, is_recomputed = self._record_residuals(True), True
+                    norms, is_recomputed = self._record_residuals(replaces=True), True
                 least, active = norms.mean(), ~rule.accepts(norms, is_slow, is_over)
                 if is_over or not active.any():
                     break
             if not iteration.step(np.flatnonzero(active)):
                 limit = done  # There is no new direction.
-                norms = self._record_residuals(True)
+                norms = self._record_residuals(replaces=True)
                 continue
             done += 1
             norms, is_recomputed = self._record_residuals(), False
@@ -239,7 +232,9 @@ class _Lobpcg:
                 bar.update()
             least = min(least, norms.mean())
         if self._restores_guess():
-            active = ~rule.accepts(self._record_residuals(True), True, True)
+            active = ~rule.accepts(
+                self._record_residuals(replaces=True), is_slow=True, is_over=True
+            )
         self._record_residuals()
         if active.any():
             self._report_failure(done, int(active.sum()))

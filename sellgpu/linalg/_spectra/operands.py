@@ -114,7 +114,7 @@ class Operands(Placement):
         It overwrites them, and so needs no room on the back end for a result on the host.
         """
         shape, backend = (len(vectors), space.length), self.backend
-        rows = empty_beside(self.from_host(np.empty(0)), shape, self.result_dtype)
+        rows = empty_beside(self.from_host(np.zeros(1)), shape, self.result_dtype)
         for row, vector in zip(rows, vectors, strict=True):
             if exponent:
                 space.sweeps.shift(vector, exponent, vector)

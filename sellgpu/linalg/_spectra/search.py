@@ -152,9 +152,8 @@ class Search:
                 self._lock(passes, ~passes)
                 failure = self._explain(checked, passes, latest)
                 lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
-                return SearchResult(
-                    checked.values[passes], latest.values[passes], failure, lacks
-                ), new
+                found = SearchResult(checked.values[passes], latest.values[passes], failure, lacks)
+                return found, new
             # A value far above the others hides them in its errors, until it is locked.
             sizes = np.where(locks, 0, abs(latest.values))
             mixed = sizes == sizes.max() if attempts > 1 else ~locks
@@ -166,7 +165,7 @@ class Search:
             new = latest.values
 
     def _check(self, values: Array) -> tuple[CheckedPairs, Array, Array]:
-        """Also returns which pairs pass, and which are accurate enough to be locked."""
+        """Checks the pairs, and flags those that pass and those that are good enough to lock."""
         checked = self.check(values, self._norm, self._rounding())
         self._errors = values, checked.errors
         rounding = self._rounding() * checked.scales
@@ -200,12 +199,9 @@ class Search:
         """
         krylov, count, dimension = self.krylov, len(locked), self.krylov.space.dimension
         # The tolerance of a large locked value is no small error for a value near 0.
-        seeks_small = self.tol and np.any(
-            abs(candidates) < FAR_SMALLER * abs(locked).max(initial=0)
-        )
-        krylov.begin(
-            self._diagonal_H(locked), start, bool(seeks_small if candidates.size else count)
-        )
+        far_below = FAR_SMALLER * abs(locked).max(initial=0)
+        is_careful = self.tol and any(abs(candidates) < far_below) if candidates.size else count
+        krylov.begin(self._diagonal_H(locked), start, bool(is_careful))
         size = room_for(self.k, self.ncv, dimension) if count else self.ncv
         copies = MultiplicityTest(candidates, krylov.H, dimension)
         if krylov.inverts:  # The locked pairs may have had nearly all of the norm.
@@ -215,6 +211,7 @@ class Search:
             while not krylov.extend(size * self._bases + 1):
                 copies.update(krylov.H)
                 copies.restart(krylov.purify(count))
+            # H y = t y gives the pair (t, V y), whose residual norm is |H[-1] @ y|.
             ritz, estimates = self._ritz_pairs(count)
             floor = self._eps * min(self._norm, OUTLYING * self.median_row)
             is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
@@ -224,13 +221,13 @@ class Search:
             copies.update(krylov.H)
             keep_searching = any(not self._is_among(v, ritz.values[wanted]) for v in copies.values)
             # Nothing is missing either once the best of the rest have converged, at each end.
-            keep_searching &= not is_met[
-                others[: 2 if self.selection.which in ("BE", "LM") else 1]
-            ].all()
+            ends = 2 if self.selection.which in ("BE", "LM") else 1
+            keep_searching &= not is_met[others[:ends]].all()
             self._report(len(kept) + is_met[wanted].sum(), estimates[wanted], keep_searching)
             has_ended = bool(is_met[wanted].all() and not keep_searching)
             if has_ended or cycle == limit:
                 break
+            # The thick restart keeps the wanted Ritz vectors, and some of the next best.
             chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
             copies.restart(self._restart(count, ritz.at(chosen)))
         if candidates.size and not (has_ended and wanted.size):
@@ -249,6 +246,7 @@ class Search:
         return RitzPairs(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
 
     def _decompose(self, H: Array) -> RitzPairs:
+        """Returns the eigenpairs of H or, with two bases, the singular triplets of its block."""
         if self._bases == 1:
             values, vectors = np.linalg.eigh(H)
             vectors = vectors[:, :, None]
