@@ -5,9 +5,9 @@
 namespace sell {
 
 static void list_kernels(Catalog& kernels) {
-#define SELL_ADD_TYPED(T)             \
-  SELL_ADD(add_to_row_norms, T);      \
-  SELL_ADD(scale_rows, T);            \
+#define SELL_ADD_TYPED(T)        \
+  SELL_ADD(add_to_row_norms, T); \
+  SELL_ADD(scale_rows, T);       \
   SELL_ADD(clear_rounding_errors, T);
   SELL_FOR_EACH_TYPE(SELL_ADD_TYPED)
   SELL_ADD(scale_pivots, void);

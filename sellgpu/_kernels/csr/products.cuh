@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/findings.cuh"
+#include "csr/pattern.cuh"
 #include "csr/row_table.cuh"
 #include "csr/views.cuh"
 
