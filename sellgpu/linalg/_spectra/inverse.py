@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from ..._base.types import Array
+from ..._base.types import Array, DType
 from ..._matrix import SELLMatrix
 from .. import _krylov
 from .._by_name import HOST_LU
@@ -30,6 +30,7 @@ NO_INVERSE = 1e-2  # over the root of the dimension: the same for an inverse tha
 MARGIN = 100  # by which a solve is more accurate than the eigenpairs are to be
 TRIAL_ITERATIONS = 3000  # which the automatic choice shares out among all that it tries
 REGULARISATION = 4  # times eps and a row's size; it is added to the diagonal of a singular matrix
+NEARLY_SINGULAR = 256  # times eps, below which rounding may change the sign of an eigenvalue
 
 Inverse: TypeAlias = Callable[[Array], Array]  # from the right-hand side to the solution
 EXPLICIT = np.ndarray, SELLMatrix  # the matrices whose entries can be factorised
@@ -128,10 +129,13 @@ class InnerSystem:
         # A shift on an eigenvalue is the best one for that value, but M alone must be definite.
         least = 0 if self._sigma is None else REGULARISATION * space.eps * wanted_side(settings)
         addends = [0, least, 8 * least] if least else [0]
-        if least and settings["which"] in ("LA", "SA"):
-            del addends[0]  # or rounding would decide on which side of the shift such a value lies
         diagonal = np.arange(len(sizes), dtype=np.int32)
-        solve = factorise((scaling @ matrix @ scaling).astype(space.dtype), diagonal, addends)
+        matrix = (scaling @ matrix @ scaling).astype(space.dtype)
+        solve = factorise(matrix, diagonal, addends)
+        is_one_sided = least and settings["which"] in ("LA", "SA")
+        if solve and is_one_sided and _is_nearly_singular(solve, len(sizes), space.dtype):
+            # Otherwise rounding would decide on which side of the shift such a value lies.
+            solve = factorise(matrix, diagonal, addends[1:])
         if solve is None:
             raise RuntimeError(f"{self._matrix} is exactly singular")
         return lambda b: factors * solve((factors * space.backend.to_host(b)).astype(space.dtype))
@@ -198,6 +202,15 @@ class InnerSystem:
                 f"residual of {left / whole if whole else 1:.1e}. A and M must be the matrices "
                 f"that it inverts; if {name} holds some unknowns at 0, remove those from all three"
             )
+
+
+def _is_nearly_singular(solve: Inverse, length: int, dtype: DType) -> bool:
+    """Whether an equilibrated matrix has an eigenvalue near eps, by inverse iteration."""
+    x = np.random.default_rng(0).standard_normal(length).astype(dtype)
+    with np.errstate(all="ignore"):
+        for _ in range(2):
+            x = solve(x / np.linalg.norm(x))
+        return not np.linalg.norm(x) * np.finfo(dtype).eps * NEARLY_SINGULAR < 1
 
 
 def wanted_side(settings: Mapping[str, Any]) -> int:
