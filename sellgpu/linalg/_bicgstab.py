@@ -47,8 +47,8 @@ def bicgstab(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
-        system. If the true residual misses that when the method stops, it goes on.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and a similar relative residual
+        in the equilibrated system. The solve continues if the true residual misses that aim.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
     M : SELLMatrix, sparse matrix or operator, optional
@@ -95,7 +95,8 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
     while True:
         begin(r, shadow)
         states = solve.iterate(iteration, per_graph=4)
-        # A breakdown is the shadow residual's fault, unless that has only just been set.
+        # After a breakdown, restart with a new shadow residual, unless the last restart
+        # made no iteration.
         broke = states["status"] == Status.BREAKDOWN
         if any_runs(states) or not (broke & (states["iteration"] > states["began_at"])).any():
             return states

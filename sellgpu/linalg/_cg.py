@@ -43,8 +43,8 @@ def cg(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
-        system. If the true residual misses that when the method stops, it goes on.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and a similar relative residual
+        in the equilibrated system. The solve continues if the true residual misses that aim.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
     M : SELLMatrix, sparse matrix or operator, optional

@@ -1,4 +1,4 @@
-"""A linear system on a back end: products, vectors, and the way back to the user's terms."""
+"""A linear system on a back end, and conversions to and from the user's units and order."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ class Operators(NamedTuple):
 
 
 class Equations:
-    """`A x = b` with its preconditioner and its iterate. `of` makes them for a user's system.
+    """The system `A x = b` on a back end, with its preconditioner and its current iterate.
 
-    They are divided by the powers of two in `column_units`, and are in the `order` that `A` is
-    stored in if `M` can follow. With several right-hand sides, each vector is a flat block of
-    `columns`, row by row.
+    `of` builds one from a user's `System`. A, M and b are divided by the powers of two in
+    `column_units`. If `A` is stored permuted and `M` can work in the same `order`, the vectors are
+    permuted too. With several right-hand sides, each vector is a flattened row-major block with
+    `columns` columns.
     """
 
     def __init__(
@@ -139,12 +140,12 @@ class Equations:
 
     @property
     def units(self) -> Units:
-        """Those of a solve with one right-hand side."""
+        """The scaling of a solve that has only one right-hand side."""
         (units,) = self.column_units
         return units
 
     def choose_units(self, may_drop_x0: bool = False) -> None:
-        """Measures b and what the operators do to it, and scales all if any is out of range.
+        """Estimates the sizes of b, A and M, and scales all three if any is out of range.
 
         With `may_drop_x0`, a start so far off that b is lost in its residual is replaced by zero.
         """
@@ -199,6 +200,6 @@ class Equations:
         return self.sweeps.shift(x, exponents) if any(exponents) else x
 
     def round_to_range(self, x: Array) -> None:
-        """Takes from a vector like x what would overflow or underflow when it is unscaled."""
+        """Applies to x, in place, any overflow or underflow that unscaling x would cause."""
         if (unscaled := self.unscaled(x)) is not x:
             self.sweeps.shift(unscaled, [-units.x for units in self.column_units], x)

@@ -33,7 +33,9 @@ STATE = Struct(
 )
 GROUP = 4  # basis vectors for each job of GmresProject
 ALIGNMENT = 32  # elements
-LONGEST_GRAPH = 50  # a graph does all of a cycle's products, however soon it converges
+# The longest cycle that is recorded as a CUDA graph. A graph does all of a cycle's products,
+# however soon the cycle converges.
+LONGEST_GRAPH = 50
 
 
 @takes_tensors
@@ -66,8 +68,8 @@ def gmres(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol, atol : float
-        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and as much of the equilibrated
-        system.
+        The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``, and a similar relative residual
+        in the equilibrated system.
     restart : int, default 20
         Iterations per cycle; each keeps a vector.
     maxiter : int, optional
@@ -176,7 +178,10 @@ def run(
     norm(solve.preconditioned(solve.b, basis[1]))
 
     def is_cycle_over(j: int) -> bool:
-        """Reports the estimate. A graph cannot look at the states, and so makes every step."""
+        """Reports the estimate, and says whether the cycle has ended in every column.
+
+        It is False while a CUDA graph is being recorded, so the graph has every step.
+        """
         if (states := solve.peek()) is None:
             return False
         if report and solve.watch and j > 0:

@@ -59,7 +59,8 @@ def minres(
     x0 : array_like, optional
         The first guess; by default 0.
     rtol : float
-        The aim is ``norm(b - A @ x) <= rtol * norm(b)``, and as much of the equilibrated system.
+        The aim is ``norm(b - A @ x) <= rtol * norm(b)``, and a similar relative residual in the
+        equilibrated system.
     shift : float, default 0
         Solve ``(A - shift * I) x = b`` instead.
     maxiter : int, optional

@@ -1,4 +1,4 @@
-"""Iterative refinement: a method is run on the residual until the check gives each an outcome."""
+"""Iterative refinement: a method solves for corrections until every column has an outcome."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ PROGRESS = 0.9  # A run has made progress if it has left less than this share of
 MARGIN = 4  # Each further run aims this much lower, since the method's estimate was too low.
 BELOW_ROUNDING = 16  # No run aims lower than the rounding error divided by this.
 NOISE_MARGIN = 2
-DIVERGED = 100  # times its lowest estimate, above which the end of a run is not its best iterate
+DIVERGED = 100  # A run has diverged if its last residual estimate is this many times its lowest.
 LEAST_POLISH = 20  # iterations that a run may take on a residual that is mostly rounding error
 
 
@@ -53,7 +53,7 @@ class Iterate(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """What the runs so far have done. The arrays have an element for each column."""
+    """Counts and statuses of the method's runs so far, with an array element for each column."""
 
     made: int
     iterations: Array
@@ -71,7 +71,8 @@ def refine(
 ) -> Refined:
     """Improves the x of `check.equations`, in at most `limits` iterations for each column.
 
-    `first_run` has the states of a run that has made that x, if any.
+    A *run* is one call of the Krylov method. If a run produced the starting x, `first_run` has
+    that run's final states.
     """
     equations, k, states = check.equations, check.equations.columns, first_run
     x = None if equations.x_is_zero else check.without_trivial_columns(equations.x)

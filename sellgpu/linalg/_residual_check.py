@@ -11,15 +11,15 @@ from ._equations import Equations
 from ._equilibration import EQUAL, Weighting, equilibrate
 
 AIM_SLACK = EQUAL  # A run aims within this of the tolerance, so that it seldom misses a bound.
-INEXACT_FACTOR = 0.7  # A product with it changes how x and all that follows is rounded.
-FLUKE = 100  # A residual this far below its own rounding error is either exact or a fluke.
-NEAR_ROUNDING = 4  # times its rounding error, within which a residual can hardly be lowered
-MOST_NOISE = 1024  # times the estimated rounding error; more is not the precision's fault
-SIGNIFICANT = 0.1  # of b, which rounding errors must stay under if x is to mean anything
+INEXACT_FACTOR = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
+FLUKE = 100  # A residual this many times below its rounding error may be small only by chance.
+NEAR_ROUNDING = 4  # A residual within this factor of its rounding error can hardly be lowered.
+MOST_NOISE = 1024  # Observed noise counts as rounding error up to this multiple of the estimate.
+SIGNIFICANT = 0.1  # x is meaningful only if rounding errors are under this fraction of norm(b).
 
 
 class Residuals(NamedTuple):
-    """The norms of an iterate's residual, with a row for each weighting and column as in b."""
+    """An iterate's residual norms: a row for each weighting, a column for each right-hand side."""
 
     norms: Array
     rounding: Array  # the part of a norm that this precision's rounding errors can explain
@@ -30,7 +30,7 @@ class Residuals(NamedTuple):
         return self.norms[0]
 
     def where(self, columns: Array, others: Residuals) -> Residuals:
-        """Returns these in the flagged columns, and the `others` in the rest."""
+        """Returns these residuals in the flagged columns, and `others` in the rest."""
         return Residuals(*(np.where(columns, *pair) for pair in zip(self, others, strict=True)))
 
 
@@ -58,7 +58,7 @@ class ResidualCheck:
             absolute = np.ldexp(atol, -equations.norm_exponents)
             tolerance = np.maximum(np.where(of_b[0] == 0, 0, rtol * of_b[0]), absolute)
             tolerances = tolerance / of_b[0] * self._sizes_of_b
-            # Where b has no weight, only the plain norm can judge.
+            # Skip a weighted test if the weighted norm of b is zero, or the tolerance not finite.
             tolerances[(self._sizes_of_b == 0) | ~np.isfinite(tolerances)] = np.inf
             tolerances[0], slacks = tolerance, np.array([[w.slack] for w in weightings])
             self._bounds, self.aims = (
@@ -82,7 +82,7 @@ class ResidualCheck:
     def measure(self, x: Array | None) -> Residuals:
         """Returns the residuals of x, first rounded as the user will get it. None is zeros."""
         equations = self.equations
-        if x is None:  # whose product shows a NaN in A
+        if x is None:  # Multiply by zeros anyway, to detect a NaN in A.
             return self.at_zero._replace(norms=self.norms(self.residual_of(equations.zeros()))[0])
         equations.round_to_range(x)
         norms, rounding = self.norms(self.residual_of(x), self.rounding_error_of(x))
@@ -106,7 +106,8 @@ class ResidualCheck:
         """Flags each norm that is within its bound, and not by a fluke.
 
         On a singular system x can grow until its residual is mostly rounding error, and small only
-        by luck. So that error must be near the aim, or leave half of the digits of b.
+        by luck. So the rounding error must be at most `FLUKE` times the aim, or at most `sqrt(eps)`
+        times the norm of b.
         """
         half_the_digits = np.sqrt(self.epsilon) * self._sizes_of_b
         with np.errstate(over="ignore"):
@@ -150,7 +151,7 @@ class ResidualCheck:
         return equations.sweeps.norm_table([one], self._weights)
 
     def norms(self, *vectors: Array) -> Array:
-        """Returns the norms of each kind, for each of some vectors like b."""
+        """Returns the norms of vectors shaped like b, indexed by vector, weighting and column."""
         table = self.equations.sweeps.norm_table(list(map(self._tested, vectors)), self._weights)
         return table.reshape(len(vectors), len(self._weights), -1)
 

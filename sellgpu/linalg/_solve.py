@@ -1,4 +1,4 @@
-"""What a Krylov method runs in: its steps, its state on the device, and the loop that polls it."""
+"""One run of a Krylov method: its steps, its state on the device, and the polling loop."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ._state import HISTORY, States, Status, Struct, any_runs, layout, status_of
 from ._sweeps import Step
 from ._units import safe_exponent
 
-# Seconds of work queued between two polls: enough to repay one, and so few that Ctrl-C is heard.
+# Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
 # Iterations in a graph if M is many kernels, which are costly to record and to run past the stop.
 FEW_PER_GRAPH = 2
@@ -28,7 +28,7 @@ Watch: TypeAlias = Callable[["Solve", States], None]
 class Solve(Equations):
     """Equations with the state of the Krylov method that runs on them.
 
-    Each column has a state of its own. The columns advance together, and stop singly.
+    Each column has a state of its own. The columns advance together, and stop independently.
     """
 
     watch: Watch | None = None  # It is called at each poll; with a callback, at each iteration.

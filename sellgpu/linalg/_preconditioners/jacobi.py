@@ -34,7 +34,7 @@ def jacobi(A: Any) -> SELLMatrix:
 
 
 def bounded_jacobi(A: Any, is_bounded: bool) -> SELLMatrix:
-    """As `jacobi`. With `is_bounded`, a lazy product whose diagonal would take long is refused."""
+    """As `jacobi`, but `is_bounded` refuses a lazy product whose diagonal is costly to compute."""
     share = lazy_square_share(A)
     backend, rows = (own := linear_map_of(share.own)).backend, share.own.shape[0]
     with share.ranks.all_or_none(), backend.activate():

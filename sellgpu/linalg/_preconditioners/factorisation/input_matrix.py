@@ -24,7 +24,7 @@ class InputMatrix(NamedTuple):
 
     @classmethod
     def of(cls, A: SELLMatrix, first_row: int = 0) -> InputMatrix:
-        """The back end must be active. An error counts the rows from `first_row`."""
+        """Reads `A`, whose back end must be active. Row numbers in errors start at `first_row`."""
         csr = in_double(backend := stored_of(A).backend, csr_of(A))
         (properties := properties_of(A, lambda: csr)).check_finite(first_row)
         maxima = backend.xp.zeros(A.shape[0], np.float64)

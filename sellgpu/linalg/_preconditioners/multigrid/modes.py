@@ -1,4 +1,4 @@
-"""The vectors that smoothed aggregation keeps on every level."""
+"""Near-null-space vectors (modes), which smoothed aggregation represents on every level."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..._sweeps import Sweeps
 
 @takes_tensors
 def rigid_body_modes(coordinates: Any) -> Array:
-    """Make the motions that do not strain a solid, for `multigrid`.
+    """Make the rigid-body modes of a solid, as near-null-space vectors for `multigrid`.
 
     Parameters
     ----------
@@ -60,7 +60,11 @@ def rigid_body_modes(coordinates: Any) -> Array:
 
 
 def read_modes(A: SELLMatrix, block_size: int, modes: Any) -> Array:
-    """Returns a checked copy in double precision, on the back end of `A`, which must be active."""
+    """Returns a checked copy of `modes` in double precision, scaled by a power of two.
+
+    None gives one constant vector for each of a node's `block_size` unknowns. The result is on the
+    back end of `A`, which must be active.
+    """
     backend, rows, dtype = stored_of(A).backend, A.shape[0], np.result_type(A.dtype, np.float64)
     if rows % block_size:
         raise ValueError(f"block_size is {block_size}, which does not divide the {rows} rows of A")
