@@ -30,7 +30,7 @@ MARGIN = 4  # Each further run aims this much lower, since the method's estimate
 BELOW_ROUNDING = 16  # No run aims lower than the rounding error divided by this.
 NOISE_MARGIN = 2
 DIVERGED = 100  # A run has diverged if its last residual estimate is this many times its lowest.
-LEAST_POLISH = 20  # iterations that a run may take on a residual that is mostly rounding error
+BRIEF_RUN = 20  # iterations that a run may always take on a residual that is mostly rounding error
 
 
 class Refined(NamedTuple):
@@ -96,7 +96,7 @@ def refine(
         targets = np.maximum(aims, before.rounding / BELOW_ROUNDING)
         left = np.where(active, limits - runs.iterations, 0)
         # On a singular system, rounding errors are outside the range, and a run might never end.
-        brief = np.minimum(left, np.maximum(runs.iterations, LEAST_POLISH))
+        brief = np.minimum(left, np.maximum(runs.iterations, BRIEF_RUN))
         left = np.where(check.is_near_rounding(before), brief, left)
         states = correction.run(method, left, targets, watch, gives_up)
         for own, new in zip(estimates, correction.estimates(), strict=True):

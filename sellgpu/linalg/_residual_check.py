@@ -11,7 +11,7 @@ from ._equations import Equations
 from ._equilibration import EQUAL, Weighting, equilibrate
 
 AIM_SLACK = EQUAL  # A run aims within this of the tolerance, so that it seldom misses a bound.
-INEXACT_FACTOR = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
+REROUNDING = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
 FLUKE = 100  # A residual this many times below its rounding error may be small only by chance.
 NEAR_ROUNDING = 4  # A residual within this factor of its rounding error can hardly be lowered.
 MOST_NOISE = 1024  # Observed noise counts as rounding error up to this multiple of the estimate.
@@ -143,9 +143,9 @@ class ResidualCheck:
     def _observed_noise(self, x: Array) -> Array:
         """Returns the difference between two ways of computing the residual."""
         equations, step = self.equations, self.equations.sweeps.step
-        step("Scale", len(x), INEXACT_FACTOR)(x, scaled := equations.empty())
+        step("Scale", len(x), REROUNDING)(x, scaled := equations.empty())
         one, other = (
-            self._tested(self.residual_of(*how)) for how in ((x, 1), (scaled, 1 / INEXACT_FACTOR))
+            self._tested(self.residual_of(*how)) for how in ((x, 1), (scaled, 1 / REROUNDING))
         )
         step("LinearSum", len(one), 1, -1)(one, other, one)
         return equations.sweeps.norm_table([one], self._weights)
