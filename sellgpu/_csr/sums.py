@@ -1,4 +1,4 @@
-"""Linear combinations of CSR matrices."""
+"""Linear combinations of CSR matrices, and sums of the magnitudes in their rows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
-from .._base.types import DType
+from .._backends.protocol import ROW_WALKS
+from .._base.types import Array, DType
 from .arrays import Csr
 
 
@@ -15,11 +16,20 @@ def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
     return Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(0, np.int32), xp.empty(0, dtype))
 
 
+def multiply_magnitudes(
+    backend: Backend, a: Csr, x: Array = None, scale: Array = None, onto: Array | None = None
+) -> Array:
+    """Returns `onto` with `scale * (abs(a) @ x)` added, where None stands for a vector of ones."""
+    sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
+    backend.run(
+        "add_row_magnitudes", (a.data.dtype,), len(sums), a, x, scale, sums, grain=ROW_WALKS
+    )
+    return sums
+
+
 def infinity_norm(backend: Backend, csr: Csr) -> float:
     """Return the largest sum of the magnitudes in a row. This waits for the device."""
-    sums = backend.xp.zeros(csr.shape[0], np.float64)
-    backend.run("add_row_magnitudes", (csr.data.dtype,), len(sums), csr, None, None, sums)
-    return float(backend.to_host(sums).max(initial=0))
+    return float(backend.to_host(multiply_magnitudes(backend, csr)).max(initial=0))
 
 
 def add(backend: Backend, a: Csr, factor: complex, b: Csr) -> Csr:

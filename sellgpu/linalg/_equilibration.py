@@ -226,9 +226,8 @@ def _weigh(
     """Returns the first two kinds of weights, and whether any rank has a weak diagonal entry."""
     backend, rows = equations.backend, len(diagonal)
     by_rows, symmetric = (backend.xp.empty(rows, np.float64) for _ in range(2))
-    optional = (None, None) if pivots is None else (pivots, norms_on_pivots)
     backend.run(
-        "weigh_rows", (), rows, diagonal, norms, *optional, by_rows, symmetric,
+        "weigh_rows", (), rows, diagonal, norms, pivots, norms_on_pivots, by_rows, symmetric,
         cells := primitives.findings(backend, 5), grain=LIGHT,
     )  # fmt: skip
     found = np.array(equations.ranks.gather(backend.to_host(cells)))  # as in `WeightRanges`

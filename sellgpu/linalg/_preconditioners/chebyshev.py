@@ -10,13 +10,14 @@ import numpy as np
 
 from ... import _primitives as primitives
 from ..._base.checks import check_count
+from ..._csr.sums import multiply_magnitudes
 from ..._matrix import csr_of
 from ..._operators.algebra import Expression
 from ..._operators.products import linear_map_of
 from ..._operators.ranks import Collective
 from .._share import Share, share_of
 from .cycle import Cycle, Level
-from .diagonal import invert_diagonal, multiply_magnitudes, sparse_square_share
+from .diagonal import invert_diagonal, sparse_square_share
 from .preconditioner import Preconditioner
 from .smoother import Smoother, chebyshev_weights
 from .spectrum import largest_eigenvalue

@@ -5,13 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, cast
 
-import numpy as np
-
 from ... import _primitives as primitives
 from ..._backends import Backend
-from ..._backends.protocol import ROW_WALKS
 from ..._base.types import Array
-from ..._csr.arrays import Csr
 from ..._csr.products import TooManyEntries
 from ..._matrix import SELLMatrix, converted
 from ..._operators.algebra import Algebra, Expression, converter_of
@@ -59,14 +55,3 @@ def invert_diagonal(
             f"{first_row + row}, which has no inverse"
         )
     return inverse
-
-
-def multiply_magnitudes(
-    backend: Backend, a: Csr, x: Array = None, scale: Array = None, onto: Array | None = None
-) -> Array:
-    """Returns `onto` with `scale * (abs(a) @ x)` added, where None stands for a vector of ones."""
-    sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
-    backend.run(
-        "add_row_magnitudes", (a.data.dtype,), len(sums), a, x, scale, sums, grain=ROW_WALKS
-    )
-    return sums

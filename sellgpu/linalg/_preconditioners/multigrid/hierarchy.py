@@ -13,6 +13,7 @@ from ...._base.types import Array, DType
 from ...._csr.arrays import Csr
 from ...._csr.blocks import fill_blocks
 from ...._csr.reading import read_csr, to_scipy
+from ...._csr.sums import multiply_magnitudes
 from ...._csr.transposes import adjoint, conjugate_values
 from ...._csr.values import cast, in_double
 from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
@@ -20,7 +21,6 @@ from ...._operators.interface import LinearMap
 from ...._sell.convert import to_csr
 from ...._sell.options import Options, parse_options
 from ..cycle import Cycle, Level, with_order
-from ..diagonal import multiply_magnitudes
 from ..properties import properties_of
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest

@@ -11,7 +11,7 @@ from ...._backends import Backend
 from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
 from ...._csr.arrays import Csr
-from ..diagonal import multiply_magnitudes
+from ...._csr.sums import multiply_magnitudes
 
 # A row of a discrete Laplacian has twice its diagonal, which no other weights would improve on.
 GOOD_RATIO = 3
