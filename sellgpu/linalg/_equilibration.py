@@ -24,6 +24,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import aslinearoperator
 
 from .. import _primitives as primitives
 from .._base.arrays import is_cupy, is_sparse
@@ -47,6 +48,7 @@ LOOSE = 2.0**-8  # a scaled coupling that marks a penalty, as `kPenalised` in eq
 TIE_SIZE, TIE_SHARE = 2.0**20, 0.25  # Ties are this much above the median row, and at most so many.
 SAMPLE = 1024  # rows of each rank, for a median
 FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a sixth
+MATRIX_OPERATOR = type(aslinearoperator(np.eye(1)))  # SciPy's wrapper, whose `A` is the matrix
 
 
 class Weighting(NamedTuple):
@@ -167,10 +169,9 @@ def _sample(equations: Equations, sizes: Array) -> Array:
 def _diagonal_magnitudes(equations: Equations) -> Array | None:
     """Returns them in the equations' units and order, or None if any rank cannot read them."""
     system, backend, sweeps, diagonal = equations.system, equations.backend, equations.sweeps, None
-    matrix = getattr(system.A, "A", system.A)  # which is where `aslinearoperator` keeps it
+    matrix = system.A.A if isinstance(system.A, MATRIX_OPERATOR) else system.A
     if isinstance(matrix, np.ndarray) or is_cupy(matrix) or is_sparse(matrix):
-        if matrix.shape == system.shape:
-            diagonal = matrix.diagonal().reshape(-1)
+        diagonal = matrix.diagonal().reshape(-1)
     elif system.is_native(system.A):
         with suppress(NoEntries, TooManyEntries):
             diagonal = linear_map_of(system.A).diagonal(is_bounded=True)

@@ -61,6 +61,13 @@ def test_many_columns_with_a_penalty(real_backend, rng):
     assert (norm(result.x - wanted, axis=0) <= 1e-5 * norm(wanted, axis=0)).all()
 
 
+def test_an_attribute_named_A_is_not_taken_for_the_matrix():
+    a, b = penalised(3)
+    A = sla.LinearOperator(a.shape, a.dot, dtype=float)
+    A.A = 1e30 * sp.eye_array(len(b))
+    assert error(linalg.cg(A, b, rtol=1e-8)[0], sla.spsolve(a, b)) < 1e-5
+
+
 def test_a_function_with_a_weak_preconditioner(real_backend):
     a, b = penalised(3)
     A = sla.LinearOperator(a.shape, a.dot, dtype=float)
