@@ -16,7 +16,21 @@ from ._preconditioners import block_jacobi, chebyshev, ilu, jacobi, multigrid, r
 from ._spectra import eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
-    "KrylovResult", "bicgstab", "block_jacobi", "cg", "chebyshev", "eigsh", "expm_multiply",
-    "gmres", "ilu", "jacobi", "krylov", "lobpcg", "lsmr", "minres", "multigrid", "rigid_body_modes",
+    "KrylovResult",
+    "bicgstab",
+    "block_jacobi",
+    "cg",
+    "chebyshev",
+    "eigsh",
+    "expm_multiply",
+    "gmres",
+    "ilu",
+    "jacobi",
+    "krylov",
+    "lobpcg",
+    "lsmr",
+    "minres",
+    "multigrid",
+    "rigid_body_modes",
     "svds",
-]  # fmt: skip
+]

@@ -1,6 +1,5 @@
 """The export of plain Sliced ELLPACK arrays."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,8 +31,7 @@ def test_a_bad_height(height):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("height", [1, 7, 32, 256])
-def test_cusparse_multiplies_it(gpu_backend, rng, monkeypatch, dtype, height):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+def test_cusparse_multiplies_it(gpu_backend, rng, dtype, height):
     import cupy
     from peers import SELL_ALG1, Cusparse
 
