@@ -50,6 +50,7 @@ class Workspace(Scratch):
         self._is_replayed = is_replayed
         self.dtype, self.count = dtype, count
         self.has_intermediates = False
+        self.waits = False  # Set by a map whose launch needs the host, so no graph can have it.
         self.has_expired = False
         self.on_expiry: Callable[[], object] | None = None
         self._held: list[object] = []
