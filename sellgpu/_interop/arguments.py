@@ -31,7 +31,7 @@ def takes_tensors(function: Any = None, *, scalars: bool = False) -> Any:
     """Lets a public function that is written for NumPy and CuPy take tensors and DLPack arrays.
 
     The function sees their memory, also from within lists, and runs on their current stream.
-    It sees a sparse tensor as `SparseArrays`. A tensor that needs a gradient is refused. Arrays
+    It sees sparse ones as `SparseArrays`. A tensor that needs a gradient is refused. Arrays
     in its result, which may be a tuple, a list or a dataclass, go back as the kind that came in;
     with `scalars`, NumPy's scalars do too.
 
@@ -54,11 +54,16 @@ def takes_tensors(function: Any = None, *, scalars: bool = False) -> Any:
     return wrapper
 
 
+def _needs_view(x: object) -> bool:
+    """A framework's sparse matrices need not have DLPack."""
+    return is_foreign(x) or framework_of(x) is not None
+
+
 def _holds_foreign(values: Any) -> bool:
     for value in values:
         if type(value) in _NATIVE:
             continue
-        if _holds_foreign(value) if isinstance(value, list | tuple) else is_foreign(value):
+        if _holds_foreign(value) if isinstance(value, list | tuple) else _needs_view(value):
             return True
     return False
 
@@ -67,7 +72,7 @@ def _arrays_in(values: Any) -> Iterator[Any]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _arrays_in(value)
-        elif has_dlpack(value):
+        elif has_dlpack(value) or _needs_view(value):
             yield value
 
 
@@ -90,9 +95,9 @@ def _call_converted(
     # The vectors decide the results' library. If there are none, the last matrix does.
     arrays = list(_arrays_in(given.values()))
     vectors = list(_arrays_in(value for name, value in given.items() if name not in OPERATORS))
-    converter = _Converter(next(filter(is_foreign, vectors or arrays[-1:]), None), scalars)
+    converter = _Converter(next(filter(_needs_view, vectors or arrays[-1:]), None), scalars)
     with ExitStack() as stack:
-        places = {(type(x), str(getattr(x, "device", ""))): x for x in arrays if is_foreign(x)}
+        places = {(type(x), str(getattr(x, "device", ""))): x for x in arrays if _needs_view(x)}
         for x in places.values():
             stack.enter_context(_library_of(x).calling_with(x))
         result = function(
@@ -129,7 +134,7 @@ class _Converter:
         if isinstance(value, list | tuple) and _holds_foreign(value):
             parts = [self.to_native(name, part, is_written) for part in value]
             return parts if isinstance(value, list) else tuple(parts)
-        return _library_of(value).view(name, value, is_written) if is_foreign(value) else value
+        return _library_of(value).view(name, value, is_written) if _needs_view(value) else value
 
     def to_user(self, result: Any) -> Any:
         for seen, given in self._outs:

@@ -1,4 +1,4 @@
-"""The arrays of any library that supports DLPack, such as JAX, as NumPy or CuPy arrays."""
+"""The arrays of any library that supports DLPack, as NumPy or CuPy arrays."""
 
 from __future__ import annotations
 
@@ -29,9 +29,7 @@ def view(name: str, x: Any, is_written: bool = False) -> Array:
 
         return cupy.from_dlpack(x)
     except (AttributeError, BufferError, RuntimeError, TypeError) as error:
-        advice = ""
-        if "Tracer" in kind:
-            advice = "; under jax.jit, jax.vmap or jax.grad, call sellgpu from jax.pure_callback"
+        advice = "; traced arrays need a newer JAX" if "Tracer" in kind else ""
         raise TypeError(f"{name} is a {kind} that DLPack cannot read{advice}") from error
 
 

@@ -1,4 +1,4 @@
-"""The hook through which an array framework, such as PyTorch, reaches the lower layers."""
+"""The hook through which an array framework, PyTorch or JAX, reaches the lower layers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class Framework(Protocol):
     """An array library with gradients and a compiler. It is imported only once it is in use."""
 
     def owns(self, x: object) -> bool:
-        """Returns whether `x` is one of its arrays."""
+        """Returns whether `x` is one of its arrays or sparse matrices."""
 
     def arrays(self) -> Any:
         """Returns a module with the functions of `dlpack.py`, for its arrays."""

@@ -52,6 +52,6 @@ def _torch_function(
 
 
 def install() -> None:
-    FRAMEWORKS.append(PyTorch())
+    FRAMEWORKS.insert(0, PyTorch())  # so that its shortcut and its compiler meet no other
     # `torch.matmul(A, x)` calls this method, and so does `A @ x` under `torch.compile`.
     Operator.__torch_function__ = classmethod(_torch_function)

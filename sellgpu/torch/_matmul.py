@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
+from .._gradients import check_operator
 from .._interop.keys import owner_of
 from .._matrix import SELLMatrix, coordinates_of, slots_of, stored_of, to_csr_order
-from .._operators.products import Operator, key_of, multiplier_of
-from .._sell.value_order import check_order
+from .._operators.products import key_of, multiplier_of
 from ._library import CustomOp, key_in_graph
 from ._product import ProductOp, cast, check_operands, result_type, run
 from ._tensors import Tensor, memory_of, on_stream_of
@@ -33,18 +33,9 @@ def matmul(A: Any, x: Tensor, values: Tensor, order: str | None) -> Tensor:
 
 def checked_values(A: Any, values: Tensor, order: str | None) -> Tensor:
     """Checks the arguments, and returns `values` in the dtype of `A` or in a wider one."""
-    if not isinstance(A, Operator):
-        raise TypeError(
-            f"A must be a SELLMatrix or another of sellgpu's operators, not a {type(A).__name__}; "
-            "convert it once, with sellgpu.SELLMatrix(A)"
-        )
-    check_order(order)
+    check_operator(A, order, values is not None, values is not None and values.is_complex())
     if values is None:
         return None
-    if not isinstance(A, SELLMatrix):
-        raise TypeError("with values, A must be a SELLMatrix, and not an operator such as 2 * A")
-    if values.is_complex() and not result_type(multiplier_of(A)).is_complex:
-        raise ValueError(f"values is complex, and a {A.dtype} matrix has no imaginary parts")
     return cast(values, result_type(multiplier_of(A), values))
 
 

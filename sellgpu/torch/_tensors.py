@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 
 from .._base.arrays import SparseArrays, is_cupy
 from .._base.types import Array, is_supported
+from .._interop.streams import on_stream
 from . import _private
 
 Tensor: TypeAlias = Any
@@ -191,15 +192,6 @@ def wrap(array: Array, like: Tensor = None) -> Tensor:
     return torch.from_dlpack(array).clone() if is_cupy(array) else torch.from_numpy(array)
 
 
-class _Handle(NamedTuple):
-    """A stream's handle, in CUDA's stream protocol."""
-
-    stream: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.stream
-
-
 def current_stream(device: int) -> int:
     """Returns the CUDA handle of PyTorch's current stream."""
     return _handle_of_current(device, torch.accelerator.current_stream(device).stream_id)
@@ -213,7 +205,9 @@ def _handle_of_current(device: int, stream_id: int) -> int:
 
 def on_stream_of(x: Tensor) -> AbstractContextManager[None]:
     """Makes the GPU of `x`, if it has one, and PyTorch's stream there the current ones of CuPy."""
-    return _on_current_stream(x.device.index) if x.is_cuda else nullcontext()
+    if not x.is_cuda:
+        return nullcontext()
+    return on_stream(x.device.index, current_stream(x.device.index))
 
 
 @contextmanager
@@ -241,14 +235,3 @@ def _make_cupy_wait(x: Tensor) -> None:
             ours = get_current_stream()
             if ours.ptr != theirs.ptr and not ours.is_capturing():
                 theirs.wait_event(ours.record())
-
-
-@contextmanager
-def _on_current_stream(device: int) -> Iterator[None]:
-    from cupy.cuda import Device, Stream
-
-    from .._backends.streams import using
-
-    handle = current_stream(device)
-    with Device(device), using(Stream.from_external(_Handle(handle)) if handle else Stream.null):
-        yield

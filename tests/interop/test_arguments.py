@@ -26,7 +26,7 @@ class Bare:
 
 
 class Standard(Bare):
-    """It follows the array API standard, as JAX's arrays do."""
+    """It follows the array API standard."""
 
     shape, ndim = property(lambda x: x.array.shape), property(lambda x: x.array.ndim)
 
@@ -107,16 +107,3 @@ def test_what_cannot_be_read_or_written():
     elsewhere = type("Elsewhere", (Bare,), {"__dlpack_device__": lambda x: (8, 0)})
     with pytest.raises(TypeError, match="x is a Elsewhere that DLPack cannot read"):
         vector.abs(elsewhere([1.0]))
-
-
-def test_jax():
-    jax = pytest.importorskip("jax", reason="JAX is not installed")
-    A, x = SELLMatrix(a := poisson(3), dtype="float32"), jax.numpy.arange(9.0)
-    for found in (A @ x, x @ A, A @ linalg.cg(A, A @ x, rtol=1e-7)[0]):
-        assert isinstance(found, jax.Array)
-        np.testing.assert_allclose(found, a @ np.arange(9), atol=1e-4)
-    for transform in (jax.jit, lambda f: jax.grad(lambda x: f(x).sum())):
-        with pytest.raises(TypeError, match=r"call sellgpu from jax\.pure_callback"):
-            transform(lambda x: A @ x)(x)
-    found = jax.jit(lambda x: jax.pure_callback(lambda x: A @ x, x, x))(x)
-    np.testing.assert_array_equal(found, a @ np.arange(9))

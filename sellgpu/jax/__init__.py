@@ -1,0 +1,46 @@
+"""Products and solves that JAX can compile, map and differentiate, also in a matrix's values.
+
+JAX itself is imported by the first call, and not with this module.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._interop.frameworks import FRAMEWORKS
+from ._hook import Jax
+
+__all__ = ["matmul"]
+
+FRAMEWORKS.append(Jax())
+
+
+def matmul(A: Any, x: Any, values: Any = None, *, order: str | None = None) -> Any:
+    """Multiply by a matrix, or by its pattern with other values.
+
+    It is differentiable in `x` and `values`, to any order and in both modes. With ``g`` for the
+    cotangent of the result, that of `x` is ``A.T @ g``, and that of the value in row ``i`` and
+    column ``j`` is ``sum(g[i] * x[j])``.
+
+    Parameters
+    ----------
+    A : SELLMatrix
+        With no `values`, it may be any of sellgpu's operators.
+    x : jax.Array
+        Of shape ``(N,)`` or ``(..., N, K)``.
+    values : jax.Array, optional
+        One for each entry. They are rounded to the dtype of `A`, and serve this call only: `A`
+        keeps its own.
+    order : {"csr", "given"}, optional
+        The order of `values` and of their gradient, as for `set_values`: that of
+        ``A.tocsr().data``, or of the ``data`` of the matrix that `A` was made from. It is needed
+        where the two differ.
+
+    Returns
+    -------
+    jax.Array
+        ``A @ x``, with dtype ``jax.numpy.result_type(A.dtype, x)``.
+    """
+    from . import _products
+
+    return _products.matmul(A, x, values, order)
