@@ -44,7 +44,7 @@ def test_the_smoothers_diagonal_bounds_the_spectrum_closely(backend, rng):
 def test_strength_and_the_coarse_nodes(backend, rng):
     a = network(rng)
     _, level, stored = first_level(a, backend)
-    method = classical.Classical(level, True)
+    method = classical.Classical.voted(level, True)
     strength = method.split(method.strength(level, stored)).strength
     flags, states = host(strength.is_strong), host(strength.states)
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
@@ -75,7 +75,7 @@ def extended_weights(a, strong, states, i):
 def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     a = network(rng)
     opened, level, stored = first_level(a, backend)
-    method = classical.Classical(level, True)
+    method = classical.Classical.voted(level, True)
     splitting = method.split(method.strength(level, stored))
     flags, states = host(splitting.strength.is_strong), host(splitting.strength.states)
     strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
@@ -83,7 +83,7 @@ def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     for i in np.flatnonzero(states == FINE):
         wanted[i] = extended_weights(a.toarray(), strong, states, i)
     R = adjoint(opened, P := method.interpolate(level, stored, splitting, 4))
-    coarse = set_up.galerkin_product(R, level, P, 1)
+    coarse = set_up.galerkin_product(level.backend, R, level.csr, P)
     P, R, coarse = (to_scipy(opened, csr).toarray() for csr in (P, R, coarse))
     assert_allclose(P, wanted[:, states == COARSE], atol=1e-14)
     assert_array_equal(R, P.T)

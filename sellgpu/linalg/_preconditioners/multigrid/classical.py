@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .... import _primitives as primitives
+from ...._backends import Backend
 from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
 from ...._csr import pattern
@@ -58,18 +59,23 @@ class Classical:
     RICHNESS = (MOST_PARENTS, 2, 1)
     block_size = 1  # of the coarse levels
 
-    def __init__(self, finest: LevelMatrix, is_hermitian: bool) -> None:
+    def __init__(self, backend: Backend, has_phases: bool = False, is_scaled: bool = False) -> None:
+        """By default, smooth errors are nearly constant."""
+        self.backend, self._has_phases, self._is_scaled = backend, has_phases, is_scaled
+
+    @classmethod
+    def voted(cls, finest: LevelMatrix, is_hermitian: bool) -> Classical:
         """Decides from the rows of the finest matrix what its smooth errors look like."""
-        self.backend = backend = finest.backend
+        backend = finest.backend
         a, votes = finest.csr, backend.xp.zeros(2, np.int64)
         backend.run(
             "vote_on_smoothness", (a.data.dtype,), a.shape[0],
             a.indptr, a.data, finest.diagonal, finest.row_sums, votes, grain=primitives.FOLDING,
         )  # fmt: skip
         for_phases, for_scaling = backend.to_host(votes).tolist()
-        self._has_phases = for_phases > 0
-        may_be_scaled = is_hermitian and not self._has_phases
-        self._is_scaled = may_be_scaled and for_scaling > SCALED_SHARE * a.shape[0]
+        if for_phases > 0:
+            return cls(backend, has_phases=True)
+        return cls(backend, is_scaled=is_hermitian and for_scaling > SCALED_SHARE * a.shape[0])
 
     def strength(self, A: LevelMatrix, product: LinearMap) -> Strength:
         backend, xp, a, diagonal, scales = self.backend, self.backend.xp, A.csr, A.diagonal, None

@@ -12,6 +12,7 @@ import scipy.sparse
 from ...._base.types import Array, DType
 from ...._csr.arrays import Csr
 from ...._csr.blocks import fill_blocks
+from ...._csr.permutation import Order
 from ...._csr.reading import read_csr, to_scipy
 from ...._csr.sums import multiply_magnitudes
 from ...._csr.transposes import adjoint, conjugate_values
@@ -21,7 +22,7 @@ from ...._operators.interface import LinearMap
 from ...._sell.convert import to_csr
 from ...._sell.options import Options, parse_options
 from ..cycle import Cycle, Level, with_order
-from ..properties import properties_of
+from ..properties import Properties, properties_of
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
 from .level_matrix import GOOD_RATIO, LevelMatrix
@@ -42,6 +43,31 @@ class Settings(NamedTuple):
     origin: str  # of the levels, in the words that `print` shows
 
 
+class Finest(NamedTuple):
+    """The matrix that a hierarchy starts from."""
+
+    csr: Csr  # in double precision
+    properties: Properties
+    stored: SELLMatrix | None = None
+    order: Order | None = None  # that of `csr`, if it is not the user's
+    magnitudes: Array = None  # the summed sizes of each row's terms, if some have cancelled
+
+    @classmethod
+    def of(cls, A: SELLMatrix, keeps_order: bool) -> Finest:
+        """Decodes and checks A. With `keeps_order`, it stays in the order in which it is stored."""
+        stored = stored_of(A)
+        order = stored.order if keeps_order else None
+        layout = replace(stored.layout, order=None) if order else stored.layout
+        csr = in_double(stored.backend, to_csr(stored.backend, layout))
+        (properties := properties_of(A, lambda: csr, order)).check_finite()
+        return cls(csr, properties, A, order)
+
+
+def rounding_of(A: SELLMatrix) -> float:
+    """Returns the relative error of each of the terms that a coarse entry is summed from."""
+    return float(np.finfo(stored_of(A).layout.values.dtype).eps) / 2 + SET_UP_ROUNDING
+
+
 class Hierarchy:
     """A multigrid hierarchy under construction: the finished `levels`, and the `last` matrix.
 
@@ -51,35 +77,25 @@ class Hierarchy:
     last: LevelMatrix
 
     def __init__(
-        self, A: SELLMatrix, settings: Settings, keeps_order: bool, old: Sequence[Level] = ()
+        self, like: SELLMatrix, settings: Settings, finest: Finest, old: Sequence[Level] = ()
     ) -> None:
-        """With `keeps_order`, it works in the order in which A is stored.
+        """The levels get the dtype and the device of `like`, whose rounding errors they inherit.
 
         `old` are the levels for earlier values, whose sorting windows spare a search.
         """
-        stored = stored_of(A)
-        self.backend, self._dtype, self._settings, self._old = (
-            stored.backend,
-            A.dtype,
-            settings,
-            old,
-        )
+        self.backend, self._dtype = stored_of(like).backend, like.dtype
+        self._settings, self._old, self._rounding = settings, old, rounding_of(like)
         options = parse_options({k: v for k, v in settings.options.items() if k != "dtype"})
-        self._options = options.over(given_options(A).placement(), None)
-        self._rounding = float(np.finfo(stored.layout.values.dtype).eps) / 2 + SET_UP_ROUNDING
-        self._order = stored.order if keeps_order else None
+        self._options = options.over(given_options(like).placement(), None)
         self.levels: list[Level] = []
         self._sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
 
-        layout = replace(stored.layout, order=None) if self._order else stored.layout
-        csr = in_double(self.backend, to_csr(self.backend, layout))
-        self.properties = properties_of(A, lambda: csr, self._order)
-        self.properties.check_finite()
+        csr, self.properties, stored, self._order, magnitudes = finest
         # Chebyshev's polynomial grows quickly away from the real axis.
         self._smoother = settings.smoother if self.properties.is_hermitian else "jacobi"
         # For each row of the last level, the summed sizes of its terms from the finest.
-        self._magnitudes: Array = None
-        self._set_last(csr, A)
+        self._magnitudes: Array = magnitudes
+        self._set_last(csr, stored)
         # In a conservation law with strong drift, it is the columns that the diagonal dominates.
         # The set-up then works on the adjoint, and only the levels are stored the other way.
         self._is_adjoint = False
@@ -87,7 +103,8 @@ class Hierarchy:
             other = LevelMatrix.of(self.backend, adjoint(self.backend, csr))
             if 2 * other.greatest_ratio < self.last.greatest_ratio:
                 self.last, self._is_adjoint = other, True
-        self._magnitudes = self.last.row_sums
+        if magnitudes is None:
+            self._magnitudes = self.last.row_sums
 
     @property
     def unknowns(self) -> int:

@@ -41,13 +41,7 @@ def rigid_body_modes(coordinates: Any) -> Array:
            [ 1.,  0., -1.],
            [ 0.,  1.,  2.]])
     """
-    points = as_operand("coordinates", coordinates)
-    if points.ndim != 2 or (axes := points.shape[1]) not in (2, 3):
-        raise ValueError(
-            f"coordinates must have shape (nodes, 2) or (nodes, 3), not {points.shape}"
-        )
-    if points.dtype.kind == "c":
-        raise TypeError(f"coordinates must be real, not {points.dtype}")
+    axes = (points := check_coordinates(coordinates)).shape[1]
     modes = empty_beside(points, (points.size, axes * (axes + 1) // 2), np.dtype(np.float64))
     backend = backend_for(device_of(points), None)
     with backend.activate():
@@ -57,6 +51,17 @@ def rigid_body_modes(coordinates: Any) -> Array:
         if target is not modes:
             backend.copy_out(target, modes)
     return modes
+
+
+def check_coordinates(coordinates: Any) -> Array:
+    points = as_operand("coordinates", coordinates)
+    if points.ndim != 2 or points.shape[1] not in (2, 3):
+        raise ValueError(
+            f"coordinates must have shape (nodes, 2) or (nodes, 3), not {points.shape}"
+        )
+    if points.dtype.kind == "c":
+        raise TypeError(f"coordinates must be real, not {points.dtype}")
+    return points
 
 
 def read_modes(A: SELLMatrix, block_size: int, modes: Any) -> Array:

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from ...._backends import Backend
+from ...._base.types import Array
 from ...._csr.arrays import Csr, Unsorted
 from ...._csr.blocks import multiply_blocks
 from ...._csr.permutation import sort_rows
@@ -20,10 +22,10 @@ from ...._csr.transposes import adjoint
 from ...._csr.values import in_double
 from ...._matrix import SELLMatrix, converted, csr_of, stored_of
 from ..cycle import Cycle
+from ..properties import Properties
 from .aggregation import Aggregation
 from .classical import Classical
-from .hierarchy import Hierarchy, Settings
-from .level_matrix import LevelMatrix
+from .hierarchy import Finest, Hierarchy, Settings
 from .modes import read_modes
 
 SMALL = 150  # A level of up to this many unknowns is inverted, and not coarsened.
@@ -62,7 +64,8 @@ def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
             # Galerkin product: the coarse matrix is R A P, with R = P^H.
             R = adjoint(A.backend, P)
             with suppress(TooManyEntries):
-                coarse = galerkin_product(R, A, P, method.block_size, len(A.csr.data) + FEW_ENTRIES)
+                sizes, entries = (A.block_size, method.block_size), len(A.csr.data) + FEW_ENTRIES
+                coarse = galerkin_product(A.backend, R, A.csr, P, sizes, entries)
                 break
         else:
             return
@@ -73,34 +76,50 @@ def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
 
 
 def galerkin_product(
-    R: Csr, A: LevelMatrix, P: Csr, block_size: int, entries: float = math.inf
+    backend: Backend,
+    R: Csr,
+    A: Csr,
+    P: Csr,
+    block_sizes: tuple[int, int] = (1, 1),
+    entries: float = math.inf,
 ) -> Csr:
-    """Returns R A P, which has blocks of that size. The blocks of R and P must be full.
+    """Returns R A P. The `block_sizes` are those of A and of the result; all blocks must be full.
 
     It raises `TooManyEntries` if the products grow too far beyond `entries`.
     """
-    backend, fine = A.backend, A.block_size
+    fine, block_size = block_sizes
     most_half, most_coarse = HALF_PRODUCT_GROWTH * entries, COARSE_GROWTH * entries
     if fine == block_size == 1:
         coarse = multiply_unsorted(
-            backend, R, multiply_unsorted(backend, A.csr, Unsorted.of(P), most_half), most_coarse
+            backend, R, multiply_unsorted(backend, A, Unsorted.of(P), most_half), most_coarse
         )
         return sort_rows(backend, coarse)
-    AP = multiply_blocks(backend, A.csr, P, (fine, fine, block_size), most_half)
+    AP = multiply_blocks(backend, A, P, (fine, fine, block_size), most_half)
     return multiply_blocks(backend, R, AP, (block_size, fine, block_size), most_coarse)
 
 
 def from_matrix(A: SELLMatrix, settings: Settings, block_size: int, modes: Any) -> Cycle:
     with stored_of(A).backend.activate():
-        hierarchy = Hierarchy(A, settings, keeps_order=settings.origin == Classical.NAME)
+        hierarchy = Hierarchy(A, settings, Finest.of(A, settings.origin == Classical.NAME))
         coarsen(hierarchy, _choose_method(hierarchy, A, block_size, modes))
         return hierarchy.cycle(LARGEST_INVERTED)
+
+
+def from_laplacian(like: SELLMatrix, a: Csr, magnitudes: Array) -> Cycle:
+    """Takes a symmetric matrix that nearly annihilates constants, and that was derived from `like`.
+
+    `magnitudes` sum the sizes of the terms in each of its rows. The back end must be active.
+    """
+    settings = Settings("chebyshev", 2, {}, Classical.NAME)
+    hierarchy = Hierarchy(like, settings, Finest(a, Properties(), magnitudes=magnitudes))
+    coarsen(hierarchy, Classical(hierarchy.backend))
+    return hierarchy.cycle(LARGEST_INVERTED)
 
 
 def from_pyamg(A: SELLMatrix, settings: Settings, levels: Sequence[Any]) -> Cycle:
     """`A` is the matrix of the first level."""
     with (backend := stored_of(A).backend).activate():
-        hierarchy = Hierarchy(A, settings, keeps_order=False)
+        hierarchy = Hierarchy(A, settings, Finest.of(A, keeps_order=False))
         for fine, below in itertools.pairwise(levels):
             R, P, A = (converted(m, **settings.options) for m in (fine.R, fine.P, below.A))
             r, p, coarse = (in_double(backend, csr_of(matrix)) for matrix in (R, P, A))
@@ -116,13 +135,13 @@ def from_pyamg(A: SELLMatrix, settings: Settings, levels: Sequence[Any]) -> Cycl
 def for_new_values(A: SELLMatrix, settings: Settings, old: Cycle) -> Cycle:
     """Keeps the interpolations of `old`, and repeats its Galerkin products."""
     with (backend := stored_of(A).backend).activate():
-        hierarchy = Hierarchy(A, settings, old.order is not None, old.levels)
+        hierarchy = Hierarchy(A, settings, Finest.of(A, old.order is not None), old.levels)
         for level in old.levels:
             if level.restrict and level.prolong:
                 fine_size, coarse_size = level.block_sizes
                 hierarchy.use_blocks(fine_size)
                 R, P = (in_double(backend, csr_of(m)) for m in (level.restrict, level.prolong))
-                coarse = galerkin_product(R, hierarchy.last, P, coarse_size)
+                coarse = galerkin_product(backend, R, hierarchy.last.csr, P, level.block_sizes)
                 hierarchy.add(R, P, coarse, coarse_size, (level.restrict, level.prolong))
                 del R, P
         if old.coarse is None and settings.origin == Classical.NAME:  # It may now get further.
@@ -134,7 +153,7 @@ def _choose_method(
     hierarchy: Hierarchy, A: SELLMatrix, block_size: int, modes: Any
 ) -> Classical | Aggregation:
     if block_size == 1 and modes is None:
-        return Classical(hierarchy.last, hierarchy.properties.is_hermitian)
+        return Classical.voted(hierarchy.last, hierarchy.properties.is_hermitian)
     modes = read_modes(A, block_size, modes)
     hierarchy.use_blocks(block_size)
     return Aggregation(hierarchy.backend, modes)
