@@ -33,6 +33,7 @@ nav:
       - reference/sellgpu.md
       - reference/linalg.md
       - reference/torch.md
+      - reference/jax.md
       - reference/mpi.md
       - reference/vector.md
       - performance.md

@@ -10,8 +10,9 @@ except ImportError as error:
         "`pip install -e .`, or start Python in another folder."
     ) from error
 
+from . import jax as jax  # `import *` must not hide JAX or PyTorch, so __all__ leaves them out.
 from . import linalg, vector
-from . import torch as torch  # `import *` must not hide PyTorch, so __all__ leaves it out.
+from . import torch as torch
 from ._assembly.assembler import Assembler
 from ._assembly.elements import element_matrices
 from ._config import backends, show_config
