@@ -19,6 +19,7 @@ class SetUp(LinearMap):
     """A preconditioner for one set of values. It never changes, and any stream may use it."""
 
     description = ""  # What `print` shows. A transpose needs none.
+    reads = ()  # no map that may change, as `changes.py` wants to know
 
     @abstractmethod
     def flipped(self, conjugate: bool) -> SetUp:
@@ -109,7 +110,6 @@ class _SetUps(Orientations[SetUp]):
             self._expire()  # what other threads have prepared meanwhile
 
     def _expire(self) -> None:
-        # `_Current` has no `reads`, so every orientation takes this change for its own.
         mark_changed(self.current(Orientation()))
         for workspace in self.workspaces:
             workspace.expire()
@@ -131,6 +131,11 @@ class _Current(LinearMap):
         super().__init__(set_up.backend, set_up.dtype, set_up.shape)
         self._set_ups, self._orientation = set_ups, orientation
         self.collective = _oriented(set_ups[Orientation()].collective, orientation)
+
+    @property
+    def reads(self) -> tuple[SetUp]:
+        """The set-up that `refresh` marks as changed, for all orientations."""
+        return (self._set_ups.current(Orientation()),)
 
     def prepare(self, workspace: Workspace) -> Launch:
         self._set_ups.workspaces.add(
