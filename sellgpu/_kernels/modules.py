@@ -39,6 +39,9 @@ MODULES = {
     "aggregates": "drop_weak spread_priorities choose_roots join_roots join_neighbours",
     "smoothed aggregation": """
         weigh_blocks<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
+    "edges": """
+        read_edges scale_edges count_free_ends list_transfers weigh_by_tangents
+        measure_cancellation remove_rounding""",
     "properties": "check_diagonal<T> check_magnitudes<T> check_symmetry<T>",
     "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
     "elimination": """

@@ -12,11 +12,20 @@ from ._gmres import gmres
 from ._krylov import KrylovResult, krylov
 from ._lsmr import lsmr
 from ._minres import minres
-from ._preconditioners import block_jacobi, chebyshev, ilu, jacobi, multigrid, rigid_body_modes
+from ._preconditioners import (
+    auxiliary_space,
+    block_jacobi,
+    chebyshev,
+    ilu,
+    jacobi,
+    multigrid,
+    rigid_body_modes,
+)
 from ._spectra import eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
     "KrylovResult",
+    "auxiliary_space",
     "bicgstab",
     "block_jacobi",
     "cg",

@@ -1,5 +1,6 @@
 """Preconditioners, as operators that stay on a matrix's back end. Each has a file or a folder."""
 
+from .auxiliary_space import auxiliary_space
 from .block_jacobi import block_jacobi
 from .chebyshev import chebyshev
 from .ilu import ilu
@@ -7,4 +8,12 @@ from .jacobi import jacobi
 from .multigrid import multigrid
 from .multigrid.modes import rigid_body_modes
 
-__all__ = ["block_jacobi", "chebyshev", "ilu", "jacobi", "multigrid", "rigid_body_modes"]
+__all__ = [
+    "auxiliary_space",
+    "block_jacobi",
+    "chebyshev",
+    "ilu",
+    "jacobi",
+    "multigrid",
+    "rigid_body_modes",
+]

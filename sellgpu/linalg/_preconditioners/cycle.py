@@ -42,22 +42,27 @@ class Level(NamedTuple):
 class Cycle(SetUp):
     """One V-cycle from a zero start. With no `coarse` inverse, its last level is only smoothed.
 
+    That inverse may be another preconditioner, which is then given only contiguous vectors.
     With an `order`, the first level's smoother and transfers are for vectors in that order.
     """
 
-    def __init__(self, levels: list[Level], coarse: SELLMatrix | None, order: Order | None) -> None:
+    def __init__(
+        self, levels: list[Level], coarse: SELLMatrix | SetUp | None, order: Order | None
+    ) -> None:
         if levels and isinstance(finest := levels[0].A, SELLMatrix):
             # It may be the user's, whose new values would not suit the rest of the cycle.
             levels = [levels[0]._replace(A=snapshot_of(finest)), *levels[1:]]
         self.levels, self.coarse = levels, coarse
         others = [*(m for level in levels for m in (level.restrict, level.prolong)), coarse]
-        parts = [*(level.product for level in levels), *(linear_map_of(m) for m in others if m)]
+        parts = [*(level.product for level in levels), *(_map_of(m) for m in others if m)]
         dtype = np.result_type(*{part.dtype for part in parts})
         super().__init__(parts[0].backend, dtype, parts[0].shape)
         self.order = order
 
     def flipped(self, conjugate: bool) -> Cycle:
         levels = [level.flipped(conjugate) for level in self.levels]
+        if isinstance(self.coarse, SetUp):
+            return Cycle(levels, self.coarse.flipped(conjugate), self.order)
         return Cycle(levels, self.coarse and flip(self.coarse, conjugate), self.order)
 
     def prepare(self, workspace: Workspace) -> Launch:
@@ -86,7 +91,7 @@ class Cycle(SetUp):
         """Returns the cycle from that level down, as a function of b and x."""
         if depth == len(self.levels):
             assert self.coarse is not None
-            invert = linear_map_of(self.coarse).prepare(workspace)
+            invert = _map_of(self.coarse).prepare(workspace)
             return lambda b, x: invert(b, None, x, ONE, ZERO)
         A, smoother, R, P, _ = level = self.levels[depth]
         product = with_order(level.product, None if depth else self.order).prepare(workspace)
@@ -108,6 +113,10 @@ class Cycle(SetUp):
             smooth(b, x, False)
 
         return cycle
+
+
+def _map_of(part: SELLMatrix | SetUp) -> LinearMap:
+    return part if isinstance(part, SetUp) else linear_map_of(part)
 
 
 def with_order(A: LinearMap, order: Order | None) -> LinearMap:
