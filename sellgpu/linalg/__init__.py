@@ -9,7 +9,7 @@ true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's r
 from ._bicgstab import bicgstab
 from ._cg import cg
 from ._gmres import gmres
-from ._krylov import KrylovResult, krylov
+from ._krylov import krylov
 from ._lsmr import lsmr
 from ._minres import minres
 from ._preconditioners import (
@@ -21,10 +21,13 @@ from ._preconditioners import (
     multigrid,
     rigid_body_modes,
 )
+from ._result import KrylovResult
+from ._solver import Solver, factorized, spsolve
 from ._spectra import eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
     "KrylovResult",
+    "Solver",
     "auxiliary_space",
     "bicgstab",
     "block_jacobi",
@@ -32,6 +35,7 @@ __all__ = [
     "chebyshev",
     "eigsh",
     "expm_multiply",
+    "factorized",
     "gmres",
     "ilu",
     "jacobi",
@@ -41,5 +45,6 @@ __all__ = [
     "minres",
     "multigrid",
     "rigid_body_modes",
+    "spsolve",
     "svds",
 ]

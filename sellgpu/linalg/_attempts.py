@@ -15,8 +15,10 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
-from ._equations import Equations
+from ._correction import PreparedMethod
+from ._equations import Binding, Equations
 from ._forecast import Forecast, Patience
+from ._products import version_of
 from ._refinement import SOLVED, Outcome, refine
 from ._residual_check import ResidualCheck
 from ._solve import Solve, Watch
@@ -29,8 +31,10 @@ METHODS = {
     "minres": _minres.METHOD,
     "bicgstab": _bicgstab.METHOD,
     "gmres": _gmres.METHOD,
+    "fgmres": _gmres.FLEXIBLE_METHOD,
     "lsmr": _lsmr.METHOD,
 }
+RESTARTED = ("gmres", "fgmres")
 
 
 class Choice(NamedTuple):
@@ -107,18 +111,56 @@ def split_into_blocks(system: System) -> list[Block]:
     return [Block(part, [Column()] * part.columns) for part in parts]
 
 
-def attempt(
-    block: Block, choice: Choice, M: Any, patience: Patience | None, watch: Watch | None
+class PreparedChoice:
+    """A choice with its preconditioner, and what its latest attempt has bound and recorded."""
+
+    def __init__(self, choice: Choice, M: Any) -> None:
+        self.choice, self.M = choice, M
+        self._method = METHODS[choice.method]
+        if choice.method in RESTARTED:
+            prepare = partial(self._method.prepare, restart=choice.restart)
+            self._method = self._method._replace(prepare=prepare)
+        self._latest: tuple[object, Binding, PreparedMethod] | None = None
+
+    def on(self, system: System) -> tuple[Binding, PreparedMethod]:
+        """Returns what the latest attempt used if that suits the system, and otherwise the new."""
+        key = system.vector_kind, version_of(system.A), version_of(system.M)
+        suits = self._latest and self._latest[0] == key and not self._latest[1].has_expired
+        if not (all(system.ranks.gather(suits)) and self._latest):
+            self._latest = None  # first, so that its memory is free
+            with system.ranks.all_or_none():
+                binding = Binding(system, with_adjoint=self.choice.method == "lsmr")
+            self._latest = key, binding, PreparedMethod(self._method)
+        return self._latest[1:]
+
+
+def attempt_on_each(
+    system: System,
+    blocks: list[Block],
+    prepared: PreparedChoice,
+    patience: Patience | None,
+    observers: Observers,
+) -> list[Block]:
+    if observers.bar is not None:
+        observers.bar.set_description_str(prepared.choice.method, refresh=False)
+    blocks = list(blocks)
+    for number, block in enumerate(blocks):
+        if not all(column.is_solved for column in block.columns):
+            watch = _watch_of(system, observers, blocks, number)
+            blocks[number] = _attempt(block, prepared, patience, watch)
+    return blocks
+
+
+def _attempt(
+    block: Block, prepared: PreparedChoice, patience: Patience | None, watch: Watch | None
 ) -> Block:
     """Returns the block once each column has an outcome, or `patience` has run out."""
-    system, method = block.system, METHODS[choice.method]
-    if choice.method == "gmres":
-        method = method._replace(run=partial(method.run, restart=choice.restart))
+    binding, method = prepared.on(system := block.system.changed(M=prepared.M))
     left = iteration_limit(system) - np.array([column.iterations for column in block.columns])
     limits = np.ceil(left * patience.share).astype(int) if patience else left
     gives_up = patience and Forecast(patience, system.columns).is_too_slow
 
-    with Equations.of(system.changed(M=M), with_adjoint=choice.method == "lsmr") as equations:
+    with Equations.of(system, binding=binding) as equations:
         equations.choose_units(may_drop_x0=True)
         check = ResidualCheck(equations, system.settings["rtol"], system.settings["atol"])
         refined = refine(check, method, limits, watch, gives_up)
@@ -133,7 +175,7 @@ def attempt(
         if outcome == "iteration limit" and len(estimates) < left[j]:  # It had only a share.
             outcome = "stagnated"
         columns.append(Column(outcome, residual, (*(old.history or [first]), *estimates)))
-    return Block(system.changed(x0=x), columns)
+    return Block(block.system.changed(x0=x), columns)
 
 
 def iteration_limit(system: System) -> int:
@@ -177,7 +219,7 @@ def joined_x(system: System, parts: list[Any]) -> Array:
     return system.moved(x, device)
 
 
-def watch_of(
+def _watch_of(
     system: System, observers: Observers, blocks: list[Block], number: int
 ) -> Watch | None:
     """Returns what moves the progress bar and calls any rank's callback, for one of the blocks."""

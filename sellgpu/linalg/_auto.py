@@ -9,19 +9,20 @@ from typing import NamedTuple
 
 from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
-from ._attempts import Choice
+from ._attempts import RESTARTED, Choice
 from ._by_name import HOST_LU, PreconditionerCache
 from ._equations import Equations
 from ._forecast import Patience
 from ._gmres import LONGEST_GRAPH
 from ._preconditioners.block_jacobi import node_size
+from ._preconditioners.preconditioner import Preconditioner
 from ._preconditioners.properties import Properties, properties_of
 from ._share import Distributed, share_of
 from ._symmetry import is_hermitian
 from ._system import System
 
 # Abandon the first, cheap choice when the next one's set-up and solve would be cheaper.
-BRIEF = Patience(least=32, most_to_come=250, share=1 / 3)
+BRIEF = Patience(least=32, most_to_come=250, share=1 / 3, cg_grace=1)
 # On a large grid, early forecasts are several times too low.
 BRIEFER, LARGE = BRIEF._replace(most_to_come=100), 1 << 16  # unknowns
 FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)
@@ -29,7 +30,6 @@ STEADY = Patience(least=300, most_to_come=math.inf, share=1 / 2)  # if only the 
 LONG = Patience(least=300, most_to_come=5000, share=3 / 4)  # before the factorisation on the host
 DIRECT = Patience(least=20, most_to_come=200, share=1 / 2)
 LAST = Patience(least=1000, most_to_come=math.inf, share=1)
-CG_GRACE = 3  # times `least` for cg, whose residual may stall for long while its error falls
 RESTART = LONGEST_GRAPH
 MOST_NODE_SIZE = 6  # unknowns, as in a shell element
 
@@ -47,9 +47,9 @@ class Stage(NamedTuple):
         return max(next(filter(None, groups), []), key=rates.__getitem__, default=self.default)
 
     def patience_with(self, choice: Choice) -> Patience | None:
-        if choice.method != "cg" or self.patience is None or self.patience in (BRIEF, BRIEFER):
+        if choice.method != "cg" or self.patience is None:
             return self.patience
-        return self.patience._replace(least=CG_GRACE * self.patience.least)
+        return self.patience._replace(least=self.patience.cg_grace * self.patience.least)
 
 
 def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stage]:
@@ -68,10 +68,15 @@ def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stag
     if properties.is_hermitian and not _products_are_hermitian(system, cache.matrix, M):
         properties = properties._replace(is_hermitian=False, may_be_definite=False)
 
+    M_may_vary = not fixed_M and not isinstance(M, SELLMatrix | Preconditioner | None)
+    M_may_vary = any(system.ranks.gather(M_may_vary))
+
     def allowed(choice: Choice) -> Choice:
         """Replaces the parts of a choice that the user has fixed."""
         method = choice.method if asked.method == "auto" else asked.method
-        restart = asked.restart or choice.restart or RESTART if method == "gmres" else None
+        if asked.method == "auto" and method == "gmres" and M_may_vary:
+            method = "fgmres"
+        restart = asked.restart or choice.restart or RESTART if method in RESTARTED else None
         return Choice(method, choice.preconditioner if chooses_M else fixed_M, restart)
 
     candidates = (

@@ -7,9 +7,10 @@ from typing import Any
 
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._correction import Method
+from ._by_name import with_named_M
+from ._loop import Loop
 from ._scipy_style import solve_with_info
-from ._solve import Solve
+from ._solve import Method, Run, Solve
 from ._state import States, Status, Struct, any_runs
 from ._system import System, stopping_rule
 
@@ -51,8 +52,9 @@ def bicgstab(
         in the equilibrated system. The solve continues if the true residual misses that aim.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
-    M : SELLMatrix, sparse matrix or operator, optional
+    M : SELLMatrix, sparse matrix, operator, function or str, optional
         An approximate inverse of `A`.
+        A str is the name of one to make, as for `krylov`.
     callback : callable, optional
         Called with a copy of `x` after each iteration, at the cost of a wait for the device.
 
@@ -65,13 +67,14 @@ def bicgstab(
         it cannot get past, and `maxiter` otherwise.
     """
     system = System("bicgstab", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
+    system = with_named_M(system, A)
     return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 
-def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
+def prepare(solve: Solve) -> Run:
     """An iteration is 2 products and 18 passes over a vector; M adds 2 products and a pass."""
-    r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
-    x, shadow, p, v, t = solve.x, solve.empty(), solve.zeros(), solve.zeros(), solve.empty()
+    solve.allocate_states(STATE)
+    x, (r, shadow, p, v, t) = solve.x, (solve.empty() for _ in range(5))
     Mp, Mr = (solve.empty(), solve.empty()) if solve.M else (p, r)
     direction = solve.step("BicgstabDirection")
     half = solve.reduction("BicgstabHalf", deferred=True)
@@ -92,14 +95,21 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
         # x += alpha M p + omega M r, r -= omega t, and the next rho = shadow . r
         update(x, Mp, Mr, r, t, shadow, x, r)
 
-    while True:
-        begin(r, shadow)
-        states = solve.iterate(iteration, per_graph=4)
-        # After a breakdown, restart with a new shadow residual, unless the last restart
-        # made no iteration.
-        broke = states["status"] == Status.BREAKDOWN
-        if any_runs(states) or not (broke & (states["iteration"] > states["began_at"])).any():
-            return states
+    loop = Loop(solve, iteration, per_graph=4)
+
+    def run(**fields: Any) -> States:
+        solve.start(r, tests_start=True, **fields)
+        solve.sweeps.clear(p, v)
+        while True:
+            begin(r, shadow)
+            states = loop()
+            # After a breakdown, restart with a new shadow residual, unless the last restart
+            # made no iteration.
+            broke = states["status"] == Status.BREAKDOWN
+            if any_runs(states) or not (broke & (states["iteration"] > states["began_at"])).any():
+                return states
+
+    return run
 
 
-METHOD = Method(run)
+METHOD = Method(prepare)

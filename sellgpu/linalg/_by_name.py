@@ -23,6 +23,7 @@ from ._preconditioners.host_lu import host_lu
 from ._preconditioners.ilu import bounded_ilu, ilu
 from ._preconditioners.jacobi import bounded_jacobi, jacobi
 from ._preconditioners.multigrid import multigrid
+from ._preconditioners.preconditioner import Preconditioner
 from ._share import Distributed, share_of
 from ._system import System
 
@@ -71,12 +72,24 @@ def parse_name(name: str) -> tuple[Builder, dict[str, Any]]:
     raise bad_value("M", name, wanted)
 
 
+def with_named_M(system: System, A: Any) -> System:
+    """Returns the system with the preconditioner that its M was the name of, if it was one."""
+    if system.M_name is None:
+        return system
+    if system.M_name == "auto":
+        raise ValueError("only krylov, Solver and spsolve take M='auto'; give a name such as 'ilu'")
+    with system.backend.activate():
+        cache = PreconditionerCache(system, A if isinstance(A, Distributed) else system.A)
+        return system.changed(M=cache.get(system.M_name))
+
+
 class PreconditionerCache:
     """Builds a system's preconditioners by name. It keeps only the latest, as each may be large."""
 
     def __init__(self, system: System, A: Any) -> None:
-        """`A` is as the user gave it."""
-        self._system, self._A = system, A if isinstance(A, Distributed) else system.A
+        """`A` is that of the system, or its transpose; under MPI, the whole distributed matrix."""
+        self._A = A
+        self._system = system.changed(b=None, x0=None)  # which it would keep alive
         self._latest: dict[str, Any] = {}
 
     @cached_property
@@ -101,6 +114,20 @@ class PreconditionerCache:
             self._latest.clear()
             self._latest[name] = self._build(name, is_bounded)
         return self._latest[name]
+
+    def refresh(self) -> bool:
+        """Makes the latest preconditioner follow new values, and says whether it could."""
+        for M in self._latest.values():
+            if isinstance(M, Preconditioner) and self.matrix is self._A:
+                with suppress(ValueError):  # The new values do not suit it.
+                    M.refresh()
+                    return True
+        return False
+
+    def clear(self) -> None:
+        """Forgets all that was made of the values."""
+        self._latest.clear()
+        vars(self).pop("matrix", None)
 
     def _build(self, name: str, is_bounded: bool) -> Any:
         builder, options = parse_name(name)

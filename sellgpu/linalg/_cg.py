@@ -7,9 +7,10 @@ from typing import Any
 
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._correction import Method
+from ._by_name import with_named_M
+from ._loop import Loop
 from ._scipy_style import solve_with_info
-from ._solve import Solve
+from ._solve import Method, Run, Solve
 from ._state import States, Struct
 from ._system import System, stopping_rule
 
@@ -47,8 +48,9 @@ def cg(
         in the equilibrated system. The solve continues if the true residual misses that aim.
     maxiter : int, optional
         The most iterations; by default ``10 * N``.
-    M : SELLMatrix, sparse matrix or operator, optional
+    M : SELLMatrix, sparse matrix, operator, function or str, optional
         An approximate inverse of `A`, Hermitian and positive definite too.
+        A str is the name of one to make, as for `krylov`.
     callback : callable, optional
         Called with a copy of `x` after each iteration, at the cost of a wait for the device.
 
@@ -60,25 +62,22 @@ def cg(
         0 if `x` meets the aim or is as good as its precision allows, and `maxiter` otherwise.
     """
     system = System("cg", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
+    system = with_named_M(system, A)
     return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 
-def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
+def prepare(solve: Solve) -> Run:
     """An iteration is a product and 8 passes over a vector, or 10 if its dot product is not fused.
 
     M adds a product with a dot product of its own.
     """
-    r = solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
-    x, q = solve.x, solve.empty()
-    residual = solve.reduction("CgResidual", deferred=solve.M is not None)
-    advance = solve.step("CgAdvance")
-    if solve.M:
-        precondition, z = solve.with_dot(solve.M, "CgRho"), q  # q is free between iterations
-        precondition(r, z)
-    else:
-        solve.reduction("CgRho")(r, z := r)
-    p = solve.backend.copy(z)
+    solve.allocate_states(STATE)
+    x, r, p, q = solve.x, solve.empty(), solve.empty(), solve.empty()
+    z = q if solve.M else r  # q is free between iterations
     multiply = solve.with_dot(solve.A, "CgAlpha")
+    residual = solve.reduction("CgResidual", deferred=solve.M is not None)
+    precondition = solve.with_dot(solve.M, "CgRho") if solve.M else solve.reduction("CgRho")
+    advance = solve.step("CgAdvance")
 
     def iteration() -> None:
         multiply(p, q)  # q = A p, and alpha = rho / (p . q)
@@ -87,7 +86,15 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
             precondition(r, z)  # z = M r, and the next rho = r . z
         advance(x, p, z, x, p)  # x += alpha p, and p = z + (next rho / rho) p
 
-    return solve.iterate(iteration)
+    loop = Loop(solve, iteration)
+
+    def run(**fields: Any) -> States:
+        solve.start(r, tests_start=True, **fields)
+        precondition(r, z)
+        solve.backend.assign(p, z)
+        return loop()
+
+    return run
 
 
-METHOD = Method(run, needs_symmetry=True)
+METHOD = Method(prepare, needs_symmetry=True)

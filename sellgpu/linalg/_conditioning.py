@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._base.types import Array
-from ._correction import Correction, Method
+from ._correction import Correction, PreparedMethod
 from ._equilibration import PLAIN
 from ._residual_check import ResidualCheck, Residuals
 from ._scaling import Scaling
@@ -28,7 +28,7 @@ def is_well_conditioned(
     check: ResidualCheck,
     x: Array,
     found: Residuals,
-    method: Method,
+    prepared: PreparedMethod,
     scaling: Scaling | None,
     limits: Array,
 ) -> Array:
@@ -53,11 +53,11 @@ def is_well_conditioned(
     shifts = np.frexp(found.rounding[kind])[1] - np.frexp(sizes[kind])[1]
     error, sizes = sweeps.shift(error, shifts.tolist()), np.ldexp(sizes, shifts)
 
-    rtol = HERMITIAN_RTOL if method.needs_symmetry else GENERAL_RTOL
-    correction = Correction(equations, None, error, sizes, scaling)
+    rtol = HERMITIAN_RTOL if prepared.method.needs_symmetry else GENERAL_RTOL
+    correction = Correction(prepared, equations, None, error, sizes, scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
-        states = correction.run(method, limits, aim * rtol * sizes)
+        states = correction.run(limits, aim * rtol * sizes)
         equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
         of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
         is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])

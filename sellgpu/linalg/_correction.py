@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +11,55 @@ from .._base.types import Array
 from ._equations import Equations, Operators
 from ._residual_check import ResidualCheck, Residuals
 from ._scaling import Scaling
-from ._solve import Solve, Watch
+from ._solve import Method, Run, Solve, Watch
 from ._state import States
+from ._sweeps import Sweeps
 
 
-class Method(NamedTuple):
-    """A Krylov method, as the solvers' modules give it."""
+class PreparedMethod:
+    """A Krylov method, with the work vectors and the graph of its latest run.
 
-    run: Callable[..., States]  # takes a solve, and by name `limit` and `atol` for each column
-    needs_symmetry: bool = False
-    tests_both_norms: bool = False  # whether it stops by the true residual r, and by M @ r
-    counter: str = "iteration"  # the field of its state that `limit` bounds
+    Later corrections use them again, also in other solves, if they have the same operators.
+    """
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+        self.scaling: Scaling | None = None  # of the latest run
+        self._operators: Operators | None = None  # which that scaling was applied to
+        self._latest: tuple[Solve, Run] | None = None
+
+    def on(self, parent: Equations, scaling: Scaling | None, r: Array) -> tuple[Solve, Run]:
+        """Returns the equations `R A C y = R r`, and the method's run on them."""
+        system, operators = parent.system, Operators(parent.A, parent.M, parent.adjoint)
+        r = parent.sweeps.scaled_rows(scaling.rows, r) if scaling else r
+        if (
+            self._latest
+            and operators == self._operators
+            and _are_same(scaling, self.scaling)
+            and (not scaling or parent.are_in_range(parent.sweeps.norm_table([r])))
+        ):
+            self._latest[0].system, self._latest[0].b = system, r
+            return self._latest
+
+        self._latest = None  # first, so that its memory is free
+        self._operators, self.scaling = operators, scaling
+        if scaling:
+            matrix, preconditioner = scaling.of_matrix(parent), scaling.of_preconditioner(parent)
+            operators = Operators(matrix, preconditioner, None)
+        sweeps = Sweeps(system.backend, system.ranks, system.dtype, system.columns)
+        solve = Solve(system, parent.binding, sweeps, operators, r)
+        solve.has_safe_units = solve.keeps_estimates = True
+        if scaling:
+            solve.choose_units()
+        if solve.b is not r:  # It has been scaled to suit this r alone.
+            self._operators = None
+        self._latest = solve, self.method.prepare(solve)
+        return self._latest
+
+
+def _are_same(one: Scaling | None, other: Scaling | None) -> bool:
+    """Each kind of scaling has its own weights for the rows."""
+    return (one and one.rows) is (other and other.rows)
 
 
 class Correction:
@@ -30,6 +67,7 @@ class Correction:
 
     def __init__(
         self,
+        prepared: PreparedMethod,
         parent: Equations,
         start: Array | None,
         r: Array,
@@ -38,29 +76,21 @@ class Correction:
     ) -> None:
         """`start` is None for zeros, and `norms` are those of r, of each kind."""
         self._norms, self._first_norms = norms, norms[0]
-        sweeps, operators = parent.sweeps, Operators(parent.A, parent.M, parent.adjoint)
-        if scaling:
-            operators = Operators(
-                scaling.of_matrix(parent), scaling.of_preconditioner(parent), None
-            )
-            r = sweeps.scaled_rows(scaling.rows, r)
+        self._solve, self._run = solve, _ = prepared.on(parent, scaling, r)
         self._add = add = partial(_corrected, parent, start, scaling)
-        self._solve = solve = Solve(
-            parent.system, sweeps, parent.order, operators, r, lambda y: parent.users_x(add(y))
-        )
+        solve.to_user = lambda y: parent.users_x(add(y))
+        solve.norm_exponents = parent.norm_exponents
         if scaling:
-            solve.choose_units()
-            (self._first_norms,) = sweeps.norm_table([solve.b])
+            (self._first_norms,) = parent.sweeps.norm_table([solve.b])
             with np.errstate(all="ignore"):
                 solve.norm_factors = np.where(
                     self._first_norms > 0, norms[0] / self._first_norms, 1
                 )
-        solve.has_safe_units, solve.norm_exponents = True, parent.norm_exponents
-        solve.keep_history()
 
     @classmethod
     def to(
         cls,
+        prepared: PreparedMethod,
         start: Array | None,
         residuals: Residuals,
         check: ResidualCheck,
@@ -69,15 +99,14 @@ class Correction:
         """Returns the correction to an iterate, which has those `residuals`."""
         parent = check.equations
         if start is None:
-            return cls(parent, None, parent.b, residuals.norms, scaling)
+            return cls(prepared, parent, None, parent.b, residuals.norms, scaling)
         # In a row with a penalty, mere rounding error would outweigh all other rows' residuals.
         r = check.residual_of(start)
         parent.sweeps.run("clear_rounding_errors", len(r), parent.b, float(2 * check.epsilon), r)
-        return cls(parent, start, r, residuals.norms, scaling)
+        return cls(prepared, parent, start, r, residuals.norms, scaling)
 
     def run(
         self,
-        method: Method,
         limits: Array,
         targets: Array,
         watch: Watch | None = None,
@@ -90,11 +119,11 @@ class Correction:
         solve = self._solve
         solve.watch, solve.gives_up = watch, gives_up
         if not solve.x_is_zero:
-            solve.x, solve.x_is_zero = solve.zeros(), True
+            solve.clear_x(np.True_)
         with np.errstate(all="ignore"):
             factors = np.fmin.reduce(targets / self._norms, initial=1)
         factors = np.maximum(factors, np.finfo(solve.x.dtype).eps / 2)
-        return method.run(solve, limit=limits, atol=factors * self._first_norms)
+        return self._run(limit=limits, atol=factors * self._first_norms)
 
     def iterate(self) -> Array:
         """Returns the corrected x."""
@@ -113,5 +142,5 @@ def _corrected(parent: Equations, start: Array | None, scaling: Scaling | None, 
     elif start is not None:
         parent.sweeps.step("LinearSum", len(y), 1, 1)(start, y, x := parent.empty())
     else:
-        x = y
+        x = parent.backend.copy(y)  # which the next run overwrites
     return x

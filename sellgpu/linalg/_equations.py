@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._base.types import Array
-from .._csr.permutation import Order
 from ._products import Apply, common_order, minus_identity, product_with
 from ._sweeps import Sweeps, shifted
 from ._system import System
@@ -25,6 +24,36 @@ class Operators(NamedTuple):
     adjoint: Apply | None  # only for least squares
 
 
+class Binding:
+    """A system's operators on one stream, for one dtype and number of columns.
+
+    Solves with other right-hand sides can share it, until an operator changes.
+    """
+
+    def __init__(self, system: System, with_adjoint: bool = False, in_order: bool = True) -> None:
+        """Unless `in_order` is False, the vectors are kept in the order that A is stored in."""
+        self.sweeps = Sweeps(system.backend, system.ranks, system.dtype, system.columns)
+        self.order = order = common_order(system, with_adjoint) if in_order else None
+        A = product_with("A", system, order)
+        M = None if system.M is None else product_with("M", system, order)
+        adjoint = product_with("A", system, order, True) if with_adjoint else None
+        self._bound = [product for product in (A, M, adjoint) if product]
+        shift = system.settings.get("shift")
+        self.operators = Operators(
+            minus_identity(A, shift, self.sweeps) if shift else A, M, adjoint
+        )
+        self.waits = any(product.waits for product in self._bound)
+        # A foreign operator may change unseen, and so may another rank's.
+        is_ours = not any(product.is_foreign for product in self._bound)
+        self.keeps_gain = is_ours and system.ranks.size == 1 and not with_adjoint
+        # The power of two by which A changes a norm, once A and M are known to need no scaling.
+        self.gain: int | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return any(product.has_expired for product in self._bound)
+
+
 class Equations:
     """The system `A x = b` on a back end, with its preconditioner and its current iterate.
 
@@ -34,19 +63,20 @@ class Equations:
     `columns` columns.
     """
 
+    to_user: Callable[[Array], Array]  # turns a solution of these equations into the user's
+
     def __init__(
         self,
         system: System,
+        binding: Binding,
         sweeps: Sweeps,
-        order: Order | None,
         operators: Operators,
         b: Array,
-        to_user: Callable[[Array], Array],
     ) -> None:
-        """`to_user` turns a solution of these equations into one of the `system`."""
+        """`operators` are those of the `binding`, or are made of them."""
         self.system, self.backend, self.ranks = system, system.backend, system.ranks
         self.columns = k = system.columns
-        self.sweeps, self.order, self._to_user = sweeps, order, to_user
+        self.binding, self.sweeps, self.order = binding, sweeps, binding.order
         (self.A, self.M, self.adjoint), self.b = operators, b
         self.x, self.x_is_zero = self.zeros(system.shape[1] * k), True
         self.column_units, self.has_safe_units = [Units()] * k, False
@@ -56,11 +86,13 @@ class Equations:
 
     @classmethod
     @contextmanager
-    def of(cls, system: System, with_adjoint: bool = False) -> Iterator[Self]:
+    def of(
+        cls, system: System, with_adjoint: bool = False, binding: Binding | None = None
+    ) -> Iterator[Self]:
         """Places the system on its back end, which is active within the block."""
         with system.backend.activate():
             with system.ranks.all_or_none():
-                new = cls._placed(system, with_adjoint)
+                new = cls._placed(system, binding or Binding(system, with_adjoint))
             if isinstance(system.x0, str):
                 system.backend.assign(new.x, new.preconditioned(new.b, new.empty()))
             elif system.x0 is not None and not system.is_native(system.A):
@@ -69,22 +101,17 @@ class Equations:
             yield new
 
     @classmethod
-    def _placed(cls, system: System, with_adjoint: bool) -> Self:
+    def _placed(cls, system: System, binding: Binding) -> Self:
         backend, k, (rows, unknowns) = system.backend, system.columns, system.shape
-        sweeps = Sweeps(backend, system.ranks, system.dtype, k)
-        order = common_order(system, with_adjoint)
+        order = binding.order
 
         def to_user(x: Array) -> Array:
             x = primitives.gather(backend, x, order.places) if order else x
             return x if k == 1 else x.reshape(-1, k)
 
-        A = product_with("A", system, order)
-        if shift := system.settings.get("shift"):
-            A = minus_identity(A, shift, sweeps)
-        M = None if system.M is None else product_with("M", system, order)
-        adjoint = product_with("A", system, order, True) if with_adjoint else None
         b = system.vector("b", system.b, rows, k)
-        new = cls(system, sweeps, order, Operators(A, M, adjoint), b, to_user)
+        new = cls(system, binding, binding.sweeps, binding.operators, b)
+        new.to_user = to_user
         new.b, new.x_is_zero = new.in_order(b), system.x0 is None
         if system.x0 is not None and not isinstance(system.x0, str):
             backend.assign(new.x, new.in_order(system.vector("x0", system.x0, unknowns, k)))
@@ -125,12 +152,15 @@ class Equations:
 
     def clear_x(self, flags: Array) -> None:
         """Sets the flagged columns of x to zero."""
-        x = self.mixed(flags, None, self.x)
-        self.x, self.x_is_zero = (self.zeros(), True) if x is None else (x, self.x_is_zero)
+        if flags.all():
+            self.sweeps.clear(self.x)
+            self.x_is_zero = True
+        elif flags.any():
+            self.backend.assign(self.x, self.mixed(flags, None, self.x))
 
     def users_x(self, x: Array | None = None) -> Array:
         """Returns x in the user's units, order and shape, on the back end. It may be x itself."""
-        return self._to_user(self.unscaled(self.x if x is None else x))
+        return self.to_user(self.unscaled(self.x if x is None else x))
 
     def solution(self, x: Array | None = None) -> Array:
         """Returns `users_x` as the kind of array that b was."""
@@ -151,7 +181,9 @@ class Equations:
         """
         self.has_safe_units = True
         sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
-        safe = safe_exponent(dtype)
+        safe, is_bound = safe_exponent(dtype), self.A is self.binding.operators.A
+        if is_bound and self._is_like_earlier_solves():
+            return
         b = v = Probe.of(self.b, sweeps)
         of_b, of_A, of_M = b.exponents, None, None
         if any(exponent is not None for exponent in of_b):
@@ -176,6 +208,21 @@ class Equations:
         units = [Units(size or 0, of_A, of_M or 0) for size in of_b]
         if max(abs(exponent) for column in units for exponent in column) > safe:
             self._scale(units)
+        elif is_bound and self.binding.keeps_gain and all(self.b_has_image):
+            self.binding.gain = of_A
+
+    def _is_like_earlier_solves(self) -> bool:
+        """Whether A and M are known to be in range, and b and the start are so too."""
+        if (gain := self.binding.gain) is None:
+            return False
+        of_b, *of_x = self.sweeps.norm_table([self.b] if self.x_is_zero else [self.b, self.x])
+        factor = 2.0 ** (safe_exponent(self.system.dtype) // 4 - gain)
+        return self.are_in_range(of_b) and all((norms <= factor * of_b).all() for norms in of_x)
+
+    def are_in_range(self, norms: Array) -> bool:
+        """Whether right-hand sides with these norms need no scaling."""
+        safe = 2.0 ** (safe_exponent(self.system.dtype) - 1)
+        return all(1 / safe <= norm <= safe for norm in norms.ravel().tolist())
 
     def _scale(self, units: list[Units]) -> None:
         sweeps, self.column_units, common = self.sweeps, units, units[0]

@@ -15,6 +15,7 @@ class Patience(NamedTuple):
     least: int  # A run is not abandoned before this many.
     most_to_come: float  # It is abandoned if the forecast is for more than this many further ones.
     share: float  # of the iterations that are left of `maxiter`, which the attempt may use
+    cg_grace: int = 3  # times `least` for cg, whose residual may stall while its error falls
 
 
 class Forecast:
@@ -36,7 +37,7 @@ class Forecast:
                 self._iterations[j], self._least[j] = [], []
             self._iterations[j].append(done)
             self._least[j].append(min([residual, *self._least[j][-1:]]))
-            least, most_to_come, _ = self._patience
+            least, most_to_come, *_ = self._patience
             if done >= least and self._still_to_come(j, aim) > min(most_to_come, limit - done):
                 return True
         return False

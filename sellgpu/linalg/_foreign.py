@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from .._base.arrays import device_of, is_sparse
+from .._base.arrays import device_of, is_cupy, is_sparse
 from .._base.types import Array, DType
+from .._operators.orientations import Orientation
+from .._operators.products import Operator
 from ._placement import Placement
 
 
@@ -47,6 +49,33 @@ def foreign_product(
         return placement.vector(f"the product with {name}", result, rows, *x.shape[1:])
 
     return multiply
+
+
+def oriented(operator: Any, orientation: Orientation, or_itself: bool = False) -> Any:
+    """Returns an operator of any kind, transposed or conjugated.
+
+    With `or_itself`, one that has no adjoint stays as it is, which suits a preconditioner.
+    """
+    if orientation == Orientation() or operator is None:
+        return operator
+    if is_sparse(operator) or isinstance(operator, np.ndarray) or is_cupy(operator):
+        operator = operator.conj() if orientation.conjugated else operator
+        return operator.T if orientation.transposed else operator
+    if or_itself and not _has_adjoint(operator):
+        return operator
+    if not hasattr(operator, "H"):
+        operator = aslinearoperator(operator)
+    operator = operator.H if orientation.conjugated else operator
+    return operator.T if orientation.transposed != orientation.conjugated else operator
+
+
+def _has_adjoint(operator: Any) -> bool:
+    if isinstance(operator, LinearOperator) and not isinstance(operator, Operator):
+        try:
+            operator.rmatvec(np.zeros(operator.shape[0], operator.dtype))
+        except NotImplementedError:
+            return False
+    return hasattr(operator, "rmatvec")
 
 
 def _methods(name: str, operator: Any, adjoint: bool) -> tuple[Any, Any]:

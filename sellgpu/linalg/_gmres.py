@@ -1,4 +1,4 @@
-"""Restarted GMRES. `_kernels/solvers/gmres.cuh` has its steps."""
+"""Restarted GMRES, and its flexible form. `_kernels/solvers/gmres.cuh` has its steps."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._interop import takes_tensors
 from .._steps.sweep import Stage
-from ._correction import Method
+from ._by_name import with_named_M
+from ._loop import Loop
 from ._scipy_style import solve_with_info
-from ._solve import Solve
-from ._state import State, States, Status, Struct
+from ._solve import Method, Run, Solve
+from ._state import State, States, Status, Struct, any_runs
 from ._sweeps import shifted
 from ._system import System, stopping_rule
 
@@ -28,13 +29,13 @@ STATE = Struct(
         "f8 estimate",
         "i8 cycles size columns",
         "f8 inner_tolerance safety_factor norm first_residual first_estimate norm_ratio",
-        "? limits_cycles cycle_is_open exhausted",
+        "? limits_cycles is_flexible cycle_is_open exhausted",
     ),
 )
 GROUP = 4  # basis vectors for each job of GmresProject
 ALIGNMENT = 32  # elements
 # The longest cycle that is recorded as a CUDA graph. A graph does all of a cycle's products,
-# however soon the cycle converges.
+# however soon the cycle converges, so with a costly M only the product with M is one.
 LONGEST_GRAPH = 50
 
 
@@ -74,8 +75,9 @@ def gmres(
         Iterations per cycle; each keeps a vector.
     maxiter : int, optional
         The most cycles; by default ``10 * N``.
-    M : SELLMatrix, sparse matrix or operator, optional
+    M : SELLMatrix, sparse matrix, operator, function or str, optional
         An approximate inverse of `A`, applied from the left.
+        A str is the name of one to make, as for `krylov`.
     callback : callable, optional
         See `callback_type`. It costs a wait for the device in each iteration.
     callback_type : {"x", "pr_norm", "legacy"}, optional
@@ -100,6 +102,7 @@ def gmres(
         }
 
     system = System("gmres", A, b, x0, M, settings, callback)
+    system = with_named_M(system, A)
     if callback_type is None and system.has_callback:
         message = "gmres was called without specifying `callback_type`, and uses 'legacy'"
         with system.ranks.all_or_none():  # a warning may be set to raise
@@ -119,50 +122,42 @@ def gmres(
 
     reports = system.has_callback and kind != "x"
     bound = partial(
-        run,
+        prepare,
         restart=system.settings["restart"],
         limits_cycles=limits_cycles,
         report=report if reports else None,
     )
-    method = METHOD._replace(run=bound, counter="cycles" if limits_cycles else "iteration")
+    method = METHOD._replace(prepare=bound, counter="cycles" if limits_cycles else "iteration")
     return solve_with_info(
         system, method, system.iteration_limit(10), None if reports else callback
     )
 
 
-def run(
+def prepare(
     solve: Solve,
-    limit: Any,
-    atol: Any,
-    rtol: float = 0.0,
     restart: int | None = None,
+    is_flexible: bool = False,
     limits_cycles: bool = False,
     report: Callable[[Solve, State], None] | None = None,
-) -> States:
-    """Iteration j of a cycle is a product and 2 j + 6 passes over a vector; M adds a product."""
-    x, n, sweeps = solve.x, len(solve.x), solve.sweeps
+) -> Run:
+    """Iteration j of a cycle is a product and 2 j + 6 passes over a vector; M adds a product.
+
+    The flexible form applies M from the right, and keeps each product with it, so that M may vary
+    (Saad, "A flexible inner-outer preconditioned GMRES algorithm", 1993).
+    """
+    x, b, n, sweeps = solve.x, solve.empty(), len(solve.x), solve.sweeps
     length = min(restart or 20, max(solve.system.whole_shape[1], 1))
+    solve.allocate_states(STATE, more_bytes=16 * (length + 1) * (length + 3))  # for its arrays
+    M = solve.replayed(solve.M) if solve.M and solve.has_costly_M else solve.M
+    left, right = (None, M) if is_flexible else (M, None)
     stride = (ceil_div(n, ALIGNMENT) | 1) * ALIGNMENT  # odd, to spread the basis over cache sets
     with solve.ranks.all_or_none():  # one rank alone may lack the memory
-        storage = solve.empty((length + 1) * stride)
-    basis = list(storage.reshape(length + 1, stride)[:, :n])
-    r = solve.empty() if solve.M else basis[0]
+        Q = solve.empty((length + 1) * stride)
+        Z = solve.empty(length * stride) if right else Q
+    basis, directions = (list(vectors.reshape(-1, stride)[:, :n]) for vectors in (Q, Z))
+    r = solve.empty() if left else basis[0]
     groups = ceil_div(length + 1, GROUP)
     projections = sweeps.reserve_sums(2 * GROUP * groups)
-    solve.start(
-        STATE,
-        r=r,
-        more_bytes=16 * (length + 1) * (length + 3),  # for the arrays that follow the struct
-        limit=limit,
-        rtol=rtol,
-        atol=atol,
-        tests_start=True,
-        length=length,
-        stride=stride,
-        projections=projections + 2 * GROUP * sweeps.sum_type.itemsize * np.arange(solve.columns),
-        group_stride=GROUP * solve.columns,
-        limits_cycles=limits_cycles,
-    )
     norm, extend = solve.reduction("GmresNorm"), sweeps.on_states("GmresExtend")
     normalise, orthogonalise, accumulate = (
         sweeps.bind(sweeps.sweeper(n, sums=0), "Gmres" + name)
@@ -175,7 +170,6 @@ def run(
         )
         for k in range(1, groups + 1)
     ]
-    norm(solve.preconditioned(solve.b, basis[1]))
 
     def is_cycle_over(j: int) -> bool:
         """Reports the estimate, and says whether the cycle has ended in every column.
@@ -189,31 +183,59 @@ def run(
         return Status.RUNNING not in states["status"][states["cycle_is_open"]].tolist()
 
     def cycle() -> None:
-        # u = M r / |M r| is the first vector of the basis Q.
-        norm(solve.preconditioned(r, basis[0]))
+        # u = M r / |M r| is the first vector of the basis Q. The flexible form has no M here.
+        norm(basis[0])
         normalise(basis[0], basis[0])
         for j in range(length + 1):
             last = min(j + 1, length)  # The last round only completes a column of H.
             u, w = basis[j], basis[last]
-            # w = M A u, where u has been orthogonalised against Q only once so far
+            # w = M A u, or A z for z = M u, where u has been orthogonalised against Q only once
             if j < length:
-                solve.A(u, r if solve.M else w)
-                solve.preconditioned(r, w)
+                if right:
+                    right(u, directions[j])
+                solve.A(directions[j], r if left else w)
+                if left:
+                    left(r, w)
             # Q.H u completes the last column of the Hessenberg matrix H, and Q.H w starts the next.
-            project[last // GROUP](u, w, storage)
+            project[last // GROUP](u, w, Q)
             sweeps.add_up(2 * GROUP * (last // GROUP + 1))
             extend()
             if is_cycle_over(j):
                 break
             # u = (u - Q Q.H u) / norm joins Q, and w = (w - Q Q.H w) / norm is the next u.
             if j < length:
-                orthogonalise(u, w, storage)
-        # x += Q y, where y minimises |beta e_1 - H y|, and r = b - A x
-        accumulate(x, storage)
-        solve.A(x, r, -1, solve.b)
+                orthogonalise(u, w, Q)
+        # x += Q y, or Z y, where y minimises |beta e_1 - H y|, and r = b - A x
+        accumulate(x, Z)
+        solve.A(x, r, -1, b)
         norm(r)
+        if left and ((states := solve.peek()) is None or any_runs(states)):
+            left(r, basis[0])
 
-    return solve.iterate(cycle, per_graph=int(length <= LONGEST_GRAPH), length=length)
+    per_graph = int(length <= LONGEST_GRAPH and not solve.has_costly_M)
+    loop = Loop(solve, cycle, per_graph, length=length)
+    settings = {
+        "length": length,
+        "stride": stride,
+        "projections": projections
+        + 2 * GROUP * sweeps.sum_type.itemsize * np.arange(solve.columns),
+        "group_stride": GROUP * solve.columns,
+        "limits_cycles": limits_cycles,
+        "is_flexible": right is not None,
+    }
+
+    def run(**fields: Any) -> States:
+        solve.backend.assign(b, solve.b)  # since a graph must find it in one place
+        solve.start(r, tests_start=True, **settings, **fields)
+        if left:
+            left(b, basis[0])
+        norm(basis[0] if left else b)
+        if left and not solve.x_is_zero:
+            left(r, basis[0])
+        return loop()
+
+    return run
 
 
-METHOD = Method(run, tests_both_norms=True)
+METHOD = Method(prepare, tests_both_norms=True)
+FLEXIBLE_METHOD = Method(partial(prepare, is_flexible=True))

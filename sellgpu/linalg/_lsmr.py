@@ -7,8 +7,8 @@ from typing import Any
 from .._base.checks import check_count, check_real
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._correction import Method
-from ._solve import Solve
+from ._loop import Loop
+from ._solve import Method, Run, Solve
 from ._state import States, Status, Struct, status_of
 from ._sweeps import shifted
 from ._system import System
@@ -92,7 +92,9 @@ def lsmr(
     rule = {"rtol": btol, "atol": atol, "inverse_conlim": 1 / conlim if conlim > 0 else 0.0}
     with Solve.of(system, with_adjoint=True) as solve:
         (state,) = solve.in_safe_units(
-            lambda: run(solve, limit, damp=abs(solve.like_A(damp)), uses_scipy_rule=True, **rule)
+            lambda: prepare(solve)(
+                limit=limit, damp=abs(solve.like_A(damp)), uses_scipy_rule=True, **rule
+            )
         )
         x, units = solve.solution(), solve.units
     reason = ITERATION_LIMIT if status_of(state) == Status.NOT_FINITE else int(state["reason"])
@@ -109,11 +111,12 @@ def lsmr(
     return x, reason, steps, r_norm, gradient, norm, condition, x_norm
 
 
-def run(solve: Solve, limit: Any, **fields: Any) -> States:
+def prepare(solve: Solve) -> Run:
     """An iteration is 2 products, 3 passes over a vector like b and 10 over one like x."""
-    x, u, adjoint = solve.x, solve.start(STATE, limit=limit, **fields), solve.adjoint
+    solve.allocate_states(STATE)
+    x, u, adjoint = solve.x, solve.empty(len(solve.b)), solve.adjoint
     assert adjoint is not None
-    v, h, h_bar = solve.zeros(), solve.zeros(), solve.zeros()
+    v, h, h_bar = solve.empty(), solve.empty(), solve.empty()
     product = solve.empty(max(len(u), len(x)))
     Av, Atu = product[: len(u)], product[: len(x)]
     left, right = solve.sweeps.reduction("LsmrLeft", len(u)), solve.reduction("LsmrRight")
@@ -132,8 +135,15 @@ def run(solve: Solve, limit: Any, **fields: Any) -> States:
         left(Av, u, u)
         second_half()
 
-    second_half()
-    return solve.iterate(iteration)
+    loop = Loop(solve, iteration)
+
+    def run(**fields: Any) -> States:
+        solve.start(u, **fields)
+        solve.sweeps.clear(v, h, h_bar)
+        second_half()
+        return loop()
+
+    return run
 
 
-METHOD = Method(run)
+METHOD = Method(prepare)

@@ -8,9 +8,10 @@ from typing import Any
 from .._base.checks import check_real
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._correction import Method
+from ._by_name import with_named_M
+from ._loop import Loop
 from ._scipy_style import solve_with_info
-from ._solve import Solve
+from ._solve import Method, Run, Solve
 from ._state import State, States, Status, Struct, status_of
 from ._sweeps import shifted
 from ._symmetry import is_hermitian
@@ -65,8 +66,9 @@ def minres(
         Solve ``(A - shift * I) x = b`` instead.
     maxiter : int, optional
         The most iterations; by default ``5 * N``.
-    M : SELLMatrix, sparse matrix or operator, optional
+    M : SELLMatrix, sparse matrix, operator, function or str, optional
         An approximate inverse of `A`, Hermitian and positive definite.
+        A str is the name of one to make, as for `krylov`.
     callback : callable, optional
         Called with a copy of `x` after each iteration, at the cost of a wait for the device.
     show : bool, default False
@@ -88,6 +90,7 @@ def minres(
         return rule | {"shift": check_real("shift", shift), "check": bool(check)}
 
     system = System("minres", A, b, x0, M, settings, callback)
+    system = with_named_M(system, A)
     if check:
         with Solve.of(system) as solve:
             solve.choose_units()
@@ -109,17 +112,16 @@ def minres(
     return solve_with_info(system, METHOD, system.iteration_limit(5), callback, inspect_first_run)
 
 
-def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
+def prepare(solve: Solve) -> Run:
     """An iteration is a product and 15 passes over a vector; M adds a product and 2 more."""
-    x, r = solve.x, solve.start(STATE, limit=limit, rtol=rtol, atol=atol, tests_start=True)
-    v, q = solve.zeros(), solve.empty()
+    solve.allocate_states(STATE)
+    x, v, q = solve.x, solve.empty(), solve.empty()
     # Each pair is the older and the last, and the new one overwrites the older.
-    lanczos, directions = [solve.zeros(), r], [solve.zeros(), solve.zeros()]
+    lanczos, directions = ([solve.empty(), solve.empty()] for _ in range(2))
     beta, alpha = solve.reduction("MinresBeta"), solve.reduction("MinresAlpha")
     orthogonalise = solve.reduction("MinresLanczos", deferred=solve.M is not None)
     update = solve.reduction("MinresUpdate", deferred=True)
-    beta(r, z := solve.preconditioned(r, q))
-    solve.step("MinresFirst")(z, v)
+    first = solve.step("MinresFirst")
 
     def iteration() -> None:
         new, last = lanczos
@@ -136,7 +138,17 @@ def run(solve: Solve, limit: Any, atol: Any, rtol: float = 0.0) -> States:
         lanczos.reverse()
         directions.reverse()
 
-    return solve.iterate(iteration)  # an even number per graph, so the pairs end as they began
+    loop = Loop(solve, iteration, period=2)  # so that a graph leaves the pairs as they began
+
+    def run(**fields: Any) -> States:
+        older, r = lanczos
+        solve.start(r, tests_start=True, **fields)
+        solve.sweeps.clear(v, older, *directions)
+        beta(r, z := solve.preconditioned(r, q))
+        first(z, v)
+        return loop()
+
+    return run
 
 
-METHOD = Method(run, needs_symmetry=True)
+METHOD = Method(prepare, needs_symmetry=True)

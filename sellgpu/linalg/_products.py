@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from .._base.types import Array
 from .._csr.permutation import Order
+from .._operators import changes
 from .._operators.interface import ONE, ZERO, prepare_identity
-from .._operators.products import linear_map_of
+from .._operators.products import Operator, linear_map_of
 from .._operators.workspace import Block, Vectors, Workspace
 from ._foreign import foreign_product
 from ._placement import Placement
@@ -50,7 +51,18 @@ class BoundOperator:
             self._map = (order and linear_map.in_order(order)) or linear_map
         else:
             self._foreign = foreign_product(name, operator, placement, adjoint)
+        self.is_foreign = self._foreign is not None
         self._prepare(columns)
+
+    @property
+    def waits(self) -> bool:
+        """Whether a product needs the host, so that no graph can replay it."""
+        return self.is_foreign or self._workspace.waits
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether a graph that was recorded with it has become invalid."""
+        return self._workspace.has_expired
 
     def _prepare(self, columns: int) -> None:
         """Only the latest launch is kept, so that scratch does not pile up as a block shrinks."""
@@ -109,12 +121,24 @@ def common_order(system: System, with_adjoint: bool) -> Order | None:
     return order if follow else None
 
 
-def product_with(name: str, system: System, order: Order | None, adjoint: bool = False) -> Apply:
+def product_with(
+    name: str, system: System, order: Order | None, adjoint: bool = False
+) -> BoundOperator:
     """Returns the product with `system.A` or `system.M`, for vectors in that order."""
     return BoundOperator(
         name, getattr(system, name), system, adjoint, columns=system.columns, order=order,
         is_replayed=True, shares_errors=name == "M" and system.M_may_fail_alone,
     )  # fmt: skip
+
+
+class _Version:
+    nbytes = 0  # of arrays, which `changes.cached` counts
+
+
+def version_of(operator: Any) -> object:
+    """Returns an object that stays the same until the values change, or None if that is unseen."""
+    is_ours = isinstance(operator, Operator)
+    return changes.cached(linear_map_of(operator), _Version, _Version) if is_ours else None
 
 
 def minus_identity(product: Apply, shift: float, sweeps: Sweeps) -> Apply:

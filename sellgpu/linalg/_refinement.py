@@ -10,11 +10,11 @@ import numpy as np
 
 from .._base.types import Array
 from ._conditioning import is_well_conditioned
-from ._correction import Correction, Method
+from ._correction import Correction, PreparedMethod
 from ._equilibration import PLAIN
 from ._residual_check import SIGNIFICANT, ResidualCheck, Residuals
 from ._scaling import Scaling
-from ._solve import Watch
+from ._solve import Method, Watch
 from ._state import States, Status
 
 Outcome = Literal[
@@ -63,7 +63,7 @@ class Runs(NamedTuple):
 
 def refine(
     check: ResidualCheck,
-    method: Method,
+    prepared: PreparedMethod,
     limits: Array,
     watch: Watch | None = None,
     gives_up: Callable[[States], bool] | None = None,
@@ -75,6 +75,7 @@ def refine(
     that run's final states.
     """
     equations, k, states = check.equations, check.equations.columns, first_run
+    method, starts_scaled = prepared.method, prepared.scaling is not None
     x = None if equations.x_is_zero else check.without_trivial_columns(equations.x)
     at_start = check.measure(x)
     best, estimates = Iterate(x, at_start, at_start.norms), [list[float]() for _ in range(k)]
@@ -87,9 +88,9 @@ def refine(
         active = np.array([outcome is None for outcome in outcomes])
 
         # r = b - A x, and R and C equilibrate A or are the identity.
-        scaling = _choose_scaling(check, method, best.residuals, runs, active)
+        scaling = _choose_scaling(check, method, best.residuals, runs, active, starts_scaled)
         start, before = _choose_start(check, best, runs, scaling, active)
-        correction = Correction.to(start, before, check, scaling)
+        correction = Correction.to(prepared, start, before, check, scaling)
 
         # Solve R A C y = R r, as far as the norm that is farthest from its aim needs.
         aims = check.aims / MARGIN ** min(runs.made, 32)
@@ -98,7 +99,7 @@ def refine(
         # On a singular system, rounding errors are outside the range, and a run might never end.
         brief = np.minimum(left, np.maximum(runs.iterations, BRIEF_RUN))
         left = np.where(check.is_near_rounding(before), brief, left)
-        states = correction.run(method, left, targets, watch, gives_up)
+        states = correction.run(left, targets, watch, gives_up)
         for own, new in zip(estimates, correction.estimates(), strict=True):
             own += new.tolist()
 
@@ -117,6 +118,7 @@ def refine(
 
         has_progressed = (best.least < PROGRESS * old.least).any(axis=0)
         helpful_scaling = scaling if has_progressed.any() else helpful_scaling
+        del correction  # so that its vectors are free, if the next run needs others
         statuses = np.where(np.isfinite(found.plain), states["status"], Status.NOT_FINITE)
         runs = Runs(
             runs.made + 1,
@@ -128,7 +130,7 @@ def refine(
     x = equations.zeros() if best.x is None else best.x
     if (claimed := np.array([outcome == "rounding limit" for outcome in outcomes])).any():
         limits = np.where(claimed, np.maximum(limits, 1), 0)
-        is_true = is_well_conditioned(check, x, best.residuals, method, helpful_scaling, limits)
+        is_true = is_well_conditioned(check, x, best.residuals, prepared, helpful_scaling, limits)
         outcomes = [o if holds else "stagnated" for o, holds in zip(outcomes, is_true, strict=True)]
     final = [outcome for outcome in outcomes if outcome]
     return Refined(x, final, at_start.plain, best.residuals.plain, estimates, states)
@@ -165,10 +167,18 @@ def _outcomes(
 
 
 def _choose_scaling(
-    check: ResidualCheck, method: Method, found: Residuals, runs: Runs, active: Array
+    check: ResidualCheck,
+    method: Method,
+    found: Residuals,
+    runs: Runs,
+    active: Array,
+    is_wanted: bool,
 ) -> Scaling | None:
-    """Returns the scaling of the next run, or None for the plain system."""
-    is_wanted = check.equilibration.spread > EXTREME and check.equations.M is None
+    """Returns the scaling of the next run, or None for the plain system.
+
+    One `is_wanted` from the start if an earlier solve has needed it.
+    """
+    is_wanted |= check.equilibration.spread > EXTREME and check.equations.M is None
     is_wanted |= runs.made > 0 and not check.is_within_bounds(found)[1:, active].all()
     if runs.fruitless[active].any():  # so it is the other system's turn
         is_wanted = not is_wanted
@@ -235,7 +245,7 @@ def _search_run(
             limits[j] = own[: limits[j]].argmin() + 1 if may_gain else 0
         if not limits.any():
             return best
-        correction.run(method, limits, targets)
+        correction.run(limits, targets)
         found = check.measure(x := correction.iterate())
         is_better = (limits > 0) & _is_better(check, found, best.least, start)
         best, limits = _replaced(check, best, x, found, is_better), limits // 2

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from .._base.types import Array
-from ._correction import Method
+from ._correction import PreparedMethod
 from ._equilibration import EQUAL
 from ._refinement import SOLVED, refine
 from ._residual_check import ResidualCheck
-from ._solve import Solve, Watch
+from ._solve import Method, Solve, Watch
 from ._state import State, States, Status, status_of
 from ._system import System
 from ._units import Units
@@ -33,7 +33,7 @@ def solve_with_info(
     with Solve.of(system) as solve:
         solve.watch = _calling_back(system, callback)
         states = solve.in_safe_units(
-            lambda: method.run(solve, limit=limit, rtol=rtol, atol=solve.like_b(atol))
+            lambda: method.prepare(solve)(limit=limit, rtol=rtol, atol=solve.like_b(atol))
         )
         if after_first_run:
             after_first_run(states[0], solve.units)
@@ -42,7 +42,7 @@ def solve_with_info(
         if _is_inverted_by_M(solve, method, states[0]):
             return solve.solution(), 0
         check, limits = ResidualCheck(solve, max(rtol, 0), atol), np.array([min(limit, 2**52)])
-        refined = refine(check, method, limits, solve.watch, first_run=states)
+        refined = refine(check, PreparedMethod(method), limits, solve.watch, first_run=states)
         (outcome,), (last,) = refined.outcomes, refined.states
         is_numbered = outcome == "breakdown" and last["reason"] < 0
         info = 0 if outcome in SOLVED else int(last["reason"]) if is_numbered else limit

@@ -1,39 +1,44 @@
-"""One run of a Krylov method: its steps, its state on the device, and the polling loop."""
+"""One Krylov method on some equations: its steps, and its state on the device."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._matrix import SELLMatrix
 from ._equations import Equations
 from ._products import Apply, BoundOperator
-from ._state import HISTORY, States, Status, Struct, any_runs, layout, status_of
+from ._state import HISTORY, States, Status, Struct, layout, status_of
 from ._sweeps import Step
 from ._units import safe_exponent
 
-# Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
-SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
-# Iterations in a graph if M is many kernels, which are costly to record and to run past the stop.
-FEW_PER_GRAPH = 2
-
 Watch: TypeAlias = Callable[["Solve", States], None]
+# Runs a method from the x of its solve. It takes the first values of the states' fields by name.
+Run: TypeAlias = Callable[..., States]
+
+
+class Method(NamedTuple):
+    """A Krylov method, as the solvers' modules give it."""
+
+    prepare: Callable[..., Run]  # takes a solve; allocates the work vectors, and binds the steps
+    needs_symmetry: bool = False
+    tests_both_norms: bool = False  # whether it stops by the true residual r, and by M @ r
+    counter: str = "iteration"  # the field of its state that `limit` bounds
 
 
 class Solve(Equations):
     """Equations with the state of the Krylov method that runs on them.
 
-    Each column has a state of its own. The columns advance together, and stop independently.
+    Each column has a state of its own. The columns advance together, and stop independently. A
+    method that is prepared on it can run many times, for any b, as long as x stays the same array.
     """
 
     watch: Watch | None = None  # It is called at each poll; with a callback, at each iteration.
     gives_up: Callable[[States], bool] | None = None  # It is asked after `watch`.
-    _history: Array | None = None
+    keeps_estimates = False  # whether a run records its residuals, in `estimates`
     _recording = False
 
     # Steps.
@@ -60,96 +65,108 @@ class Solve(Equations):
 
     # The state.
 
-    def start(
-        self, struct: Struct, *, r: Array | None = None, more_bytes: int = 0, **fields: Any
-    ) -> Array:
-        """Sets up states with these `fields`, and returns the first residual, in `r` if given.
+    def allocate_states(self, struct: Struct, more_bytes: int = 0) -> None:
+        """Makes room for the states, before any step is bound. `more_bytes` follow each."""
+        self._layout = layout(struct, self.sweeps.sum_type, more_bytes)
+        # The columns' rings of residuals come first, so that one copy brings all that a poll needs.
+        self._ring_bytes = 8 * HISTORY * self.columns if self.keeps_estimates else 0
+        size = self._ring_bytes + self.columns * self._layout.itemsize
+        self._memory = self.backend.xp.empty(size, np.uint8)
+        self._read_bytes = size - more_bytes
+        address = self.backend.address(self._memory)
+        self.sweeps.use_state(address + self._ring_bytes, self._layout.itemsize)
 
-        A field has one value, or one for each column. `more_bytes` follow each state.
+    def start(self, r: Array, **fields: Any) -> None:
+        """Resets the states to these `fields`, and computes the first residual in `r`.
+
+        A field has one value, or one for each column.
         """
         dtype, backend = self.system.dtype, self.backend
-        self._layout = layout(struct, self.sweeps.sum_type, more_bytes)
         memory = np.zeros(self.columns * self._layout.itemsize, np.uint8)
         states = np.frombuffer(memory, self._layout)
         states["epsilon"], states["preconditioned"] = np.finfo(dtype).eps, self.M is not None
         states["safe_range"] = 0 if self.has_safe_units else 2.0 ** safe_exponent(dtype)
-        if self._history is not None:
-            states["history"] = [backend.address(row) for row in self._history]
-            self.estimates: list[list[float]] = [[] for _ in states]  # one for each iteration
+        if self.keeps_estimates:
+            first = backend.address(self._memory)
+            states["history"] = range(first, first + self._ring_bytes, 8 * HISTORY)
+            self.estimates: list[list[float]] = [[] for _ in range(self.columns)]
         for name, value in fields.items():
             states[name] = value
         if self.columns > 1:  # A column with a limit of 0 takes no part.
             states["status"][states["limit"] == 0] = Status.ITERATION_LIMIT
-        self._states = backend.asarray(memory)
-        self._read_bytes = len(memory) - more_bytes
-        self.sweeps.use_state(backend.address(self._states), self._layout.itemsize)
-        r = self.empty(len(self.b)) if r is None else r
+        backend.assign(self._memory[self._ring_bytes :], backend.asarray(memory))
+        self.sweeps.drop_deferred()
         if self.x_is_zero:
             backend.assign(r, self.b)
         else:
             self.A(self.x, r, -1, self.b)
         self.sweeps.reduction("Start", len(r))(self.b, r)
-        return r
 
     def read(self) -> States:
         """Returns a copy of the states, once the work queued so far is done."""
-        memory, count = np.empty(len(self._states), np.uint8), self._read_bytes
-        memory[:count] = self.backend.to_host(self._states[:count])
+        found, rings = self.backend.to_host(self._memory[: self._read_bytes]), self._ring_bytes
+        memory = np.empty(len(self._memory) - rings, np.uint8)
+        memory[: len(found) - rings] = found[rings:]
         states = np.frombuffer(memory, self._layout)
-        if self._history is not None:
-            self._note_estimates(states)
+        if self.keeps_estimates:
+            self._note_estimates(states, found[:rings].view(np.float64).reshape(-1, HISTORY))
         return states
 
-    def peek(self) -> States | None:
-        """Reads the states, so that idle work can be skipped, unless a graph is being recorded."""
-        return None if self._recording else self.read()
-
-    def keep_history(self) -> None:
-        """Makes the states that start from now on record their residuals, in `estimates`."""
-        self._history = self.backend.xp.empty((self.columns, HISTORY), np.float64)
-
-    def _note_estimates(self, states: States) -> None:
-        history = self.backend.to_host(self._history)
+    def _note_estimates(self, states: States, rings: Array) -> None:
         for own, ring, done in zip(
-            self.estimates, history, states["iteration"].tolist(), strict=True
+            self.estimates, rings, states["iteration"].tolist(), strict=True
         ):
             kept = max(len(own) - 1, 0)  # gmres replaces its last estimate by the true residual
             assert done - kept <= HISTORY
             own[kept:] = ring.take(range(kept + 1, done + 1), mode="wrap").tolist()
 
-    # The loop.
+    def peek(self) -> States | None:
+        """Reads the states, so that idle work can be skipped, unless a graph is being recorded."""
+        return None if self._recording else self.read()
 
-    def iterate(self, iteration: Callable[[], None], per_graph: int = 8, length: int = 1) -> States:
-        """Calls `iteration`, which advances by up to `length` iterations, until each status is set.
-
-        A graph replays `per_graph` calls; 0 forbids one. If `gives_up` says so, it ends sooner.
-        """
-        states, replay, most_between_polls = self._poll(), None, 1
-        if per_graph > FEW_PER_GRAPH and not isinstance(self.system.M, SELLMatrix | None):
-            per_graph, most_between_polls = FEW_PER_GRAPH, per_graph // FEW_PER_GRAPH
-        if any_runs(states) and per_graph and self.system.can_be_recorded:
-            replay = self._record(iteration, per_graph)
-        calls, most = 1, max(1, HISTORY // (2 * max(per_graph, 1) * length))
-        while any_runs(states) and not (self.gives_up and self.gives_up(states)):
-            start = time.perf_counter()
-            for _ in range(calls):
-                (replay or iteration)()
-            states = self._poll()
-            if not replay:
-                continue
-            per_second = calls / (time.perf_counter() - start)
-            done, per_call = int(states["iteration"].max()), per_graph * length
-            # Products go on after the stop, so queue only a fraction of the work so far.
-            if self.gives_up:  # whose answer must not depend on a timing
-                calls = max(1, min(done // per_call // 8, most_between_polls))
-            else:
-                wanted = max(done // per_call // 8, per_second * SHORTEST_WAIT)
-                left = ceil_div(int(states["limit"].max()) * length - done, per_call)
-                calls = max(1, int(min(wanted, left, per_second * LONGEST_WAIT, most)))
-        if status_of(states[0]) != Status.OUT_OF_RANGE:
-            self.x_is_zero = False
-            self.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
+    def poll(self) -> States:
+        """Reads the states, and shows them to `watch`."""
+        if self.system.has_callback:
+            self.sweeps.conclude_deferred()
+        states = self.read()
+        if self.watch:
+            self.watch(self, states)
         return states
+
+    # Graphs.
+
+    @property
+    def has_costly_M(self) -> bool:
+        """Whether M is more than a product with a matrix."""
+        return not isinstance(self.system.M, SELLMatrix | None)
+
+    def record(self, work: Callable[[], None], times: int = 1) -> Callable[[], None] | None:
+        """Returns a replay of that many calls of `work`, or None if the solve can have no graph."""
+        if self.binding.waits or self.ranks.size > 1 or self.system.has_callback:
+            return None
+
+        def repeated() -> None:
+            for _ in range(times):
+                work()
+
+        self._recording = True
+        try:
+            return self.backend.record(repeated)
+        finally:
+            self._recording = False
+
+    def replayed(self, product: Apply) -> Step:
+        """Binds `product(x, out)` as a graph of its own, between two copies, if it can be one."""
+        source, image = self.empty(), self.empty()
+        if not (replay := self.record(lambda: product(source, image))):
+            return product
+
+        def between_copies(x: Array, out: Array) -> None:
+            self.backend.assign(source, x)
+            replay()
+            self.backend.assign(out, image)
+
+        return between_copies
 
     def in_safe_units(self, run: Callable[[], States]) -> States:
         """Runs a solver on one column as it is given or, if that is out of range, as scaled.
@@ -163,23 +180,4 @@ class Solve(Equations):
             before, after = self.sweeps.norm(self.x), self.sweeps.norm(self.unscaled(self.x))
             if before.is_regular and not after.is_regular:  # x cannot be represented
                 states["status"] = Status.NOT_FINITE
-        return states
-
-    def _record(self, iteration: Callable[[], None], calls: int) -> Callable[[], None] | None:
-        def work() -> None:
-            for _ in range(calls):
-                iteration()
-
-        self._recording = True
-        try:
-            return self.backend.record(work)
-        finally:
-            self._recording = False
-
-    def _poll(self) -> States:
-        if self.system.has_callback:
-            self.sweeps.conclude_deferred()
-        states = self.read()
-        if self.watch:
-            self.watch(self, states)
         return states

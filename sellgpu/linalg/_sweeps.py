@@ -81,7 +81,6 @@ class Sweeps:
 
     def use_state(self, address: int, bytes_per_column: int = 0) -> None:
         self.state, self._stride = address, bytes_per_column if self.columns > 1 else 0
-        self._unconcluded.clear()
 
     def reserve_sums(self, count: int) -> int:
         """Returns the address of room for `count` sums a column, which `add_up` makes totals."""
@@ -155,6 +154,14 @@ class Sweeps:
     def conclude_deferred(self) -> None:
         if self._unconcluded:
             self.add_up()
+
+    def drop_deferred(self) -> None:
+        """Forgets the sums that the last run has left."""
+        self._unconcluded.clear()
+
+    def clear(self, *vectors: Array) -> None:
+        for x in vectors:
+            self.step("Fill", len(x), 0)(x)
 
     def norm(self, x: Array) -> Norm:
         """Returns what `norms` does, if there is one column."""

@@ -37,6 +37,8 @@ class System(Placement):
         here, so that bad input on one rank is an error on all.
         """
         share = share_of(A)
+        self.M_name = M if isinstance(M, str) else None
+        M = M if self.M_name is None else None
         with (ranks := share.ranks).all_or_none() as must_match:
             self.settings = settings()
             if callback is not None and not callable(callback):
@@ -65,7 +67,7 @@ class System(Placement):
                 self.check_vector("x0", self.x0, self.shape[1], self.columns)
             elif x0 is not None and self.shape[0] != self.shape[1]:
                 raise ValueError(f"x0='Mb' needs a square A, not one of shape {self.shape}")
-            kind_of_M = None if M is None else name_on_all_ranks(self.M, ranks)
+            kind_of_M = self.M_name if M is None else name_on_all_ranks(self.M, ranks)
             must_match.update(solver=solver, A=name_on_all_ranks(self.A, ranks))
             must_match.update(self.settings, x0="a vector" if is_vector else x0, M=kind_of_M)
             must_match.update({"the dtype": dtype, "the columns of b": self.columns})
@@ -92,15 +94,14 @@ class System(Placement):
         vars(other := copy.copy(self)).update(parts)
         return other
 
+    @property
+    def vector_kind(self) -> tuple[object, ...]:
+        """All that bound operators and work vectors depend on, other than A and M."""
+        return self.dtype, self.columns, self.device, self.backend.stream_key()
+
     def iteration_limit(self, per_unknown: int) -> int:
         """Returns `maxiter` or, by default, so many iterations for each unknown."""
         return int(self.settings["maxiter"] or max(per_unknown * self.whole_shape[1], 1))
-
-    @property
-    def can_be_recorded(self) -> bool:
-        """Whether an iteration consists of kernels alone, so that a CUDA graph can replay it."""
-        native = self.is_native(self.A) and (self.M is None or self.is_native(self.M))
-        return native and self.ranks.size == 1 and not self.has_callback
 
 
 def stopping_rule(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
@@ -110,12 +111,14 @@ def stopping_rule(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
 
 
 def _operators(A: Any, M: Any, is_on_gpu: bool, least_squares: bool) -> tuple[Any, Any]:
-    """Checks A and M. As in SciPy, the default M is the method `psolve` of A, if it has one."""
+    """Checks A and M, which may be a function. As in SciPy, the default M is `A.psolve`, if any."""
     rows, columns = shape = tuple(map(int, (A := as_operator("A", A)).shape))
     if rows != columns and not least_squares:
         raise ValueError(f"A must be square, not of shape {shape}")
     if M is None and hasattr(A, "psolve") and not least_squares:
         M = SimpleNamespace(shape=shape, matvec=A.psolve)
+    if callable(M) and not hasattr(M, "shape"):
+        M = SimpleNamespace(shape=(columns, columns), matvec=M)
     if M is not None and tuple((M := as_operator("M", M)).shape) != (columns, columns):
         raise ValueError(f"M must have shape {(columns, columns)}, not {tuple(M.shape)}")
     if getattr(A, "dtype", None) is None and hasattr(A, "matvec") and not is_on_gpu:

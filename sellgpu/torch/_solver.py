@@ -17,7 +17,7 @@ from .._interop import takes_tensors
 from .._matrix import SELLMatrix
 from .._operators.products import Operator, linear_map_of
 from ..linalg import KrylovResult, _krylov, krylov
-from ..linalg._by_name import PreconditionerCache
+from ..linalg._context import SolverContext
 from ..linalg._refinement import SOLVED
 from ._tensors import Tensor
 
@@ -76,7 +76,7 @@ class SolveOptions:
         return _WithoutAutograd.apply(solution)
 
     def _derived_options(
-        self, result: KrylovResult, cache: PreconditionerCache, b: Tensor
+        self, result: KrylovResult, cache: SolverContext, b: Tensor
     ) -> dict[str, Any]:
         """Returns what solved the system. A gradient has other units than b, so `atol` must go."""
         rtol, atol, M = (self._options[name] for name in ("rtol", "atol", "M"))

@@ -1,6 +1,5 @@
 """The export of plain Sliced ELLPACK arrays."""
 
-
 import numpy as np
 import pytest
 import scipy.sparse as sp

@@ -1,12 +1,12 @@
-// The steps of restarted GMRES (Saad and Schultz, 1986), preconditioned from the left;
-// linalg/_gmres.py puts them in order.
+// The steps of restarted GMRES (Saad and Schultz, 1986), preconditioned from the left or flexibly
+// from the right (Saad, 1993); linalg/_gmres.py puts them in order.
 //
 // The basis Q comes from classical Gram-Schmidt done twice, with the second time delayed: the
 // newest vector u has had only the first when it is multiplied, to give w. Then one pass over Q
 // finds the projections of both, and another takes them out. So an iteration has a single
 // reduction.
 //
-// As in flexible GMRES, the Hessenberg matrix describes the vectors that were multiplied: A U = Q
+// In both forms, the Hessenberg matrix describes the vectors that were multiplied: A U = Q
 // H, where U = Q R. A column of H is complete one product late, when the next u has been projected.
 #pragma once
 
@@ -41,6 +41,7 @@ struct GmresState : Control {
   double first_estimate;   // the norm of M r then
   double norm_ratio;       // that norm over the norm of M r
   bool limits_cycles;      // whether `limit` counts cycles, and not iterations
+  bool is_flexible;        // whether x is made of the products of M with U, and not of Q
   bool cycle_is_open;
   bool exhausted;  // the newest vector brought no new direction
 
@@ -134,6 +135,7 @@ struct GmresState : Control {
       for (i64 j = k + 1; j < columns; ++j) sum = sum - h_column(j)[k] * y[j];
       y[k] = is_zero(h_column(k)[k]) ? W{} : sum / h_column(k)[k];
     }
+    if (is_flexible) return;
     for (i64 k = 0; k < columns; ++k) {
       W sum{};
 #pragma unroll 4
@@ -268,7 +270,7 @@ struct BasisStep : SolverStep<Self, GmresState<Wide<T>>, T, N, N> {
 
   template <int TERMS, int COUNT>
   SELL_INLINE void add(const T* basis, i64 k, i64 stride, Own<T> (&sums)[N][COUNT]) const {
-    // No element of the basis exceeds 1, so a weight that underflows has products that do.
+    // No element of Q exceeds 1, so a weight that underflows has products that do.
     Own<T> weight[N][TERMS];
     for (int m = 0; m < N; ++m) {
       for (int term = 0; term < TERMS; ++term) convert(weights[m][k + term], weight[m][term]);

@@ -1,0 +1,71 @@
+"""Decides when a preconditioner that was made for older values is refreshed, or set up anew.
+
+It is kept until the iterations that its age has cost add up to the cost of renewing it. So a
+sequence of solves takes at most about twice as long as with the best schedule.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ._attempts import Column
+from ._forecast import Patience
+
+RENEWAL = 10  # iterations that cost about as much as a refresh
+SLACK = 1.25  # by which solves with one preconditioner differ anyway
+LEAST_RTOL = 1e-16
+
+
+class Ageing:
+    """The record of one preconditioner's solves, since it was set up."""
+
+    def __init__(self) -> None:
+        self.is_stale = False  # whether the values have changed since the set-up or the refresh
+        self._was_refreshed = False
+        self._refresh_helps = True
+        self._usual = 0  # the iterations of a solve from 0, while it was new
+        self._rate = math.inf  # the least fall in the residual's logarithm per iteration, then
+        self._lost = 0.0  # iterations beyond those that this rate explains
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it is what a set-up would give now."""
+        return not (self.is_stale or self._was_refreshed)
+
+    @property
+    def serves(self) -> bool:
+        return self._lost < RENEWAL
+
+    @property
+    def may_refresh(self) -> bool:
+        return self.is_stale and self._refresh_helps
+
+    @property
+    def patience(self) -> Patience:
+        """Ends an attempt once it has lost as much as a renewal costs."""
+        least = self._usual + math.ceil(RENEWAL - self._lost)
+        return Patience(least, most_to_come=2, share=1, cg_grace=1)
+
+    def has_room(self, limit: int) -> bool:
+        """Whether the iterations would suffice for a new set-up too, after two vain attempts."""
+        return 3 * (self._usual + RENEWAL) <= limit
+
+    def note_refresh(self) -> None:
+        self.is_stale, self._was_refreshed, self._lost = False, True, 0.0
+
+    def note(self, before: list[Column], after: list[Column], rtol: float) -> None:
+        """Takes the columns around an attempt that has solved them all."""
+        iterations, gain = max(map(_progress, before, after))
+        if self.is_new:
+            self._rate = min(self._rate, gain / iterations) if iterations and gain else self._rate
+            self._usual = max(math.ceil(-math.log(max(rtol, LEAST_RTOL)) / self._rate), 0)
+        elif (lost := iterations - SLACK * gain / self._rate - 1) > 0:
+            self._lost += lost
+            self._refresh_helps &= self.is_stale
+
+
+def _progress(before: Column, after: Column) -> tuple[int, float]:
+    """Returns an attempt's iterations, and by how much it has lowered the residual's logarithm."""
+    first = before.residual if before.history else after.history[0]
+    gain = math.log(first) - math.log(after.residual) if first > after.residual > 0 else 0.0
+    return after.iterations - before.iterations, gain

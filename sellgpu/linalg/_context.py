@@ -1,0 +1,214 @@
+"""All that solves with one matrix share: the choice, the preconditioner and the prepared method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._base.arrays import is_sparse
+from .._base.checks import bad_value, check_count, check_tolerance, listed
+from .._base.locks import Guard
+from .._base.types import Array
+from .._operators.orientations import Orientation
+from . import _attempts
+from ._ageing import Ageing
+from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
+from ._auto import Stage, plan
+from ._by_name import PreconditionerCache, parse_name
+from ._earlier_solutions import EarlierSolutions
+from ._foreign import oriented
+from ._products import version_of
+from ._result import KrylovResult, result_of
+from ._share import Distributed
+from ._system import System, stopping_rule
+
+AS_GIVEN = Orientation()
+
+
+class Options(NamedTuple):
+    """The keyword arguments of `krylov`, with the defaults of `Solver`."""
+
+    method: str = "auto"
+    M: Any = "auto"
+    rtol: float = 1e-5
+    atol: float = 0.0
+    maxiter: int | None = None
+    restart: int | None = None
+    callback: Callable[[Array], object] | None = None
+    progress: bool = False
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Options:
+        for name in given.keys() - cls._fields:
+            raise TypeError(f"a solver has no option {name!r}; it takes {listed(cls._fields)}")
+        return cls(**given)
+
+    def checked(self, is_least_squares: bool) -> dict[str, Any]:
+        """Returns the settings of a `System`, or raises."""
+        method, M = self.method, self.M
+        if not isinstance(method, str) or method not in (*METHODS, "auto"):
+            raise bad_value("method", method, f"one of {[*METHODS, 'auto']}")
+        is_auto = isinstance(M, str) and M == "auto"
+        if isinstance(M, str) and not is_auto:
+            parse_name(M)
+        if is_least_squares and M is not None and not is_auto:
+            raise ValueError("M is not supported with method='lsmr'")
+        rule = stopping_rule(check_tolerance("rtol", self.rtol), self.atol, self.maxiter)
+        return {"method": method, "restart": check_count("restart", self.restart)} | rule
+
+
+class SolverContext:
+    """The state behind `krylov`, `Solver` and `spsolve`, for one matrix and its transposes."""
+
+    def __init__(self, A: Any, options: Options, solves: int = 1) -> None:
+        """`solves` is how many are expected, which decides what set-up is worth its cost."""
+        self.A, self.options, self._solves = A, options, solves
+        shape: Any = getattr(A, "shape", ())
+        method = options.method if isinstance(options.method, str) else None
+        is_oblong = len(shape) == 2 and shape[0] != shape[1]
+        self.is_least_squares = method == "lsmr" or (method == "auto" and is_oblong)
+        self.known: Stage | None = None  # the choice that solved the latest system
+        self._guard = Guard()
+        self._preconditioners: PreconditionerCache
+        self._version: object = None  # of A, at the latest solve
+        self._dtype: Any = None  # of the systems that the preconditioner was made for
+        self._ageing = Ageing()
+        self._prepared: dict[Orientation, PreparedChoice] = {}
+        self._earlier: dict[Orientation, EarlierSolutions] = {}
+
+    def solve(
+        self, b: Any, x0: Any = None, orientation: Orientation = AS_GIVEN, recycles: bool = False
+    ) -> KrylovResult:
+        """Solves with A in that orientation. If it `recycles`, earlier solutions give the start."""
+        with self._guard.lock:
+            system = self._system(b, x0, orientation)
+            with system.backend.activate(), system.progress_bar(self.options.progress) as bar:
+                # What a solve works in is put back only if it ends well. So an error leaves nothing
+                # half changed, and a callback that solves too gets memory of its own.
+                earlier = None
+                if recycles and x0 is None and system.columns == 1 and not self.is_least_squares:
+                    earlier = self._earlier.pop(orientation, None) or EarlierSolutions()
+                blocks = _attempts.split_into_blocks(system)
+                if earlier:
+                    blocks = [earlier.started(blocks[0])]
+                observers = Observers(self.options.callback, bar)
+                blocks, choice, made = self._search(system, blocks, orientation, observers)
+                if earlier and blocks[0].columns[0].is_solved:
+                    earlier.add(blocks[0].system)
+                    self._earlier[orientation] = earlier
+                x = _attempts.joined_x(system, [block.system.x0 for block in blocks])
+                return result_of(x, _columns(blocks), choice, made)
+
+    def _system(self, b: Any, x0: Any, orientation: Orientation) -> System:
+        """Checks the input, converts sparse matrices once, and notes any new values of A."""
+        options, is_least_squares = self.options, self.is_least_squares
+        system = System(
+            "krylov", oriented(self.A, orientation), b, x0, options.M,
+            lambda: options.checked(is_least_squares), options.callback, is_least_squares,
+            takes_blocks=True,
+        )  # fmt: skip
+        if is_sparse(self.A) and orientation == AS_GIVEN:
+            self.A = system.A
+        if is_sparse(options.M):
+            self.options = options._replace(M=system.M)
+        if self._dtype is None or self._dtype != system.dtype:
+            A = self.A if orientation != AS_GIVEN or isinstance(self.A, Distributed) else system.A
+            self._preconditioners, self._dtype = PreconditionerCache(system, A), system.dtype
+            self._ageing = Ageing()
+            self._prepared.clear()
+        elif version_of(self.A) is not self._version and system.M_name:
+            self._ageing.is_stale = True
+        self._version = version_of(self.A)
+        return system
+
+    def _search(
+        self, system: System, blocks: list[Block], orientation: Orientation, observers: Observers
+    ) -> tuple[list[Block], Choice, list[Attempt]]:
+        """Makes attempts, each from the best x so far, until none can gain more."""
+        asked, limit = self._asked(system), _attempts.iteration_limit(system)
+        made: list[Attempt] = []
+        rates: dict[Choice, float] = {}  # digits per iteration, of the choices that have gained any
+        best: Choice | None = None  # the last choice that has changed x, or else the first
+
+        for stage in self._stages(asked, blocks[0].system if blocks else system):
+            if (choice := stage.choice(rates)) is None:
+                continue
+            before, patience = _columns(blocks), stage.patience_with(choice)
+            prepared, refusal = self._prepare(choice, orientation, "auto" in asked)
+            if prepared:
+                try:
+                    blocks = _attempts.attempt_on_each(
+                        system, blocks, prepared, patience, observers
+                    )
+                    self._prepared[orientation] = prepared
+                except MemoryError as error:  # such as for the basis of gmres
+                    if best is None:
+                        raise
+                    refusal = f"refused: {error}"
+            del prepared  # so that the cache frees its M before it builds the next
+            after = _columns(blocks)
+            made.append(_attempts.summarise(choice, before, after, refusal))
+            has_changed_x = not refusal and any(map(Column.differs_from, after, before))
+            if has_changed_x or not (refusal or best):
+                best = choice
+            if rate := _attempts.rate_of_gain(before, after):
+                rates[choice] = rate
+            if has_changed_x and all(column.is_solved for column in after):
+                self.known = Stage(choice, stage.patience)
+                self._ageing.note(before, after, system.settings["rtol"])
+            if best and not any(column.may_improve(limit) for column in after):
+                break
+
+        assert best is not None
+        return blocks, best, made
+
+    def _asked(self, system: System) -> Choice:
+        if self.is_least_squares:
+            return Choice("lsmr")
+        method, restart = system.settings["method"], system.settings["restart"]
+        return Choice(method, system.M_name, restart if method in (*RESTARTED, "auto") else None)
+
+    def _stages(self, asked: Choice, system: System) -> Iterator[Stage]:
+        """Yields what solved the latest system, renewed as far as needed, and then a new plan."""
+        known, ageing = self.known, self._ageing
+        if not ageing.is_new:
+            has_room = ageing.has_room(_attempts.iteration_limit(system))
+            if known and has_room and ageing.serves:
+                yield known._replace(patience=ageing.patience)
+            self._prepared.clear()
+            if known and has_room and ageing.may_refresh and self._preconditioners.refresh():
+                ageing.note_refresh()
+                yield known._replace(patience=ageing.patience)
+                self._prepared.clear()
+            self._preconditioners.clear()
+            self._ageing = Ageing()
+        if known and "auto" in asked:
+            yield known
+            self.known = None
+        yield from plan(asked, system, self._preconditioners)
+
+    def _prepare(
+        self, choice: Choice, orientation: Orientation, is_automatic: bool
+    ) -> tuple[PreparedChoice | None, str]:
+        """Returns the choice with its M, or else why an automatic choice could not have that."""
+        if any(prepared.choice != choice for prepared in self._prepared.values()):
+            self._prepared.clear()
+        if orientation in self._prepared:
+            return self._prepared.pop(orientation), ""
+        if not self.known or self.known.default != choice:
+            self._ageing = Ageing()
+        try:
+            M = self._preconditioners.get(choice.preconditioner, is_bounded=is_automatic)
+        except (ValueError, MemoryError) as error:
+            if not is_automatic:
+                raise
+            return None, f"refused: {error}"
+        # The M of a Hermitian method is its own adjoint.
+        is_adjoint = orientation.conjugated == orientation.transposed or self._dtype.kind != "c"
+        if not (METHODS[choice.method].needs_symmetry and is_adjoint):
+            M = oriented(M, orientation, or_itself=True)
+        return PreparedChoice(choice, M), ""
+
+
+def _columns(blocks: list[Block]) -> list[Column]:
+    return [column for block in blocks for column in block.columns]

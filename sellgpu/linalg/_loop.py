@@ -1,0 +1,90 @@
+"""The loop of a Krylov method: it replays iterations from a graph, and polls their states."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+from .._base.indexing import ceil_div
+from ._solve import Solve
+from ._state import HISTORY, States, Status, any_runs, status_of
+
+# Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
+SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
+
+
+class Loop:
+    """Calls an iteration until each column's status is set, or `solve.gives_up` says so.
+
+    It keeps its graph, and what it has seen of the method's speed, for the next run.
+    """
+
+    def __init__(
+        self,
+        solve: Solve,
+        iteration: Callable[[], None],
+        per_graph: int = 8,
+        period: int = 1,
+        length: int = 1,
+    ) -> None:
+        """A call of `iteration` advances by up to `length` iterations.
+
+        A graph replays `per_graph` calls, and 0 forbids one. If M is many kernels, which are costly
+        to record and to run past the stop, it has only the `period` after which the calls repeat.
+        """
+        self._solve, self._iteration, self._length = solve, iteration, length
+        self._per_graph = min(per_graph, period) if solve.has_costly_M else per_graph
+        self._most_for_forecast = per_graph // max(self._per_graph, 1)  # replays between polls
+        self._replay: Callable[[], None] | None = None
+        self._per_second = 0.0  # replays
+        self._rate = 0.0  # the fall in the logarithm of the residual, for each iteration
+
+    def __call__(self) -> States:
+        solve = self._solve
+        states = first = solve.poll()
+        if any_runs(states) and self._per_graph and not self._replay:
+            self._replay = solve.record(self._iteration, self._per_graph)
+        while any_runs(states) and not (solve.gives_up and solve.gives_up(states)):
+            calls, start = self._count_replays(states) if self._replay else 1, time.perf_counter()
+            for _ in range(calls):
+                (self._replay or self._iteration)()
+            states = solve.poll()
+            if self._replay:
+                self._per_second = calls / (time.perf_counter() - start)
+                self._rate = _rate(first, states)
+        if status_of(states[0]) != Status.OUT_OF_RANGE:
+            solve.x_is_zero = False
+            solve.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
+        return states
+
+    def _count_replays(self, states: States) -> int:
+        """Products go on after the stop, so this queues little more than is likely to be needed."""
+        done, per_call = int(states["iteration"].max()), self._per_graph * self._length
+        likely = _gain_needed(states) / self._rate / per_call if self._rate > 0 else math.inf
+        so_far = done // per_call // 8 if done or likely == math.inf else likely
+        if self._solve.gives_up:  # whose answer must not depend on a timing
+            return max(1, int(min(so_far, likely, self._most_for_forecast)))
+        wanted = max(so_far, self._per_second * SHORTEST_WAIT)
+        left = ceil_div(int(states["limit"].max()) * self._length - done, per_call)
+        most = min(left, self._per_second * LONGEST_WAIT, HISTORY // (2 * per_call))
+        return max(1, int(min(wanted, likely, most)))
+
+
+def _rate(first: States, now: States) -> float:
+    """Returns the mean rate of a run so far, in the first column that has one; or else 0."""
+    for before, after in zip(first, now, strict=True):
+        iterations = after["iteration"] - before["iteration"]
+        if iterations > 0 and 0 < after["residual"] < before["residual"]:
+            return (math.log(before["residual"]) - math.log(after["residual"])) / int(iterations)
+    return 0.0
+
+
+def _gain_needed(states: States) -> float:
+    """Returns the most by which the logarithm of a residual must still fall."""
+    fields = (states[name].tolist() for name in ("status", "residual", "atol"))
+    return max(
+        math.log(max(residual / aim, 1)) if aim > 0 else math.inf
+        for status, residual, aim in zip(*fields, strict=True)
+        if status == Status.RUNNING
+    )

@@ -1,0 +1,93 @@
+"""What a solve reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.types import Array
+from . import _attempts
+from ._refinement import SOLVED
+
+
+@dataclass(frozen=True)
+class KrylovResult:
+    """What `krylov` found.
+
+    With several right-hand sides, `outcome`, `iterations` and `residual` are NumPy arrays and
+    `history` is a tuple, each with an element for every column.
+
+    Attributes
+    ----------
+    x : ndarray
+        The solution found, of the same kind as `b`. It is never worse than the start: its residual
+        is lower in the plain or in an equilibrated norm.
+    outcome : str
+        "converged" if the true residual meets the tolerance, also for the equilibrated system.
+        "rounding limit" if the tolerance is out of the precision's reach, and `x` is as good as
+        that allows. Otherwise "iteration limit", "stagnated", "breakdown" or "not finite".
+    iterations : int
+        The iterations of all runs together.
+    residual : float
+        ``norm(b - A @ x)``, computed from `x`; for "lsmr", ``norm(A.H @ (b - A @ x))``.
+    history : numpy.ndarray
+        The method's estimate of `residual`, at the start and after each iteration.
+    method, preconditioner, restart
+        What gave `x`. Pass them to `krylov` as `method`, `M` and `restart` to ask for it directly.
+        `preconditioner` is None unless `M` was a name, and "splu" is the only one on the host.
+    attempts : tuple
+        All that was tried, in order. Each has `method`, `preconditioner`, `restart`, `outcome`,
+        `iterations` and `residual`, which are those of the worst column. The outcome of a
+        preconditioner that could not be made is "refused: " and the reason.
+    """
+
+    __module__ = "sellgpu.linalg"
+
+    x: Array
+    outcome: Any
+    iterations: Any
+    residual: Any
+    history: Any
+    method: str | None = None
+    preconditioner: str | None = None
+    restart: int | None = None
+    attempts: tuple[_attempts.Attempt, ...] = ()
+
+    Attempt = _attempts.Attempt
+
+
+def result_of(
+    x: Array,
+    columns: list[_attempts.Column],
+    choice: _attempts.Choice,
+    attempts: list[_attempts.Attempt],
+) -> KrylovResult:
+    outcomes = np.array([column.outcome for column in columns], str)
+    iterations = np.array([column.iterations for column in columns], int)
+    residuals = np.array([column.residual for column in columns], float)
+    histories = tuple(np.array(column.history) for column in columns)
+    report: tuple[Any, Any, Any, Any] = outcomes, iterations, residuals, histories
+    if len(columns) == 1:
+        report = outcomes.item(), iterations.item(), residuals.item(), histories[0]
+    return KrylovResult(x, *report, *choice, tuple(attempts))
+
+
+def solution_of(result: KrylovResult) -> Array:
+    """Returns x if every column has been solved, and otherwise raises a `LinAlgError`."""
+    facts = np.atleast_1d(result.outcome, result.residual, result.iterations)
+    for column, (outcome, residual, iterations) in enumerate(zip(*facts, strict=True)):
+        if outcome not in SOLVED:
+            which = f" of column {column}" * (len(facts[0]) > 1)
+            cause = "A, b or M may hold a NaN or an infinity, or x may overflow"
+            if outcome != "not finite":
+                cause = "A may be singular, or need another preconditioner or a higher maxiter"
+            error = np.linalg.LinAlgError(
+                f"the solve failed: the outcome{which} is '{outcome}', with a residual of "
+                f"{residual:.3g} after {iterations} iterations. {cause}. This error's `result` "
+                "has the best x, and all that was tried"
+            )
+            error.result = result  # type: ignore[attr-defined]
+            raise error
+    return result.x
