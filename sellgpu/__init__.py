@@ -15,6 +15,7 @@ from . import linalg, vector
 from . import torch as torch
 from ._assembly.assembler import Assembler
 from ._assembly.elements import element_matrices
+from ._assembly.stacking import block_array, hstack, vstack
 from ._config import backends, show_config
 from ._io import load, save
 from ._matrix import SELLMatrix
@@ -30,10 +31,13 @@ __all__ = [
     "SELLMatrix",
     "__version__",
     "backends",
+    "block_array",
     "element_matrices",
+    "hstack",
     "linalg",
     "load",
     "save",
     "show_config",
     "vector",
+    "vstack",
 ]

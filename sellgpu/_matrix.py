@@ -15,7 +15,7 @@ from ._backends import Backend, open_named, open_preferred
 from ._base.arrays import as_operand, is_sparse
 from ._base.checks import at_least, check_value_type
 from ._base.types import Array, DType
-from ._csr import pattern
+from ._csr import pattern, transposes
 from ._csr.arrays import MAX_DIMENSION, Csr
 from ._csr.checks import check_matrix
 from ._csr.given_order import GivenOrder
@@ -24,8 +24,9 @@ from ._csr.reading import read_csr, read_with_order
 from ._csr.sampled import Coordinates
 from ._csr.values import cast
 from ._interop import takes_tensors
-from ._operators.algebra import Explicit
+from ._operators.algebra import Explicit, Expression
 from ._operators.orientations import Orientation
+from ._operators.products import linear_map_of
 from ._sell.family import Family, Source
 from ._sell.options import Options, parse_options
 from ._sell.sliced import to_sliced
@@ -47,10 +48,10 @@ class SELLMatrix(Explicit):
 
     Parameters
     ----------
-    a : sparse matrix or SELLMatrix
+    a : sparse matrix, SELLMatrix or lazy operator
         Any SciPy or ``cupyx`` sparse matrix or array, or a COO, CSR or CSC tensor. It is neither
         changed nor kept, and its duplicate entries are summed. A `SELLMatrix` passes on the
-        options that it was given.
+        options that it was given. A lazy operator is multiplied out, and stays on its device.
     dtype : dtype, optional
         float32, float64, complex64 or complex128. By default that of `a`; integers and booleans
         become float64.
@@ -114,9 +115,13 @@ class SELLMatrix(Explicit):
             if device is None and theirs.device is not None:
                 device = a._backend.device
             chosen = chosen.over(theirs, value_type)
-        else:
+        elif not isinstance(a, Explicit):
             check_matrix(a)
-        with (backend := open_named(name, device, chosen.threads)).activate():
+        if isinstance(a, Expression) and (name, device, chosen.threads) == (None, None, None):
+            backend = a._backend
+        else:
+            backend = open_named(name, device, chosen.threads)
+        with backend.activate():
             csr, given = _read_with_order(backend, a, value_type)
             self._store(csr, chosen, backend, given)
 
@@ -144,6 +149,12 @@ class SELLMatrix(Explicit):
     def _flipped(self, conjugate: bool) -> SELLMatrix:
         orientation = Orientation(True, conjugate).relative_to(self._orientation)
         return _blank()._join(self._family, orientation)
+
+    def _copied(self, conjugate: bool) -> SELLMatrix:
+        with (backend := self._backend).activate():
+            csr, given = _read_with_order(backend, self, None)
+            csr = transposes.conjugate(backend, csr) if conjugate else csr
+            return from_csr(csr, self._family.options, backend, given)
 
     @takes_tensors
     def set_values(self, values: Any, *, order: str | None = None) -> None:
@@ -320,6 +331,8 @@ class SELLMatrix(Explicit):
 def _read_with_order(
     backend: Backend, a: Any, dtype: DType | None
 ) -> tuple[Csr, GivenOrder | None]:
+    if isinstance(a, Expression):
+        return _read(backend, a, dtype), None
     if not isinstance(a, SELLMatrix):
         csr, find_order = read_with_order(backend, a, dtype)
         return csr, find_order()
@@ -330,11 +343,11 @@ def _read_with_order(
 
 
 def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
-    if not isinstance(a, SELLMatrix):
+    if not isinstance(a, Explicit):
         return read_csr(backend, a, dtype)
     if not a._backend.shares_memory_with(backend):
         return read_csr(backend, a.tocsr(), dtype)
-    csr = a._stored.entries()
+    csr = linear_map_of(a).entries()
     return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
 
 

@@ -13,8 +13,8 @@ def check_matrix(a: Any) -> None:
     """Check the kind, the shape and the dtype, without reading an entry."""
     if hasattr(a, "matvec"):
         raise TypeError(
-            "a matrix with stored entries is needed here, not an operator such as 2 * A, A + B or "
-            "a distributed matrix"
+            f"a matrix with stored entries is needed here, not an operator ({type(a).__name__}); "
+            "SELLMatrix multiplies out sellgpu's lazy operators, such as A + B, and no others"
         )
     if not is_sparse(a):
         raise TypeError(

@@ -6,17 +6,17 @@ import operator
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import is_sparse, is_sparse_array
 from .._base.checks import as_number
-from .._csr.reading import to_scipy
 from .._interop.frameworks import makes_operator
+from .array_methods import ArrayMethods
 from .expression import Composed, Leaf, Node, Scaled, Sum, flipped, rebuild
 from .interface import LinearMap
 from .products import Operator, linear_map_of
@@ -173,46 +173,8 @@ class Algebra(Operator):
         return root @ root @ self if n % 2 else root @ root
 
 
-class Explicit(Algebra):
+class Explicit(ArrayMethods, Algebra):
     """An operator that has entries: a matrix, or an expression of matrices."""
-
-    def tocsr(self) -> scipy.sparse.csr_array:
-        """Copy the matrix to the host.
-
-        Returns
-        -------
-        scipy.sparse.csr_array
-            With sorted indices and no duplicates; explicit zeros are kept.
-        """
-        with self._backend.activate():
-            return to_scipy(self._backend, linear_map_of(self).entries())
-
-    def toarray(self) -> NDArray[Any]:
-        """Copy the matrix to the host, as a dense array.
-
-        Returns
-        -------
-        numpy.ndarray
-            Of shape ``(M, N)``.
-        """
-        return self.tocsr().toarray()
-
-    def diagonal(self, k: int = 0) -> NDArray[Any]:
-        """Copy a diagonal to the host.
-
-        Parameters
-        ----------
-        k : int, default 0
-            The diagonal of the entries ``A[i, i + k]``.
-
-        Returns
-        -------
-        numpy.ndarray
-            With 0 where no entry is stored.
-        """
-        k, backend = operator.index(k), self._backend
-        with backend.activate():
-            return backend.to_host(linear_map_of(self).diagonal(k))
 
 
 def converter_of(like: Algebra) -> Convert:
@@ -255,18 +217,45 @@ class Expression(Explicit):
     def __copy__(self) -> Expression:
         return self._lazy(_node(self))
 
+    def _copied(self, conjugate: bool) -> Explicit:
+        copy_of = copier(conjugate)
+
+        def operation(node: Node, *parts: Any) -> Any:
+            if isinstance(node, Leaf):
+                return copy_of(node.operator)
+            function, *numbers = _operation(node)
+            return function(*parts, *(n.conjugate() if conjugate else n for n in numbers))
+
+        return rebuild(_node(self), operation)[-1]
+
     def __reduce__(self) -> tuple[Any, ...]:
         def operation(node: Node, *parts: Any) -> Any:
             if isinstance(node, Leaf):
                 return node.operator
-            if isinstance(node, Scaled):
-                return _Call(
-                    operator.truediv if node.divides else operator.mul, *parts, node.number
-                )
-            return _Call(operator.add if isinstance(node, Sum) else operator.matmul, *parts)
+            function, *numbers = _operation(node)
+            return _Call(function, *parts, *numbers)
 
         # Parts come before their users in the list, so that pickle does not recurse.
         return operator.getitem, (rebuild(_node(self), operation), -1)
+
+
+def _operation(node: Node) -> tuple[Any, ...]:
+    """Returns the function that makes the node from its parts, and its other arguments."""
+    if isinstance(node, Scaled):
+        return operator.truediv if node.divides else operator.mul, node.number
+    return (operator.add if isinstance(node, Sum) else operator.matmul,)
+
+
+def copier(conjugate: bool) -> Callable[[Algebra], Explicit]:
+    """Returns a function that copies each part of a lazy operator once, however often it comes."""
+
+    @cache
+    def copy_of(part: Algebra) -> Explicit:
+        if not isinstance(part, Explicit):
+            raise TypeError("only an operator that is made of matrices alone can be copied")
+        return part.conj() if conjugate else part.copy()
+
+    return copy_of
 
 
 class _Call:

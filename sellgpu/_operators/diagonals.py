@@ -36,7 +36,7 @@ def diagonal_of(backend: Backend, root: Node, k: int, is_bounded: bool) -> Array
     def terms() -> Iterator[tuple[Weight, Array]]:
         for node, weight in weights_of(root).items():
             if isinstance(node, Leaf):
-                yield weight, node.linear_map.diagonal(k)
+                yield weight, node.linear_map.diagonal(k, is_bounded)
                 continue
             sides = [expansion.chains(part, is_factor=True) for part in node.parts]
             for outer, inner in itertools.product(*sides):

@@ -14,6 +14,7 @@ from .._csr.products import TooManyEntries, count_terms, multiply
 from .._csr.sums import add, infinity_norm, zero_matrix
 from .._csr.values import cast
 from .expression import Composed, Leaf, Node, Scaled, parts_first
+from .interface import entries_of
 from .weights import UNIT, Weight
 
 # A product is sparse if its terms are at most this many times the entries of all matrices, or few.
@@ -87,7 +88,7 @@ class Expansion:
 
     def _read(self, leaf: Node) -> Chain:
         assert isinstance(leaf, Leaf)
-        csr = leaf.linear_map.entries()
+        csr = entries_of(leaf.linear_map, self._keeps_sparse)
         self._sizes[leaf] = len(csr.indices)
         return Chain(UNIT, (csr._replace(data=self._backend.asarray(csr.data, self.dtype)),))
 

@@ -87,6 +87,21 @@ class LinearMap(ABC):
         return sum(part.nbytes for part in (*self.cached_workspaces, *derived))
 
 
+class LazyMap(LinearMap):
+    """A map that is made of others, and computes its entries from theirs."""
+
+    @abstractmethod
+    def entries(self, is_bounded: bool = False) -> Csr:
+        """If it `is_bounded`, a product far denser than its factors raises `TooManyEntries`."""
+
+
+def entries_of(linear_map: LinearMap, is_bounded: bool) -> Csr:
+    """`LazyMap.entries` for any map."""
+    if isinstance(linear_map, LazyMap):
+        return linear_map.entries(is_bounded)
+    return linear_map.entries()
+
+
 def prepare_identity(
     workspace: Workspace, length: int, sources: int | None = None, targets: int | None = None
 ) -> Launch:

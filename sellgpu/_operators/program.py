@@ -16,7 +16,7 @@ from .._csr.arrays import Csr
 from .diagonals import diagonal_of
 from .entries import evaluate
 from .expression import Composed, Leaf, Node, Scaled, parts_first
-from .interface import ONE, ZERO, Launch, LinearMap, prepare_identity
+from .interface import ONE, ZERO, Launch, LazyMap, LinearMap, prepare_identity
 from .scaling import choose_exponents, has_extreme_factors
 from .weights import UNIT, Weight, largest_exponent
 from .workspace import Vectors, Workspace
@@ -254,7 +254,7 @@ def _schedule(result: StoredVector) -> Program:
     return program
 
 
-class CompiledExpression(LinearMap):
+class CompiledExpression(LazyMap):
     """An expression as a `LinearMap`, with a `Program` for each dtype."""
 
     def __init__(self, root: Node, backend: Backend) -> None:
@@ -274,7 +274,6 @@ class CompiledExpression(LinearMap):
         return program.prepare(workspace)
 
     def entries(self, is_bounded: bool = False) -> Csr:
-        """If it `is_bounded`, a product that is far denser than its factors is refused."""
         return evaluate(self.backend, self.root, is_bounded)
 
     def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:

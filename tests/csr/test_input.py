@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import aslinearoperator
 from support import assert_same_csr, check_product, numbers, poisson, power_law, with_lengths
 
 from sellgpu import SELLMatrix
@@ -207,8 +208,8 @@ def test_empty_blocks_are_refused():
 
 
 def test_an_operator_is_not_a_matrix():
-    with pytest.raises(TypeError, match="not an operator such as"):
-        SELLMatrix(2 * SELLMatrix(sp.eye_array(2), backend="cpu"))
+    with pytest.raises(TypeError, match="not an operator"):
+        SELLMatrix(aslinearoperator(sp.eye_array(2)))
 
 
 @pytest.mark.parametrize("entry", [1, 7, 8, 9, 1023, 1024, 1025, 2999])
