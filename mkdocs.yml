@@ -16,6 +16,7 @@ nav:
   - Guides:
       - Matrices:
           - guide.md
+          - blocks.md
           - assembly.md
           - files.md
       - Linear systems:

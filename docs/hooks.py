@@ -40,5 +40,7 @@ class FunctionsBeforeModules(griffe.Extension):
         for module in (pkg, *pkg.modules.values()):
             for name in map(str, module.exports or ()):
                 member = module[name]
-                if member.is_alias and member.is_module and name in member.members:
+                if member.is_alias and member.target_path.startswith("scipy."):
+                    del module[name]  # SciPy's manual has it.
+                elif member.is_alias and member.is_module and name in member.members:
                     module[name] = griffe.Alias(name, member.final_target[name])

@@ -6,12 +6,17 @@ array. `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only afte
 true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's rule.
 """
 
+from scipy.sparse.linalg import LinearOperator
+
+from ._advice import refuse_name as __getattr__  # noqa: F401
 from ._bicgstab import bicgstab
 from ._cg import cg
+from ._conversion import aslinearoperator
 from ._gmres import gmres
 from ._krylov import krylov
 from ._lsmr import lsmr
 from ._minres import minres
+from ._norm import norm
 from ._preconditioners import (
     auxiliary_space,
     block_jacobi,
@@ -27,7 +32,9 @@ from ._spectra import eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
     "KrylovResult",
+    "LinearOperator",
     "Solver",
+    "aslinearoperator",
     "auxiliary_space",
     "bicgstab",
     "block_jacobi",
@@ -44,6 +51,7 @@ __all__ = [
     "lsmr",
     "minres",
     "multigrid",
+    "norm",
     "rigid_body_modes",
     "spsolve",
     "svds",

@@ -165,9 +165,27 @@ def spectra(convert, put, rng):
     np.testing.assert_allclose(host(found)[1], v[:, :2] * np.exp(0.01 * w[:2]), atol=1e-12)
 
 
+def array_methods(convert, put, rng):
+    a, u = with_values(rng, poisson(3), "complex128"), numbers(rng, (9, 2))
+    A, x, dense = convert(a), numbers(rng, 11), a.toarray()
+    U = linalg.aslinearoperator(put(u), backend=A.backend)
+    K = sellgpu.block_array([[A + U @ U.T, put(u)], [U.T, None]])
+    k = np.block([[dense + u @ u.T, u], [u.T, np.zeros((2, 2))]])
+    rows = np.array([4, 0, 4])
+    for found, wanted in (
+        (K @ put(x), k @ x),
+        (K.diagonal(1), k.diagonal(1)),
+        (K[put(rows), ::-1].toarray(), k[rows, ::-1]),
+        (A.conj().multiply(put(u[:, :1])).sum(0), (dense.conj() * u[:, :1]).sum(0)),
+        (linalg.norm(A), np.linalg.norm(dense)),
+        (linalg.norm(A, 1), np.linalg.norm(dense, 1)),
+    ):
+        np.testing.assert_allclose(host(found), wanted)
+
+
 PATHS = (
     reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
-    given_values, general_systems, spectra,
+    given_values, general_systems, spectra, array_methods,
 )  # fmt: skip
 
 

@@ -98,6 +98,8 @@ runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
 for module in map(importlib.import_module, sys.argv[1:]):
     public = [getattr(module, name) for name in module.__all__]
     for value in filter(callable, public):
+        if value.__module__.startswith("scipy."):
+            continue
         assert value.__doc__, f"{value} has no docstring"
         members = inspect.getmembers(value) if inspect.isclass(value) else []
         for name, item in [(value.__name__, value), *members]:
