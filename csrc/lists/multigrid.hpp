@@ -2,6 +2,7 @@
 #include "listing.hpp"
 #include "multigrid/aggregation.cuh"
 #include "multigrid/classical.cuh"
+#include "multigrid/components.cuh"
 
 namespace sell {
 
@@ -18,7 +19,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_UNTYPED(compare_priorities) SELL_UNTYPED(settle_round)
   SELL_DOUBLE(find_parents) SELL_DOUBLE(interpolate) SELL_DOUBLE(list_parents)
 
-  SELL_DOUBLE(weigh_blocks) SELL_UNTYPED(drop_weak)
+  SELL_DOUBLE(vote_on_components) SELL_DOUBLE(weigh_blocks) SELL_UNTYPED(drop_weak)
   SELL_UNTYPED(spread_priorities) SELL_UNTYPED(choose_roots)
   SELL_UNTYPED(join_roots) SELL_UNTYPED(join_neighbours) SELL_DOUBLE(orthonormalise)
   SELL_DOUBLE(list_tentative) SELL_DOUBLE(make_smoothing) SELL_UNTYPED(list_rigid_motions)
