@@ -20,6 +20,9 @@ SELL_INLINE bool is_weak(double diagonal, double row_maximum) {
   return diagonal <= 0x1p-12 * row_maximum;
 }
 
+// A pair is far from symmetric if it differs by this share of its rows' largest couplings.
+constexpr double kSkewed = 0.5;
+
 // Finds |a_ii| and the scale 1 / sqrt|a_ii|, which is 0 if there is no diagonal entry.
 template <class W>
 __global__ void check_diagonal(i64 rows, Csr<W> a, const i32* users_rows, double* diagonal,
@@ -66,22 +69,23 @@ __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users
 
 // Compares a_ij with a_ji for the entries on and above the diagonal, or for those `below` it.
 // `unpaired` start at 0. After the pass above, their sum counts the entries below with no mirror.
+// `skewed` start at 0 too, and their sum counts the pairs that are far from Hermitian.
 template <class W>
 __global__ void check_symmetry(i64 items, i64 rows, Csr<W> a, const double* scales,
                                const double* couplings, double tolerance, i64* unpaired,
-                               PropertyFindings* found, i64 below) {
+                               i64* skewed, PropertyFindings* found, i64 below) {
   // A row with no diagonal entry takes its unit from its neighbours.
   const auto unit = [=](i64 i) { return scales[i] ? 1 / scales[i] : couplings[i]; };
   const auto coupling = [=](i64 i) { return scales[i] ? couplings[i] * scales[i] : 1.0; };
-  const auto differ = [=](i64 i, i64 j, W value, W mirror) {
+  const auto differ = [=](i64 i, i64 j, W value, W mirror, double share) {
     const double difference = magnitude(value - mirror);
-    if (difference == 0 || difference <= tolerance * magnitude(value)) return false;
+    if (difference == 0 || difference <= share * magnitude(value)) return false;
     const bool is_all_noise = greater(coupling(i), coupling(j)) <= tolerance;
     const double neighbours = is_all_noise ? 1 : lesser(lesser(coupling(i), coupling(j)), 1.0);
-    return difference > tolerance * neighbours * unit(i) * unit(j);
+    return difference > share * neighbours * unit(i) * unit(j);
   };
   for_each_row_part(items, rows, a.indptr, [&](i64 i, i64 first, i64 end) {
-    i64 balance = 0, offset = 0;
+    i64 balance = 0, offset = 0, far = 0;
     for (i64 entry = first; entry < end; ++entry) {
       const i32 j = a.columns[entry];
       balance += j < i;
@@ -94,14 +98,17 @@ __global__ void check_symmetry(i64 items, i64 rows, Csr<W> a, const double* scal
       if (at >= 0) offset = at - a.indptr[j], balance -= j > i;
       const W value = a.values[entry], mirror = at < 0 ? W{} : a.values[at];
       if (is_zero(value - mirror) && is_zero(value - conjugate(mirror))) continue;
-      if (peek(found->not_symmetric) == kNothing && differ(i, j, value, mirror)) {
+      if (peek(found->not_symmetric) == kNothing && differ(i, j, value, mirror, tolerance)) {
         keep_least(found->not_symmetric, i);
       }
-      if (peek(found->not_hermitian) == kNothing && differ(i, j, value, conjugate(mirror))) {
+      if (peek(found->not_hermitian) == kNothing &&
+          differ(i, j, value, conjugate(mirror), tolerance)) {
         keep_least(found->not_hermitian, i);
       }
+      far += (!below || at < 0) && differ(i, j, value, conjugate(mirror), kSkewed);
     }
     if (balance) add_to(unpaired[i], balance);
+    if (far) add_to(skewed[i], far);
   });
 }
 

@@ -16,6 +16,7 @@ from ..._matrix import SELLMatrix, stored_of
 from ..._operators import changes
 
 ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
+FEW = 0.05  # of the entries
 
 
 class Properties(NamedTuple):
@@ -30,6 +31,7 @@ class Properties(NamedTuple):
 
     is_symmetric: bool = True
     is_hermitian: bool = True
+    is_nearly_hermitian: bool = True  # Few pairs differ by half of their neighbours' size.
     has_symmetric_pattern: bool = True
     may_be_definite: bool = True  # Hermitian, with a diagonal of one sign and no negative 2x2 minor
     has_positive_diagonal: bool = True  # in the rows that are not all zeros
@@ -83,8 +85,8 @@ def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Pr
         users_rows, diagonal, scales, tolerance, couplings.view(np.int64), found,
     )  # fmt: skip
     # The upper triangle is enough, unless some entry below the diagonal has no mirror entry.
-    unpaired = backend.xp.zeros(rows + 1, np.int64)
-    arguments = (scales, couplings, tolerance, unpaired, found)
+    unpaired, skewed = (backend.xp.zeros(rows + 1, np.int64) for _ in range(2))
+    arguments = (scales, couplings, tolerance, unpaired, skewed, found)
     on_entries(backend, "check_symmetry", types, a, *arguments, False)
     backend.accumulate(unpaired)
     if primitives.last(backend, unpaired):
@@ -97,9 +99,12 @@ def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Pr
     )
     is_hermitian = hermitian and not_finite is None
     may_be_definite = is_hermitian and (positive or negative) and minors
+    if not is_hermitian:
+        backend.accumulate(skewed)
     return Properties(
         is_symmetric=symmetric and not_finite is None,
         is_hermitian=is_hermitian,
+        is_nearly_hermitian=is_hermitian or primitives.last(backend, skewed) < FEW * len(a.data),
         has_symmetric_pattern=mirrored,
         may_be_definite=may_be_definite,
         has_positive_diagonal=positive,
