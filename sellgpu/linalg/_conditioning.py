@@ -37,9 +37,7 @@ def is_well_conditioned(
     `found` are its residuals. The columns whose `limits` are 0 are not tested.
     """
     equations, sweeps = check.equations, check.equations.sweeps
-    has_grown = ~check.is_within_bounds(found) & (
-        found.rounding > HARMLESS * check.at_zero.rounding
-    )
+    has_grown = ~found.is_within_bounds & (found.rounding > HARMLESS * check.at_zero.rounding)
     is_tested = has_grown.any(axis=0) & (limits > 0)
     if equations.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
         return np.ones(equations.columns, bool)

@@ -21,6 +21,7 @@ Outcome = Literal[
     "converged", "rounding limit", "iteration limit", "stagnated", "breakdown", "not finite"
 ]
 SOLVED = ("converged", "rounding limit")
+CUT_SHORT = (Status.RUNNING, Status.ITERATION_LIMIT)
 FAILURES: dict[int, Outcome] = {Status.BREAKDOWN: "breakdown", Status.NOT_FINITE: "not finite"}
 
 # If the row weights differ by more, a method with no preconditioner starts on the scaled system.
@@ -77,7 +78,7 @@ def refine(
     equations, k, states = check.equations, check.equations.columns, first_run
     method, starts_scaled = prepared.method, prepared.scaling is not None
     x = None if equations.x_is_zero else check.without_trivial_columns(equations.x)
-    at_start = check.measure(x)
+    at_start = check.measure(x, is_start=first_run is None)
     best, estimates = Iterate(x, at_start, at_start.norms), [list[float]() for _ in range(k)]
     runs = Runs(0, np.zeros(k, int), np.full(k, Status.CONVERGED), np.zeros(k, int))
     if first_run is not None:
@@ -100,19 +101,17 @@ def refine(
         brief = np.minimum(left, np.maximum(runs.iterations, BRIEF_RUN))
         left = np.where(check.is_near_rounding(before), brief, left)
         states = correction.run(left, targets, watch, gives_up)
-        for own, new in zip(estimates, correction.estimates(), strict=True):
+        for own, new in zip(estimates, of_run := correction.estimates(), strict=True):
             own += new.tolist()
 
         # Accept x + C y if its true residual is lower. A slight gain at the end of a correction may
         # be that of an x that grows along the null space of a singular system.
         found, old = check.measure(x := correction.iterate()), best
-        is_cut_short = np.isin(states["status"], (Status.RUNNING, Status.ITERATION_LIMIT))
+        is_cut_short = np.array([status in CUT_SHORT for status in states["status"].tolist()])
         gain = np.where(is_cut_short | (runs.made == 0), 1, PROGRESS)
         accepted = active & _is_better(check, found, best.least * gain, at_start)
         best = _replaced(check, best, x, found, accepted)
-        has_diverged = np.array(
-            [len(e) > 0 and e[-1] / DIVERGED > e.min() for e in correction.estimates()]
-        )
+        has_diverged = np.array([len(e) > 0 and e[-1] / DIVERGED > e.min() for e in of_run])
         if (astray := active & (~accepted | is_cut_short & has_diverged)).any():
             best = _search_run(check, method, correction, targets, best, at_start, astray)
 
@@ -141,9 +140,11 @@ def _outcomes(
 ) -> list[Outcome | None]:
     """Returns each column's outcome, or None if it is due another run."""
     is_finite = np.isfinite(found.plain) & np.isfinite(check.at_zero.plain)
-    is_converged, is_near = check.is_converged(found), check.is_near_rounding(found)
+    if (is_finite & (is_converged := found.is_converged)).all():
+        return ["converged"] * len(limits)
+    is_near = check.is_near_rounding(found)
     # A method that has met its own aim is not run again for one that is below the rounding error.
-    is_out_of_reach = (2 * check.aims < found.rounding) | check.is_within_bounds(found)
+    is_out_of_reach = (2 * check.aims < found.rounding) | found.is_within_bounds
     is_final = is_out_of_reach.all(axis=0) & (runs.statuses == Status.CONVERGED) & (runs.made > 0)
 
     def outcome(j: int) -> Outcome | None:
@@ -179,7 +180,7 @@ def _choose_scaling(
     One `is_wanted` from the start if an earlier solve has needed it.
     """
     is_wanted |= check.equilibration.spread > EXTREME and check.equations.M is None
-    is_wanted |= runs.made > 0 and not check.is_within_bounds(found)[1:, active].all()
+    is_wanted |= runs.made > 0 and not found.is_within_bounds[1:, active].all()
     if runs.fruitless[active].any():  # so it is the other system's turn
         is_wanted = not is_wanted
     if not (is_wanted and check.can_scale):
@@ -208,7 +209,7 @@ def _is_better(check: ResidualCheck, found: Residuals, bounds: Array, start: Res
     """
     ceiling = np.maximum(start.norms, SIGNIFICANT * check.at_zero.norms)
     is_real = found.norms + NOISE_MARGIN * found.noise <= ceiling
-    return (is_real & (found.norms <= bounds)).any(axis=0) | check.is_converged(found)
+    return (is_real & (found.norms <= bounds)).any(axis=0) | found.is_converged
 
 
 def _replaced(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +26,20 @@ class Residuals(NamedTuple):
     norms: Array
     rounding: Array  # the part of a norm that this precision's rounding errors can explain
     noise: Array  # the error of a norm, which is larger if a user's operator is inexact
+    is_within_bounds: Array
 
     @property
     def plain(self) -> Array:
         return self.norms[0]
 
+    @property
+    def is_converged(self) -> Array:
+        return self.is_within_bounds.all(axis=0)
+
     def where(self, columns: Array, others: Residuals) -> Residuals:
         """Returns these residuals in the flagged columns, and `others` in the rest."""
+        if columns.all():
+            return self
         return Residuals(*(np.where(columns, *pair) for pair in zip(self, others, strict=True)))
 
 
@@ -52,7 +61,6 @@ class ResidualCheck:
         (of_b,) = self.norms(equations.b)
         # If A.H @ b is 0 here but was not when it was scaled, a part of A has underflowed.
         of_b[0, (of_b[0] == 0) & equations.b_has_image] = np.nan
-        self.at_zero = Residuals(of_b, self.epsilon * of_b, self.epsilon * of_b)
         self._sizes_of_b = np.array(list(map(self._size_of_b, weightings, of_b)))
         with np.errstate(all="ignore"):
             absolute = np.ldexp(atol, -equations.norm_exponents)
@@ -65,7 +73,18 @@ class ResidualCheck:
                 slacks * tolerances,
                 np.minimum(slacks, AIM_SLACK) * tolerances,
             )
+            # On a singular system x can grow until its residual is mostly rounding error, and small
+            # only by luck. So that error must be near the aim, or leave half of the digits of b.
+            self._most_rounding = np.maximum(
+                FLUKE * self.aims, self.epsilon**0.5 * self._sizes_of_b
+            )
         self._ends_at_rounding = np.array([[w.ends_at_rounding] for w in weightings])
+        self.at_zero = self._judged(of_b, self.epsilon * of_b, self.epsilon * of_b)
+
+    def _judged(self, norms: Array, rounding: Array, noise: Array) -> Residuals:
+        is_rounded = self._ends_at_rounding & (norms <= NEAR_ROUNDING * rounding)
+        is_within = (norms <= self._bounds) & ~(rounding > self._most_rounding) | is_rounded
+        return Residuals(norms, rounding, noise, is_within)
 
     def _size_of_b(self, weighting: Weighting, weighted_norms: Array) -> Array:
         """Returns the norms that a weighting's tolerance is relative to."""
@@ -79,21 +98,31 @@ class ResidualCheck:
             return weighted_norms + sweeps.norm_table([image], weights)[0]
         return weighted_norms
 
-    def measure(self, x: Array | None) -> Residuals:
+    def measure(self, x: Array | None, is_start: bool = False) -> Residuals:
         """Returns the residuals of x, first rounded as the user will get it. None is zeros."""
-        equations = self.equations
+        equations, at_zero = self.equations, self.at_zero
+        is_familiar = equations.binding.gain is not None  # A is ours, and known to be finite.
+        if x is None and is_familiar:
+            return at_zero
         if x is None:  # Multiply by zeros anyway, to detect a NaN in A.
-            return self.at_zero._replace(norms=self.norms(self.residual_of(equations.zeros()))[0])
+            (norms,) = self.norms(self.residual_of(equations.zeros()))
+            return self._judged(norms, at_zero.rounding, at_zero.noise)
         equations.round_to_range(x)
-        norms, rounding = self.norms(self.residual_of(x), self.rounding_error_of(x))
+        tested = self._tested(self.residual_of(x)), self._tested(self.rounding_error_of(x))
+        found = equations.sweeps.weighted_norms([*product(tested, self._weights), (x, None)])
+        k = equations.columns
+        norms, rounding = np.array(list(map(float, found[:-k]))).reshape(2, -1, k)
         # A sparse product does not see the entries of x whose columns are empty.
-        norms[:, ~np.isfinite([norm.fraction for norm in equations.sweeps.norms(x)])] = np.nan
-        rounding += self.at_zero.rounding
-        found = Residuals(norms, rounding, rounding)
-        if (self.is_converged(found) | ~np.isfinite(found.plain)).all():
-            return found
+        norms[:, [not math.isfinite(norm.fraction) for norm in found[-k:]]] = np.nan
+        rounding += at_zero.rounding
+        residuals = self._judged(norms, rounding, rounding)
+        is_clear = residuals.is_converged | ~np.isfinite(residuals.plain)
+        if is_start and is_familiar:  # Far above the rounding error, the noise decides nothing.
+            is_clear |= (norms / (NEAR_ROUNDING * MOST_NOISE) > rounding).all(axis=0)
+        if is_clear.all():
+            return residuals
         noise = np.fmax(rounding, self._observed_noise(x))
-        return Residuals(norms, np.minimum(noise, MOST_NOISE * rounding), noise)
+        return self._judged(norms, np.minimum(noise, MOST_NOISE * rounding), noise)
 
     def without_trivial_columns(self, x: Array) -> Array | None:
         """Returns x with zeros in the columns where b is zero. None is all zeros."""
@@ -102,29 +131,13 @@ class ResidualCheck:
         norms = self.equations.sweeps.norms(self.equations.b)
         return self.equations.mixed(np.array([norm.fraction == 0 for norm in norms]), None, x)
 
-    def is_within_bounds(self, found: Residuals) -> Array:
-        """Flags each norm that is within its bound, and not by a fluke.
-
-        On a singular system x can grow until its residual is mostly rounding error, and small only
-        by luck. So the rounding error must be at most `FLUKE` times the aim, or at most `sqrt(eps)`
-        times the norm of b.
-        """
-        half_the_digits = np.sqrt(self.epsilon) * self._sizes_of_b
-        with np.errstate(over="ignore"):
-            is_fluke = found.rounding > np.maximum(FLUKE * self.aims, half_the_digits)
-        is_rounded = self._ends_at_rounding & (found.norms <= NEAR_ROUNDING * found.rounding)
-        return (found.norms <= self._bounds) & ~is_fluke | is_rounded
-
-    def is_converged(self, found: Residuals) -> Array:
-        return self.is_within_bounds(found).all(axis=0)
-
     def is_near_rounding(self, found: Residuals) -> Array:
         """Flags the columns that miss their bounds only in norms that are mostly rounding error."""
         is_near = found.norms <= NEAR_ROUNDING * found.rounding
         is_significant = found.rounding <= SIGNIFICANT * self._sizes_of_b
         if self.equations.adjoint:  # A heavy row's errors spread over all of the normal equations.
             is_near &= is_significant
-        return (self.is_within_bounds(found) | is_near).all(axis=0) & is_significant.any(axis=0)
+        return (found.is_within_bounds | is_near).all(axis=0) & is_significant.any(axis=0)
 
     def residual_of(self, x: Array, factor: float = 1) -> Array:
         """Returns `b - factor * A @ x`."""

@@ -76,6 +76,8 @@ def result_of(
 
 def solution_of(result: KrylovResult) -> Array:
     """Returns x if every column has been solved, and otherwise raises a `LinAlgError`."""
+    if isinstance(result.outcome, str) and result.outcome in SOLVED:
+        return result.x
     facts = np.atleast_1d(result.outcome, result.residual, result.iterations)
     for column, (outcome, residual, iterations) in enumerate(zip(*facts, strict=True)):
         if outcome not in SOLVED:

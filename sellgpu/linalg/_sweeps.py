@@ -170,7 +170,7 @@ class Sweeps:
 
     def norms(self, x: Array) -> list[Norm]:
         """Returns each column's 2-norm, with no overflow or underflow. It waits for the device."""
-        return self._norms([x], [None])
+        return self.weighted_norms([(x, None)])
 
     def norm_table(
         self, vectors: Sequence[Array], weights: Sequence[Array | None] = (None,)
@@ -179,11 +179,13 @@ class Sweeps:
 
         The result has a row for each pair, vector by vector, and a column for each column.
         """
-        return np.array(list(map(float, self._norms(vectors, weights)))).reshape(-1, self.columns)
+        norms = self.weighted_norms(list(itertools.product(vectors, weights)))
+        return np.array(list(map(float, norms))).reshape(-1, self.columns)
 
-    def _norms(self, vectors: Sequence[Array], weights: Sequence[Array | None]) -> list[Norm]:
-        sums = self._backend.xp.empty((len(vectors) * len(weights), 3 * self.columns), np.float64)
-        for row, (x, w) in zip(sums, itertools.product(vectors, weights), strict=True):
+    def weighted_norms(self, pairs: Sequence[tuple[Array, Array | None]]) -> list[Norm]:
+        """Takes vectors with their row weights, and returns each one's columns' norms in turn."""
+        sums = self._backend.xp.empty((len(pairs), 3 * self.columns), np.float64)
+        for row, (x, w) in zip(sums, pairs, strict=True):
             x = x if w is None else self.scaled_rows(w, x)
             self._leave_sums(self.sweeper(len(x)), "SquaresByClass", row, x)
         return [Norm.of_classes(*classes) for classes in self._totals(sums).reshape(-1, 3).tolist()]
