@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "binding.hpp"
+#include "fill.hpp"
 #include "product.hpp"
 #include "host.hpp"
 #include "io/matrix_market.hpp"
@@ -65,6 +66,7 @@ PYBIND11_MODULE(_cpu, module) {
   sell::bind_kernels(module, &sell::launch);
   module.attr("instruction_sets") = sell::cpu::instruction_sets();
   module.def("scan_entries", &sell::matrix_market::scan_entries);
+  module.def("estimate_fill", &sell::fill::estimate);
   module.def("run", &sell::run);
   module.def("copy", &sell::copy);
   module.def("fault_in", &sell::fault_in);

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import io
 import mmap
-import os
 from typing import IO, TypeAlias
 
-from .._base import cgroups
+from .._base.memory import limit
 from .._csr.arrays import MAX_DIMENSION
 
 Bytes: TypeAlias = bytes | mmap.mmap
@@ -16,11 +15,6 @@ Bytes: TypeAlias = bytes | mmap.mmap
 # Reading and converting take at least about this much.
 BYTES_PER_ROW = 32
 BYTES_PER_ENTRY = 16
-
-
-def limit() -> int:
-    """Return the bytes of memory of this machine or container."""
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroups.memory_limits()])
 
 
 def require(size: int, what: str) -> None:
