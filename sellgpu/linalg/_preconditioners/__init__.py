@@ -3,6 +3,7 @@
 from .auxiliary_space import auxiliary_space
 from .block_jacobi import block_jacobi
 from .chebyshev import chebyshev
+from .field_split import field_split
 from .ilu import ilu
 from .jacobi import jacobi
 from .multigrid import multigrid
@@ -12,6 +13,7 @@ __all__ = [
     "auxiliary_space",
     "block_jacobi",
     "chebyshev",
+    "field_split",
     "ilu",
     "jacobi",
     "multigrid",

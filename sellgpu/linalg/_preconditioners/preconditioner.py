@@ -19,7 +19,7 @@ class SetUp(LinearMap):
     """A preconditioner for one set of values. It never changes, and any stream may use it."""
 
     description = ""  # What `print` shows. A transpose needs none.
-    reads = ()  # no map that may change, as `changes.py` wants to know
+    reads: tuple[LinearMap, ...] = ()  # the maps in it that may change, for `changes.py`
 
     @abstractmethod
     def flipped(self, conjugate: bool) -> SetUp:

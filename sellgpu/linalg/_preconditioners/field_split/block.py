@@ -1,0 +1,83 @@
+"""One block on the diagonal: whether it needs multigrid, and its approximate inverse."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from .... import _primitives as primitives
+from ...._backends import Backend
+from ...._base.types import Array
+from ...._csr.arrays import Csr
+from ...._csr.values import cast
+from ...._matrix import SELLMatrix, stored_of
+from ...._operators.algebra import Algebra, converter_of
+from ...._operators.workspace import Workspace
+from ..multigrid import multigrid
+from ..multigrid.level_matrix import LevelMatrix
+from ..smoother import Smoother, chebyshev_weights
+from .components import separate_components
+
+DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, no test is needed.
+# These steps leave under 1% of the eigenvectors from 0.2 up, where those of a mass matrix lie.
+RELAXATION = chebyshev_weights(0.2, 1, 6)
+UNRELAXED, STIFF_SHARE = 0.05, 0.02  # A block is stiff if that much is left in so many rows.
+
+
+class Block:
+    """A square matrix that is to be inverted approximately. The back end must be active.
+
+    It is *stiff* if its diagonal does not precondition it well, as for a Laplacian and unlike a
+    mass matrix. The probes are vectors from `make_probes` in `multigrid/fields.cuh`.
+    """
+
+    def __init__(self, like: SELLMatrix, csr: Csr) -> None:
+        """Its operators get the dtype and the device of `like`."""
+        self._like, self._backend = like, stored_of(like).backend
+        backend, rows, dtype = self._backend, csr.shape[0], np.result_type(like.dtype, np.float64)
+        csr = csr._replace(data=backend.asarray(csr.data, dtype))
+        level = LevelMatrix.of(backend, csr)
+        if not level.is_finite:
+            raise ValueError("a Schur complement of A overflows, or schur is not finite")
+        self.diagonal, self.inverse_diagonal = level.diagonal, level.inverse_diagonal
+        probes = [backend.xp.empty(rows, dtype) for _ in range(3)]
+        arrays = level.diagonal, level.row_sums, level.inverse_diagonal, *probes
+        backend.run("make_probes", (dtype,), rows, *arrays, grain=primitives.LIGHT)
+        self.signs, self.loads, noise = probes
+
+        self.is_stiff, self.description = False, "diagonal"
+        if level.greatest_ratio > DOMINANT:
+            csr, numbering = separate_components(backend, csr)
+            if self._resists_relaxation(matrix := store(like, csr), noise):
+                self.is_stiff, self._matrix = True, matrix
+                self.description = "multigrid" + f" on {numbering} components" * bool(numbering)
+
+    @cached_property
+    def inverse(self) -> Algebra:
+        if self.is_stiff:
+            return multigrid(self._matrix)
+        return store(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
+
+    def _resists_relaxation(self, A: SELLMatrix, x: Array) -> bool:
+        """Relaxes A x = 0, and returns whether much of x is left in over a few rows."""
+        backend, rows = self._backend, len(x)
+        workspace, zeros = Workspace(backend, x.dtype), backend.xp.zeros(rows, x.dtype)
+        product, smoother = stored_of(A), Smoother(self.inverse_diagonal, RELAXATION)
+        relax = smoother.prepare(workspace, product.prepare(workspace), workspace.vectors(rows))
+        relax(backend.address(zeros), backend.address(x), False)
+        arguments = self.diagonal, x, UNRELAXED, (count := backend.xp.zeros(1, np.int64))
+        backend.run("count_unrelaxed", (x.dtype,), rows, *arguments, grain=primitives.FOLDING)
+        return primitives.last(backend, count) > STIFF_SHARE * rows
+
+
+def store(like: SELLMatrix, csr: Csr) -> Algebra:
+    """Returns the matrix with the dtype and the device of `like`."""
+    data = cast(stored_of(like).backend, csr.data, like.dtype, "dtype")
+    return converter_of(like)(csr._replace(data=data))
+
+
+def diagonal_matrix(backend: Backend, values: Array) -> Csr:
+    rows = len(values)
+    pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
+    return Csr((rows, rows), *pattern, values)
