@@ -83,7 +83,7 @@ SELL_INLINE i32 component_of(i64 unknown, i64 unknowns, i64 numbering) {
 // Each of some rows votes on each numbering. It is for one if it has entries for other components,
 // whose sums cancel. It is against if such a sum is large, though that of the whole row is not.
 template <class T>
-__global__ void vote_on_components(i64 items, i64 rows, i64 stride, Csr<T> a, i64* in_favour,
+__global__ void vote_on_numberings(i64 items, i64 rows, i64 stride, Csr<T> a, i64* in_favour,
                                    i64* against) {
   for_each(items, [=](i64 item) {
     const i64 row = item / kNumberings * stride, numbering = item % kNumberings;

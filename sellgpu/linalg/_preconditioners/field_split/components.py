@@ -29,7 +29,7 @@ def separate_components(backend: Backend, a: Csr) -> tuple[Csr, str | None]:
     xp, rows, types = backend.xp, a.shape[0], (a.data.dtype,)
     stride, votes = ceil_div(rows, VOTERS), xp.zeros((2, len(NUMBERINGS)), np.int64)
     voters = ceil_div(rows, stride)
-    backend.run("vote_on_components", types, voters * len(NUMBERINGS), rows, stride, a, *votes)
+    backend.run("vote_on_numberings", types, voters * len(NUMBERINGS), rows, stride, a, *votes)
     in_favour, against = backend.to_host(votes) / voters
     in_favour[against > MOST_AGAINST] = 0
     if in_favour[best := int(in_favour.argmax())] < LEAST_IN_FAVOUR:
