@@ -42,6 +42,9 @@ MODULES = {
     "edges": """
         read_edges scale_edges count_free_ends list_transfers weigh_by_tangents
         measure_cancellation remove_rounding""",
+    "fields": """
+        label_fields<T> make_probes<T> count_unrelaxed<T> weigh_by_responses<T> vote_on_saddle<T>
+        vote_on_numberings<T> separate_components<T>""",
     "properties": "check_diagonal<T> check_magnitudes<T> check_symmetry<T>",
     "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
     "elimination": """

@@ -152,6 +152,17 @@ def general_systems(convert, put, rng):
     assert linalg.krylov(convert(poisson(2)), put(B[:, 0]), method="auto", M="ilu").method == "cg"
 
 
+def saddle_points(convert, put, rng):
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(12, 12))
+    F, B = sp.kron(line, [[2, 1], [1, 2]]), sp.eye_array(5, 24) - sp.eye_array(5, 24, k=2)
+    A, x = convert(sp.block_array([[F, B.T], [B, None]])), numbers(rng, 29)
+    (M := linalg.field_split(A)).refresh()
+    assert "interleaved" in str(M)
+    assert (M.T @ put(np.c_[x, x])).shape == (29, 2)
+    options = {"form": "diagonal", "schur": put(sp.eye_array(5, format="csr"))}
+    assert x @ host(linalg.field_split(A, put(np.arange(29) >= 24), **options) @ put(x)) > 0
+
+
 def spectra(convert, put, rng):
     a = poisson(3)[:5, :5]
     A, (w, v) = convert(a), np.linalg.eigh(a.toarray())
@@ -185,7 +196,7 @@ def array_methods(convert, put, rng):
 
 PATHS = (
     reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
-    given_values, general_systems, spectra, array_methods,
+    given_values, general_systems, saddle_points, spectra, array_methods,
 )  # fmt: skip
 
 
