@@ -151,10 +151,13 @@ class SELLMatrix(Explicit):
         return _blank()._join(self._family, orientation)
 
     def _copied(self, conjugate: bool) -> SELLMatrix:
+        options, given = self._family.options, self._orders.given
         with (backend := self._backend).activate():
-            csr, given = _read_with_order(backend, self, None)
-            csr = transposes.conjugate(backend, csr) if conjugate else csr
-            return from_csr(csr, self._family.options, backend, given)
+            if conjugate:
+                csr = transposes.conjugate(backend, self._stored.entries())
+                return from_csr(csr, options, backend, given)
+            backend.synchronize()  # so that new values have arrived
+            return _blank()._join(Family(self._stored.copy(), options, given), Orientation())
 
     @takes_tensors
     def set_values(self, values: Any, *, order: str | None = None) -> None:
@@ -169,7 +172,7 @@ class SELLMatrix(Explicit):
 
         Parameters
         ----------
-        values : array_like, sparse matrix or SELLMatrix
+        values : array_like, sparse matrix, SELLMatrix or lazy operator
             A flat array or tensor, or a matrix of any format. An entry that such a matrix leaves
             out, as SciPy does where a sum cancels, becomes 0.
         order : {"csr", "given"}, optional
@@ -193,7 +196,7 @@ class SELLMatrix(Explicit):
         array([[4., 0.],
                [5., 6.]])
         """
-        if is_sparse(values) or isinstance(values, SELLMatrix):
+        if is_sparse(values) or isinstance(values, Explicit):
             check_order(order)
             if is_sparse(values):
                 check_matrix(values)
@@ -288,7 +291,7 @@ class SELLMatrix(Explicit):
         Returns
         -------
         SELLMatrix
-            A new matrix. Its transposes, copies and pickles do not inherit the tuning.
+            A new matrix. Its transposes, conversions and pickles do not inherit the tuning.
         """
         backend, options = self._backend, self._family.options
         with backend.activate():

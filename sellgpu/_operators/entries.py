@@ -106,7 +106,9 @@ def evaluate(backend: Backend, root: Node, is_bounded: bool = False) -> Csr:
     """
     first, *rest = Expansion(backend, root.dtype, keeps_sparse=is_bounded).chains(root)
     if rest or len(first.factors) > 1:
-        raise TooManyEntries("this lazy product has far more entries than its factors")
+        raise TooManyEntries(
+            "a lazy product has far more entries than its factors; SELLMatrix multiplies it out"
+        )
     (result,) = first.factors
     return result._replace(data=cast(backend, result.data, root.dtype, "dtype"))
 

@@ -3,10 +3,11 @@ import inspect
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg.tests import test_norm as theirs
 from support import DTYPES, poisson, with_lengths
 
 from sellgpu import SELLMatrix, linalg
+
+theirs = pytest.importorskip("scipy.sparse.linalg.tests.test_norm")  # Some builds leave it out.
 
 VECTOR_ORDERS = (None, 0, 1, 3, 0.5, -1.5, np.inf, -np.inf)
 

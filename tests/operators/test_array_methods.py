@@ -105,6 +105,17 @@ def test_copies_have_values_of_their_own(backend, a, factor):
     assert_same_csr(A.tocsr(), 2 * a.tocsr())
 
 
+def test_a_copy_of_shared_values_is_independent(backend):
+    a, x = sp.csr_array(sp.triu(poisson(12))), np.arange(144.0)
+    A = SELLMatrix(a, backend=backend)
+    first, second = A.copy(), A.T.copy()
+    first.set_values(2 * a.data)
+    A.set_values(3 * a.data)
+    second.set_values(a.data * 5, order="given")
+    for found, wanted in ((first.T, 2 * a.T), (A, 3 * a), (second, 5 * a.T)):
+        np.testing.assert_array_equal(found @ x, wanted @ x)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_multiply(backend, rng, a, dtype):
     A, dense = SELLMatrix(a := a.astype("float32"), backend=backend), a.toarray()
@@ -150,3 +161,5 @@ def test_a_lazy_operator_can_be_multiplied_out(backend):
     B = SELLMatrix(A @ A + A, dtype="float32", slice_height=8)
     assert (B.backend, B.options["slice_height"]) == (backend, 8)
     assert_same_csr(B.tocsr(), (a @ a + a).astype("float32").sorted_indices())
+    B.set_values(A @ A - A)
+    assert_same_csr(B.tocsr(), (a @ a - a).astype("float32").sorted_indices())

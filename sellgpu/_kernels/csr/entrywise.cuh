@@ -36,20 +36,23 @@ __global__ void take_row_norms(i64 rows, i64 width, const i64* indptr, const T* 
       for (i64 entry = first; entry < end; ++entry) total += term(size(entry));
       return total;
     };
-    const auto is_infinite = [](double x) { return x != 0 && x + x == x; };
+    if (p == 0 || p == 1) {
+      norms[row] = sum([&](double x) { return p == 1 ? x : double(x != 0); });
+      return;
+    }
 
     double unit = p < 0 && end > first && end - first == width ? size(first) : 0;
     for (i64 entry = first; entry < end; ++entry) {
       const double x = size(entry);
       if (x != x || (p < 0 ? x < unit : x > unit)) unit = x;
     }
-    if (p == 0 || p == 1) {
-      norms[row] = sum([&](double x) { return p == 1 ? x : double(x != 0); });
-    } else if (!(unit > 0) || is_infinite(unit) || is_infinite(p)) {
+    const auto is_infinite = [](double x) { return x != 0 && x + x == x; };
+    if (!(unit > 0) || is_infinite(unit) || is_infinite(p)) {
       norms[row] = unit;
     } else if (p == 2) {
-      unit = ldexp(1.0, ilogb(unit));  // A power of two adds no rounding error.
-      norms[row] = unit * sqrt(sum([&](double x) { return squared(x / unit); }));
+      // A power of two adds no rounding error. That of a subnormal would have no reciprocal.
+      const double scale = ldexp(1.0, -greater(ilogb(unit), -1022));
+      norms[row] = sqrt(sum([&](double x) { return squared(x * scale); })) / scale;
     } else {
       norms[row] = unit * pow(sum([&](double x) { return pow(x / unit, p); }), 1 / p);
     }
