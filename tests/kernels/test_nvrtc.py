@@ -8,6 +8,9 @@ import simt
 from sellgpu import _kernels
 from sellgpu._kernels.modules import MODULES, members
 
+# CUDA's pow for doubles tests the range of an exponent by reading its high word as a float.
+POWER = re.compile(r"(?ms)^\.func [^\n]*__internal_accurate_pow\(.*?^\}")
+
 
 def compile_to_ptx(names, architecture):
     return runtime_compiler.compile_to_ptx(_kernels.source(names[0]), names, architecture)
@@ -30,7 +33,7 @@ def test_every_kernel_compiles_for_every_type_and_keeps_subnormals():
     for names in map(sample_of, by_source.values()):
         ptx = compile_to_ptx(names, 90)
         assert ptx.count(".entry") == len(names)
-        assert not re.search(r"\.ftz\S*\.f32", ptx)
+        assert not re.search(r"\.ftz\S*\.f32", POWER.sub("", ptx))
 
 
 def test_the_files_of_a_module_compile_together():
