@@ -170,4 +170,6 @@ class _ConvertedOperator:
         value = getattr(self._operator, name)
         if name == "dtype":
             return as_numpy_type(value)
+        if name in ("T", "H"):
+            return _ConvertedOperator(value, self._convert)
         return self._convert(value) if name in PRODUCTS else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from .._backends import Backend
 from .._base.arrays import empty_beside
 from .._base.types import Array
 from .._interop.dlpack import HOST_MEMORY
@@ -62,7 +64,7 @@ def run(
     # This comes after the kernel, and so also notices a change that another thread makes meanwhile.
     check = reads.check_unchanged if reads else lambda: None
 
-    if not any(map(is_traced, operands)):
+    if not any(is_traced(operand) or len(operand.devices()) > 1 for operand in operands):
         with calling_with(operands[0]):
             arrays = [view("an operand", operand) for operand in operands]
             kernel(out := empty_beside(arrays[0], shape, result.dtype), *arrays)
@@ -118,12 +120,17 @@ def multiply_into(out: Array, multiplier: Multiplier, x: Array, axis: int) -> No
     """Multiplies the vectors that lie along `axis` of a contiguous array."""
     if multiplier.shortcut(x, out) is not None:
         return
-    x, out = (a.reshape(int(np.prod(a.shape[:axis])), a.shape[axis], -1) for a in (x, out))
+    x, out = (a.reshape(math.prod(a.shape[:axis]), a.shape[axis], -1) for a in (x, out))
     if np.can_cast(multiplier.linear_map.dtype, out.dtype):
         multiplier.multiply(x, -2, out)
-    # With JAX's 64-bit types off, a product in double precision is rounded at its end.
-    elif (backend := multiplier.linear_map.backend).is_addressable(out):
-        with backend.activate():
-            backend.assign(out, multiplier.multiply(x, -2))
-    else:
-        out[...] = multiplier.multiply(x, -2)
+    else:  # With JAX's 64-bit types off, a product in double precision is rounded at its end.
+        copy_into(out, multiplier.multiply(x, -2), multiplier.linear_map.backend)
+
+
+def copy_into(out: Array, result: Array, backend: Backend) -> None:
+    """The two are in the same memory, which need not be that of the back end."""
+    if not backend.is_addressable(out):
+        out[...] = result
+        return
+    with backend.activate():
+        backend.assign(out, result)

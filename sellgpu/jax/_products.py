@@ -53,11 +53,22 @@ def matmul(A: Any, x: Any, values: Any, order: str | None) -> jax.Array:
     if values is None:
         return multiply(A, x, axis)
     multiplier_of(A).result_shape(x.shape, axis)
-    return matmul_p.bind(promoted(A, x), values, A=A, transposed=False, axis=x.ndim + axis)
+    x, values = varying_alike(promoted(A, x), values)
+    return matmul_p.bind(x, values, A=A, transposed=False, axis=x.ndim + axis)
 
 
 def promoted(A: Any, x: jax.Array, *others: Any) -> jax.Array:
     return jnp.asarray(x, jnp.result_type(dtype_of(A), x, *others))
+
+
+def varying_alike(*operands: jax.Array) -> list[jax.Array]:
+    """Within `shard_map`, this makes JAX add up the devices' gradients to an operand they share."""
+    axes = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    missing = [tuple(sorted(frozenset().union(*axes) - own)) for own in axes]
+    return [
+        jax.lax.pcast(a, m, to="varying") if m else a
+        for a, m in zip(operands, missing, strict=True)
+    ]
 
 
 def dtype_of(A: Any) -> Any:
@@ -200,7 +211,7 @@ def _sample(left: jax.Array, right: jax.Array, *, A: SELLMatrix) -> jax.Array:
 
 
 def _sample_type(left: Any, right: Any, *, A: SELLMatrix) -> Any:
-    return jax.core.ShapedArray((A.nnz,), left.dtype)
+    return left.update(shape=(A.nnz,), sharding=left.sharding.update(spec=jax.P(None)))
 
 
 def _with_cotangent(g: jax.Array, x: jax.Array, A: SELLMatrix, transposed: bool) -> jax.Array:

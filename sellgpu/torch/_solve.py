@@ -13,13 +13,12 @@ from typing import Any
 import torch
 
 from .._interop.keys import new_key, owner_of
-from .._matrix import with_values
 from .._operators.products import key_of, linear_map_of, multiplier_of
 from ._library import CustomOp, key_in_graph, primals
 from ._matmul import MatmulOp, checked_values, gradient_to, in_csr_order
 from ._product import cast, check_operands, check_unchanged, result_type
-from ._solver import SolveOptions
-from ._tensors import Tensor, is_making_fx, memory_of, on_stream_of
+from ._solver import TensorSolves
+from ._tensors import Tensor, is_making_fx, on_stream_of
 
 
 def solve(A: Any, b: Tensor, values: Tensor, order: str | None, options: dict[str, Any]) -> Tensor:
@@ -29,15 +28,9 @@ def solve(A: Any, b: Tensor, values: Tensor, order: str | None, options: dict[st
         )
     check_operands(b=b, values=values)
     values = checked_values(A, values, order)
-    if A.shape[0] != A.shape[1]:
-        raise ValueError(f"A must be square, not of shape {A.shape}")
-    if b.ndim not in (1, 2) or b.shape[0] != (n := A.shape[0]):
-        raise ValueError(
-            f"b must have shape ({A.shape[0]},) or ({A.shape[0]}, K), not {tuple(b.shape)}"
-        )
-    solver, block = SolveOptions(A, options), cast(b, result_type(multiplier_of(A), b))
+    solver, block = TensorSolves(A, b.shape, options), cast(b, result_type(multiplier_of(A), b))
     keys = key_in_graph(new_key(solver)), key_in_graph(key_of(A))
-    block = block.reshape(n, b.shape[1:].numel())
+    block = block.reshape(len(b), b.shape[1:].numel())
     return SolveOp.call(block, values, None, *keys, False, False, order).reshape(b.shape)
 
 
@@ -53,13 +46,12 @@ class SolveOp(CustomOp):
     def compute(b: Tensor, values: Tensor, *rest: Any) -> Tensor:
         stamp, key, matrix_key, adjoint, is_derivative, order = rest
         solver, A = owner_of(key), owner_of(matrix_key)
-        with on_stream_of(b):
-            if values is not None:
-                A = with_values(A, memory_of(in_csr_order(A, values, order)), adjoint)
-            else:
-                check_unchanged(linear_map_of(A), stamp)
-                A = A.H if adjoint else A
-            return solver.solve(A, b, adjoint, is_derivative)
+        if values is None:
+            check_unchanged(linear_map_of(A), stamp)
+        else:
+            with on_stream_of(b):
+                values = in_csr_order(A, values, order)
+        return solver.solve(b, values, adjoint, is_derivative)
 
     @staticmethod
     def empty(b: Tensor, *rest: Any) -> Tensor:

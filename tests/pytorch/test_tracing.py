@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -251,8 +252,10 @@ def test_changes_are_noticed_through_other_operators(A, a, put, change):
     y = (2 * A if change == "transpose" else 2 * M) @ x
     z = solve(A, x)
     M.refresh() if change == "refresh" else A.T.set_values(A.T.tocsr())
-    for result in [y] if change == "refresh" else [y, z]:
-        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    # A preconditioner keeps the values that it was made from until it is refreshed.
+    for result, is_stale in (y, change != "matrix of a preconditioner"), (z, change != "refresh"):
+        error = pytest.raises(RuntimeError, match="modified by an inplace operation")
+        with error if is_stale else nullcontext():
             result.sum().backward()
 
 

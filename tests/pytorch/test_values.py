@@ -99,10 +99,12 @@ def test_the_adjoint_solve_has_the_adjoint_of_the_preconditioner(system, put):
     a, A, b = system
     inverse = np.linalg.inv(a.toarray())
     dense = put(inverse)
+    adjoint = SimpleNamespace(shape=a.shape, matvec=dense.T.mv)
     for M in [
         SELLMatrix(sp.csr_array(inverse), backend=A.backend),
         *(sp.csr_array(inverse), inverse, aslinearoperator(inverse), dense, dense.to_sparse()),
         SimpleNamespace(shape=a.shape, matvec=dense.mv, rmatvec=dense.T.mv),
+        SimpleNamespace(shape=a.shape, matvec=dense.mv, rmatvec=dense.T.mv, H=adjoint),
     ]:
         found = torch.autograd.grad(solve(A, b, M=M, maxiter=1).sum(), b)[0]
         torch.testing.assert_close(found, dense.sum(0))
@@ -119,7 +121,18 @@ def test_a_named_preconditioner_is_made_once(system, put, monkeypatch, options):
     )
     solve(A, b, put(a.data), rtol=1e-10, **options).sum().backward()
     torch.testing.assert_close(b.grad, put(np.linalg.inv(a.toarray()).sum(0)))
+    solve(A, b, put(1.01 * a.data), rtol=1e-9, **options)
     assert len(made) == 1
+
+
+def test_a_solve_may_precondition_another_with_the_same_pattern(system, put):
+    a, A, b = system
+
+    def inner(r):
+        return solve(A, r, put(2 * a.data), rtol=1e-12)
+
+    x = solve(A, b, put(a.data), M=SimpleNamespace(shape=a.shape, matvec=inner), rtol=1e-10)
+    torch.testing.assert_close(x, put(np.linalg.inv(a.toarray()).sum(1)))
 
 
 def test_cg_does_not_take_the_matrix_for_its_adjoint(real_backend, put):

@@ -7,6 +7,7 @@ from sellgpu import SELLMatrix
 
 # JAX would otherwise take three quarters of a GPU's memory, in each of pytest's processes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 
 
 @pytest.fixture(autouse=True, params=["cpu", "gpu"], ids=["host", "device"])
