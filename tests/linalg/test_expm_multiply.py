@@ -5,14 +5,17 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose, assert_array_equal
-from spectra_support import Counted
+from spectra_support import Counted, line, line_eigenvalues
 from support import DTYPES, box_grid, host, load_real, native, numbers, poisson, with_values
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._products import BoundOperator
+from sellgpu.linalg._spectra.generator import Generator
 
 
 def assert_close(found, wanted, errors=2000):
@@ -172,3 +175,106 @@ def test_a_column_far_smaller_than_another(real_backend):
     assert_allclose(linalg.expm_multiply(A, np.eye(2)), np.diag(np.exp([400, -400])), rtol=1e-10)
     zero, B = SELLMatrix(0 * A.tocsr(), dtype="f4", backend=real_backend), np.diag([1e25, 1e-22])
     assert_allclose(linalg.expm_multiply(zero, B.astype("f4")), B, rtol=1e-6)
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """A list that gets an item for each product, with any kind of operator."""
+    calls, multiply = [], BoundOperator.__call__
+    monkeypatch.setattr(BoundOperator, "__call__", lambda *a: calls.append(multiply(*a)))
+    return calls
+
+
+def along_a_line(t, B):
+    """Returns `exp(t * line(n)) @ B`, by sine transforms."""
+    modes = scipy.fft.dst(B.astype(np.result_type(B, float)).T, 1)
+    return scipy.fft.idst(np.exp(t * line_eigenvalues(len(B))) * modes, 1).T
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("shape", [(200,), (200, 3)])
+@pytest.mark.parametrize(("t", "most"), [(-300, 400), (16, 120), (-100j, 330), (-64 - 64j, 450)])
+def test_long_steps_with_a_hermitian_matrix(rng, real_backend, products, dtype, shape, t, most):
+    """A Taylor series takes 3,800, 200, 1,300 and 1,100 products."""
+    A, B = SELLMatrix(line(200), dtype=dtype, backend=real_backend), numbers(rng, shape, dtype)
+    assert_close(linalg.expm_multiply(t * A, native(real_backend, B)), along_a_line(t, B), 600)
+    assert len(products) <= most
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        sp.diags_array([50.0, -50], offsets=[1, -1], shape=(80, 80)),
+        sp.diags_array([50j, -50j], offsets=[1, -1], shape=(80, 80)) - 90 * sp.eye_array(80),
+        -50j * line(80) - 3 * sp.eye_array(80),
+    ],
+    ids=["real and skew", "complex and Hermitian", "damped"],
+)
+def test_other_spectra_on_a_line(rng, a):
+    counted, b = Counted(a.tocsr()), numbers(rng, 80)
+    found = linalg.expm_multiply(counted, b)
+    assert found.dtype == a.dtype
+    assert_close(found, scipy.linalg.expm(a.toarray()) @ b)
+    assert counted.products < 330
+
+
+@pytest.mark.parametrize("ends", [(0, -900), (-900, -3), (-1 - 300j, -1 + 200j), (5, -500)])
+def test_ranges_of_long_steps(rng, real_backend, ends):
+    B = numbers(rng, (50, 2))
+    found = linalg.expm_multiply(SELLMatrix(line(50), backend=real_backend), B, *ends, 21)
+    for t, solution in zip(np.linspace(*ends, 21), found, strict=True):
+        assert_close(solution, along_a_line(t, B), 2e4)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("slowest", [0, 1e-12])
+def test_a_result_far_below_the_slowest_decay(real_backend, dtype, slowest):
+    rates, B = -np.r_[0, 50:150].astype(dtype), np.ones((101, 2), dtype)
+    B[0, 1] = slowest
+    found = linalg.expm_multiply(SELLMatrix(sp.diags_array(rates), backend=real_backend), B)
+    wanted = np.exp(rates.astype(float))[:, None] * B
+    for j in range(2):
+        assert_close(
+            found[:, j] / wanted[:, j].max().astype(dtype), wanted[:, j] / wanted[:, j].max(), 500
+        )
+
+
+@pytest.mark.parametrize("t", [-60, -60j])
+@pytest.mark.parametrize("share", [0.3, 0.9, 3])
+def test_a_wrong_estimate_of_the_spectrum_costs_only_time(rng, monkeypatch, t, share):
+    def wrong(self, length, right=Generator.segment):
+        segment = right(self, length)
+        return segment._replace(radius=share * segment.radius, margin=0)
+
+    monkeypatch.setattr(Generator, "segment", wrong)
+    b = numbers(rng, 100)
+    assert_close(linalg.expm_multiply(t * line(100), b), along_a_line(t, b), 1e4)
+
+
+def test_a_matrix_that_is_nearly_hermitian(rng):
+    a, b = -40 * line(60) + 1e-6 * sp.eye_array(60, k=1), numbers(rng, 60)
+    assert_close(linalg.expm_multiply(a, b), scipy.linalg.expm(a.toarray()) @ b)
+
+
+def test_a_wide_block():
+    assert_close(linalg.expm_multiply(-20 * line(30), B := np.eye(30, 300)), along_a_line(-20, B))
+
+
+@pytest.mark.parametrize(("dt", "analysis"), [(0.1, 10), (10, 28)])
+def test_the_analysis_lasts_until_the_values_change(rng, real_backend, products, dt, analysis):
+    H, b = SELLMatrix(a := line(100), backend=real_backend), numbers(rng, 100)
+    first, count = linalg.expm_multiply(-1j * dt * H, b), len(products)
+    linalg.expm_multiply(-30j * dt * H, b)  # whose deeper analysis must not change the others' bits
+    products.clear()
+    assert_array_equal(linalg.expm_multiply(-1j * dt * H, b), first)
+    assert len(products) == count - analysis
+    H.set_values(2 * a.data)
+    fresh = SELLMatrix(2 * a, backend=real_backend)
+    assert_array_equal(*(linalg.expm_multiply(-1j * dt * A, b) for A in (H, fresh)))
+
+
+def test_a_heat_kernel_on_a_real_graph(rng, real_backend, products):
+    a = sp.csr_array(sp.csgraph.laplacian(load_real("email-Enron")))
+    found = linalg.expm_multiply(-SELLMatrix(a, backend=real_backend), b := rng.random(a.shape[0]))
+    assert found.sum() == pytest.approx(b.sum(), rel=1e-13)
+    assert len(products) < 450

@@ -11,8 +11,10 @@ from ..._base.arrays import empty_beside, is_sparse
 from ..._base.checks import check_number
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from .generator import Generator
 from .operands import Operands
-from .taylor import Taylor
+from .propagator import Propagator
+from .series import column_norms
 
 BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
@@ -31,9 +33,11 @@ def expm_multiply(
 ) -> Array:
     """Compute ``exp(A) @ B``, or ``exp(t * A) @ B`` for many `t`, as SciPy's `expm_multiply` does.
 
-    It takes steps of a truncated Taylor series of the shifted matrix (Al-Mohy and Higham,
+    A long step with a Hermitian or skew-Hermitian matrix is a Chebyshev series (Tal-Ezer and
+    Kosloff, "An accurate and efficient scheme for propagating the time dependent Schroedinger
+    equation", 1984). Any other is a Taylor series of the shifted matrix (Al-Mohy and Higham,
     "Computing the action of the matrix exponential, with an application to exponential
-    integrators", 2011). It needs only products with `A`, so ``-1j * t * H`` makes no copy of `H`.
+    integrators", 2011). Both need only products with `A`, so ``-1j * t * H`` makes no copy of `H`.
 
     Parameters
     ----------
@@ -44,7 +48,7 @@ def expm_multiply(
     start, stop, num, endpoint : optional
         The times, as for `numpy.linspace`. They may be complex. With none of these, the time is 1.
     traceA : scalar, optional
-        The trace of `A`. By default it is estimated, at the cost of one product.
+        Not used: the shift that SciPy takes from it is estimated, at the cost of one product.
     progress : bool, default False
         Show a progress bar.
 
@@ -69,10 +73,9 @@ def expm_multiply(
         times = _times(start, stop, num, endpoint) if is_range else np.ones(1)
         if is_range:  # as in SciPy, which makes these double
             operands.dtype = np.result_type(operands.dtype, times.dtype)
-        trace = None if traceA is None else _finite("traceA", traceA)
-        if trace is not None and operands.dtype.kind == "f":
-            trace = trace.real
-        return {"times": times.tolist(), "traceA": trace, "the columns of B": shape[1:]}
+        if traceA is not None:
+            _finite("traceA", traceA)
+        return {"times": times.tolist(), "the columns of B": shape[1:]}
 
     arrays = {"B": B.toarray() if is_sparse(B) else B}
     operands = Operands("expm_multiply", {"A": A}, arrays, settings)
@@ -84,10 +87,10 @@ def expm_multiply(
             with operands.progress_bar(
                 progress, desc="expm_multiply", total=1, bar_format=BAR
             ) as bar:
-                B = backend.asarray(given)
-                _fill(result, B, times, operands, bar)
+                B, generator = backend.asarray(given), Generator(operands)
+                _fill(result, generator, B, times, operands, bar)
             for j in _underflowed_columns(result, B, operands):
-                _fill(result[:, :, j], backend.asarray(B[:, j]), times, operands, None)
+                _fill(result[:, :, j], generator, backend.asarray(B[:, j]), times, operands, None)
     return result if is_range else result[0]
 
 
@@ -111,10 +114,10 @@ def _underflowed_columns(result: Array, B: Array, operands: Operands) -> list[in
     """Returns the columns that may have underflowed, since a block has a single scale."""
     if B.ndim == 1 or B.shape[1] == 1:
         return []
-    backend, limits, space = operands.backend, np.finfo(operands.dtype), operands.space(len(B))
+    limits, space = np.finfo(operands.dtype), operands.space(len(B))
 
     def exponents(block: Array) -> Array:
-        norms = (space.sweeps.norm(backend.asarray(column, space.dtype)) for column in block.T)
+        norms = column_norms(block, space)
         return np.array([norm.exponent if norm.fraction else -np.inf for norm in norms])
 
     sizes = np.array([exponents(block) for block in (B, result[0], result[-1])])
@@ -122,24 +125,26 @@ def _underflowed_columns(result: Array, B: Array, operands: Operands) -> list[in
     return np.flatnonzero(is_tiny.any(axis=0) & (sizes[0] > -np.inf)).tolist()
 
 
-def _fill(result: Array, B: Array, times: Array, operands: Operands, bar: Any) -> None:
-    """Fills the result, stepping both ways from the time that is nearest to 0.
+def _fill(
+    result: Array, A: Generator, B: Array, times: Array, operands: Operands, bar: Any
+) -> None:
+    """Fills the result, stepping both ways from where the line of times passes 0.
 
     To go on from a far time back towards 0 would have to recover what has decayed on the way there.
     """
-    backend, nearest = operands.backend, int(abs(times).argmin())
-    taylor = Taylor(operands, B, operands.settings["traceA"], len(times))
-    branches = [b for b in (range(nearest, len(times)), range(nearest - 1, -1, -1)) if b]
+    backend, heading = operands.backend, np.sign(times[-1] - times[0])
+    ahead = int(((times * heading.conjugate()).real < 0).sum())
+    branches = [b for b in (range(ahead, len(times)), range(ahead - 1, -1, -1)) if b]
     total_distance = sum(abs(times[b[0]]) + abs(times[b[-1]] - times[b[0]]) for b in branches)
     covered = 0.0
     for branch in branches:
-        if covered:
-            taylor.reset(B)
+        propagator = Propagator(A, operands.space(B.size), B, len(branch))
         for indices in filter(None, (branch[:1], branch[1:])):
-            places, distance = iter(indices), abs(times[indices[-1]] - taylor.time)
-            for share, solutions in taylor.advance(times[indices]):
+            places, distance = iter(indices), abs(times[indices[-1]] - propagator.time)
+            for share, solutions in propagator.advance(times[indices]):
                 for solution in solutions:
                     backend.copy_out(solution, result[next(places)])
                 if bar is not None:
                     bar.update(min((covered + share * distance) / (total_distance or 1), 1) - bar.n)
             covered += distance
+        del propagator  # before the next one takes its memory
