@@ -1,19 +1,22 @@
 """Times eigsh, lobpcg, svds and expm_multiply beside SciPy's on a CPU, or CuPy's on a GPU.
 
-    python spectra.py {cpu,cuda,cupy} [--scale S] [PART ...]
+    python spectra.py {cpu,cuda,cupy} [--scale S] [--matrices FOLDER] [PART ...]
 
 Both get the same CSR matrix, tolerance and starts, so sellgpu's times include its conversion. A
 time is the median over five starts, and the two take turns. On a GPU a first call of each is not
-timed.
+timed. The folder holds `Maragal_6.npz` and `email-Enron.npz`.
 """
 
 from __future__ import annotations
 
 import argparse
+import runpy
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -28,10 +31,19 @@ from sellgpu import SELLMatrix, linalg
 TOLERANCE = 1e-8
 BLOCK, ITERATIONS = 8, 20  # of lobpcg
 TIME = 2.0  # of the spins' evolution
+PCA = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "principal_components.py"))
 
 
 class Bench:
-    def __init__(self, backend: str, scale: float, starts: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        backend: str,
+        scale: float,
+        starts: int,
+        clock: Callable[[], float],
+        folder: Path | None,
+    ) -> None:
+        self.folder = folder
         self.backend, self.scale, self.starts, self.clock = backend, scale, starts, clock
         self.on_gpu = backend != "cpu"
         self.xp: Any = np
@@ -45,6 +57,12 @@ class Bench:
 
     def matrix(self, family: Callable[..., sp.csr_array]) -> Any:
         return self.csr(family(self.scale, np.random.default_rng(0)))
+
+    def real(self, name: str) -> sp.csr_array | None:
+        if self.folder is None:
+            print(f"{name} needs --matrices")
+            return None
+        return sp.csr_array(sp.load_npz(self.folder / f"{name}.npz"))
 
     def ours(self, a: Any) -> SELLMatrix:
         return SELLMatrix(a, backend=self.backend)
@@ -130,6 +148,64 @@ def svds(bench: Bench) -> None:
     report(f"svds, {a.shape[0]:,} x {a.shape[1]:,}", times, f"residuals {residuals}")
 
 
+def components(bench: Bench) -> None:
+    """Many vectors, to full precision. SciPy's `lobpcg` does not reach that, and is left out."""
+    counts = PCA["simulated_counts"](round(320_000 * bench.scale), 5_000, kinds=30).log1p()
+    for name, a in (("Maragal_6", bench.real("Maragal_6")), ("centred counts", counts)):
+        for k in (50, 100) if a is not None else ():
+            _race_for_components(bench, name, bench.csr(a), k, is_centred=a is counts)
+
+
+def _race_for_components(bench: Bench, name: str, a: Any, k: int, is_centred: bool) -> None:
+    def operator() -> Any:
+        if not is_centred:
+            return a
+        transpose, means = a.T, a.T @ bench.xp.full(a.shape[0], 1 / a.shape[0])
+
+        def forth(x: Any) -> Any:
+            return a @ x - means @ x
+
+        def back(y: Any) -> Any:
+            return transpose @ y - bench.xp.multiply.outer(means, y.sum(axis=0))
+
+        return bench.peer.LinearOperator(
+            a.shape, forth, rmatvec=back, matmat=forth, rmatmat=back, dtype=a.dtype
+        )
+
+    def peer(solver: str, _: Any) -> Any:
+        options = {} if bench.on_gpu else {"solver": solver, "rng": 0}
+        return bench.peer.svds(operator(), k, **options)
+
+    def ours(v0: Any) -> Any:
+        A = bench.ours(a)
+        return linalg.svds(PCA["centred"](A) if is_centred else A, k, v0=v0)
+
+    solvers = ["cupyx"] if bench.on_gpu else ["arpack", "propack"]
+    times, results = bench.race((min(a.shape),), *(partial(peer, s) for s in solvers), ours)
+    best = int(np.argmin(times[:-1]))
+    residuals = ", ".join(
+        f"{bench.residual(operator().T, s, u, vh.T):.0e}"
+        for u, s, vh in (results[best], results[-1])
+    )
+    remark = f"{solvers[best]}; residuals {residuals}; {a.shape[0]:,} x {a.shape[1]:,}"
+    report(f"svds, {name}, k={k}", [times[best], times[-1]], remark)
+
+
+def heat_kernel(bench: Bench) -> None:
+    """CuPy has no `expm_multiply`, so on a GPU too the peer is SciPy's, on the host."""
+    if (graph := bench.real("email-Enron")) is None:
+        return
+    a = -sp.csr_array(sp.csgraph.laplacian(graph))
+    given, to_host = bench.csr(a), getattr(bench.xp, "asnumpy", np.asarray)
+    times, (wanted, found) = bench.race(
+        (a.shape[0],),
+        lambda b: scipy.sparse.linalg.expm_multiply(a, to_host(b)),
+        lambda b: linalg.expm_multiply(bench.ours(given), b),
+    )
+    apart = np.linalg.norm(to_host(found) - wanted) / np.linalg.norm(wanted)
+    report("expm_multiply, email-Enron", times, f"{apart:.0e} apart; the peer is SciPy")
+
+
 def expm_multiply(bench: Bench) -> None:
     a = bench.matrix(applied.spins)
     n, H, products = a.shape[0], bench.ours(a), 0
@@ -189,11 +265,13 @@ def memory(bench: Bench) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (eigsh, lobpcg, svds, expm_multiply, memory)}
+    every = eigsh, lobpcg, svds, components, expm_multiply, heat_kernel, memory
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("backend", choices=["cpu", "cuda", "cupy"])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--scale", type=float, help="a power of two; 1 on a GPU, 1/4 on a CPU")
+    parser.add_argument("--matrices", type=Path, metavar="FOLDER")
     parser.add_argument("--starts", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     args = parser.parse_intermixed_args()
@@ -201,7 +279,7 @@ def main() -> None:
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(parts)}")
     scale = args.scale or (1 / 4 if args.backend == "cpu" else 1)
     clock = time.process_time if args.cpu_time else time.perf_counter
-    bench = Bench(args.backend, scale, args.starts, clock)
+    bench = Bench(args.backend, scale, args.starts, clock, args.matrices)
     peer = "cupyx" if bench.on_gpu else "SciPy"
     print(f"{'ms':34}{peer:>10}{'sellgpu':>10}{'speed-up':>9}")
     for name in args.parts or parts:

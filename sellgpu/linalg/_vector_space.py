@@ -22,6 +22,7 @@ from ._sweeps import Norm, Sweeps
 # slice of its rows is a panel too.
 Panel: TypeAlias = Array
 
+BLOCK = 8  # vectors in a step of block Lanczos: a cache line for each row, in double precision
 PADDING = 128  # the most rows that a warp or a CPU thread loads at once
 SKEW = 32  # more elements between two vectors, which spread a panel over the sets of a cache
 SPILLED_ROWS = 64  # of scratch for each gang and vector, when `recombine` works in place
@@ -182,6 +183,19 @@ class VectorSpace:
             self.backend.assign(products[: p * q], totals)
         self.backend.run("gram_schmidt_weights", (self.dtype,), 1, p, q, products, weights)
         self.recombine_by(x, weights, out)
+
+    def block_gram_schmidt(self, x: Panel, products: Array, weights: Array, factors: Array) -> None:
+        """Queues the orthonormalisation of the last `BLOCK` vectors, on a single rank.
+
+        The others must be orthonormal. `products` and `weights` are scratch, with a row of `BLOCK`
+        for each vector. `block_lanczos.cuh` says what it leaves in `factors`.
+        """
+        self.queue_inner_products(x, block := x[-BLOCK:], products, upper=True)
+        self.backend.run(
+            "block_gram_schmidt_weights", (self.dtype,), self._gang, len(x), products, weights,
+            factors, grain=Grain(per_block=LANES),
+        )  # fmt: skip
+        self.recombine_by(x, weights, block)
 
     def _count_chunks(self, sharers: int) -> int:
         if self.backend.limits.is_cpu:

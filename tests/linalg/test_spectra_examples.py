@@ -1,4 +1,5 @@
 import numpy as np
+import principal_components as pca
 import pytest
 import scipy.linalg
 import spin_chain
@@ -28,3 +29,12 @@ def test_the_vibration_modes():
     squares = scipy.linalg.eigvalsh(stiffness.toarray(), mass.toarray())[:4]
     found = vibration_modes.frequencies(stiffness, mass, nodes, 4)
     assert_allclose(found, np.sqrt(squares) / (2 * np.pi), rtol=1e-6)
+
+
+def test_the_principal_components():
+    data = pca.simulated_counts(900, 300, kinds=5, reads=40).log1p()
+    scores, components, variances = pca.principal_components(data, 10)
+    dense = data.toarray() - data.mean(axis=0)
+    assert_allclose(variances, np.linalg.eigvalsh(np.cov(dense.T))[:-11:-1], rtol=1e-12)
+    assert_allclose(scores, dense @ components.T, atol=1e-12)
+    assert_allclose(np.cov(scores.T), np.diag(variances), atol=1e-12)

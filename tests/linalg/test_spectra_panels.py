@@ -11,7 +11,7 @@ from sellgpu import SELLMatrix, linalg
 from sellgpu._backends import open_named
 from sellgpu._operators.ranks import Ranks
 from sellgpu.linalg import _vector_space as space_module
-from sellgpu.linalg._vector_space import VectorSpace
+from sellgpu.linalg._vector_space import BLOCK, VectorSpace
 
 
 def filled(rng, backend, dtype, rows, count, threads=1):
@@ -47,6 +47,22 @@ def test_recombining_in_place_or_not(rng, backend, dtype, launches, first, count
     x[:, first : first + count] = x[:, :12] @ weights + adds * x[:, first : first + count]
     assert_allclose(host(panel)[:, : len(x)].T, x, atol=30 * space.eps)
     assert not host(panel)[:, len(x) :].any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("before", [0, 35])
+def test_orthonormalising_a_block(rng, backend, dtype, before):
+    space, panel, x = filled(rng, backend, dtype, 100, before + BLOCK)
+    x[:, :before] = np.linalg.qr(x[:, :before])[0]
+    space.backend.assign(space.columns(panel), space.backend.asarray(x))
+    xp, size = space.backend.xp, len(panel) * BLOCK + space_module.READ_PAST_WEIGHTS
+    factors = xp.zeros((2, BLOCK, BLOCK), space.wide)
+    space.block_gram_schmidt(panel, xp.empty(size, space.wide), xp.zeros(size, dtype), factors)
+    Q, (C, R) = host(panel)[:, :100].T, host(factors)
+    wanted = Q.conj().T @ x[:, before:]
+    assert_allclose(Q.conj().T @ Q, np.eye(len(panel)), atol=30 * space.eps)
+    assert_allclose(R, wanted[before:], atol=300 * space.eps)
+    assert_allclose(C, wanted[before - BLOCK : before] if before else 0, atol=300 * space.eps)
 
 
 def test_noise_is_the_same_on_every_back_end_and_rank(backend):

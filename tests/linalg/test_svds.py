@@ -7,6 +7,8 @@ from spectra_support import Counted, orthonormal
 from support import DTYPES, host, load_real, native, poisson
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._spectra.block_lanczos import BlockLanczos
+from sellgpu.linalg._spectra.decomposition import Decomposition
 
 
 def with_singular_values(rng, values, shape, dtype="float64"):
@@ -98,3 +100,84 @@ def test_many_restarts_cost_the_values_no_accuracy(real_backend):
     A = SELLMatrix(sp.diags_array(values), backend=real_backend)
     found = linalg.svds(A, 6, return_singular_vectors=False)
     assert_allclose(found, values[-6:], rtol=2 * np.finfo(float).eps)
+
+
+@pytest.fixture
+def blocks_only(monkeypatch):
+    """Makes Golub-Kahan's method fail."""
+    monkeypatch.delattr(Decomposition, "begin")
+
+
+def sparse_with_values(rng, values, rows, dtype="float64"):
+    """A tall matrix with these singular values, whose vectors each mix four elements."""
+    n = len(values)
+    left, right = (
+        sp.kron(sp.eye_array(m // 4), orthonormal(rng, 4, 4, dtype), "csr")[rng.permutation(m)]
+        for m in (rows, n)
+    )
+    diagonal = sp.diags_array(rng.permutation(values), shape=(rows, n))
+    return sp.csr_array(left @ diagonal @ right.T).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_the_block_method(rng, real_backend, blocks_only, dtype, is_wide):
+    values = np.r_[np.linspace(0, 1, 397), 2, 3, 9]
+    a = sparse_with_values(rng, values, 1200, dtype)
+    a, v0 = a.T.tocsr() if is_wide else a, native(real_backend, np.ones(400))
+    result = linalg.svds(SELLMatrix(a, backend=real_backend), 11, v0=v0)
+    assert {type(part) for part in result} == {type(v0)}
+    assert_triplets(a, result, values[-11:], 9)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_a_block_finds_copies_without_a_second_search(rng, blocks_only, unit):
+    values = np.r_[np.linspace(0, 2, 380), [2.1] * 13, [3] * 7] * unit
+    a = sparse_with_values(rng, values, 1200)
+    assert_triplets(a, linalg.svds(a, 16), values[-16:], 3 * unit)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.r_[np.linspace(0, 2, 389), [3] * 11],
+        np.r_[np.linspace(0, 2, 389), 3 + 1e-15 * np.arange(11)],
+        np.r_[np.linspace(0, 1, 399), 5e3],
+        np.r_[np.linspace(0, 1, 399), 1e6],
+        np.logspace(-200, 0, 400),
+        np.r_[np.zeros(380), 1:21],
+        np.r_[np.zeros(397), 1:4],
+        np.zeros(400),
+        np.ones(400),
+    ],
+    ids=["copies", "cluster", "spike", "penalty", "decay", "rank 20", "rank 3", "zero", "identity"],
+)
+def test_what_a_block_cannot_vouch_for(rng, values):
+    a = sparse_with_values(rng, values, 1200)
+    assert_triplets(a, linalg.svds(a, 12), values[-12:], values[-1])
+
+
+def test_the_block_methods_options(rng, capsys):
+    values = np.linspace(0, 1, 480)
+    a = sparse_with_values(rng, values, 480)
+    operator = sla.LinearOperator(a.shape, a.dot, a.T.dot)
+    u, s, vh = linalg.svds(operator, 32, tol=1e-2, progress=True)
+    assert "32/32 converged" in capsys.readouterr().err
+    assert (np.linalg.norm(a.T @ u - vh.T * s, axis=0) <= 2e-4 * s).all()
+    assert_allclose(s, values[-32:], rtol=1e-5)
+    assert (linalg.svds(operator, 32, tol=1e-2)[0] == u).all()
+    with pytest.raises(sla.ArpackNoConvergence, match="1 iterations"):
+        linalg.svds(a, 32, maxiter=1)
+
+
+def test_the_block_method_takes_few_products_and_waits(monkeypatch, blocks_only):
+    a, waits, extend = load_real("Maragal_6"), [], BlockLanczos._extend
+    monkeypatch.setattr(
+        BlockLanczos,
+        "_extend",
+        lambda self, steps, **o: waits.append(steps) or extend(self, steps, **o),
+    )
+    u, s, vh = linalg.svds(a, 50)
+    assert_triplets(a, (u, s, vh), s, s[-1])
+    assert len(waits) <= 8
+    assert sum(waits) <= 60

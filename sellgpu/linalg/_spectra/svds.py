@@ -1,11 +1,11 @@
-"""`svds`: a few singular triplets, by Golub-Kahan bidiagonalisation."""
+"""`svds`: a few singular triplets, by block Lanczos or by Golub-Kahan bidiagonalisation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence
@@ -13,19 +13,27 @@ from scipy.sparse.linalg import ArpackNoConvergence
 from ..._base.arrays import is_cupy
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from ..._operators.expression import Leaf, parts_first
+from ..._operators.products import Operator, linear_map_of
+from ..._operators.program import CompiledExpression
 from .._products import BoundOperator
-from .._vector_space import VectorSpace, seeds_from
+from .._vector_space import BLOCK, Panel, VectorSpace, seeds_from
 from .accuracy import ErrorBound, least_accuracy
+from .block_lanczos import basis_size
+from .block_svd import Sides, largest_triplets
 from .decomposition import Basis, Decomposition
 from .estimates import choose_exponent, median_row, sample_rows
 from .operands import Operands
 from .row_sizes import equilibrate, geometric_mean
-from .search import SLACK, CheckedPairs, Search, SearchResult, room_for
+from .search import SLACK, CheckedPairs, Search, room_for
 from .selection import Selection
 from .starts import operator_seeds
 
 SOLVERS = ("arpack", "lobpcg", "propack")
 FEW_COLUMNS = 128  # up to which the smallest values come sooner from a whole basis
+# Each of these makes the block method the faster: so many values, so many entries for each element
+# of a shorter vector, or one side so many times the other.
+MANY_VALUES, MANY_ENTRIES, TALL = 32, 100, 3
 ADVICE = "Scale those rows and columns down or remove them, or ask for fewer values"
 
 
@@ -48,9 +56,10 @@ def svds(
 ) -> Any:
     """Find `k` singular values of `A` and their vectors, as SciPy's `svds` does.
 
-    This is Golub-Kahan bidiagonalisation with thick restarts (Baglama and Reichel, "Augmented
-    implicitly restarted Lanczos bidiagonalization methods", 2005). It never forms ``A.H @ A``, so
-    small values are as accurate as large ones. Triplets are checked as `eigsh` checks its pairs.
+    Many of the largest values come from block Lanczos on ``A.H @ A``. All others come from
+    Golub-Kahan bidiagonalisation with thick restarts (Baglama and Reichel, "Augmented implicitly
+    restarted Lanczos bidiagonalization methods", 2005), and so do those that squaring would make
+    inaccurate. Triplets are checked as `eigsh` checks its pairs.
 
     Parameters
     ----------
@@ -59,7 +68,8 @@ def svds(
     k : int, default 6
         How many values; fewer than ``min(M, N)``, or with "propack" as many.
     ncv : int, optional
-        The vectors in each of the two bases; by default ``max(2 * k + 1, 20)``.
+        The vectors in each of Golub-Kahan's two bases; by default ``max(2 * k + 1, 20)``. Giving it
+        rules out the block method.
     tol : float, default 0
         As in SciPy, its square counts: the aim for a residual is ``tol**2 * s``, or as little as
         rounding allows.
@@ -72,7 +82,7 @@ def svds(
     return_singular_vectors : {True, False, "u", "vh"}
         With "u" or "vh", the other comes back as None.
     solver : {"arpack", "lobpcg", "propack"}
-        It decides only which of SciPy's rules hold for the arguments. The method is the same.
+        It decides which of SciPy's rules hold for the arguments, but not the method.
     rng : numpy.random.Generator or seed, optional
         Gives the seed of the random vectors. By default that is fixed.
     options : dict, optional
@@ -112,43 +122,73 @@ def svds(
         operands.backend.activate(),
         operands.progress_bar(progress, desc="svds", unit=" products") as bar,
     ):
-        found, process = _solve(operands, seeds, bar)
+        found = _solve(operands, seeds, bar)
         if found.lacks_precision and (wide := operands.in_double_precision()):
-            del process
-            found, process = _solve(operands := wide, seeds, bar)
+            del found
+            found = _solve(operands := wide, seeds, bar)
         if found.failure and solver == "propack":
             raise np.linalg.LinAlgError(found.failure)
         order = np.argsort(found.values, kind="stable")
-        s = operands.result_values(found.values[order], process.exponent)
-        right, left = process.right_and_left
+        s = operands.result_values(found.values[order], found.exponent)
+        right, left = found.vectors[:: -1 if _is_wide(operands) else 1]
 
-        def vectors(basis: Basis, conjugate: bool = False) -> Array:
-            rows = [basis.at(i)[0] for i in order]
-            return operands.result_vectors(rows, basis.space, conj=conjugate)
+        def vectors(space: VectorSpace, panel: Panel, conjugate: bool = False) -> Array:
+            rows = [space.vector(panel, i) for i in order.tolist()]
+            return operands.result_vectors(rows, space, conj=conjugate)
 
         if found.failure:
-            raise ArpackNoConvergence(found.failure, s, vectors(right).T)
+            raise ArpackNoConvergence(found.failure, s, vectors(*right).T)
         if not return_singular_vectors:
             return s
-        u = None if return_singular_vectors == "vh" else vectors(left).T
-        return u, s, None if return_singular_vectors == "u" else vectors(right, conjugate=True)
+        u = None if return_singular_vectors == "vh" else vectors(*left).T
+        return u, s, None if return_singular_vectors == "u" else vectors(*right, conjugate=True)
 
 
-def _solve(
-    operands: Operands, seeds: Iterator[int], bar: Any
-) -> tuple[SearchResult, _Bidiagonalisation]:
-    process = _Bidiagonalisation(operands, seeds)
-    seeds = operator_seeds(seeds, process.norm)
+class _Triplets(NamedTuple):
+    """What either method has found. The last two fields are those of `SearchResult`."""
+
+    values: Array  # divided by `2 ** exponent`
+    exponent: int
+    vectors: list[tuple[VectorSpace, Panel]]  # the shorter ones first
+    failure: str | None = None
+    lacks_precision: bool = False
+
+
+def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
+    """Tries the block method where that is faster, and otherwise or after it Golub-Kahan's."""
+    settings, is_wide = dict(operands.settings), _is_wide(operands)
+    A, adjoint = (operands.bind("A", flip) for flip in (is_wide, not is_wide))
+    short, long = map(operands.space, sorted(operands.shape))
+    sides = Sides(A, adjoint, short, long)
+    choose_exponent(A, noise := short.noise(), image := long.zeros(), long)
+    adjoint.exponent = A.exponent
+    A(noise, image)
+    seeds = operator_seeds(seeds, long.norm(image))
+    start, tries_blocks = _start(operands, sides), settings.pop("tries_blocks")
+    if tries_blocks and (triplets := largest_triplets(sides, settings, start, seeds, bar)):
+        values, V, U = triplets
+        return _Triplets(values, A.exponent, [(short, V), (long, U)])
+    process = _Bidiagonalisation(sides, settings, image, seeds)
+    del noise, image
     krylov = Decomposition(process.bases, seeds, perturb_product=process.perturb_product)
     search = Search(
-        krylov,
-        process.check,
-        **operands.settings,
-        advice=ADVICE,
-        bar=bar,
-        median_row=process.median_row,
+        krylov, process.check, **settings, advice=ADVICE, bar=bar, median_row=process.median_row
     )
-    return search.run(process.start()), process
+    found = search.run(start)
+    vectors = [(basis.space, basis.vectors) for basis in process.bases]
+    return _Triplets(found.values, A.exponent, vectors, found.failure, found.lacks_precision)
+
+
+def _is_wide(operands: Operands) -> bool:
+    return operands.shape[0] < operands.shape[1]
+
+
+def _start(operands: Operands, sides: Sides) -> Array | None:
+    """Returns the short vector that `v0` gives."""
+    if len(operands.arrays.get("v0", ())) in (0, sides.short.length):
+        return operands.start(sides.short)
+    sides.adjoint(operands.start(sides.long), start := sides.short.zeros())
+    return start
 
 
 def _settings(
@@ -177,6 +217,7 @@ def _settings(
         if v0.shape != (length,):
             raise ValueError(f"`v0` must have shape ({length},), not {v0.shape}")
         operands.check_vector("v0", v0, length)
+    tries_blocks = which == "LM" and ncv is None and _blocks_pay(int(k), operands)
     if ncv is None:
         ncv = shorter if which == "SM" and shorter <= FEW_COLUMNS else max(2 * k + 1, 20)
     return {
@@ -185,7 +226,32 @@ def _settings(
         "ncv": min(int(ncv), shorter),
         "tol": float(tol) ** 2,
         "maxiter": maxiter and int(maxiter),
+        "tries_blocks": tries_blocks,
     }
+
+
+def _blocks_pay(k: int, operands: Operands) -> bool:
+    """Whether the block method is the faster one.
+
+    It takes more products, which are cheaper, and has a larger basis, of the shorter vectors only.
+    """
+    A, (short, long) = operands.operators["A"], sorted(operands.shape)
+    if k < BLOCK or short < 2 * basis_size(k):
+        return False
+    entries = _count_entries(A)
+    return (
+        k >= MANY_VALUES
+        or entries >= MANY_ENTRIES * short
+        or (entries > 0 and long >= TALL * short)
+    )
+
+
+def _count_entries(A: Any) -> int:
+    """Returns those of the matrices that A is made of; 0 for an operator that only has products."""
+    if isinstance(A, Operator) and isinstance(lazy := linear_map_of(A), CompiledExpression):
+        nodes = parts_first(lazy.root, lambda node: node.parts)
+        return sum(_count_entries(node.operator) for node in nodes if isinstance(node, Leaf))
+    return int(getattr(A, "nnz", getattr(A, "size", 0)))
 
 
 class _Bidiagonalisation:
@@ -195,31 +261,22 @@ class _Bidiagonalisation:
     that are no singular values.
     """
 
-    def __init__(self, operands: Operands, seeds: Iterator[int]) -> None:
-        self._operands, is_wide = operands, operands.shape[0] < operands.shape[1]
-        short, long = map(operands.space, sorted(operands.shape))
-        self._products = forth, back = [operands.bind("A", flip) for flip in (is_wide, not is_wide)]
-        room = room_for(operands.settings["k"], operands.settings["ncv"], short.dimension)
+    def __init__(
+        self, sides: Sides, settings: dict[str, Any], image: Array, seeds: Iterator[int]
+    ) -> None:
+        """`image` is the product with noise."""
+        A, adjoint, short, long = sides
+        self._products, self._tol = (A, adjoint), settings["tol"]
+        room = room_for(settings["k"], settings["ncv"], short.dimension)
         self._work = [space.panel(1) for space in (short, long)]
-        x, y = short.noise(), long.vector(self._work[1])
         self.bases = [
-            Basis.of(short, room + 1, partial(_apply, forth)),
-            Basis.of(long, room, partial(_apply, back)),
+            Basis.of(short, room + 1, partial(_apply, A)),
+            Basis.of(long, room, partial(_apply, adjoint)),
         ]
-        self.right_and_left = self.bases[::-1] if is_wide else self.bases
-        choose_exponent(forth, x, y, long)
-        forth(x, y)
-        self.norm, self.median_row = long.norm(y), median_row(sample_rows(y, long))
-        seeks_zeros = operands.settings["selection"].which == "SM" and self.norm > 0
-        self.perturb_product = partial(_add_rounding_noise, long, y, seeds) if seeks_zeros else None
-        self.exponent = back.exponent = forth.exponent
-
-    def start(self) -> Array | None:
-        short, long = (basis.space for basis in self.bases)
-        if len(self._operands.arrays.get("v0", ())) in (0, short.length):
-            return self._operands.start(short)
-        self._products[1](self._operands.start(long), start := short.vector(self._work[0]))
-        return start
+        self.median_row = median_row(sample_rows(image, long))
+        seeks_zeros = settings["selection"].which == "SM" and long.norm(image) > 0
+        perturb = partial(_add_rounding_noise, long, long.vector(self._work[1]), seeds)
+        self.perturb_product = perturb if seeks_zeros else None
 
     def check(self, ritz_values: Array, norm: float, rounding: float) -> CheckedPairs:
         """Computes the left and right residuals of the first triplets.
@@ -236,7 +293,7 @@ class _Bidiagonalisation:
                 residuals[i] = math.hypot(residuals[i], space.norm(rest))
                 values[i] += space.inner_products(target.vectors[i : i + 1], work).item().real / 2
         values, eps = values.clip(0), self.bases[0].space.eps
-        tolerated = self._operands.settings["tol"] * ritz_values
+        tolerated = self._tol * ritz_values
         enough = np.maximum(SLACK * tolerated, least_accuracy(eps) * values)
         is_resolved = residuals < enough
         for i in np.flatnonzero(~is_resolved).tolist():
