@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import LinearOperator
 
 from .._base.arrays import device_of, is_cupy, is_sparse
 from .._base.types import Array, DType
@@ -64,9 +65,20 @@ def oriented(operator: Any, orientation: Orientation, or_itself: bool = False) -
     if or_itself and not _has_adjoint(operator):
         return operator
     if not hasattr(operator, "H"):
-        operator = aslinearoperator(operator)
+        return _oriented_functions(operator, orientation)
     operator = operator.H if orientation.conjugated else operator
     return operator.T if orientation.transposed != orientation.conjugated else operator
+
+
+def _oriented_functions(operator: Any, orientation: Orientation) -> Any:
+    """For one that has only `matvec` and `rmatvec`. SciPy's wrapper would give it NumPy arrays."""
+    products = [operator.matvec, operator.rmatvec]
+    if orientation.transposed != orientation.conjugated:  # A.T x = conj(A.H conj(x))
+        products = [lambda x, f=f: f(x.conj()).conj() for f in products]
+    step = -1 if orientation.transposed else 1
+    matvec, rmatvec = products[::step]
+    dtype = {"dtype": operator.dtype} if hasattr(operator, "dtype") else {}
+    return SimpleNamespace(shape=operator.shape[::step], matvec=matvec, rmatvec=rmatvec, **dtype)
 
 
 def _has_adjoint(operator: Any) -> bool:
