@@ -72,11 +72,11 @@ def path_of(result: linalg.KrylovResult) -> str:
     return ", ".join(f"{a.method} + {a.preconditioner} ({a.iterations})" for a in result.attempts)
 
 
-def ends_in_time(work: Callable[[], Any]) -> bool:
+def ends_in_time(work: Callable[[], Any], seconds: float = LONGEST_SECONDS) -> bool:
     """Tries it in a child, since SuperLU cannot be interrupted."""
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
-    child.join(LONGEST_SECONDS)
+    child.join(seconds)
     child.kill()
     child.join()
     return child.exitcode == 0

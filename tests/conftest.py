@@ -8,6 +8,7 @@ from support import GPU_BACKENDS, mixture, require, shrink, with_values
 
 from sellgpu import SELLMatrix, _backends
 from sellgpu._backends.limits import DeviceLimits
+from sellgpu.linalg._budget import Budget
 
 
 def pytest_addoption(parser):
@@ -49,6 +50,12 @@ backend = _backend_fixture("cpu", "simt", *GPU_BACKENDS)
 real_backend = _backend_fixture("cpu", *GPU_BACKENDS)
 tiled_backend = _backend_fixture("simt", *GPU_BACKENDS)
 gpu_backend = _backend_fixture(*GPU_BACKENDS)
+
+
+@pytest.fixture
+def costly_factors(monkeypatch):
+    """Makes "auto" treat a test's small matrix as one that is too large to factorise at once."""
+    monkeypatch.setattr(Budget, "_is_within", lambda budget, seconds: True)
 
 
 @pytest.fixture

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import linalg
-from .._io.reading import read_vector
+from .._io.reading import read_matrix, read_points, read_vector
 from .._io.writing import VECTOR_SUFFIXES, write_vector
 from .._matrix import SELLMatrix
 from ..linalg._attempts import METHODS, Choice
-from ..linalg._by_name import HOST_LU, PRECONDITIONERS
+from ..linalg._by_name import DIRECT, HOST_LU, PRECONDITIONERS
+from ..linalg._hints import Hints
 from ..linalg._refinement import SOLVED
 from .arguments import (
     at_least,
@@ -37,9 +38,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=["auto", *METHODS], help="default: auto")
     add(
         "--preconditioner",
-        choices=["auto", "none", *(name for name in PRECONDITIONERS if name != HOST_LU)],
+        choices=["auto", "none", *PRECONDITIONERS],
         help="default: none, or auto with no --method",
     )
+    add("--coordinates", metavar="FILE", help="of a solid's nodes or of the vertices, one to a row")
+    add("--gradient", metavar="FILE", help="from the vertices to the edges, for edge elements")
     add("--rtol", type=_tolerance, help="default: 1e-8, or 1e-5 in single precision")
     add("--maxiter", type=at_least(1), help="default: 10 times the unknowns")
     add("--out", metavar="FILE", type=ending_in(VECTOR_SUFFIXES), help="x, as .npy, .mtx or .txt")
@@ -56,7 +59,7 @@ def _tolerance(text: str) -> float:
 
 
 def run(args: argparse.Namespace, report: Report) -> Status:
-    check_outputs([args.out, args.plot], [args.file, args.rhs])
+    check_outputs([args.out, args.plot], [args.file, args.rhs, args.coordinates, args.gradient])
     if args.plot:
         import_optional("matplotlib", "--plot")
     A = load_matrix(args, report)
@@ -64,6 +67,14 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     report.line("right side", args.rhs or "all ones, since there is no --rhs", rhs=args.rhs)
     method, name = args.method or "auto", args.preconditioner or ("none" if args.method else "auto")
     _check_choices(A, method, name)
+    hints = Hints(
+        method,
+        None if args.coordinates is None else read_points(args.coordinates, args.petsc_dtype),
+        None
+        if args.gradient is None
+        else read_matrix(args.gradient, "general", args.petsc_dtype)[0],
+    )
+    hints.check(name)
     rtol = args.rtol
     if rtol is None:
         rtol = 1e-8 if np.finfo(A.dtype).bits == 64 else 1e-5
@@ -71,11 +82,13 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     M, setup = None if name == "none" else name, 0.0
     if name in PRECONDITIONERS:  # An automatic solve makes its preconditioners as it goes.
         with busy("preconditioner"):
-            M, setup = timed(lambda: PRECONDITIONERS[name].build(A))
+            M, setup = timed(lambda: PRECONDITIONERS[name].made_of(A, hints))
         report.line("set-up", f"{name} in {duration(setup)}")
     report.add(setup_seconds=setup)
 
     settings = {"rtol": rtol, "maxiter": args.maxiter, "progress": sys.stderr.isatty()}
+    if name == "auto":
+        settings |= {"coordinates": hints.coordinates, "gradient": hints.gradient}
     result, seconds = timed(lambda: linalg.krylov(A, b, method=method, M=M, **settings))
     # From x = 0, the first residual is the one that rtol refers to.
     first = float(result.history[0]) or 1.0
@@ -122,7 +135,7 @@ def _describe_attempts(result: linalg.KrylovResult, name: str, first: float, rep
     label = str(Choice(str(result.method), used, result.restart))
     report.line(
         "method",
-        label + (", which factorises on the host" if used == HOST_LU else ""),
+        label + (", which factorises A" if used in (DIRECT, HOST_LU) else ""),
         method=result.method,
         preconditioner=used or "none",
     )

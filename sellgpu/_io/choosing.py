@@ -48,6 +48,7 @@ class Request:
     name: str | None = None
     length: int | None = None
     petsc_dtype: str | None = field(default=None, compare=False)
+    is_dense: bool = False  # whether a table of text has the matrix's rows, whatever its shape
 
     def fits(self, array: Any) -> bool:
         """Return whether `array` is a vector of the right length, or has rows and columns."""

@@ -78,11 +78,24 @@ def read_vector(path: StrPath, length: int, petsc_dtype: str | None = None) -> N
     with _chosen(path, length, petsc_dtype) as (x, *_):
         if not Request(length=length).fits(x):
             raise ValueError(f"expected a vector of {length} numbers, not the shape {x.shape}")
-        if scipy.sparse.issparse(x):
-            if x.ndim == 2 and x.format in ("csr", "csc"):
-                check_indices(x, x.indptr, x.indices)
-            x = scipy.sparse.coo_array(x).toarray()  # The constructor checks the other formats.
-        return x.ravel()
+        return _as_dense(x).ravel()
+
+
+def read_points(path: StrPath, petsc_dtype: str | None = None) -> NDArray[Any]:
+    """Return coordinates, which a file holds with a row for each point."""
+    with _chosen(path, None, petsc_dtype, is_dense=True) as (x, *_):
+        if x.ndim != 2 or x.shape[1] not in (2, 3):
+            raise ValueError(f"expected 2 or 3 coordinates in each row, not the shape {x.shape}")
+        memory.check_claim(x.shape[0], x.shape[1], entries=0)
+        return _as_dense(x)
+
+
+def _as_dense(x: Any) -> NDArray[Any]:
+    if not scipy.sparse.issparse(x):
+        return x
+    if x.ndim == 2 and x.format in ("csr", "csc"):
+        check_indices(x, x.indptr, x.indices)
+    return scipy.sparse.coo_array(x).toarray()  # The constructor checks the other formats.
 
 
 def split_name(path: StrPath) -> tuple[str, str | None]:
@@ -97,12 +110,14 @@ def split_name(path: StrPath) -> tuple[str, str | None]:
 
 
 @contextmanager
-def _chosen(path: StrPath, length: int | None, petsc_dtype: str | None) -> Iterator[Variable]:
+def _chosen(
+    path: StrPath, length: int | None, petsc_dtype: str | None, is_dense: bool = False
+) -> Iterator[Variable]:
     """Yield the variable that is meant. Errors in the caller's block get the file's name too."""
     if petsc_dtype not in (None, *petsc_values.SIZES):
         raise bad_value("petsc_dtype", petsc_dtype, listed([*petsc_values.SIZES]))
     file_name, name = split_name(path)
-    request = Request(name, length, petsc_dtype)
+    request = Request(name, length, petsc_dtype, is_dense)
     with Path(file_name).open("rb") as file, naming(file_name):
         stream = file if file.seekable() else io.BytesIO(memory.contents(file))
         allowance = Allowance(stream.seek(0, os.SEEK_END))

@@ -15,6 +15,7 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
+from ._by_name import DIRECT
 from ._correction import PreparedMethod
 from ._equations import Binding, Equations
 from ._forecast import Forecast, Patience
@@ -130,7 +131,11 @@ class PreparedChoice:
             self._latest = None  # first, so that its memory is free
             with system.ranks.all_or_none():
                 binding = Binding(system, with_adjoint=self.choice.method == "lsmr")
-            self._latest = key, binding, PreparedMethod(self._method)
+            self._latest = (
+                key,
+                binding,
+                PreparedMethod(self._method, self.choice[:2] == ("fgmres", DIRECT)),
+            )
         return self._latest[1:]
 
 

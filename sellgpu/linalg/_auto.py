@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from .._csr.arrays import Csr
 from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
-from ._attempts import RESTARTED, Choice
-from ._by_name import HOST_LU, PreconditionerCache
+from ._attempts import RESTARTED, Attempt, Choice
+from ._budget import Budget
+from ._by_name import DIRECT, PreconditionerCache
 from ._equations import Equations
 from ._forecast import Patience
 from ._gmres import LONGEST_GRAPH
-from ._preconditioners.block_jacobi import node_size
+from ._hints import Hints
+from ._preconditioners.field_split.fields import is_saddle_point
+from ._preconditioners.multigrid.components import count_components
 from ._preconditioners.preconditioner import Preconditioner
 from ._preconditioners.properties import Properties, properties_of
 from ._share import Distributed, share_of
@@ -25,13 +30,17 @@ from ._system import System
 BRIEF = Patience(least=32, most_to_come=250, share=1 / 3, cg_grace=1)
 # On a large grid, early forecasts are several times too low.
 BRIEFER, LARGE = BRIEF._replace(most_to_come=100), 1 << 16  # unknowns
+SET_UP_SHARE = 0.7  # of those limits, which many solves spread among them
 FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)
 STEADY = Patience(least=300, most_to_come=math.inf, share=1 / 2)  # if only the method can change
-LONG = Patience(least=300, most_to_come=5000, share=3 / 4)  # before the factorisation on the host
-DIRECT = Patience(least=20, most_to_come=200, share=1 / 2)
+LONG = Patience(least=300, most_to_come=math.inf, share=3 / 4)  # before the factorisation
+REFINING = Patience(least=20, most_to_come=200, share=1 / 2)  # with the factors
 LAST = Patience(least=1000, most_to_come=math.inf, share=1)
 RESTART = LONGEST_GRAPH
-MOST_NODE_SIZE = 6  # unknowns, as in a shell element
+LARGE_FOR_ILU = 1 << 12  # unknowns, from which multigrid beats it on an elliptic problem
+CHEAP = (None, "jacobi")
+HINTED = ("auxiliary_space", "multigrid")  # Only a hint puts these first.
+FACTORS = Choice("fgmres", DIRECT, 10)
 
 
 class Stage(NamedTuple):
@@ -40,6 +49,8 @@ class Stage(NamedTuple):
     default: Choice | None  # With None, the stage is skipped if none of them has made progress.
     patience: Patience | None  # None lets the attempt run to its end.
     fastest_of: tuple[tuple[Choice, ...], ...] = ()  # A later group counts only if no earlier does.
+    is_hinted: bool = False  # If so, an error in making M is one in the user's hint.
+    affords: Callable[[Choice, float], bool] | None = None  # as `Budget.affords`
 
     def choice(self, rates: dict[Choice, float]) -> Choice | None:
         """`rates` are the gains per iteration of the choices that have halved a residual."""
@@ -47,107 +58,204 @@ class Stage(NamedTuple):
         return max(next(filter(None, groups), []), key=rates.__getitem__, default=self.default)
 
     def patience_with(self, choice: Choice) -> Patience | None:
-        if choice.method != "cg" or self.patience is None:
-            return self.patience
-        return self.patience._replace(least=self.patience.cg_grace * self.patience.least)
+        if (patience := self.patience) is None:
+            return None
+        least = patience.least * (patience.cg_grace if choice.method == "cg" else 1)
+        affords = self.affords and functools.partial(self.affords, choice)
+        return patience._replace(least=least, affords=affords)
 
 
-def plan(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stage]:
-    """Returns the attempts to make until one succeeds. `system` has one block of columns."""
+def plan(
+    asked: Choice, system: System, cache: PreconditionerCache, solves: int, made: Sequence[Attempt]
+) -> Iterator[Stage]:
+    """Yields the attempts to make until one succeeds, for so many `solves` with these values.
+
+    `system` has one block of columns. The caller appends each attempt to `made`.
+    """
     if "auto" not in asked:
-        return [Stage(asked, None)]
-    chooses_M = asked.preconditioner == "auto" and cache.matrix is not None
-    fixed_M = None if asked.preconditioner == "auto" else asked.preconditioner
-    if asked.preconditioner == "auto" and not chooses_M:
-        # A lazy product that is too dense to be formed may still have a diagonal to divide by.
-        with suppress(NoEntries, ValueError, MemoryError):
-            cache.get("jacobi", is_bounded=True)
-            fixed_M = "jacobi"
-    M = cache.get(fixed_M)  # first, since one that decodes A leaves its properties behind
-    properties, multigrid = _examine_entries(system, cache.matrix, chooses_M)
-    if properties.is_hermitian and not _products_are_hermitian(system, cache.matrix, M):
-        properties = properties._replace(is_hermitian=False, may_be_definite=False)
+        yield Stage(asked, None)
+    elif asked.preconditioner != "auto" or cache.matrix is None:
+        yield from _plan_of_methods(asked, system, cache)
+    else:
+        properties, candidates = _candidates(asked.method, system, cache.matrix, cache.hints)
+        choices = tuple(dict.fromkeys(_allowed(asked, choice) for choice in candidates))
+        ladder = _ladder(choices, properties, system.whole_shape[0], solves)
+        if str(choices[0].preconditioner).startswith(HINTED):
+            yield ladder.pop(0)._replace(is_hinted=True)
+        if isinstance(cache.matrix, SELLMatrix):
+            budget, postponed = Budget(cache.matrix, solves), []
+            for stage in ladder:
+                if budget.affords_to_start(stage.default or choices[0], made):
+                    yield stage._replace(affords=functools.partial(budget.affords, made=[*made]))
+                else:
+                    postponed.append(stage)  # for a singular A, which the factors may not solve
+            ladder = [Stage(_allowed(asked, FACTORS), REFINING), *postponed]
+        yield from ladder
+        yield Stage(_allowed(asked, _monotone(properties)), LAST)
 
-    M_may_vary = not fixed_M and not isinstance(M, SELLMatrix | Preconditioner | None)
-    M_may_vary = any(system.ranks.gather(M_may_vary))
 
-    def allowed(choice: Choice) -> Choice:
-        """Replaces the parts of a choice that the user has fixed."""
-        method = choice.method if asked.method == "auto" else asked.method
-        if asked.method == "auto" and method == "gmres" and M_may_vary:
-            method = "fgmres"
-        restart = asked.restart or choice.restart or RESTART if method in RESTARTED else None
-        return Choice(method, choice.preconditioner if chooses_M else fixed_M, restart)
+def review(
+    asked: Choice, known: Stage, iterations: float, cache: PreconditionerCache, solves: int
+) -> Stage | None:
+    """Returns the stage for so many more solves, if those so far took `iterations` on average.
 
-    candidates = (
-        _preconditioners(properties, multigrid, asked.method) if chooses_M else _methods(properties)
-    )
-    first, *stronger = choices = tuple(dict.fromkeys(map(allowed, candidates)))
-    monotone = allowed(
-        Choice("minres" if properties.is_hermitian else "gmres")
-    )  # It cannot diverge.
-    if not stronger:
-        return [Stage(first, LAST)]
-    if not chooses_M:
-        return [*(Stage(choice, STEADY) for choice in choices), Stage(monotone, LAST, (choices,))]
-    # The first attempt has had the easy gains, so its rate counts only for lack of another.
-    again = Stage(stronger[0], LONG, (tuple(stronger),))
-    if not properties.may_be_definite:
-        again = Stage(None, LONG, (tuple(stronger), (first,)))
-    return [
-        Stage(first, BRIEF if system.whole_shape[0] < LARGE else BRIEFER),
-        *(Stage(choice, FAIR) for choice in stronger),
-        again,
-        Stage(allowed(Choice("gmres", HOST_LU, 20)), DIRECT),
-        Stage(monotone, LAST),
-    ]
+    None calls for a new plan.
+    """
+    choice, A = known.default, cache.matrix
+    if asked.preconditioner != "auto" or not isinstance(A, SELLMatrix) or choice is None:
+        return known
+    if choice.preconditioner == DIRECT:
+        return known
+    brief = _brief(A.shape[0], solves)
+    if choice.preconditioner == "jacobi" and iterations > brief.least + brief.most_to_come:
+        return None
+    if Budget(A, solves).affords_to_keep(choice, iterations):
+        return known
+    return Stage(_allowed(asked, FACTORS), REFINING)
 
 
 def first_method(A: SELLMatrix) -> str:
     """Returns the method that `method="auto"` starts with, if there is no preconditioner."""
     if A.shape[0] != A.shape[1]:
         return "lsmr"
-    return _methods(properties_of(A))[0].method
+    return _methods(properties_of(A))[0]
 
 
-def _preconditioners(properties: Properties, multigrid: list[str], method: str) -> list[Choice]:
-    suits_cg = properties.may_be_definite
-    if not {"cg": suits_cg, "minres": suits_cg and properties.has_positive_diagonal}.get(
-        method, True
-    ):
-        return [Choice(method)]  # since no preconditioner that we could make would be definite
-    if properties.may_be_definite:
-        choices = [Choice("cg", name) for name in ("jacobi", *multigrid, "ilu", "ilu(fill=1)")]
-    elif properties.has_pivots:
-        names = "jacobi", "ilu", *multigrid, "ilu(fill=1)"
-        choices = [Choice("bicgstab", name) for name in names]
-    else:
-        choices = [Choice("minres" if properties.is_hermitian else "bicgstab")]
-        choices += [Choice("bicgstab", name) for name in ("ilu", "ilu(fill=1)")]
-    return [*choices, Choice("gmres", "ilu(fill=2)")]
+def _allowed(asked: Choice, choice: Choice) -> Choice:
+    """Replaces the method and the restart of a choice, where the user has fixed them."""
+    method = choice.method if asked.method == "auto" else asked.method
+    restart = asked.restart or choice.restart or RESTART if method in RESTARTED else None
+    return Choice(method, choice.preconditioner, restart)
 
 
-def _methods(properties: Properties) -> list[Choice]:
-    methods = ["cg"] * properties.may_be_definite + ["minres"] * properties.is_hermitian
-    return [Choice(method) for method in (*methods, "bicgstab", "gmres")]
+def _monotone(properties: Properties) -> Choice:
+    """Returns a method that cannot diverge."""
+    return Choice("minres" if properties.is_hermitian else "gmres")
 
 
-def _examine_entries(
-    system: System, matrix: SELLMatrix | Distributed | None, chooses_M: bool
-) -> tuple[Properties, list[str]]:
-    """Returns the properties that hold on all ranks, and multigrid's name if it is a candidate."""
-    if matrix is None:
-        return Properties(), []
-    A = share_of(matrix).own
-    entries = functools.cache(lambda: csr_of(A))  # A is decoded at most once, for new values.
-    with system.ranks.all_or_none():
-        properties = properties_of(A, entries)
-    if isinstance(matrix, Distributed):  # which multigrid does not take
-        return Properties.common_to(system.ranks.gather(properties)), []
-    size = node_size(A, entries) if chooses_M else 1
-    return properties, [
-        f"multigrid(block_size={size})" if 1 < size <= MOST_NODE_SIZE else "multigrid"
+# With M="auto", and entries to read.
+
+
+def _candidates(
+    method: str, system: System, matrix: SELLMatrix | Distributed, hints: Hints
+) -> tuple[Properties, list[Choice]]:
+    """Returns the properties of the matrix, and the choices that suit it, from cheap to strong."""
+    entries = functools.cache(lambda: csr_of(share_of(matrix).own))  # It is decoded at most once.
+    properties = _properties(system, matrix, None, entries)
+    is_definite, usual = (
+        properties.may_be_definite,
+        "cg" if properties.may_be_definite else "bicgstab",
+    )
+    if hints.gradient is not None:
+        return properties, [Choice("cg" if is_definite else "gmres", "auxiliary_space")]
+    has_constraints = isinstance(matrix, SELLMatrix) and is_saddle_point(matrix)
+    if method == "minres" and has_constraints and properties.is_hermitian:
+        return properties, [Choice(method, "field_split"), Choice(method)]
+    is_positive = is_definite and properties.has_positive_diagonal
+    if (method == "cg" and not is_definite) or (method == "minres" and not is_positive):
+        return properties, [Choice(method)]  # since no M that we could make would be definite
+    incomplete = [
+        Choice(usual, "ilu"),
+        Choice(usual, "ilu(fill=1)"),
+        Choice("gmres", "ilu(fill=2)"),
     ]
+    if has_constraints:
+        return properties, [
+            Choice(usual, "field_split"),
+            Choice("gmres", "field_split"),
+            *incomplete,
+        ]
+    if not properties.has_pivots and not is_definite:
+        return properties, [Choice("minres" if properties.is_hermitian else usual), *incomplete]
+
+    choices = [Choice(usual, "jacobi"), *incomplete]
+    if isinstance(matrix, SELLMatrix):
+        given = hints.count_components(matrix.shape[0])
+        size = given or count_components(matrix, entries)
+        multigrid = Choice(usual, f"multigrid(block_size={size})" if size > 1 else "multigrid")
+        is_large = matrix.shape[0] >= LARGE_FOR_ILU and properties.has_positive_diagonal
+        is_elliptic = is_definite or (is_large and properties.is_nearly_hermitian)
+        choices.insert(1 if is_elliptic else 2, multigrid)
+        if given and given > 1:  # a solid, on which Jacobi's preconditioner is hopeless
+            choices = [multigrid, *incomplete]
+    return properties, choices
+
+
+def _ladder(
+    choices: tuple[Choice, ...], properties: Properties, unknowns: int, solves: int
+) -> list[Stage]:
+    """Returns an attempt with each choice, and then a long one with the fastest of them."""
+    first, *stronger = choices
+    stages = [Stage(choice, FAIR) for choice in choices]
+    if first.preconditioner not in CHEAP:
+        return [*stages, Stage(None, LONG, (choices,))]
+    if not stronger:
+        return [Stage(first, LAST)]
+    brief = _brief(unknowns, solves)
+    if first.method == "bicgstab" and str(stronger[0].preconditioner).startswith("multigrid"):
+        brief = brief._replace(least=brief.least // 2)  # Its iterations take two products.
+    # The first attempt has had the easy gains, so its rate counts only for lack of another.
+    again = Stage(stronger[0], LONG, (tuple(stronger),))
+    if not properties.may_be_definite:
+        again = Stage(None, LONG, (tuple(stronger), (first,)))
+    return [Stage(first, brief), *stages[1:], again]
+
+
+def _brief(unknowns: int, solves: int) -> Patience:
+    patience = BRIEF if unknowns < LARGE else BRIEFER
+    share = 1 - SET_UP_SHARE + SET_UP_SHARE / solves
+    return patience._replace(most_to_come=share * patience.most_to_come)
+
+
+# With the user's own M, or none.
+
+
+def _plan_of_methods(asked: Choice, system: System, cache: PreconditionerCache) -> list[Stage]:
+    name = None if asked.preconditioner == "auto" else asked.preconditioner
+    if asked.preconditioner == "auto":
+        if cache.hints.coordinates is not None:
+            raise TypeError("coordinates and gradient need an A whose entries can be read")
+        # A lazy product that is too dense to be formed may still have a diagonal to divide by.
+        with suppress(NoEntries, ValueError, MemoryError):
+            cache.get("jacobi", is_bounded=True)
+            name = "jacobi"
+    if name == DIRECT and asked.method == "auto":
+        return [Stage(_allowed(asked, FACTORS), LAST)]
+    M = cache.get(name)  # first, since one that decodes A leaves its properties behind
+    properties = _properties(system, cache.matrix, M)
+    may_vary = any(system.ranks.gather(not isinstance(M, SELLMatrix | Preconditioner | None)))
+
+    def with_M(method: str) -> Choice:
+        return _allowed(asked, Choice("fgmres" if may_vary and method == "gmres" else method, name))
+
+    choices = tuple(dict.fromkeys(map(with_M, _methods(properties))))
+    if len(choices) == 1:
+        return [Stage(choices[0], LAST)]
+    last = Stage(with_M(_monotone(properties).method), LAST, (choices,))
+    return [*(Stage(choice, STEADY) for choice in choices), last]
+
+
+def _methods(properties: Properties) -> list[str]:
+    methods = ["cg"] * properties.may_be_definite + ["minres"] * properties.is_hermitian
+    return [*methods, "bicgstab", "gmres"]
+
+
+def _properties(
+    system: System,
+    matrix: SELLMatrix | Distributed | None,
+    M: object,
+    entries: Callable[[], Csr] | None = None,
+) -> Properties:
+    """Returns what holds on all ranks. It is not Hermitian unless M is so too."""
+    properties = Properties()
+    if matrix is not None:
+        with system.ranks.all_or_none():
+            properties = properties_of(share_of(matrix).own, entries)
+        if isinstance(matrix, Distributed):
+            properties = Properties.common_to(system.ranks.gather(properties))
+    if properties.is_hermitian and not _products_are_hermitian(system, matrix, M):
+        return properties._replace(is_hermitian=False, may_be_definite=False)
+    return properties
 
 
 def _products_are_hermitian(

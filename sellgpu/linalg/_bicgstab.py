@@ -67,7 +67,7 @@ def bicgstab(
         it cannot get past, and `maxiter` otherwise.
     """
     system = System("bicgstab", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
-    system = with_named_M(system, A)
+    system = with_named_M(system, A, "bicgstab")
     return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 

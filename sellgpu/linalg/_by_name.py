@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +16,22 @@ from .._base.checks import bad_value, listed
 from .._matrix import SELLMatrix
 from .._operators.algebra import Expression
 from .._operators.interface import NoEntries
+from ._hints import Hints
+from ._preconditioners.auxiliary_space import auxiliary_space
 from ._preconditioners.block_jacobi import block_jacobi
 from ._preconditioners.chebyshev import chebyshev
-from ._preconditioners.diagonal import sparse_square_share, square_share
-from ._preconditioners.host_lu import host_lu
+from ._preconditioners.diagonal import sparse_square_share
+from ._preconditioners.direct import direct
+from ._preconditioners.field_split import field_split
 from ._preconditioners.ilu import bounded_ilu, ilu
 from ._preconditioners.jacobi import bounded_jacobi, jacobi
 from ._preconditioners.multigrid import multigrid
+from ._preconditioners.multigrid.modes import rigid_body_modes
 from ._preconditioners.preconditioner import Preconditioner
 from ._share import Distributed, share_of
 from ._system import System
 
-HOST_LU = "splu"
+DIRECT, HOST_LU = "direct", "splu"
 MOST_FILL = 20  # times the entries of A, which bounds the memory of an automatic `ilu`
 LONGEST_ROWS = 400  # on average, which bounds its work for each entry
 
@@ -39,6 +43,11 @@ class Builder(NamedTuple):
     option: str | None = None  # an integer argument that a name may give, as in "ilu(fill=2)"
     # What the automatic choice calls instead. It refuses a matrix on which it would take long.
     build_bounded: Callable[..., Any] | None = None
+    takes_hints: bool = False
+
+    def made_of(self, A: Any, hints: Hints, is_bounded: bool = False, **options: Any) -> Any:
+        build = (is_bounded and self.build_bounded) or self.build
+        return build(A, hints, **options) if self.takes_hints else build(A, **options)
 
 
 def _bounded_ilu(A: Any, fill: int = 0) -> Any:
@@ -46,19 +55,31 @@ def _bounded_ilu(A: Any, fill: int = 0) -> Any:
     return bounded_ilu(A, fill, min(MOST_FILL * own.nnz, LONGEST_ROWS * own.shape[0]))
 
 
-def _host_lu(A: Any, dtype: Any = None) -> Any:
-    if isinstance(A, Distributed):
-        raise ValueError(f"M={HOST_LU!r} cannot factorise a DistributedMatrix")
-    return host_lu(square_share(A).own, dtype or A.dtype)
+def _multigrid(A: Any, hints: Hints, block_size: int | None = None) -> Any:
+    if (components := hints.count_components(A.shape[0]) or 1) == 1:
+        return multigrid(A, block_size=1 if block_size is None else block_size)
+    modes = rigid_body_modes(hints.coordinates)
+    return multigrid(A, block_size=components if block_size is None else block_size, modes=modes)
+
+
+def _field_split(A: Any, hints: Hints) -> Any:
+    return field_split(A, form="diagonal" if hints.method == "minres" else "triangular")
+
+
+def _auxiliary_space(A: Any, hints: Hints) -> Any:
+    return auxiliary_space(A, hints.gradient, hints.coordinates)
 
 
 PRECONDITIONERS = {
     "jacobi": Builder(jacobi, None, lambda A: bounded_jacobi(A, is_bounded=True)),
     "block_jacobi": Builder(block_jacobi, "block_size"),
     "chebyshev": Builder(lambda A, degree=4: chebyshev(A, degree), "degree"),
-    "multigrid": Builder(multigrid, "block_size"),
+    "multigrid": Builder(_multigrid, "block_size", takes_hints=True),
     "ilu": Builder(ilu, "fill", _bounded_ilu),
-    HOST_LU: Builder(_host_lu),
+    "field_split": Builder(_field_split, takes_hints=True),
+    "auxiliary_space": Builder(_auxiliary_space, takes_hints=True),
+    DIRECT: Builder(direct),
+    HOST_LU: Builder(partial(direct, on_host=True)),
 }
 
 
@@ -72,23 +93,24 @@ def parse_name(name: str) -> tuple[Builder, dict[str, Any]]:
     raise bad_value("M", name, wanted)
 
 
-def with_named_M(system: System, A: Any) -> System:
+def with_named_M(system: System, A: Any, method: str) -> System:
     """Returns the system with the preconditioner that its M was the name of, if it was one."""
     if system.M_name is None:
         return system
     if system.M_name == "auto":
         raise ValueError("only krylov, Solver and spsolve take M='auto'; give a name such as 'ilu'")
+    (hints := Hints(method)).check(system.M_name)
     with system.backend.activate():
-        cache = PreconditionerCache(system, A if isinstance(A, Distributed) else system.A)
+        cache = PreconditionerCache(system, A if isinstance(A, Distributed) else system.A, hints)
         return system.changed(M=cache.get(system.M_name))
 
 
 class PreconditionerCache:
     """Builds a system's preconditioners by name. It keeps only the latest, as each may be large."""
 
-    def __init__(self, system: System, A: Any) -> None:
+    def __init__(self, system: System, A: Any, hints: Hints) -> None:
         """`A` is that of the system, or its transpose; under MPI, the whole distributed matrix."""
-        self._A = A
+        self._A, self.hints = A, hints
         self._system = system.changed(b=None, x0=None)  # which it would keep alive
         self._latest: dict[str, Any] = {}
 
@@ -138,6 +160,4 @@ class PreconditionerCache:
             raise NoEntries(
                 f"M={name!r} needs the entries of A, and this operator has none to read"
             )
-        if name == HOST_LU:
-            options["dtype"] = self._system.dtype
-        return ((is_bounded and builder.build_bounded) or builder.build)(A, **options)
+        return builder.made_of(A, self.hints, is_bounded, **options)

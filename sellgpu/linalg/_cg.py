@@ -62,7 +62,7 @@ def cg(
         0 if `x` meets the aim or is as good as its precision allows, and `maxiter` otherwise.
     """
     system = System("cg", A, b, x0, M, lambda: stopping_rule(rtol, atol, maxiter), callback)
-    system = with_named_M(system, A)
+    system = with_named_M(system, A, "cg")
     return solve_with_info(system, METHOD, system.iteration_limit(10), callback)
 
 

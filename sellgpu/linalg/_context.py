@@ -2,59 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from .._base.arrays import is_sparse
-from .._base.checks import bad_value, check_count, check_tolerance, listed
 from .._base.locks import Guard
-from .._base.types import Array
 from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
 from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
-from ._auto import Stage, plan
-from ._by_name import PreconditionerCache, parse_name
+from ._auto import Stage, plan, review
+from ._budget import Tally
+from ._by_name import PreconditionerCache
 from ._earlier_solutions import EarlierSolutions
 from ._foreign import oriented
+from ._options import Options
 from ._products import version_of
 from ._result import KrylovResult, result_of
 from ._share import Distributed
-from ._system import System, stopping_rule
+from ._system import System
 
 AS_GIVEN = Orientation()
-
-
-class Options(NamedTuple):
-    """The keyword arguments of `krylov`, with the defaults of `Solver`."""
-
-    method: str = "auto"
-    M: Any = "auto"
-    rtol: float = 1e-5
-    atol: float = 0.0
-    maxiter: int | None = None
-    restart: int | None = None
-    callback: Callable[[Array], object] | None = None
-    progress: bool = False
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Options:
-        for name in given.keys() - cls._fields:
-            raise TypeError(f"a solver has no option {name!r}; it takes {listed(cls._fields)}")
-        return cls(**given)
-
-    def checked(self, is_least_squares: bool) -> dict[str, Any]:
-        """Returns the settings of a `System`, or raises."""
-        method, M = self.method, self.M
-        if not isinstance(method, str) or method not in (*METHODS, "auto"):
-            raise bad_value("method", method, f"one of {[*METHODS, 'auto']}")
-        is_auto = isinstance(M, str) and M == "auto"
-        if isinstance(M, str) and not is_auto:
-            parse_name(M)
-        if is_least_squares and M is not None and not is_auto:
-            raise ValueError("M is not supported with method='lsmr'")
-        rule = stopping_rule(check_tolerance("rtol", self.rtol), self.atol, self.maxiter)
-        return {"method": method, "restart": check_count("restart", self.restart)} | rule
 
 
 class SolverContext:
@@ -62,7 +30,7 @@ class SolverContext:
 
     def __init__(self, A: Any, options: Options, solves: int = 1) -> None:
         """`solves` is how many are expected, which decides what set-up is worth its cost."""
-        self.A, self.options, self._solves = A, options, solves
+        self.A, self.options, self._tally = A, options, Tally(solves)
         shape: Any = getattr(A, "shape", ())
         method = options.method if isinstance(options.method, str) else None
         is_oblong = len(shape) == 2 and shape[0] != shape[1]
@@ -113,11 +81,13 @@ class SolverContext:
             self.options = options._replace(M=system.M)
         if self._dtype is None or self._dtype != system.dtype:
             A = self.A if orientation != AS_GIVEN or isinstance(self.A, Distributed) else system.A
-            self._preconditioners, self._dtype = PreconditionerCache(system, A), system.dtype
-            self._ageing = Ageing()
-            self._prepared.clear()
+            self._preconditioners, self._dtype = (
+                PreconditionerCache(system, A, options.hints),
+                system.dtype,
+            )
+            self._forget_preconditioner()
         elif version_of(self.A) is not self._version and system.M_name:
-            self._ageing.is_stale = True
+            self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version_of(self.A)
         return system
 
@@ -130,11 +100,13 @@ class SolverContext:
         rates: dict[Choice, float] = {}  # digits per iteration, of the choices that have gained any
         best: Choice | None = None  # the last choice that has changed x, or else the first
 
-        for stage in self._stages(asked, blocks[0].system if blocks else system):
+        for stage in self._stages(asked, blocks[0].system if blocks else system, made):
             if (choice := stage.choice(rates)) is None:
                 continue
             before, patience = _columns(blocks), stage.patience_with(choice)
-            prepared, refusal = self._prepare(choice, orientation, "auto" in asked)
+            prepared, refusal = self._prepare(
+                choice, orientation, "auto" in asked and not stage.is_hinted
+            )
             if prepared:
                 try:
                     blocks = _attempts.attempt_on_each(
@@ -154,8 +126,10 @@ class SolverContext:
             if rate := _attempts.rate_of_gain(before, after):
                 rates[choice] = rate
             if has_changed_x and all(column.is_solved for column in after):
-                self.known = Stage(choice, stage.patience)
+                is_same = self.known and self.known.default == choice
+                self.known = self.known if is_same else Stage(choice, stage.patience)
                 self._ageing.note(before, after, system.settings["rtol"])
+                self._tally.add(len(after), made[-1].iterations)
             if best and not any(column.may_improve(limit) for column in after):
                 break
 
@@ -168,24 +142,31 @@ class SolverContext:
         method, restart = system.settings["method"], system.settings["restart"]
         return Choice(method, system.M_name, restart if method in (*RESTARTED, "auto") else None)
 
-    def _stages(self, asked: Choice, system: System) -> Iterator[Stage]:
+    def _stages(self, asked: Choice, system: System, made: list[Attempt]) -> Iterator[Stage]:
         """Yields what solved the latest system, renewed as far as needed, and then a new plan."""
-        known, ageing = self.known, self._ageing
-        if not ageing.is_new:
-            has_room = ageing.has_room(_attempts.iteration_limit(system))
-            if known and has_room and ageing.serves:
-                yield known._replace(patience=ageing.patience)
-            self._prepared.clear()
-            if known and has_room and ageing.may_refresh and self._preconditioners.refresh():
-                ageing.note_refresh()
-                yield known._replace(patience=ageing.patience)
+        cache, solves = self._preconditioners, max(self._tally.to_come, system.columns)
+        if self.known and (iterations := self._tally.mean_if_due()) is not None:
+            if (better := review(asked, self.known, iterations, cache, solves)) != self.known:
+                self._forget_preconditioner()
+            self.known = better
+        if not (ageing := self._ageing).is_new:
+            if self.known and ageing.has_room(_attempts.iteration_limit(system)):
+                if ageing.serves:
+                    yield self.known._replace(patience=ageing.patience)
                 self._prepared.clear()
-            self._preconditioners.clear()
-            self._ageing = Ageing()
-        if known and "auto" in asked:
-            yield known
+                if ageing.may_refresh and cache.refresh():
+                    ageing.note_refresh()
+                    yield self.known._replace(patience=ageing.patience)
+            self._forget_preconditioner()
+        if self.known and "auto" in asked:
+            yield self.known
             self.known = None
-        yield from plan(asked, system, self._preconditioners)
+        yield from plan(asked, system, cache, solves, made)
+
+    def _forget_preconditioner(self) -> None:
+        self._prepared.clear()
+        self._preconditioners.clear()
+        self._ageing = Ageing()
 
     def _prepare(
         self, choice: Choice, orientation: Orientation, is_automatic: bool

@@ -22,8 +22,9 @@ class PreparedMethod:
     Later corrections use them again, also in other solves, if they have the same operators.
     """
 
-    def __init__(self, method: Method) -> None:
-        self.method = method
+    def __init__(self, method: Method, M_is_exact: bool = False) -> None:
+        """If `M_is_exact`, a run's first iteration is just `M @ r`, which is most often enough."""
+        self.method, self.M_is_exact = method, M_is_exact
         self.scaling: Scaling | None = None  # of the latest run
         self._operators: Operators | None = None  # which that scaling was applied to
         self._latest: tuple[Solve, Run] | None = None
@@ -77,6 +78,7 @@ class Correction:
         """`start` is None for zeros, and `norms` are those of r, of each kind."""
         self._norms, self._first_norms = norms, norms[0]
         self._solve, self._run = solve, _ = prepared.on(parent, scaling, r)
+        self._M_is_exact = prepared.M_is_exact
         self._add = add = partial(_corrected, parent, start, scaling)
         solve.to_user = lambda y: parent.users_x(add(y))
         solve.norm_exponents = parent.norm_exponents
@@ -118,12 +120,16 @@ class Correction:
         """
         solve = self._solve
         solve.watch, solve.gives_up = watch, gives_up
-        if not solve.x_is_zero:
+        done = np.zeros_like(limits)
+        if self._M_is_exact and solve.M and (limits != 1).all():
+            solve.M(solve.b, solve.x)
+            solve.x_is_zero, done = False, np.sign(limits)
+        elif not solve.x_is_zero:
             solve.clear_x(np.True_)
         with np.errstate(all="ignore"):
             factors = np.fmin.reduce(targets / self._norms, initial=1)
         factors = np.maximum(factors, np.finfo(solve.x.dtype).eps / 2)
-        return self._run(limit=limits, atol=factors * self._first_norms)
+        return self._run(iteration=done, limit=limits, atol=factors * self._first_norms)
 
     def iterate(self) -> Array:
         """Returns the corrected x."""

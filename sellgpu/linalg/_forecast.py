@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ._state import States, Status
@@ -16,6 +17,7 @@ class Patience(NamedTuple):
     most_to_come: float  # It is abandoned if the forecast is for more than this many further ones.
     share: float  # of the iterations that are left of `maxiter`, which the attempt may use
     cg_grace: int = 3  # times `least` for cg, whose residual may stall while its error falls
+    affords: Callable[[float], bool] | None = None  # whether so many in all beat a factorisation
 
 
 class Forecast:
@@ -33,12 +35,15 @@ class Forecast:
         for j, (status, done, limit, residual, aim) in enumerate(zip(*fields, strict=True)):
             if status != Status.RUNNING:
                 continue
-            if done == 0:
+            if done <= 1:  # A new run has begun.
                 self._iterations[j], self._least[j] = [], []
             self._iterations[j].append(done)
             self._least[j].append(min([residual, *self._least[j][-1:]]))
-            least, most_to_come, *_ = self._patience
-            if done >= least and self._still_to_come(j, aim) > min(most_to_come, limit - done):
+            patience = self._patience
+            to_come = self._still_to_come(j, aim) if done >= patience.least else 0
+            if to_come > min(patience.most_to_come, limit - done):
+                return True
+            if patience.affords and not patience.affords(done + to_come):
                 return True
         return False
 

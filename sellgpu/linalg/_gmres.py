@@ -102,7 +102,7 @@ def gmres(
         }
 
     system = System("gmres", A, b, x0, M, settings, callback)
-    system = with_named_M(system, A)
+    system = with_named_M(system, A, "gmres")
     if callback_type is None and system.has_callback:
         message = "gmres was called without specifying `callback_type`, and uses 'legacy'"
         with system.ranks.all_or_none():  # a warning may be set to raise

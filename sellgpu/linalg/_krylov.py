@@ -7,7 +7,8 @@ from typing import Any
 
 from .._base.types import Array
 from .._interop import takes_tensors
-from ._context import Options, SolverContext
+from ._context import SolverContext
+from ._options import Options
 from ._result import KrylovResult
 
 
@@ -25,6 +26,8 @@ def krylov(
     restart: int | None = None,
     callback: Callable[[Array], object] | None = None,
     progress: bool = False,
+    coordinates: Any = None,
+    gradient: Any = None,
 ) -> KrylovResult:
     """Solve ``A x = b``, and check the answer.
 
@@ -34,8 +37,8 @@ def krylov(
     The units of `A`, `b` and `M` do not matter.
 
     With ``method="auto", M="auto"`` it starts with what is cheap for such a matrix, and moves on to
-    something stronger whenever the residual falls too slowly. Its last resort is a factorisation on
-    the host, of at most 1 GiB.
+    something stronger whenever the residual falls too slowly. It factorises as soon as that is
+    expected to be faster. For many solves with one matrix, use `Solver`.
 
     Each method's formula and paper are given with the function of its name.
 
@@ -54,8 +57,9 @@ def krylov(
         if `A` is not square.
     M : SELLMatrix, sparse matrix, operator, function or str, optional
         An approximate inverse of `A`, which is not for "lsmr"; or "auto"; or the name of one to
-        make: "jacobi", "block_jacobi", "chebyshev", "multigrid", "ilu" or "splu". A name may give
-        the function's integer argument, as in "ilu(fill=2)" or "multigrid(block_size=3)".
+        make: "jacobi", "block_jacobi", "chebyshev", "multigrid", "ilu", "field_split",
+        "auxiliary_space", "direct" or "splu". A name may give the function's integer argument, as
+        in "ilu(fill=2)" or "multigrid(block_size=3)".
     rtol, atol : float
         The aim is ``norm(b - A @ x) <= max(rtol * norm(b), atol)``. For "lsmr" both norms are taken
         after a product with ``A.H``.
@@ -69,13 +73,21 @@ def krylov(
         of a wait for the device.
     progress : bool, default False
         Show a progress bar.
+    coordinates : array_like, optional
+        For ``M="auto"``, of shape ``(nodes, 2)`` or ``(nodes, 3)``. With `gradient` they are those
+        of the vertices. Otherwise they are those of a solid's nodes, whose unknowns are numbered
+        node by node, and give `multigrid` its rigid-body modes.
+    gradient : sparse matrix or SELLMatrix, optional
+        For ``M="auto"`` on edge elements: the discrete gradient, as `auxiliary_space` takes it.
 
     Returns
     -------
     KrylovResult
         The iterate, the outcome and the residuals.
     """
-    options = Options(method, M, rtol, atol, maxiter, restart, callback, progress)
+    options = Options(
+        method, M, rtol, atol, maxiter, restart, callback, progress, coordinates, gradient
+    )
     return SolverContext(A, options).solve(b, x0)
 
 

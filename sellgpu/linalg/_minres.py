@@ -90,7 +90,7 @@ def minres(
         return rule | {"shift": check_real("shift", shift), "check": bool(check)}
 
     system = System("minres", A, b, x0, M, settings, callback)
-    system = with_named_M(system, A)
+    system = with_named_M(system, A, "minres")
     if check:
         with Solve.of(system) as solve:
             solve.choose_units()

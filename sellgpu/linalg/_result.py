@@ -36,7 +36,7 @@ class KrylovResult:
         The method's estimate of `residual`, at the start and after each iteration.
     method, preconditioner, restart
         What gave `x`. Pass them to `krylov` as `method`, `M` and `restart` to ask for it directly.
-        `preconditioner` is None unless `M` was a name, and "splu" is the only one on the host.
+        `preconditioner` is None unless `M` was a name.
     attempts : tuple
         All that was tried, in order. Each has `method`, `preconditioner`, `restart`, `outcome`,
         `iterations` and `residual`, which are those of the worst column. The outcome of a

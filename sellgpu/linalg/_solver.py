@@ -18,8 +18,9 @@ from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identit
 from .._operators.orientations import Orientation
 from .._operators.products import Operator, linear_map_of
 from .._operators.workspace import Vectors, Workspace
-from ._context import Options, SolverContext
+from ._context import SolverContext
 from ._foreign import gpu_of
+from ._options import Options
 from ._placement import as_operator, common_type
 from ._result import KrylovResult, solution_of
 from ._share import Distributed, share_of

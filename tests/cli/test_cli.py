@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+import systems
 from support import (
     DTYPES,
     box_grid,
@@ -29,7 +30,7 @@ from support import (
 import sellgpu
 from sellgpu import SELLMatrix
 from sellgpu._cli import COMMANDS, bench, main
-from sellgpu._io.reading import read_vector
+from sellgpu._io.reading import read_points, read_vector
 from sellgpu._matrix import stored_of
 from sellgpu._sell import occupancy
 
@@ -218,7 +219,7 @@ def test_solve(real_backend, run, rng, method, out):
     np.testing.assert_allclose(read_vector(out, a.shape[1]), wanted, atol=1e-6)
 
 
-def test_solve_chooses_for_itself(real_backend, run, capsys):
+def test_solve_chooses_for_itself(costly_factors, real_backend, run, capsys):
     chain = sp.diags_array([-1.1, 2, -0.9], offsets=[-1, 0, 1], shape=(900, 900))
     sellgpu.save("a.mtx", chain)
     command = f"solve a.mtx --backend {real_backend}"
@@ -232,6 +233,33 @@ def test_solve_chooses_for_itself(real_backend, run, capsys):
     assert re.search("tried +bicgstab with jacobi: stagnated", capsys.readouterr().out)
     sellgpu.save("a.mtx", SYSTEMS["lsmr"])
     assert (run(command)["method"], run(command)["preconditioner"]) == ("lsmr", "none")
+
+
+@pytest.mark.parametrize("preconditioner", ["auto", "by name"])
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [(systems.cantilever, "multigrid"), (systems.eddy_currents, "auxiliary_space")],
+)
+def test_solve_takes_the_mesh(run, rng, make, name, preconditioner):
+    system, command = make(600, rng), "solve a.npz --coordinates p.txt --backend cpu"
+    sp.save_npz("a.npz", system.a)
+    np.savetxt("p.txt", system.coordinates)
+    if system.gradient is not None:
+        scipy.io.mmwrite("g.mtx", system.gradient)
+        command += " --gradient g.mtx"
+    facts = run(f"{command} --preconditioner {'auto' if preconditioner == 'auto' else name}")
+    assert facts["preconditioner"].startswith(name)
+    assert (facts["converged"], facts["iterations"] < 50) == (True, True)
+
+
+def test_coordinates_as_people_save_them():
+    for text in ("0 1\n2 3\n4 5", "x,y\r\n0,1\r\n2,3\r\n4,5", "node;x;y\n1;0;1\n2;2;3\n3;4;5"):
+        Path("p.csv").write_text(text)
+        assert read_points("p.csv").tolist() == [[0, 1], [2, 3], [4, 5]]
+    for text, words in [("1 2 3 4\n5 6 7 8", "2 or 3"), ("0,.5,1\n1,2,3\n2,4,5\n3,1,1", "number")]:
+        Path("p.csv").write_text(text)
+        with pytest.raises(ValueError, match=words):
+            read_points("p.csv")
 
 
 @pytest.mark.parametrize("name", ["petsc-mat-vec.dat", "petsc-vec-mat.dat", "octave-system.mat"])
@@ -388,7 +416,7 @@ def test_a_closed_pipe_is_no_error():
 
 
 @pytest.mark.parametrize(
-    ("command", "bar"), [("bench", "timing: +0%"), ("solve", "cg: .*residual")]
+    ("command", "bar"), [("bench", "timing: +0%"), ("solve", "fgmres: .*residual")]
 )
 def test_a_terminal_shows_progress(command, bar):
     screen, terminal = os.openpty()

@@ -1,4 +1,4 @@
-"""`krylov` with `method="auto"` and `M="auto"`."""
+"""The ladder of `method="auto"` and `M="auto"`. test_spsolve.py has its choice to factorise."""
 
 import itertools
 import pickle
@@ -21,7 +21,8 @@ from support import load_real, numbers, poisson, with_values
 from test_hard_systems import neumann
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu.linalg._preconditioners import host_lu
+
+pytestmark = pytest.mark.usefixtures("costly_factors")
 
 REAL = [
     "add32",
@@ -52,13 +53,13 @@ KINDS = {
         *("cg", "multigrid(block_size=2)"),
     ),
     "chain": (lambda rng: tridiagonal(900, -1.1, 2, -0.9), "bicgstab", "ilu"),
-    "saddle": (lambda rng: stokes(16), "bicgstab", "ilu"),
+    "saddle": (lambda rng: stokes(16), "bicgstab", "field_split"),
     "complex": (lambda rng: poisson(24) - (1 + 0.1j) * sp.eye_array(576), "bicgstab", "ilu"),
     "shuffled": (
         lambda rng: in_odd_units(rng, with_rows_shuffled(rng, convection(20, 1)), 5),
         *("bicgstab", "ilu"),
     ),
-    "hopeless": (hopeless, "gmres", "splu"),
+    "hopeless": (hopeless, "fgmres", "direct"),
 }
 
 
@@ -83,7 +84,7 @@ def test_real_systems_need_no_factorisation_on_the_host(real_backend, rng, name)
     b = (a := load_real(name)) @ rng.random(a.shape[0])
     result = auto(SELLMatrix(a, backend=real_backend), b)
     assert relative_residual(a, result.x, b) <= 1e-8
-    assert "splu" not in [attempt.preconditioner for attempt in result.attempts]
+    assert "direct" not in [attempt.preconditioner for attempt in result.attempts]
 
 
 def test_only_the_hard_columns_go_on(real_backend, rng):
@@ -119,22 +120,6 @@ def test_nothing_more_is_tried_where_nothing_can_help(real_backend, rng):
         assert (result.outcome, result.iterations) == ("iteration limit", limit)
 
 
-def test_the_host_keeps_to_its_memory(rng, monkeypatch):
-    a = hopeless(rng)
-    monkeypatch.setattr(host_lu, "MOST_BYTES", 5 * 12 * a.nnz)
-    result = auto(a, np.ones(600), maxiter=600)
-    assert result.outcome != "converged"
-    assert "refused: the factors of A would not fit" in result.attempts[-2].outcome
-    monkeypatch.setattr(host_lu, "MOST_BYTES", 12 * 12 * a.nnz)
-    made = []
-    monkeypatch.setattr(
-        host_lu, "spilu", lambda *x, **y: made.append(sla.spilu(*x, **y)) or made[-1]
-    )
-    host_lu.host_lu(SELLMatrix(a), a.dtype)
-    (factors,) = made
-    assert factors.nnz <= 12 * a.nnz < sla.splu(a.tocsc()).nnz
-
-
 def test_what_is_given_is_kept(rng):
     a, b = poisson(12), numbers(rng, 144)
     skewed = sp.eye_array(144) + 0.3 * sp.eye_array(144, k=1)
@@ -143,7 +128,8 @@ def test_what_is_given_is_kept(rng):
         (a, {"M": None}, ("cg", None, None)),
         (a, {"M": "block_jacobi"}, ("cg", "block_jacobi", None)),
         (a, {"M": skewed}, ("bicgstab", None, None)),
-        (stokes(4)[:48, :48], {"method": "minres"}, ("minres", None, None)),
+        (stokes(4)[:48, :48], {"method": "minres"}, ("minres", "field_split", None)),
+        (a - 3.5 * sp.eye_array(144), {"method": "minres"}, ("minres", None, None)),
         (a.toarray(), {}, ("cg", "jacobi", None)),
         (SELLMatrix(a) + sp.eye_array(144), {}, ("cg", "jacobi", None)),
         (sla.aslinearoperator(a), {}, ("cg", None, None)),
@@ -174,7 +160,7 @@ def test_bad_names():
 
 
 @pytest.mark.parametrize(
-    "how", [("auto", "auto"), ("cg", None), ("gmres", None), ("gmres", "splu")]
+    "how", [("auto", "auto"), ("cg", None), ("gmres", None), ("gmres", "splu"), ("auto", "direct")]
 )
 def test_a_residual_that_rounds_to_zero_is_not_convergence(real_backend, how):
     """An x near 1 / eps along the null vector can make the computed residual exactly 0."""

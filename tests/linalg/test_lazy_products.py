@@ -72,7 +72,7 @@ def test_memory_follows_the_factors(rng, options):
         assert peak < 30e6  # The entries would take 75 MB or more.
 
 
-def test_a_sparse_product_still_gets_multigrid(real_backend, rng):
+def test_a_sparse_product_still_gets_multigrid(costly_factors, real_backend, rng):
     step = sp.diags_array([1.0, -1], offsets=[0, -1], shape=(2001, 2000))
     G = SELLMatrix(step, backend=real_backend)
     result = linalg.krylov(G.T @ G, numbers(rng, 2000), method="auto", M="auto")

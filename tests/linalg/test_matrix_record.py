@@ -39,7 +39,7 @@ def test_it_follows_new_values(real_backend):
 
 
 @pytest.mark.parametrize("M", ["auto", "ilu"])
-def test_auto_decodes_the_matrix_once(real_backend, monkeypatch, M):
+def test_auto_decodes_the_matrix_once(costly_factors, real_backend, monkeypatch, M):
     A, decoded, entries = SELLMatrix(poisson(6), backend=real_backend), [], Stored.entries
     monkeypatch.setattr(Stored, "entries", lambda self: decoded.append(self) or entries(self))
     linalg.krylov(A, np.ones(36), method="auto", M=M)

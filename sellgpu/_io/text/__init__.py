@@ -8,7 +8,7 @@ from typing import IO
 from .. import memory
 from ..choosing import Request, Variable
 from ..errors import UnfitTable
-from .matrices import read_matrix
+from .matrices import read_matrix, read_rows
 from .tables import split_table
 from .vectors import read_vector
 
@@ -34,6 +34,8 @@ def read(stream: IO[bytes], request: Request) -> Variable:
     text = str(memory.contents(stream), "utf-8-sig", "replace")
     if request.length is not None:
         return Variable(read_vector(split_table(text), request.length))
+    if request.is_dense:
+        return Variable(read_rows(split_table(text)))
     if banner := re.search(r"(?i)%%MatrixMarket matrix", text):  # It is no mere comment.
         line = 1 + text.count("\n", 0, banner.start())
         raise ValueError(f"line {line}: a Matrix Market banner must start the file")

@@ -65,8 +65,17 @@ def read_matrix(table: Table) -> Any:
     )
 
 
+def read_rows(table: Table) -> NDArray[Any]:
+    """Return a table that is known to be dense, less a column that is headed as row numbers."""
+    numbers = _dense(table, columns := table.columns())
+    if starts_with_row_numbers(columns):
+        return numbers[:, 1:]
+    _check_numbering(table, numbers)
+    return numbers
+
+
 def _dense(table: Table, columns: Columns) -> NDArray[Any]:
-    """Return a square table, unless a row or a column of it may be missing or be no entries."""
+    """Return a dense table, unless a row or a column of it may be missing or be no entries."""
     numbers, line = columns.numbers, table.line
     if columns.empty_headings:
         raise _empty_column(columns.empty_headings[0], line)

@@ -1,0 +1,165 @@
+"""`spsolve` and `factorized`, and when "auto" factorises or uses what it is told of the mesh."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+import skfem
+import systems
+from general_systems import convection, relative_residual, tridiagonal
+from numpy.testing import assert_allclose
+from skfem.models.poisson import laplace, unit_load
+from support import numbers, poisson
+from test_hard_systems import neumann
+
+from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg import _budget
+from sellgpu.linalg._preconditioners.direct import costs
+
+auto = partial(linalg.krylov, method="auto", M="auto", rtol=1e-8)
+
+
+def names(result):
+    return [attempt.preconditioner for attempt in result.attempts]
+
+
+def cube(side):
+    line = tridiagonal(side, -1, 2, -1)
+    return sp.kronsum(sp.kronsum(line, line), line, "csr")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128", "int64"])
+@pytest.mark.parametrize("shape", [(36,), (36, 1), (36, 20)])
+def test_it_gives_what_scipy_does(rng, shape, dtype):
+    a, b = (10 * convection(6, 1)).astype(dtype).tocsc(), (9 * numbers(rng, shape)).astype(dtype)
+    for ours, theirs in [
+        (linalg.spsolve(a, b), sla.spsolve(a, b)),
+        (linalg.factorized(a)(b), sla.factorized(a)(b)),
+    ]:
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert_allclose(ours, theirs, atol=1e3 * np.finfo(ours.dtype).eps * abs(theirs).max())
+
+
+@pytest.mark.parametrize("kind", [sp.csc_array, sp.csc_matrix])
+def test_a_sparse_right_side(kind):
+    a, b = kind(poisson(3)), kind(sp.eye_array(9, 2))
+    ours, theirs = linalg.spsolve(a, b, "COLAMD", False), sla.spsolve(a, b)
+    assert type(ours) is type(theirs)
+    assert_allclose(ours.toarray(), theirs.toarray())
+    assert_allclose(linalg.spsolve(a, b[:, [0]]), theirs.toarray()[:, 0])
+
+
+def test_the_default_tolerance(real_backend, rng, costly_factors):
+    A, b = SELLMatrix(a := poisson(12), backend=real_backend), numbers(rng, 144)
+    assert relative_residual(a, linalg.spsolve(A, b), b) <= 1e-10
+    assert relative_residual(a, linalg.factorized(A)(b), b) <= 1e-10
+    assert 1e-8 < relative_residual(a, linalg.spsolve(A, b, rtol=1e-3), b) <= 1e-3
+
+
+def test_no_answer_is_an_error(real_backend, rng):
+    A, b = SELLMatrix(a := neumann(30), backend=real_backend), 1 + numbers(rng, 30)
+    for solve in (partial(linalg.spsolve, A), linalg.factorized(A)):
+        with pytest.raises(np.linalg.LinAlgError, match="may be singular") as caught:
+            solve(b)
+        assert len(caught.value.result.attempts) > 1
+        assert relative_residual(a, solve(b - b.mean()), b - b.mean()) <= 1e-10
+    for call in (linalg.factorized, partial(linalg.spsolve, b=b)):
+        with pytest.raises(ValueError, match="must be square"):
+            call(a.tocsr()[:, :5])
+
+
+def test_in_scikit_fem():
+    basis = skfem.Basis(skfem.MeshTri().refined(4), skfem.ElementTriP1())
+    system = skfem.penalize(laplace.assemble(basis), unit_load.assemble(basis), D=basis.get_dofs())
+    assert_allclose(skfem.solve(*system, solver=linalg.spsolve), skfem.solve(*system), atol=1e-9)
+
+
+def test_it_factorises_at_once_only_where_that_is_cheap(rng):
+    for a, wanted in [
+        (poisson(10), ["direct"]),
+        (tridiagonal(5000, -1, 1.9, -1), ["direct"]),
+        (cube(24), ["jacobi"]),
+    ]:
+        result = auto(SELLMatrix(a, backend="cpu"), numbers(rng, a.shape[0]))
+        assert (result.outcome, names(result)[-1:]) == ("converged", wanted)
+        assert result.iterations < 200
+        assert len(result.history) == result.iterations + 1
+
+
+def test_iterations_that_fail_cost_no_more_than_the_factors(rng):
+    a, b, *_ = systems.helmholtz(8000, rng)
+    result = auto(SELLMatrix(a, backend="cpu"), b)
+    assert (result.outcome, result.preconditioner) == ("converged", "direct")
+    assert result.iterations < 150
+
+
+def test_an_easy_system_costs_no_estimate(rng, monkeypatch):
+    monkeypatch.setattr(_budget, "direct_costs", pytest.fail)
+    a = cube(20) + 30 * sp.eye_array(8000)
+    assert names(auto(SELLMatrix(a, backend="cpu"), numbers(rng, 8000))) == ["jacobi"]
+
+
+def test_what_will_not_fit_is_not_started(rng, monkeypatch):
+    monkeypatch.setattr(costs, "host_bytes", lambda: 1000)
+    result = auto(SELLMatrix(poisson(10), backend="cpu"), numbers(rng, 100))
+    assert (result.outcome, names(result)) == ("converged", ["jacobi"])
+
+
+def test_many_solves_repay_the_factors(rng):
+    A, B = SELLMatrix(cube(14), backend="cpu"), numbers(rng, (70, 14**3))
+    solver = linalg.Solver(A, rtol=1e-10)
+    used = [solver.solve(b).preconditioner for b in B]
+    assert (used[0], used[-1]) == ("jacobi", "direct")
+    assert names(linalg.factorized(A).solve(B[0])) == ["direct"]
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted", "most"),
+    [
+        ("cavity", ["field_split"], 30),
+        ("darcy", ["field_split"], 40),
+        ("eddy_currents", ["auxiliary_space"], 30),
+        ("cantilever", ["multigrid(block_size=3)"], 35),
+        ("jacobian", ["jacobi", "multigrid"], 50),
+        ("replaced_rows", ["jacobi", "multigrid"], 50),
+    ],
+)
+def test_auto_knows_the_kind_of_system(real_backend, rng, costly_factors, name, wanted, most):
+    a, b, _, coordinates, gradient, _ = getattr(systems, name)(3000 * len(wanted) ** 3, rng)
+    solve = partial(auto, SELLMatrix(a, backend=real_backend), b)
+    solve = partial(solve, coordinates=coordinates, gradient=gradient)
+    result = solve()
+    assert (result.outcome, names(result)) == ("converged", wanted)
+    assert result.iterations <= most
+    assert solve(method=result.method, M=result.preconditioner).iterations <= most
+
+
+def test_convection_gets_ilu_before_multigrid(rng, costly_factors):
+    a = sp.kronsum(*[tridiagonal(150, -4, 5, -1)] * 2, "csr")
+    assert names(auto(a, np.ones(150**2)))[:2] == ["jacobi", "ilu"]
+
+
+def test_a_wrong_hint_is_an_error(rng):
+    a, b, _, p, G, _ = systems.eddy_currents(400, rng)
+    for options, words in [
+        ({"gradient": G}, "needs the coordinates"),
+        ({"coordinates": p}, "edge elements need gradient"),
+        ({"coordinates": p[:-1], "gradient": G}, "coordinates"),
+        ({"coordinates": p, "gradient": G[rng.permutation(len(b))]}, "annihilate"),
+        ({"coordinates": p, "gradient": G, "M": "ilu"}, "have a use for gradient"),
+        ({"M": "auxiliary_space"}, "needs gradient"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            auto(a, b, **options)
+
+
+@pytest.mark.parametrize("method", ["cg", "minres", "bicgstab", "gmres"])
+def test_M_may_be_a_name_or_a_function(real_backend, rng, method):
+    A, b = SELLMatrix(poisson(9), backend=real_backend), numbers(rng, 81)
+    solve, M = partial(getattr(linalg, method), A, b, rtol=1e-9), linalg.ilu(A)
+    for given in ("ilu", lambda r: M @ r):
+        assert_allclose(solve(M=given)[0], solve(M=M)[0], rtol=1e-12)
+    with pytest.raises(ValueError, match="only krylov"):
+        solve(M="auto")
