@@ -1,4 +1,4 @@
-"""A pytest plugin under which SciPy's own tests call our eigsh, lobpcg, svds and expm_multiply.
+"""A pytest plugin under which SciPy's own tests call our eigensolvers, svds and expm_multiply.
 
 `test_spectra_scipy_suite.py` runs it in a process of its own, since it changes SciPy's modules.
 """
@@ -13,12 +13,10 @@ import scipy
 
 from sellgpu import linalg
 
-OURS = ("eigsh", "expm_multiply", "lobpcg", "svds")
-# These test `eigs`, or SciPy's private functions.
+OURS = ("eigs", "eigsh", "expm_multiply", "lobpcg", "svds")
+# These test SciPy's private functions.
 NOT_OF_OURS = re.compile(
-    r"nonsymmetric_(modes|starting|no_conv)|test_eigen_bad|test_eigs_for|test_real_eigs|_1459_"
-    r"|arpackng|gh24358|deallocation|b_orthonormalize|test_theta|p_max|onenormest|test_scaled_"
-    r"|interval_status"
+    r"deallocation|b_orthonormalize|test_theta|p_max|onenormest|test_scaled_|interval_status"
 )
 # These ask for what docs/spectra.md lists as a difference.
 DIFFERENT = re.compile(
@@ -32,6 +30,9 @@ DIFFERENT = re.compile(
     + r"|Simple::test_expm_multiply$"
     * scipy.__version__.startswith("1.16.")
 )
+# These try all combinations of their options on one 6 x 6 matrix. Every fifth is run, to save time;
+# no option has five choices, so each choice still meets each of the others.
+SAMPLED = ("test_real_nonsymmetric_modes", "test_complex_nonsymmetric_modes")
 # Ours have no cause for these warnings. The rest of a test that expects one still counts.
 NEVER_WARNED = {
     "test_expm_multiply.py": "Trace of LinearOperator",
@@ -53,6 +54,9 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         i for i in items if not NOT_OF_OURS.search(i.name) and not DIFFERENT.search(i.nodeid)
     ]
+    skipped = [item for item in items if item.originalname in SAMPLED]
+    del skipped[::5]
+    items[:] = [item for item in items if item not in skipped]
     for module in {item.module for item in items}:
         vars(module).update({name: counted(name) for name in OURS if hasattr(module, name)})
 

@@ -1,4 +1,4 @@
-"""The tests that ship inside the installed SciPy, with our four in place of its own."""
+"""The tests that ship inside the installed SciPy, with our five in place of its own."""
 
 import os
 import re
@@ -29,5 +29,5 @@ def test_scipys_own_tests(real_backend, tmp_path):
     command += [f"scipy.sparse.linalg.{name}" for name in MODULES]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "solvers called: ['eigsh', 'expm_multiply', 'lobpcg', 'svds']" in done.stdout
+    assert "solvers called: ['eigs', 'eigsh', 'expm_multiply', 'lobpcg', 'svds']" in done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 600

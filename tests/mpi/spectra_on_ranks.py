@@ -1,10 +1,11 @@
-"""eigsh and expm_multiply on several ranks. Every rank runs all; `test_spectra.py` starts them."""
+"""eigs, eigsh and expm_multiply on several ranks, which `test_spectra.py` starts."""
 
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+from eigs_support import assert_eigenpairs, chain, drift, drift_eigenvalues, spectrum
 from numpy.testing import assert_allclose
 from on_ranks import COMM, LAST, backend, part, spread  # noqa: F401
 from spectra_support import (
@@ -29,6 +30,25 @@ def test_eigsh(rows):
     w, v = linalg.eigsh(spread(poisson(6), rows), 4, which="SA")
     assert_pairs(poisson(6), w, whole(v), poisson_eigenvalues(6)[:4])
     assert len({w.tobytes() for w in COMM.allgather(w)}) == 1
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+def test_eigs(rng, rows):
+    p = chain(rng, 30)
+    exact = spectrum(p, lambda w: -abs(w))[:3]
+    w, v = linalg.eigs(spread(p, rows), 3)
+    assert_eigenpairs(p, w, whole(v), exact)
+    assert len({w.tobytes() for w in COMM.allgather(w)}) == 1
+    units = 1e9 ** (np.arange(30) % 2)
+    w, _ = linalg.eigs(spread(sp.csr_array(sp.diags_array(units) @ p / units), rows), 3)
+    assert_allclose(abs(w), abs(exact))
+
+
+def test_eigs_with_a_mass_matrix_and_a_shift():
+    a, m = drift(8), 2 * sp.eye_array(8, format="csr")
+    for sigma in (None, 0, 0.05 + 0.01j):
+        w, v = linalg.eigs(spread(a), 1, spread(m), sigma)
+        assert_eigenpairs(a, w, whole(v), drift_eigenvalues(8)[[-(sigma is None)]] / 2, m)
 
 
 def test_a_mass_matrix_and_a_shift():

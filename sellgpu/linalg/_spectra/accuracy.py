@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..._base.types import Array
+
 ROUNDING = 32  # times eps: the relative error of a product and a few orthogonalisations
 NEARLY_NULL = 1e-2  # A vector is near a null vector if its residual is this share of its rows.
 COARSEST = 1e-2  # the largest relative error bound that the rounding of a value's own rows excuses
@@ -27,6 +29,17 @@ def least_accuracy(eps: float) -> float:
     return eps**0.25
 
 
+class CheckedPairs(NamedTuple):
+    """The true residuals and error bounds of the pairs that are first in the basis."""
+
+    values: Array  # in the terms of the user's problem
+    residuals: Array
+    tolerated: Array  # what `tol` allows
+    scales: Array  # what rounding errors are relative to
+    errors: Array  # bounds on those of the values
+    is_resolved: Array
+
+
 class ErrorBound(NamedTuple):
     """The error bound of a value, and two means of the rows' sizes, weighted by its vector."""
 
@@ -39,7 +52,7 @@ class ErrorBound(NamedTuple):
         least, most = eps**0.75 * self.typical, max(eps**0.5, rounding) * self.typical
         return min(max(rounding * self.mean, least), most)
 
-    def resolves(self, value: float, tolerated: float, rounding: float, eps: float) -> bool:
+    def resolves(self, value: complex, tolerated: float, rounding: float, eps: float) -> bool:
         """Returns whether the error is at most what is `tolerated`, plus rounding."""
         if 0 < self.typical < eps**5.5:  # Beside the largest rows, these may have underflowed.
             return False

@@ -1,4 +1,4 @@
-"""A Krylov decomposition `OP V[:, :-1] = V H`, by the Lanczos or the Golub-Kahan process.
+"""A Krylov decomposition `OP V[:, :-1] = V H`, by Lanczos, Arnoldi or Golub and Kahan.
 
 Golub and Kahan's process is that of Lanczos for `[[0, A.H], [A, 0]]`, whose vectors have only their
 upper and their lower part in turn. So it has two bases, where Lanczos has one. Column t of V is
@@ -10,6 +10,8 @@ factor R reorthogonalises the block: V becomes `V inv(R)`, and H becomes `R H in
 decomposition holds whether or not V is orthogonal (Stewart, "A Krylov-Schur algorithm for large
 eigenproblems", 2001), so this is as accurate as full reorthogonalisation if R is well conditioned.
 The steps for which it is not are dropped, and blocks become shorter.
+
+Arnoldi's process is the same, except that R has more to correct, and H is full above its diagonal.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from .row_sizes import RowSizes
 from .starts import add_noise
 
 LEAST_PIVOT = 0.95  # the sine of a vector's angle to those before it, below which it is not taken
+LEAST_ARNOLDI_PIVOT = 0.25  # the same within Arnoldi's blocks; at 0.05, errors in H pile up
 LEAST_SQUARE = 1e-16  # A vector should have a norm near 1; far below that it may have underflowed.
 LONGEST_BLOCK = 64  # steps
 GROWTH = 16  # of a vector's 2-norm over those before it, at which the basis is purified
@@ -81,13 +84,14 @@ class Decomposition:
         inverts: bool = False,
         perturb_product: Callable[[Array], None] | None = None,
         rows: RowSizes | None = None,
+        is_hermitian: bool = True,
     ) -> None:
         """If OP `inverts`, a step costs too much to drop, and a start must be in the range of OP.
 
         `inner` is the matrix of the inner product, and `rows` are its row sizes. `perturb_product`
         may change the first product after each restart, by as much as a rounding error.
         """
-        self._perturb_product, self._rows = perturb_product, rows
+        self._perturb_product, self._rows, self._is_hermitian = perturb_product, rows, is_hermitian
         self._usual_length = 0.0  # the 2-norm of a vector that has no part in the null space of M
         self._purified_at = 0
         self.bases, self._seeds, self._inner, self.inverts = bases, seeds, inner, inverts
@@ -107,6 +111,11 @@ class Decomposition:
     @property
     def H(self) -> Array:
         return self._H[: self.size, : self.size - 1]
+
+    @property
+    def _truncates(self) -> bool:
+        """Whether a step leaves out projections that are not 0 even in exact arithmetic."""
+        return not self._is_hermitian and self._longest_block > 1
 
     def begin(self, locked: Array, start: Array | None = None, is_careful: bool = False) -> None:
         """Keeps the first vectors, for which H is `locked`, and goes on from `start` or from noise.
@@ -131,6 +140,7 @@ class Decomposition:
 
     def extend(self, size: int) -> bool:
         """Takes steps up to that size. Returns False if it has stopped for `purify`."""
+        small_overlap = 0.5 / LEAST_ARNOLDI_PIVOT if self._truncates else self.space.eps**0.25
         while self.size < size and not self.is_exhausted:
             self.apply_pending()
             first, steps = self.size, min(self._block, self._longest_block, size - self.size)
@@ -138,7 +148,7 @@ class Decomposition:
             taken, overlap = self._reorthogonalise(windows)
             if taken < steps:
                 self._block = max(taken - 1, 1)
-            elif steps == self._block and overlap < self.space.eps**0.25:
+            elif steps == self._block and overlap < small_overlap:
                 self._block += 1
             if not taken and not self._append(first):
                 self._append_noise(first)  # The basis spans an invariant subspace.
@@ -194,6 +204,7 @@ class Decomposition:
         (source, before), (basis, index) = self._locate(t - 1), self._locate(t)
         source.apply(*source.at(before), basis.at(index)[0])
         is_full, self._follows_restart = self._follows_restart, False
+        is_full |= not (self._is_hermitian or self._truncates)
         if is_full and self._perturb_product and basis is self.bases[-1]:
             self._perturb_product(basis.at(index)[0])
         self._update_image(t)
@@ -231,7 +242,7 @@ class Decomposition:
     def _reorthogonalise(self, windows: list[int], is_new: bool = True) -> tuple[int, float]:
         """Waits, and accepts new vectors up to the first that is far from orthogonal.
 
-        It returns how many those are, and the largest cosine of an angle that it has corrected.
+        It returns how many those are, and the largest cotangent of an angle that it has corrected.
         """
         first, steps = self.size, len(windows)
         weights = self.space.backend.to_host(self._weights[:steps])
@@ -247,7 +258,8 @@ class Decomposition:
         factor, failed = self._potrf(new - old.conj().T @ old)
         pivots = factor.diagonal().real[: failed - 1 if failed else steps]
         squares = squares[: len(pivots)]
-        is_independent = (pivots**2 >= LEAST_PIVOT**2 * squares) & (squares > LEAST_SQUARE)
+        least = LEAST_ARNOLDI_PIVOT if self._truncates and is_new else LEAST_PIVOT
+        is_independent = (pivots**2 >= least**2 * squares) & (squares > LEAST_SQUARE)
         if not (taken := int(np.logical_and.accumulate(is_independent).sum())):
             return 0, 1.0
         self.size = end = first + taken

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,26 +10,23 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence
 
-from ..._base.arrays import is_cupy
-from ..._base.checks import bad_value, check_count, check_real, listed
+from ..._base.checks import bad_value, check_real, listed
 from ..._interop import takes_tensors
 from .._vector_space import seeds_from
+from .arguments import allow_all_pairs, check_arguments
 from .decomposition import Basis, Decomposition
 from .dense import solve_densely
 from .inverse import SolveError
 from .operands import Operands
 from .pencil import Pencil
-from .search import Search, SearchResult, room_for
+from .restarts import room_for
+from .search import Search, SearchResult
 from .selection import Selection
 from .starts import operator_seeds
-from .transformation import SpectralTransformation
+from .transformation import ADVICE, SpectralTransformation
 
 WHICH = ("LM", "SM", "LA", "SA", "BE")
 MODES = ("normal", "buckling", "cayley")
-ADVICE = {  # for values that are not resolved, by whether there is a shift
-    False: "Pass a sigma near them, such as 0 for the smallest",
-    True: "Move sigma nearer to them, or eliminate the unknowns that a penalty ties together",
-}
 
 
 @takes_tensors
@@ -112,22 +108,9 @@ def eigsh(
     """
 
     def settings(operands: Operands) -> dict[str, Any]:
-        operands.check_square()
-        if v0 is not None:
-            operands.check_vector("v0", operands.arrays["v0"], operands.shape[0])
-        _check_method(which, sigma, mode, M, Minv, OPinv)
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k <= 0:
-            raise bad_value("k", k, "an integer greater than 0")
-        n = operands.whole_shape[0]
-        size = min(check_count("ncv", ncv) or max(2 * k + 1, 20), n)
-        if size <= k < n:
-            raise ValueError(f"ncv must be greater than k, which is {k}, not {ncv}")
-        return {
-            "k": int(k),
+        _check_method(which, sigma, mode)
+        return check_arguments(operands, k, sigma, ncv, maxiter, tol) | {
             "which": which,
-            "ncv": size,
-            "maxiter": check_count("maxiter", maxiter),
-            "tol": max(check_real("tol", tol), 0),
             "sigma": None if sigma is None else _check_shift(sigma),
             "mode": mode,
         }
@@ -141,15 +124,11 @@ def eigsh(
             return _some_pairs(operands, rng, return_eigenvectors, bar)
 
 
-def _check_method(which: Any, sigma: Any, mode: Any, M: Any, Minv: Any, OPinv: Any) -> None:
+def _check_method(which: Any, sigma: Any, mode: Any) -> None:
     if not isinstance(which, str) or which not in WHICH:
         raise bad_value("which", which, listed(WHICH))
     if not isinstance(mode, str) or mode not in MODES:
         raise bad_value("mode", mode, listed(MODES))
-    if OPinv is not None and sigma is None:
-        raise ValueError("OPinv is the inverse of A - sigma * M, and so needs sigma")
-    if Minv is not None and (M is None or sigma is not None):
-        raise ValueError("Minv is only for a problem that has M and no sigma")
     if mode != "normal" and sigma is not None and sigma == 0:
         raise ValueError(f"sigma must not be 0 in mode {mode!r}, where all eigenvalues would be 1")
 
@@ -162,16 +141,7 @@ def _check_shift(sigma: Any) -> float:
 
 def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
     """As in SciPy, only a dense matrix may be asked for all its eigenvalues."""
-    k, n = operands.settings["k"], operands.whole_shape[0]
-    M = operands.operators.get("M")
-    if not (isinstance(A, np.ndarray) or is_cupy(A)) or not (
-        M is None or hasattr(M, "toarray") or not hasattr(M, "matvec")
-    ):
-        raise TypeError(
-            f"k must be less than the order of A, which is {n}, not {k}; for all eigenvalues use "
-            "scipy.linalg.eigh on dense arrays"
-        )
-    warnings.warn("k >= N, so eigsh uses scipy.linalg.eigh", RuntimeWarning, stacklevel=4)
+    allow_all_pairs(operands, A)
     values, vectors = map(operands.from_host, solve_densely(operands, "M"))
     return (values, vectors) if with_vectors else values
 

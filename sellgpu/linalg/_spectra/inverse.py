@@ -1,4 +1,4 @@
-"""The inverses that `eigsh` needs if the user gives none: by `krylov`, or by LU on the host."""
+"""The inverses that `eigs` and `eigsh` need if the user gives none."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class InnerSystem:
     Like `sigma`, it is in the scaled units of the pencil.
     """
 
-    def __init__(self, operands: Operands, pencil: Pencil, sigma: float | None) -> None:
+    def __init__(self, operands: Operands, pencil: Pencil, sigma: complex | None) -> None:
         self._operands, self._pencil, self._sigma = operands, pencil, sigma
         self._space = pencil.space
         self._name, self._matrix = ("Minv", "M") if sigma is None else ("OPinv", "A - sigma * M")
@@ -76,7 +76,9 @@ class InnerSystem:
         if not self._sigma:
             return first
         identity = scipy.sparse.eye_array(first.shape[0]) if on_host else first**0
-        return first - shifted(self._sigma, self._pencil.value_exponent) * (rest or [identity])[0]
+        return (
+            first - scaled_shift(self._sigma, self._pencil.value_exponent) * (rest or [identity])[0]
+        )
 
     def _matvec(self, x: Array) -> Array:
         A, M, empty = self._pencil.A, self._pencil.M, self._space.backend.xp.empty
@@ -145,7 +147,8 @@ class InnerSystem:
         if operands.ranks.size > 1:
             matrix = _OnRanks(operands.share._replace(operator=matrix))
         return {
-            "A": matrix, "x0": None, "method": "minres", "M": None, "restart": None,
+            "A": matrix, "x0": None, "M": None, "restart": None,
+            "method": "minres" if self._pencil.is_hermitian else "auto",
             "rtol": max(operands.settings["tol"] / MARGIN, space.eps), "atol": 0.0,
             "maxiter": 20 * space.dimension + 100, "callback": None, "progress": False,
         }  # fmt: skip
@@ -213,10 +216,16 @@ def _is_nearly_singular(solve: Inverse, length: int, dtype: DType) -> bool:
         return not np.linalg.norm(x) * np.finfo(dtype).eps * NEARLY_SINGULAR < 1
 
 
+def scaled_shift(sigma: complex, exponent: int) -> complex:
+    """Returns `sigma * 2 ** exponent`, which is a float if it is real."""
+    real, imaginary = shifted(sigma.real, exponent), shifted(sigma.imag, exponent)
+    return complex(real, imaginary) if imaginary else real
+
+
 def wanted_side(settings: Mapping[str, Any]) -> int:
     """Returns -1 if only eigenvalues below the shift are wanted first, and otherwise 1."""
-    is_reversed = settings["mode"] != "normal" and settings["sigma"] < 0
-    return -1 if settings["which"] == ("LA" if is_reversed else "SA") else 1
+    is_reversed = settings.get("mode", "normal") != "normal" and settings["sigma"] < 0
+    return -1 if settings["which"] in ("SR", "LA" if is_reversed else "SA") else 1
 
 
 class _OnRanks(Distributed):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.arrays import device_of, empty_beside, is_cupy
-from ..._base.types import Array
+from ..._base.types import Array, DType
 from ..._primitives import LIGHT
 from .._foreign import gpu_of
 from .._placement import Placement, as_array, as_operator, common_type
@@ -20,7 +20,7 @@ from .._vector_space import VectorSpace
 BAD_PRODUCT = "a product with an operator has given a NaN, or has overflowed"
 NOT_FINITE = "{} holds a NaN or an infinity"
 NOT_DEFINITE = "{} must be positive definite"
-TAKE_DISTRIBUTED = ("eigsh", "expm_multiply")
+TAKE_DISTRIBUTED = ("eigs", "eigsh", "expm_multiply")
 
 
 class Operands(Placement):
@@ -66,10 +66,15 @@ class Operands(Placement):
                 for name, operator in self.operators.items()
             ]
 
+    def in_dtype(self, dtype: DType) -> Operands:
+        """Returns a copy whose vectors have that dtype."""
+        other = copy.copy(self)
+        other.dtype = dtype
+        return other
+
     def in_double_precision(self) -> Operands | None:
         """Returns a copy that works in double precision, or None if that would gain nothing."""
-        wide = copy.copy(self)
-        wide.dtype = np.result_type(self.dtype, np.float64)
+        wide = self.in_dtype(np.result_type(self.dtype, np.float64))
         follow = all(
             self.is_native(a) or isinstance(a, np.ndarray) or is_cupy(a)
             for a in self.operators.values()
@@ -93,10 +98,17 @@ class Operands(Placement):
         may_fail_alone = self.ranks.size > 1 and not self.is_native(operator)
         return BoundOperator(name, operator, self, adjoint, shares_errors=may_fail_alone)
 
+    def dense(self, name: str) -> Array:
+        """Returns the entries of a small operator, on the host."""
+        identity = self.backend.asarray(np.eye(*self.shape, dtype=self.dtype))
+        self.bind(name)(identity, matrix := self.backend.xp.empty(self.shape, self.dtype))
+        return self.backend.to_host(matrix)
+
     def start(self, space: VectorSpace) -> Array | None:
         """Returns a copy of `v0` on the back end, with a norm near 1."""
         if (v0 := self.arrays.get("v0")) is None:
             return None
+        v0 = v0 if self.dtype.kind == "c" else v0.real  # which only `eigs` allows to be complex
         start = self.backend.copy(self.vector("v0", v0, space.length))
         if not (norm := space.normalise(start)).is_regular:
             raise ValueError(NOT_FINITE.format("v0") if norm.fraction else "v0 must not be zero")
@@ -130,7 +142,7 @@ class Operands(Placement):
 
 def _check_distributed(solver: str, name: str, given: Any, A: Any) -> None:
     if solver not in TAKE_DISTRIBUTED:
-        takers = " and ".join(TAKE_DISTRIBUTED)
+        takers = ", ".join(TAKE_DISTRIBUTED)
         raise TypeError(f"{name} is a DistributedMatrix, which {solver} does not take; {takers} do")
     if not isinstance(A, Distributed):
         raise TypeError(f"{name} is distributed, but A is not")

@@ -1,4 +1,4 @@
-"""The Hermitian eigenproblem `A x = w M x`, as `eigsh` and `lobpcg` both see it."""
+"""The eigenproblem `A x = w M x`, as `eigs`, `eigsh` and `lobpcg` all see it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from ..._base.types import Array
+from .._products import BoundOperator
+from .._vector_space import VectorSpace
 from .accuracy import ErrorBound
-from .estimates import examine
+from .estimates import Estimates, choose_exponent, examine, median_row, sample_rows
 from .operands import Operands
-from .row_sizes import equilibrating_factors, geometric_mean
+from .row_sizes import RowSizes, equilibrating_factors, geometric_mean
 
 MOST_NOISE = 1e-7  # An asymmetry up to that of single-precision entries counts as rounding.
 PENALISED = 1e3  # times a typical row; a larger row counts as one with a penalty
@@ -24,13 +26,21 @@ class Pencil:
     two to the `value_exponent` and the `vector_exponent`, they are the user's.
     """
 
-    def __init__(self, operands: Operands, mass: str, inner: str | None, tol: float = 0) -> None:
+    def __init__(
+        self,
+        operands: Operands,
+        mass: str,
+        inner: str | None,
+        tol: float = 0,
+        is_hermitian: bool = True,
+    ) -> None:
         """Takes the names of M and of the matrix of the inner product, which must be definite."""
         self.space = space = operands.space(operands.shape[0])
         self.A = A = operands.bind("A")
         self.M = M = operands.bind(mass) if mass in operands.operators else None
-        of_A = examine(A, space, tol, inner == "A")
-        of_M = M and examine(M, space, tol, inner == mass)
+        of_A = examine(A, space, tol, inner == "A") if is_hermitian else _measure(A, space)
+        of_M = M and (examine(M, space, tol, inner == mass) if is_hermitian else _measure(M, space))
+        self.is_hermitian = is_hermitian
         self.rows_of_A, self.rows_of_M = of_A.rows, of_M.rows if of_M else None
         self.inner, self.rows_of_inner = (A, of_A.rows) if inner == "A" else (M, self.rows_of_M)
         self.value_exponent = A.exponent - (M.exponent if M else 0)
@@ -63,7 +73,7 @@ class Pencil:
         factors = np.where(a > most * m, ratio(most * m, a), 1)
         return self.space.backend.asarray(factors.astype(self.space.dtype))
 
-    def error_bound(self, value: float, x: Array, residual: Array, mass: float = 1) -> ErrorBound:
+    def error_bound(self, value: complex, x: Array, residual: Array, mass: float = 1) -> ErrorBound:
         """Bounds the error of a value in any units of the rows. `mass` is `abs(x.H @ M @ x)`.
 
         With D the diagonal that equilibrates `|A| + |w| |M|`, the error is at most about
@@ -79,6 +89,27 @@ class Pencil:
         error = math.sqrt(min(scaled_x * scaled_r, plain_x * plain_r))
         typical = geometric_mean(ratio(d, m), m * x2, space) * weight
         return ErrorBound(error / mass, scaled_x / mass, typical / mass)
+
+    def resolves(
+        self, value: complex, x: Array, Mx: Array, residual: Array, enough: float, rounding: float
+    ) -> bool:
+        """Whether a value of any pencil is resolved, given vectors on the host."""
+        m = self.diagonals[1]
+        sums = np.array([m @ abs(x) ** 2, ratio(abs(Mx) ** 2, m).sum()])
+        self.space.ranks.add_up(sums)
+        # This mass is that of `error_bound` if M is diagonal. It is 0 for an infinite eigenvalue.
+        if not (np.isfinite(value) and (mass := math.sqrt(sums.prod())) > rounding * sums[0]):
+            return False
+        bound = self.error_bound(value, x, residual, mass)
+        return bound.resolves(value, enough, rounding, self.space.eps)
+
+
+def _measure(A: BoundOperator, space: VectorSpace) -> Estimates:
+    """Chooses the exponent of an operator that need not be Hermitian, and estimates its sizes."""
+    choose_exponent(A, x := space.noise(), image := space.zeros(), space)
+    A(x, image)
+    median = median_row(sample_rows(image, space))
+    return Estimates(space.norm(image) / space.norm(x), 0, median, RowSizes(A, space), False)
 
 
 def ratio(a: Array, b: Array) -> Array:

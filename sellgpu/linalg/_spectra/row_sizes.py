@@ -58,7 +58,7 @@ def equilibrate(operators: Sequence[BoundOperator], spaces: Sequence[VectorSpace
         factors, spread = [*map(_inverse_root, diagonals)], 0.0
         for source, operator in enumerate(operators):
             target = len(operators) - 1 - source
-            norms = _row_norms(operator, spaces[source], spaces[target], factors[source])
+            norms = row_norms(operator, spaces[source], spaces[target], factors[source])
             diagonals[target] *= (sizes := factors[target] * norms)
             spread = max(spread, log_spread(sizes, spaces[target]))
         # What an iteration does not reduce is the error of the estimates, or due to the pattern.
@@ -75,7 +75,7 @@ def equilibrating_factors(diagonal: Array, space: VectorSpace) -> Array | None:
     return space.backend.asarray(_inverse_root(diagonal).astype(space.dtype))
 
 
-def _row_norms(A: BoundOperator, source: VectorSpace, target: VectorSpace, factors: Array) -> Array:
+def row_norms(A: BoundOperator, source: VectorSpace, target: VectorSpace, factors: Array) -> Array:
     """Estimates the 2-norms of the rows of `A @ diag(factors)`, on the host."""
     backend, seeds = source.backend, seeds_from(1)
     x, image, norms = source.zeros(), target.zeros(), backend.xp.zeros(target.length, np.float64)

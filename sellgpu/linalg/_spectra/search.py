@@ -10,43 +10,31 @@ start looks for further copies of their values, until it has found them or ruled
 
 from __future__ import annotations
 
-import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.types import Array
-from .accuracy import ROUNDING, UNRESOLVED
-from .decomposition import Decomposition
+from .accuracy import ROUNDING, CheckedPairs
+from .restarts import (
+    ATTEMPTS,
+    FAR_SMALLER,
+    NONE,
+    OUTLYING,
+    SLACK,
+    TIGHTER,
+    RestartedMethod,
+    count_to_keep,
+    room_for,
+)
 from .selection import MultiplicityTest, Selection, ranking
-from .starts import share_of_noise
 
-ROOM_TO_SEARCH = 10  # vectors beside the locked ones, however small `ncv` is
-SLACK = 2  # by which a true residual may exceed the tolerance that its estimate has met
-ATTEMPTS = 3  # checks in a row that lock no more pairs, before the search gives up
-# A run for unresolved values may take so many times the cycles of the first, and so many more.
-RETRY_FACTOR, RETRY_CYCLES = 3, 100
+__all__ = ["SLACK", "CheckedPairs", "Search", "SearchResult", "room_for"]
+
+DIVIDED = 25  # columns, above which LAPACK's divide and conquer leaves noise in the estimates
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
-FAR_SMALLER = 1e-2  # A value below this share of the largest locked one needs extra care.
-OUTLYING = 100  # times the median row; a larger norm is due to a few rows, such as a penalty
-TIGHTER = 1e-2  # the factor on the tolerance after a value has proved unresolved
-LOOSE = 1e-8  # A wider tolerance needs no more noise in a start, since one cycle amplifies it.
-GOLDEN_RATIO = (1 + 5**0.5) / 2
-NONE = np.empty(0)
-
-
-class CheckedPairs(NamedTuple):
-    """The true residuals and error bounds of the pairs that are first in the basis."""
-
-    values: Array  # in the terms of the user's problem
-    residuals: Array
-    tolerated: Array  # what `tol` allows
-    scales: Array  # what rounding errors are relative to
-    errors: Array  # bounds on those of the values
-    is_resolved: Array  # see `accuracy.py`
 
 
 class SearchResult(NamedTuple):
@@ -82,33 +70,17 @@ class LanczosResult(NamedTuple):
     cycles: int  # of extending and restarting
 
 
-def room_for(k: int, ncv: int, dimension: int) -> int:
-    """Returns how many vectors a basis needs, not counting the residual vector."""
-    return min(max(ncv, k + ROOM_TO_SEARCH), dimension)
-
-
 @dataclass
-class Search:
+class Search(RestartedMethod):
     """Thick-restart Lanczos with locking, for the `k` pairs that `selection` ranks first."""
 
-    krylov: Decomposition
     # Takes the Ritz values, the norm of OP and the relative error of the decomposition.
     check: Callable[[Array, float, float], CheckedPairs]
     selection: Selection
-    k: int
-    ncv: int
-    tol: float
-    maxiter: int | None  # the most restarts in a run; None for the default
-    advice: str  # what to do about values that are not resolved
-    bar: Any = None
-    noise: float = 0  # the relative error of a product, if that is known to be above rounding
-    median_row: float = math.inf  # the norm of that row of OP, if it is known
 
     def __post_init__(self) -> None:
-        self._bases, self._eps = len(self.krylov.bases), self.krylov.space.eps
-        self._norm = 0.0  # of OP, from below
-        self._aim = max(self.tol, self._eps)  # for the estimates
-        self._most_cycles = self.maxiter or 10 * self.krylov.space.dimension
+        super().__post_init__()
+        self._bases = len(self.krylov.bases)
         self._errors = NONE, NONE  # the Ritz values that were checked last, and their error bounds
 
     def run(self, start: Array | None) -> SearchResult:
@@ -122,23 +94,15 @@ class Search:
             if self.krylov.is_exhausted or not candidates.size:
                 return found
             latest = self._lanczos(found.ritz_values, None, candidates)
-            if not latest.has_ended:
-                message = (
-                    f"maxiter={self._most_cycles} has cut short the search for repeated values"
-                )
-                if self.maxiter is None:
-                    return found._replace(failure=f"No convergence: {message}")
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            if not latest.has_ended and (failure := self._cut_short()):
+                return found._replace(failure=failure)
             if not latest.new.size:
                 return found
-
-    def _perturb(self, start: Array) -> None:
-        self.krylov.perturb(start, share_of_noise(min(self._aim, LOOSE), self.krylov.space))
 
     def _verify(self, latest: LanczosResult) -> tuple[SearchResult, Array]:
         """Checks true residuals, and restarts from the pairs that fail. Also returns new values."""
         new, most_locked, attempts = latest.new, 0, 0
-        retry_limit = min(RETRY_FACTOR * latest.cycles + RETRY_CYCLES, self._most_cycles)
+        retry_limit = self._retry_limit(latest.cycles)
         while True:
             checked, passes, locks = self._check(latest.values)
             if self.krylov.inverts and latest.has_ended and not passes.all():
@@ -150,7 +114,7 @@ class Search:
             most_locked = max(most_locked, locks.sum())
             if passes.all() or not latest.has_ended or attempts == ATTEMPTS:
                 self._lock(passes, ~passes)
-                failure = self._explain(checked, passes, latest)
+                failure = self._explain(checked, passes, latest.has_ended, latest.cycles)
                 lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
                 found = SearchResult(checked.values[passes], latest.values[passes], failure, lacks)
                 return found, new
@@ -168,14 +132,9 @@ class Search:
         """Checks the pairs, and flags those that pass and those that are good enough to lock."""
         checked = self.check(values, self._norm, self._rounding())
         self._errors = values, checked.errors
-        rounding = self._rounding() * checked.scales
-        if self.krylov.inverts and not self.selection.is_dominant:
-            # An unwanted value next to the shift sets the size of the errors in OP.
-            rounding *= self._norm / np.clip(abs(values), self._eps**0.5 * self._norm, None)
-        allowed = SLACK * checked.tolerated + rounding
-        passes = checked.is_resolved & (checked.residuals <= allowed)
-        # The errors of locked pairs add up in the others, so those need room to spare.
-        return checked, passes, passes & (checked.residuals <= allowed / (2 + math.sqrt(self.k)))
+        # An unwanted value next to the shift sets the size of the errors in OP.
+        is_amplified = self.krylov.inverts and not self.selection.is_dominant
+        return checked, *self._judge(checked, self._amplification(values) if is_amplified else 1)
 
     def _iterate_inversely(self, values: Array) -> Array:
         """Multiplies each vector by OP, the largest value's first, and returns the values in order.
@@ -213,7 +172,8 @@ class Search:
                 copies.restart(krylov.purify(count))
             # H y = t y gives the pair (t, V y), whose residual norm is |H[-1] @ y|.
             ritz, estimates = self._ritz_pairs(count)
-            floor = self._eps * min(self._norm, OUTLYING * self.median_row)
+            noise = min(self.ncv / 4, ROUNDING / 2) if self.ncv > DIVIDED else 1
+            floor = noise * self._eps * min(self._norm, OUTLYING * self.median_row)
             is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
             order = self.selection.ranking(np.concatenate([locked, ritz.values]))
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
@@ -228,7 +188,7 @@ class Search:
             if has_ended or cycle == limit:
                 break
             # The thick restart keeps the wanted Ritz vectors, and some of the next best.
-            chosen = active[: _count_to_keep(len(wanted), len(active), cycle)]
+            chosen = active[: count_to_keep(len(wanted), len(active), cycle)]
             copies.restart(self._restart(count, ritz.at(chosen)))
         if candidates.size and not (has_ended and wanted.size):
             return LanczosResult(locked, NONE, has_ended, cycle)
@@ -263,14 +223,6 @@ class Search:
         for i in range(self._bases):
             np.fill_diagonal(H[i :: self._bases, self._bases - 1 - i :: self._bases], values)
         return H
-
-    @property
-    def _has_outliers(self) -> bool:
-        return self._norm > OUTLYING * self.median_row
-
-    def _rounding(self) -> float:
-        """Returns the relative error of the decomposition, which grows like a random walk."""
-        return self._eps * (ROUNDING + 4 * math.sqrt(self.krylov.steps)) + 8 * self.noise
 
     def _is_among(self, value: float, values: Array) -> bool:
         """Whether the value equals one of the others, within the tolerance or its error."""
@@ -325,37 +277,3 @@ class Search:
         weights = np.hstack([np.eye(len(kept))[:, kept], mixed[:, None]])
         self.krylov.restart(np.kron(weights, np.eye(self._bases))[:, : 1 - self._bases or None])
         return self.krylov.bases[0].at(kept.sum())[0]
-
-    def _explain(self, checked: CheckedPairs, passes: Array, latest: LanczosResult) -> str:
-        counts = f"{passes.sum()}/{self.k} converged"
-        if not latest.has_ended:
-            message = f"No convergence ({latest.cycles} iterations, {counts})"
-            if self._has_outliers:
-                message += f": some rows are far larger than the rest. {self.advice}"
-            return message
-        if passes.all():
-            return f"No convergence ({counts}): there are no more finite eigenvalues"
-        if count := (~checked.is_resolved).sum():
-            return f"No convergence ({counts}): {UNRESOLVED.format(count, self.advice)}"
-        worst = (checked.residuals / checked.scales)[~passes].max()
-        return (
-            f"No convergence ({counts}): a true residual stays at {worst:.1e} of the norm; "
-            "if the products or the solves are no more accurate than that, raise tol"
-        )
-
-    def _report(self, converged: int, estimates: Array, looks_for_copies: bool) -> None:
-        if self.bar is not None:
-            worst = estimates.max(initial=0) / (self._norm or 1)
-            state = "looking for copies" if looks_for_copies else f"residual {worst:.1e}"
-            self.bar.set_postfix_str(f"{converged}/{self.k} converged, {state}", refresh=False)
-            self.bar.update(self.krylov.steps - self.bar.n)
-
-
-def _count_to_keep(wanted: int, size: int, cycle: int) -> int:
-    """Returns how many Ritz pairs a restart keeps.
-
-    Restarts of one size come to drop the same Ritz values each time, and so stagnate. So the share
-    of the unwanted pairs runs evenly through a range, and never repeats.
-    """
-    share = 0.15 + 0.5 * (cycle * GOLDEN_RATIO % 1)
-    return min(max(wanted + int((size - wanted) * share), 1), size - 1)

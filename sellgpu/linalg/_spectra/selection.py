@@ -51,6 +51,29 @@ class Selection(NamedTuple):
         return math.copysign(last, value) if self.which[1] == "M" and not self.slope else last
 
 
+class PlaneSelection(NamedTuple):
+    """The order in which complex eigenvalues t of OP are wanted.
+
+    If the shift of OP lies `offset` beyond the user's, `which` refers to `t / (1 + offset * t)`.
+    """
+
+    which: str
+    is_real: bool  # Then an imaginary part counts by its size, so that conjugates are tied.
+    offset: float = 0
+
+    def keys(self, values: Array) -> Array:
+        """Returns real numbers that are least for the most wanted value."""
+        with np.errstate(all="ignore"):
+            t = values / (1 + self.offset * values)
+        imaginary = abs(t.imag) if self.is_real else t.imag
+        keys = {"M": abs(t), "R": t.real, "I": imaginary}[self.which[1]]
+        return -keys if self.which[0] == "L" else keys
+
+    def ranking(self, values: Array, margins: Array | float = 0) -> Array:
+        """Returns the positions, from the most wanted on. Each key is lowered by its margin."""
+        return np.lexsort((-abs(values), self.keys(values) - margins))
+
+
 class MultiplicityTest:
     """Rules out that `values` have a further eigenvector z, orthogonal to all locked ones.
 
@@ -63,12 +86,13 @@ class MultiplicityTest:
     def __init__(self, values: Array, H: Array, dimension: int) -> None:
         """The last row of `H` is that of the start."""
         self.values, self._limit = values, math.sqrt(dimension) / RISK
-        self._multiples = np.zeros((len(H), len(values)), H.dtype)
+        self._multiples = np.zeros((len(H), len(values)), np.result_type(H, values))
         self._multiples[-1] = 1
 
     def update(self, H: Array) -> None:
         """Processes the new columns of H, and drops the values that they rule out."""
-        known, c = len(self._multiples), np.zeros((len(H), len(self.values)), H.dtype)
+        known = len(self._multiples)
+        c = np.zeros((len(H), len(self.values)), self._multiples.dtype)
         c[:known] = self._multiples
         with np.errstate(all="ignore"):  # an invariant subspace makes them infinite
             for t in range(known, len(H)) if len(self.values) else ():

@@ -14,23 +14,51 @@ identity rounds away the digits of a small `sigma t`.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array
+from .._products import BoundOperator
 from .._sweeps import shifted
-from .accuracy import least_accuracy
+from .accuracy import CheckedPairs, least_accuracy
 from .decomposition import Basis
 from .estimates import estimate_norm
 from .inverse import InnerSystem, wanted_side
 from .operands import Operands
 from .pencil import Pencil, ratio
-from .search import SLACK, CheckedPairs
+from .restarts import SLACK
 from .selection import Selection
 
+ADVICE = {  # for values that are not resolved, by whether there is a shift
+    False: "Pass a sigma near them, such as 0 for the smallest",
+    True: "Move sigma nearer to them, or eliminate the unknowns that a penalty ties together",
+}
 SLOPES = {"buckling": 1, "cayley": 2}
 SHIFT_STEP = 1e4  # times eps and a typical row; iterations can solve this far from an eigenvalue
 LARGEST_EXPONENT = 20  # of the norm that the row sizes may give OP in single precision
+
+
+def least_step(pencil: Pencil, settings: Mapping[str, Any]) -> float:
+    """Returns a step that takes a shift off an eigenvalue, to the side that finds that value."""
+    typical = pencil.typical_value if 0 < pencil.typical_value < math.inf else 1
+    size = max(typical, shifted(abs(settings["sigma"]), -pencil.value_exponent))
+    return -wanted_side(settings) * SHIFT_STEP * pencil.space.eps * size
+
+
+def limit_norm(inverse: BoundOperator, pencil: Pencil, sigma: complex | None) -> float:
+    """Scales an inverse down if the square of OP's norm might overflow, and returns the divisor.
+
+    In single precision, a penalty is enough for that.
+    """
+    if pencil.space.eps == np.finfo(float).eps:
+        return 1.0
+    a, m = pencil.diagonals
+    sizes = ratio(a, m) if sigma is None else ratio(m, a + abs(sigma) * m)
+    exponent = math.frexp(max(pencil.space.ranks.gather(sizes.max(initial=0))))[1]
+    inverse.exponent += (excess := max(exponent - LARGEST_EXPONENT, 0))
+    return 2.0**excess
 
 
 class SpectralTransformation:
@@ -43,21 +71,13 @@ class SpectralTransformation:
         self.mode = None if settings["sigma"] is None else settings["mode"]
         self._sigma = shifted(settings["sigma"] or 0, -pencil.value_exponent)
         if moves_shift:
-            typical = pencil.typical_value if math.isfinite(pencil.typical_value) else 1
-            step = SHIFT_STEP * space.eps * max(typical, abs(self._sigma))
-            self._sigma -= step * wanted_side(settings)
+            self._sigma += least_step(pencil, settings)
         self.inner_system = InnerSystem(operands, pencil, self._sigma if self.mode else None)
         self._work, self._inverse, self._divisor = space.panel(2), None, 1.0  # of OP
         if self.mode or pencil.M:
             self._norms = [estimate_norm(a, space) if a else 1 for a in (pencil.A, pencil.M)]
             self._inverse = self.inner_system.inverse()
-            if space.eps > np.finfo(float).eps:
-                # A penalty is enough to take the square of OP's norm out of single precision.
-                a, m = pencil.diagonals
-                sizes = ratio(m, a + abs(self._sigma) * m) if self.mode else ratio(a, m)
-                exponent = math.frexp(max(space.ranks.gather(sizes.max(initial=0))))[1]
-                self._inverse.exponent += (excess := max(exponent - LARGEST_EXPONENT, 0))
-                self._divisor = 2.0**excess
+            self._divisor = limit_norm(self._inverse, pencil, self._sigma if self.mode else None)
         slope = SLOPES.get(self.mode or "", 0) * self._sigma * self._divisor
         self.selection = Selection(settings["which"], slope)
         self.median_row = math.inf if self.mode else pencil.typical_value / self._divisor
