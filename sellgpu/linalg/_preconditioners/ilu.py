@@ -62,6 +62,8 @@ def ilu(A: Any, *, fill: int = 0) -> Preconditioner:
     ------
     ValueError
         If a row is all zeros or is not finite. The message names it.
+    MemoryError
+        If one level of `fill` would multiply the entries by over 20, as in a graph with hubs.
     """
     return bounded_ilu(A, fill, math.inf)
 

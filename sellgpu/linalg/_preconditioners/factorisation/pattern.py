@@ -13,7 +13,7 @@ from ...._base.types import Array
 from ...._csr.arrays import Csr, Unsorted
 from ...._csr.pattern import diagonal, entry_rows
 from ...._csr.permutation import Order, permute, sort_rows
-from ...._csr.products import multiply_unsorted
+from ...._csr.products import TooManyEntries, multiply_unsorted
 from ...._csr.sums import add
 from ...._csr.triplets import assemble
 from .input_matrix import InputMatrix
@@ -23,6 +23,9 @@ FOLDED_FROM, FOLDED_WITH_FILL_FROM = 1 << 12, 1 << 16  # rows
 FEWEST_COLOURS, MOST_COLOURS = 16, 64
 MOST_LEVELS = 8192  # of a large matrix; a longer chain of rows is cut
 LONG_ROW = 10  # times the root of the number of rows, as in Amestoy, Davis and Duff's AMD
+# A level of fill multiplies the entries of a mesh by 2 to 4, and those of a graph with hubs by
+# far more. The work grows with the square of that.
+MOST_GROWTH, FEW_ENTRIES = 20, 1 << 21
 
 
 class FactorPattern(NamedTuple):
@@ -111,7 +114,12 @@ def _filled(backend: Backend, graph: Csr, positions: Array, most_entries: float)
     lower, upper = (
         with_zeros(_triangle(backend, graph, positions, above)) for above in (False, True)
     )
-    product = sort_rows(
-        backend, multiply_unsorted(backend, lower, Unsorted.of(upper), most_entries)
-    )
+    most = min(most_entries, max(MOST_GROWTH * len(graph.indices), FEW_ENTRIES))
+    try:
+        product = sort_rows(backend, multiply_unsorted(backend, lower, Unsorted.of(upper), most))
+    except TooManyEntries:
+        raise TooManyEntries(
+            f"a level of fill would take the factors from {len(graph.indices):,} entries to over "
+            f"{most:,}; use less fill"
+        ) from None
     return add(backend, with_zeros(graph), 1, product)
