@@ -206,3 +206,12 @@ def test_bad_options_and_a_singular_block():
         linalg.block_jacobi(a, 0)
     with pytest.raises(ValueError, match="fill must be"):
         linalg.ilu(a, fill=0.5)
+
+
+def test_fill_through_hubs_is_refused():
+    # No row is long enough to go last, and each of the first 60 joins 500 others.
+    hubs = sp.csr_array((np.ones(30_000), (np.arange(30_000) % 60, np.arange(60, 30_060))))
+    hubs.resize(30_060, 30_060)
+    A = SELLMatrix(600 * sp.eye_array(30_060) - hubs - hubs.T, backend="cpu")
+    with pytest.raises(MemoryError, match="from 90,060 entries to over 2,097,152; use less fill"):
+        linalg.ilu(A, fill=1)
