@@ -28,5 +28,5 @@
   SELL_ALL(MinresUpdate)                                                                   \
   SELL_ALL(GmresNorm) SELL_ALL(GmresNormalise) SELL_ALL(GmresProject)                      \
   SELL_ALL(GmresOrthogonalise) SELL_ALL(GmresAccumulate)                                   \
-  SELL_DOUBLE(LsmrLeft) SELL_DOUBLE(LsmrRight) SELL_DOUBLE(LsmrUpdate)
+  SELL_DOUBLE(BidiagonalLeft) SELL_DOUBLE(LsmrRight) SELL_DOUBLE(LsmrUpdate)
 // clang-format on

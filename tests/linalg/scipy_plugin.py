@@ -1,4 +1,4 @@
-"""A pytest plugin under which SciPy's own tests call our five solvers, and no others.
+"""A pytest plugin under which SciPy's own tests call our solvers, and no others.
 
 `test_scipy_suite.py` runs it in a process of its own, since it changes SciPy's modules.
 """
@@ -14,7 +14,7 @@ from scipy._lib import _array_api
 
 from sellgpu import linalg
 
-OURS = ("cg", "minres", "bicgstab", "gmres", "lsmr")
+OURS = ("cg", "minres", "bicgstab", "gmres", "lsmr", "lsqr")
 OTHERS = re.compile(r"[\[-](bicg|cgs|gcrotmk|lgmres|qmr|tfqmr)[\]-]|TestQMR|test_show\[")
 calls = Counter()
 

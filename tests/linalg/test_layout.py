@@ -9,7 +9,7 @@ import numpy as np
 from simt.building import HERE, KERNELS
 
 from sellgpu._steps import sweep
-from sellgpu.linalg import _bicgstab, _cg, _gmres, _lsmr, _minres, _state, _sweeps
+from sellgpu.linalg import _bicgstab, _cg, _gmres, _lsmr, _lsqr, _minres, _state, _sweeps
 from sellgpu.vector._call import TERM
 
 WIDE_TYPES = {"double": np.dtype(np.float64), "complex128": np.dtype(np.complex128)}
@@ -34,7 +34,7 @@ def claims_about(struct, dtype):
 
 
 def claims():
-    for solver in (_bicgstab, _cg, _gmres, _lsmr, _minres):
+    for solver in (_bicgstab, _cg, _gmres, _lsmr, _lsqr, _minres):
         for name, wide in WIDE_TYPES.items():
             struct = solver.STATE.name.replace("<W>", f"<{name}>")
             yield from claims_about(struct, _state.layout(solver.STATE, wide))

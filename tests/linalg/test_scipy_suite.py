@@ -1,4 +1,4 @@
-"""The tests that ship inside the installed SciPy, with our five solvers in place of its own."""
+"""The tests that ship inside the installed SciPy, with our solvers in place of its own."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sellgpu
 
-MODULES = ("test_iterative", "test_minres", "test_lsmr")
+MODULES = ("test_iterative", "test_minres", "test_lsmr", "test_lsqr")
 
 
 def test_scipys_own_tests(real_backend, tmp_path):
@@ -30,5 +30,5 @@ def test_scipys_own_tests(real_backend, tmp_path):
     )
     output = done.stdout
     assert done.returncode == 0, output
-    assert "solvers called: ['bicgstab', 'cg', 'gmres', 'lsmr', 'minres']" in output
+    assert "solvers called: ['bicgstab', 'cg', 'gmres', 'lsmr', 'lsqr', 'minres']" in output
     assert int(re.search(r"(\d+) passed", output)[1]) > 300
