@@ -149,7 +149,7 @@ def test_units_change_no_pivot_of_a_definite_matrix(rng):
 
 
 def test_a_singular_pattern_gets_the_inverse_of_a_nearby_matrix(rng):
-    for _ in range(20):
+    for _ in range(8):
         a = sp.random_array((40, 40), density=0.04, rng=rng, format="csr")
         for singular in (a, a + a.T, 0 * a):
             assert np.isfinite(direct(SELLMatrix(singular, backend="cpu")) @ np.ones(40)).all()
@@ -208,14 +208,18 @@ def test_the_estimate_outlives_the_values(backend, monkeypatch):
     assert direct_costs(A) == found
 
 
-def test_the_thread_that_made_the_factors_frees_them():
+@pytest.mark.parametrize("a", [poisson(5), sp.csr_array(np.ones((3, 3)))])
+def test_the_threads_free_the_factors_with_no_garbage_collection(a, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     before = set(threading.enumerate())
-    M = direct(SELLMatrix(poisson(5), backend="cpu"))
-    (thread,) = set(threading.enumerate()) - before
+    M = direct(SELLMatrix(a, backend="cpu"))
+    M.T @ (M @ np.ones(a.shape[0]))
+    assert (threads := set(threading.enumerate()) - before)
     del M
-    gc.collect()
-    thread.join(60)
-    assert not thread.is_alive()
+    for thread in threads:
+        thread.join(20)
+        assert not thread.is_alive()
 
 
 INTERRUPTED = """

@@ -31,12 +31,13 @@ class Costs(NamedTuple):
 
 def direct_costs(A: SELLMatrix, on_host: bool = False) -> Costs:
     """Returns the costs of `direct(A, on_host)`. The first call reads the pattern, and waits."""
+    on_host = on_host or not cudss.serves(stored_of(A).backend)
     if not (least := least_direct_costs(A, on_host)).fits:
         return least
     fill = estimate_fill(A)
     properties = properties_of(A)
-    if not (_uses_cudss(A, on_host) or properties.has_pivots or needs_matching(properties)):
-        fill = Fill(1.5 * fill.entries, 2 * fill.flops)  # Pivots off the diagonal cause more fill.
+    if on_host and not (properties.has_pivots or needs_matching(properties)):
+        fill = fill._replace(entries=1.5 * fill.entries)  # Pivots off the diagonal cause more fill.
     return _costs(A, fill, on_host)
 
 
@@ -50,10 +51,6 @@ def surely_fits(A: SELLMatrix) -> bool:
     return _costs(A, Fill(A.shape[0] ** 2, 0), on_host=True).fits
 
 
-def _uses_cudss(A: SELLMatrix, on_host: bool) -> bool:
-    return not on_host and cudss.may_serve(stored_of(A).backend)
-
-
 def _costs(A: SELLMatrix, fill: Fill, on_host: bool) -> Costs:
     backend, n, (entries, flops) = stored_of(A).backend, A.shape[0], fill
     itemsize = np.result_type(A.dtype, np.float64).itemsize
@@ -65,7 +62,7 @@ def _costs(A: SELLMatrix, fill: Fill, on_host: bool) -> Costs:
     else:
         product = 5e-6 + slowdown * product_bytes / 3e12
 
-    if _uses_cudss(A, on_host):
+    if not on_host and cudss.may_serve(backend):
         analysis = 15e-3 + 2e-6 * n + 0.1e-6 * A.nnz
         factorisation = 0.6e-3 + slowdown * (factor_bytes / 40e9 + flops / 40e12)
         solve = 0.3e-3 + slowdown * (2e-9 * n + factor_bytes / 500e9)

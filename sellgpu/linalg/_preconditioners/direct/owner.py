@@ -54,7 +54,10 @@ class Owner(Generic[T]):
         self._jobs.put((job, future))
         while not future.done():
             wait([future], POLL_SECONDS)
-        return future.result()
+        try:
+            return future.result()
+        finally:
+            del future  # Its error would keep the callers' frames, and their factors, in a cycle.
 
 
 def _serve(jobs: SimpleQueue[Any], owned: list[T], free: Callable[[T], None] | None) -> None:

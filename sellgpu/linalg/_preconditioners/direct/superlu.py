@@ -44,7 +44,7 @@ class SuperLU:
         self._backend, to_host, (shape, indptr, indices, data) = A.backend, A.backend.to_host, A.csr
         indptr, indices, data = to_host(indptr).astype(np.int32), to_host(indices), to_host(data)
         a, sizes = scipy.sparse.csr_array((data, indices, indptr), shape), to_host(A.row_maxima)
-        sizes = np.where(sizes > 0, sizes, sizes.max() or 1)
+        sizes = np.where(sizes > 0, sizes, sizes.max(initial=0) or 1)
         rows = columns = np.arange(shape[0], dtype=np.int32)
         if needs_matching(A.properties):
             rows = to_host(match_rows(A).rows)
@@ -58,10 +58,11 @@ class SuperLU:
         else:
             ordering = "MMD_AT_PLUS_A" if is_strong and not _has_dense_lines(a) else "COLAMD"
         a = a.tocsc() if rows is columns else a[rows].tocsc()[:, columns]
+        panel = 20 if a.nnz > 12 * shape[0] else 8  # Wide panels pay only for large supernodes.
         self._lu = _factorise(
             a, diagonal.all(), REGULARISATION * (sizes * scales)[rows],
             permc_spec=ordering, diag_pivot_thresh=STRONG_THRESHOLD if is_strong else THRESHOLD,
-            relax=1, panel_size=8, options={"SymmetricMode": is_strong},
+            relax=1, panel_size=panel, options={"SymmetricMode": is_strong},
         )  # fmt: skip
         self._given, self._scales = Analysis(rows, columns, is_strong), scales[rows, None]
         self.entries = int(self._lu.value.nnz)
@@ -91,10 +92,10 @@ def _scale_rows(
     """
     if may_be_definite and diagonal.all():
         return _inverse_powers(np.sqrt(diagonal)), True
-    if np.mean(diagonal < STRONG * row_maxima[rows]) <= FEW:
+    if np.sum(diagonal < STRONG * row_maxima[rows]) <= FEW * len(rows):
         return _inverse_powers(row_maxima), True
     np.maximum.at(column_maxima := np.zeros(len(rows)), a.indices, abs(a.data))
-    if np.mean(diagonal < STRONG * column_maxima) <= FEW:
+    if np.sum(diagonal < STRONG * column_maxima) <= FEW * len(rows):
         return np.ones(len(rows)), True
     return _inverse_powers(row_maxima), False
 
