@@ -100,6 +100,7 @@ class _Solver:
         # These attributes are set afterwards, since the constructor would compile kernels.
         a = cupyx.scipy.sparse.csr_matrix(csr.shape, dtype=csr.data.dtype)
         a.data, a.indices, a.indptr = self.csr.data, csr.indices, backend.copy(csr.indptr, np.int32)
+        a.has_canonical_format = True
         self._b = b = backend.xp.zeros(csr.shape[0], csr.data.dtype)
         options = {
             "sparse_system_type": cudss.MatrixType[symmetry],
