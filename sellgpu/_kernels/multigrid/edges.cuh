@@ -99,6 +99,23 @@ __global__ void weigh_by_tangents(i64 items, i64 rows, Csr<double> a, const Edge
   });
 }
 
+// Counts the rows that leave less than a `share` of the constant fields, which the tangents are.
+template <class>
+__global__ void count_balanced_rows(i64 rows, Csr<double> a, const Edge* edges, double share,
+                                    i64* count) {
+  const auto length = [](const double* v) { return hypot(hypot(v[0], v[1]), v[2]); };
+  const auto test = [=](i64 row, i64& mine) {
+    double sums[3] = {}, magnitudes = 0;
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      const double* const tangent = edges[a.columns[e]].tangent;
+      for (int axis = 0; axis < 3; ++axis) sums[axis] += a.values[e] * tangent[axis];
+      magnitudes += fabs(a.values[e]) * length(tangent);
+    }
+    mine += length(sums) < share * magnitudes;
+  };
+  fold_each(rows, test, [=](i64 mine) { add_to(*count, mine); });
+}
+
 // Gives each diagonal entry as a share of the `magnitudes` of the terms that its row was summed
 // from, and counts the shares below `small`.
 template <class>

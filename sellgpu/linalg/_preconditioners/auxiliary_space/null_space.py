@@ -9,30 +9,39 @@ from __future__ import annotations
 
 import numpy as np
 
+from .... import _primitives as primitives
 from ...._operators.interface import LinearMap
 from ...._operators.ranks import Ranks
 from ...._operators.workspace import Workspace
 from ..._sweeps import Sweeps
 from ..multigrid.level_matrix import LevelMatrix
 from ..smoother import Smoother, chebyshev_weights
+from .edges import Edges
 
-# Its polynomial is 1 at 0, a half at 0.004, and at most 0.003 from 0.02 on.
-FILTER = chebyshev_weights(0.02, 1, 24)
-# Stretched elements give a mass matrix small eigenvalues too, but fewer than this share.
-UNEXPLAINED, FEW = 0.05, 5
+# Its polynomial is 1 at 0, a half at 0.012, and at most 0.002 from 0.06 on.
+FILTER = chebyshev_weights(0.06, 1, 14)
+# The small eigenvalues that any matrix may have besides: a share of its rows, and a few more.
+UNEXPLAINED, FEW = 0.04, 8
+# Stretched elements have more, for fields along their long sides. There A nearly annihilates a
+# constant field, whatever its mass term. A row that leaves under `BALANCED` of one allows more.
+BALANCED, PER_BALANCED_ROW = 0.1, 0.2
 
 
-def check_null_space(A: LevelMatrix, product: LinearMap, annihilated: int, vertices: int) -> None:
+def check_null_space(A: LevelMatrix, product: LinearMap, edges: Edges, annihilated: int) -> None:
     """`annihilated` is the number of the gradient's columns that A nearly annihilates."""
-    if 2 * annihilated >= vertices:
+    if 2 * annihilated >= edges.vertices:
         return
-    edges, nullity = product.shape[0], _estimate_nullity(A, product)
+    backend, rows = A.backend, product.shape[0]
+    arguments = (A.csr, edges.records, BALANCED, balanced := backend.xp.zeros(1, np.int64))
+    backend.run("count_balanced_rows", (), rows, *arguments, grain=primitives.FOLDING)
+    allowed = UNEXPLAINED * rows + FEW + PER_BALANCED_ROW * primitives.last(backend, balanced)
     # An estimate above the size comes from negative eigenvalues, which the filter amplifies.
-    if 2 * annihilated + UNEXPLAINED * edges + FEW < nullity <= edges:
+    if 2 * annihilated + allowed < (nullity := _estimate_nullity(A, product)) <= rows:
         raise ValueError(
             f"the curl in A does not annihilate gradient: A has about {nullity:.0f} eigenvalues "
-            f"near zero, but nearly annihilates only {annihilated} of the {vertices} columns; the "
-            "rows of gradient must have the order, the directions and the scaling of A's unknowns"
+            f"near zero, but nearly annihilates only {annihilated} of the {edges.vertices} "
+            "columns; the rows of gradient must have the order, the directions and the scaling of "
+            "the unknowns of A"
         )
 
 

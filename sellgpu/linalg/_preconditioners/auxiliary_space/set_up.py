@@ -37,7 +37,7 @@ def two_levels(A: SELLMatrix, edges: Edges) -> Cycle:
         # The gradients: B_G is multigrid for G^T A G, which is the Laplacian of beta.
         nodal = NodalMatrix.of(backend, R, level.csr, G, rounding_of(A))
         annihilated = primitives.last(backend, nodal.cancelled)
-        check_null_space(level, stored_of(A), annihilated, edges.vertices)
+        check_null_space(level, stored_of(A), edges, annihilated)
         gradients = from_laplacian(A, nodal.csr, nodal.magnitudes)
 
         # The vector fields: B_L is multigrid for L = sum_k Pi_k^T A Pi_k / (axes - 1). Each term
