@@ -215,7 +215,8 @@ def test_the_threads_free_the_factors_with_no_garbage_collection(a, request):
     before = set(threading.enumerate())
     M = direct(SELLMatrix(a, backend="cpu"))
     M.T @ (M @ np.ones(a.shape[0]))
-    assert (threads := set(threading.enumerate()) - before)
+    threads = set(threading.enumerate()) - before
+    assert threads
     del M
     for thread in threads:
         thread.join(20)
