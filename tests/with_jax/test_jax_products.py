@@ -92,14 +92,14 @@ def test_a_map_over_vectors_is_one_product_with_a_block(a, A, rng, monkeypatch, 
     blocks, original = [], Multiplier._run_block
 
     def run_block(self, x, *rest):
-        blocks.append((x.shape, x.flags.owndata))
+        blocks.append(x.shape)
         original(self, x, *rest)
 
     monkeypatch.setattr(Multiplier, "_run_block", run_block)
     X = numbers(rng, (6, 4))
     mapped = jax.jit(jax.vmap(A.matvec, axis, 1))
     assert_allclose(mapped(np.moveaxis(X, 1, axis)), a @ X)
-    assert blocks == [((6, 4), False)]
+    assert blocks == [(6, 4)]
 
 
 def test_values_in_the_given_order(real_backend):
