@@ -25,6 +25,7 @@ nav:
           - preconditioners.md
           - multigrid.md
           - factorisations.md
+          - direct.md
       - spectra.md
       - pytorch.md
       - distributed.md

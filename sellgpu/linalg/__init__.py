@@ -3,7 +3,7 @@
 `b` may be a NumPy or a CuPy array, and `x` comes back as the same kind. `A` and `M` may be a
 `SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
 array. `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only after a check of the
-true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's rule.
+true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsqr` and `lsmr` stop by SciPy's rule.
 """
 
 from scipy.sparse.linalg import LinearOperator
@@ -15,6 +15,7 @@ from ._conversion import aslinearoperator
 from ._gmres import gmres
 from ._krylov import krylov
 from ._lsmr import lsmr
+from ._lsqr import lsqr
 from ._minres import minres
 from ._norm import norm
 from ._preconditioners import (
@@ -51,6 +52,7 @@ __all__ = [
     "krylov",
     "lobpcg",
     "lsmr",
+    "lsqr",
     "minres",
     "multigrid",
     "norm",

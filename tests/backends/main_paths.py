@@ -27,6 +27,7 @@ from sellgpu import _backends, linalg, vector
 from sellgpu._backends.limits import DeviceLimits
 from sellgpu._matrix import coordinates_of, slots_of
 from sellgpu._sell.layout import Access, Sharing
+from sellgpu.linalg._preconditioners.direct import direct
 
 # So small that these matrices get every pass of the conversion.
 TINY = DeviceLimits(1, 64, 1, 1 << 16, l1_bytes=1024, l2_bytes=1 << 12)
@@ -120,6 +121,8 @@ def solvers(convert, put, rng):
         partial(linalg.cg, x0=put(b), M=linalg.jacobi(A), callback=lambda x: None),
         partial(linalg.bicgstab, M=(chebyshev := linalg.chebyshev(A, 2))),
         *(linalg.minres, linalg.gmres, linalg.lsmr),
+        partial(linalg.lsqr, calc_var=True),
+        lambda A, b: [direct(A, on_host=True).H @ b],
         lambda A, b: [linalg.krylov(A, b).x],
     ]
     for solve in solves:
