@@ -67,6 +67,10 @@ class SolverContext:
                 x = _attempts.joined_x(system, [block.system.x0 for block in blocks])
                 return result_of(x, _columns(blocks), choice, made)
 
+    def preconditioner(self, name: str) -> Any:
+        """Returns the one of that name, which is at hand if the latest solve has used it."""
+        return self._preconditioners.get(name)
+
     def _system(self, b: Any, x0: Any, orientation: Orientation) -> System:
         """Checks the input, converts sparse matrices once, and notes any new values of A."""
         options, is_least_squares = self.options, self.is_least_squares
