@@ -429,13 +429,6 @@ def coordinates_of(A: SELLMatrix) -> Coordinates:
     return A._family.coordinates(A._orientation)
 
 
-def with_values(A: SELLMatrix, values: Array, adjoint: bool) -> SELLMatrix:
-    """Return a matrix on the indices of `A`, or its adjoint, for the current stream only."""
-    with A._backend.activate():
-        stored = slots_of(A, adjoint).matrix(values)
-    return _blank()._join(Family(stored, A._family.options), Orientation())
-
-
 def refill(A: SELLMatrix, source: Source, values: Array, add: bool) -> None:
     """Replace the values of `A`, or add to them. Every way of changing them ends here."""
     with (backend := A._backend).activate():

@@ -69,14 +69,9 @@ class Slots:
         scratch = sum(stored.layout.values.nbytes + stored.scratch_nbytes for stored in matrices)
         return self._index_bytes + self._entries.nbytes + scratch
 
-    def matrix(self, values: Array) -> Stored:
-        """Returns a new matrix with these values, for the current stream."""
-        self._fill(stored := self._blank(), values)
-        return stored
-
     @contextmanager
     def lend(self, values: Array) -> Iterator[Multiplier]:
-        """Does the same in scratch, which keeps its launches from one call to the next."""
+        """Gives the product with these values, in scratch that keeps its launches between calls."""
         scope = self._like.backend.scope()
         if (scratch := self._scratch.get(scope.key)) is None:
             scratch = _Scratch(stored := self._blank(), Multiplier(stored), Guard())

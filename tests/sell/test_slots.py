@@ -20,7 +20,6 @@ from support import (
 
 from sellgpu import SELLMatrix
 from sellgpu._matrix import slots_of
-from sellgpu._matrix import with_values as matrix_with
 
 
 def multiply(A, values, x, adjoint=False):
@@ -34,7 +33,6 @@ def check(rng, A, a):
         wanted, values = sp.csr_array(new.conj().T) if adjoint else new, native(A.backend, new.data)
         x = numbers(rng, (wanted.shape[1], 2) if adjoint else wanted.shape[1], a.dtype)
         assert_product(multiply(A, values, x, adjoint), wanted, x)
-        assert_same_csr(matrix_with(A, values, adjoint).tocsr(), wanted)
     assert_same_csr(A.tocsr(), a)
 
 
@@ -57,7 +55,7 @@ def test_a_matrix_that_shares_values_and_its_transpose_goes_on_doing_so(backend,
 def test_a_renumbered_mesh(real_backend, rng, monkeypatch):
     reorder_at_any_size(monkeypatch)
     A = SELLMatrix(a := shuffled(rng, box_grid(56, 2)), backend=real_backend)
-    assert matrix_with(A, a.data, False)._stored.order is A._stored.order is not None
+    assert A._stored.order is not None
     check(rng, A, a)
 
 
