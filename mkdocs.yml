@@ -28,6 +28,7 @@ nav:
           - direct.md
       - spectra.md
       - pytorch.md
+      - jax.md
       - distributed.md
       - vectors.md
       - command-line.md
