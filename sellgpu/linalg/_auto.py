@@ -83,13 +83,12 @@ def plan(
         if str(choices[0].preconditioner).startswith(HINTED):
             yield ladder.pop(0)._replace(is_hinted=True)
         if isinstance(cache.matrix, SELLMatrix):
-            budget, postponed = Budget(cache.matrix, solves), []
-            for stage in ladder:
-                if budget.affords_to_start(stage.default or choices[0], made):
-                    yield stage._replace(affords=functools.partial(budget.affords, made=[*made]))
-                else:
-                    postponed.append(stage)  # for a singular A, which the factors may not solve
-            ladder = [Stage(_allowed(asked, FACTORS), REFINING), *postponed]
+            budget = Budget(cache.matrix, solves)
+            while ladder and budget.affords_to_start(ladder[0].default or choices[0], made):
+                affords = functools.partial(budget.affords, made=[*made])
+                yield ladder.pop(0)._replace(affords=affords)
+            # What is left of the ladder is for a singular A, which the factors may not solve.
+            yield Stage(_allowed(asked, FACTORS), REFINING)
         yield from ladder
         yield Stage(_allowed(asked, _monotone(properties)), LAST)
 

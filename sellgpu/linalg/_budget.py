@@ -37,8 +37,9 @@ WORK = {
     "auxiliary_space": Work(1200, 25, 20, 10e-3),
 }
 REVIEWS = 4  # A choice is reviewed whenever the number of solves has grown by this factor.
+CAUTION = 0.75  # of the factors' cost, since they are sure to succeed and iterations are not
 LONG_ROW = 8  # entries, beyond which an incomplete factorisation costs more for each entry
-ATTEMPT_SECONDS, ITERATION_SECONDS = 0.5e-3, 30e-6  # on the host, whatever the size
+ATTEMPT_SECONDS, ITERATION_SECONDS = 1.5e-3, 30e-6  # on the host, whatever the size
 # On a GPU, all else is this much slower beside the product, and a set-up waits this much longer.
 GPU_WORK, GPU_WAITS = 2.5, 5
 
@@ -100,7 +101,7 @@ class Budget:
 
     def _direct(self, costs: Costs) -> float:
         products = costs.set_up / self._solves + costs.solve if costs.fits else math.inf
-        return products * costs.product_seconds
+        return CAUTION * products * costs.product_seconds
 
     def _set_up(self, choice: Choice | Attempt) -> float:
         work, (rows, _) = _work_of(choice), self._A.shape

@@ -86,7 +86,7 @@ def _dense(table: Table, columns: Columns) -> NDArray[Any]:
         line += 1 + table.body.count(b"\n", 0, row.start())
         raise ValueError(f"line {line}: this row and a column are empty; fill or remove them")
     is_fixed = not re.search(rb"[,;\tij]", table.body)
-    if is_fixed and cells.has_gaps_in_fixed_columns(table.body, len(numbers)):
+    if is_fixed and cells.has_gaps_in_fixed_columns(table.body, numbers.shape[1]):
         raise ValueError(f"line {line}: the columns below have empty cells; write 0 in them")
     return numbers
 
