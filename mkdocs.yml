@@ -27,6 +27,7 @@ nav:
           - factorisations.md
           - direct.md
       - spectra.md
+      - eigs.md
       - pytorch.md
       - jax.md
       - distributed.md

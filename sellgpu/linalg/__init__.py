@@ -4,9 +4,10 @@
 `SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
 array. `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only after a check of the
 true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsqr` and `lsmr` stop by SciPy's rule.
+true residual, and so do `eigs`, `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's rule.
 """
 
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator
 
 from ._advice import refuse_name as __getattr__  # noqa: F401
 from ._bicgstab import bicgstab
@@ -30,9 +31,10 @@ from ._preconditioners import (
 )
 from ._result import KrylovResult
 from ._solver import Solver, factorized, spsolve
-from ._spectra import eigsh, expm_multiply, lobpcg, svds
+from ._spectra import eigs, eigsh, expm_multiply, lobpcg, svds
 
 __all__ = [
+    "ArpackNoConvergence",
     "KrylovResult",
     "LinearOperator",
     "Solver",
@@ -42,6 +44,7 @@ __all__ = [
     "block_jacobi",
     "cg",
     "chebyshev",
+    "eigs",
     "eigsh",
     "expm_multiply",
     "factorized",

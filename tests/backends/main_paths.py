@@ -175,6 +175,9 @@ def spectra(convert, put, rng):
         linalg.svds(1j * A, 1)[1],
     ):
         np.testing.assert_allclose(host(found), w[-1:], rtol=1e-5)
+    turn = sp.diags_array([[2.0, 1, 0], [-2.0, -1, 0]], offsets=[1, -1], format="csr")
+    found, vectors = map(host, linalg.eigs(convert(turn), 1, v0=put(np.ones(4, complex))))
+    np.testing.assert_allclose(turn @ vectors, vectors * 5**0.5 * 1j, atol=1e-12)
     found = linalg.expm_multiply(A, put(v[:, :2]), 0, 0.01, 2)
     np.testing.assert_allclose(host(found)[1], v[:, :2] * np.exp(0.01 * w[:2]), atol=1e-12)
 

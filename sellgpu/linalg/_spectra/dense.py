@@ -19,7 +19,7 @@ def solve_densely(
     LAPACK's errors are relative to the largest eigenvalue, so each value is checked as any other.
     """
     pencil = Pencil(operands, mass, None)
-    A, M = (_entries(operands, a) if a in operands.operators else None for a in ("A", mass))
+    A, M = (operands.dense(a) if a in operands.operators else None for a in ("A", mass))
     try:
         values, vectors = scipy.linalg.eigh(A, M, subset_by_index=subset)
     except np.linalg.LinAlgError as error:
@@ -40,10 +40,3 @@ def solve_densely(
         advice = "Ask eigsh for fewer values, with a sigma near them"
         raise np.linalg.LinAlgError(UNRESOLVED.format(count, advice))
     return values, vectors
-
-
-def _entries(operands: Operands, name: str) -> Array:
-    backend, shape, dtype = operands.backend, operands.shape, operands.dtype
-    identity = backend.asarray(np.eye(*shape, dtype=dtype))
-    operands.bind(name)(identity, matrix := backend.xp.empty(shape, dtype))
-    return backend.to_host(matrix)
