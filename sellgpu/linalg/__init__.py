@@ -2,9 +2,9 @@
 
 `b` may be a NumPy or a CuPy array, and `x` comes back as the same kind. `A` and `M` may be a
 `SELLMatrix`, a sparse matrix, which is converted, or any operator, which is given `b`'s kind of
-array. `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only after a check of the
-true residual, and so do `eigsh`, `lobpcg` and `svds`. `lsqr` and `lsmr` stop by SciPy's rule.
-true residual, and so do `eigs`, `eigsh`, `lobpcg` and `svds`. `lsmr` stops by SciPy's rule.
+array. `spsolve`, `Solver`, `krylov`, `cg`, `minres`, `bicgstab` and `gmres` report success only
+after a check of the true residual, and so do `eigs`, `eigsh`, `lobpcg` and `svds`. `lsqr` and
+`lsmr` stop by SciPy's rule.
 """
 
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator
