@@ -22,18 +22,18 @@ class Work(NamedTuple):
 
     set_up: float
     product: float
-    iterations: int  # that a solve takes at least, in most cases
+    iterations: int  # of a solve that goes well
     host_seconds: float  # of the set-up, whatever the size
 
 
 WORK = {
     None: Work(0, 0, 20, 0),
     "jacobi": Work(8, 0.2, 20, 0.3e-3),
-    "ilu": Work(100, 2.5, 15, 1e-3),
-    "ilu(fill=1)": Work(200, 3, 15, 1e-3),
-    "ilu(fill=2)": Work(400, 5, 15, 1e-3),
-    "multigrid": Work(350, 7, 10, 2.5e-3),
-    "field_split": Work(500, 12, 40, 6e-3),
+    "ilu": Work(150, 3, 50, 1e-3),
+    "ilu(fill=1)": Work(250, 4, 50, 1e-3),
+    "ilu(fill=2)": Work(450, 6, 50, 1e-3),
+    "multigrid": Work(400, 8, 12, 2.5e-3),
+    "field_split": Work(600, 14, 20, 6e-3),
     "auxiliary_space": Work(1200, 25, 20, 10e-3),
 }
 REVIEWS = 4  # A choice is reviewed whenever the number of solves has grown by this factor.
