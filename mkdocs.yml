@@ -24,6 +24,7 @@ nav:
           - automatic.md
           - preconditioners.md
           - multigrid.md
+          - edge-elements.md
           - factorisations.md
           - direct.md
       - spectra.md

@@ -41,7 +41,7 @@ MODULES = {
         weigh_blocks<T> orthonormalise<T> list_tentative<T> make_smoothing<T>""",
     "edges": """
         read_edges scale_edges count_free_ends list_transfers weigh_by_tangents
-        measure_cancellation remove_rounding""",
+        count_balanced_rows measure_cancellation remove_rounding""",
     "fields": """
         label_fields<T> make_probes<T> count_unrelaxed<T> weigh_by_responses<T> vote_on_saddle<T>
         vote_on_numberings<T> separate_components<T>""",

@@ -145,6 +145,13 @@ def multigrid(convert, put, rng):
         assert x @ host(linalg.multigrid(convert(scales @ a @ scales)) @ put(x)) > 0
 
 
+def edge_elements(convert, put, rng):
+    gradient = sp.csr_array([[-1.0, 1, 0], [0, -1, 1], [-1, 0, 1]])
+    a = sp.csr_array(np.outer([1, 1, -1], [1, 1, -1]) + 10j * np.eye(3))
+    M = linalg.auxiliary_space(convert(a), put(gradient), put(np.eye(3, 2)))
+    assert (np.linalg.eigvalsh(host(M @ put(np.eye(3)))) > 0).all()
+
+
 def general_systems(convert, put, rng):
     a = sp.csr_array(np.array([[0, 0, 2, 1], [1, 0, 0, 0], [0, 3, 0, 0], [0, 1, 1, 0.0]]))
     A, B = convert(a), numbers(rng, (4, 2)) * [1, 1e200]
@@ -202,7 +209,7 @@ def array_methods(convert, put, rng):
 
 PATHS = (
     reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
-    given_values, general_systems, saddle_points, spectra, array_methods,
+    given_values, edge_elements, general_systems, saddle_points, spectra, array_methods,
 )  # fmt: skip
 
 
