@@ -20,6 +20,7 @@ nav:
           - assembly.md
           - files.md
       - Linear systems:
+          - spsolve.md
           - solvers.md
           - automatic.md
           - preconditioners.md

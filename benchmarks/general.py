@@ -12,7 +12,6 @@ from __future__ import annotations
 import argparse
 import importlib
 import math
-import multiprocessing
 import time
 from collections.abc import Callable
 from functools import partial
@@ -29,9 +28,6 @@ from sellgpu import SELLMatrix, linalg
 from sellgpu.linalg._preconditioners.factorisation import pattern
 
 RTOL, MAXITER = 1e-8, 3000
-LONGEST_SECONDS = 20  # that spsolve is given
-TEN = ["add32", "bcsstk16", "bcsstk17", "cage11", "ex40", "mhd1280b", "qc324", "sherman3", "wang4"]
-TEN += ["young1c"]
 krylov = partial(linalg.krylov, rtol=RTOL, maxiter=MAXITER)
 
 
@@ -70,32 +66,6 @@ class System:
 
 def path_of(result: linalg.KrylovResult) -> str:
     return ", ".join(f"{a.method} + {a.preconditioner} ({a.iterations})" for a in result.attempts)
-
-
-def ends_in_time(work: Callable[[], Any], seconds: float = LONGEST_SECONDS) -> bool:
-    """Tries it in a child, since SuperLU cannot be interrupted."""
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    child.join(seconds)
-    child.kill()
-    child.join()
-    return child.exitcode == 0
-
-
-def real(args: argparse.Namespace) -> None:
-    print(f"{'ms':10}{'auto':>9}{'direct':>9}{'spsolve':>9}  host  attempts (iterations)")
-    for name in TEN:
-        system = System(sp.csr_array(sp.load_npz(args.matrices / f"{name}.npz")), args)
-        solve = partial(krylov, system.A, system.b)
-        auto, found = system.time(partial(solve, method="auto", M="auto"))
-        chosen = {"method": found.method, "M": found.preconditioner, "restart": found.restart}
-        direct, _ = system.time(partial(solve, **chosen))
-        spsolve = partial(sp.linalg.spsolve, system.a.tocsc(), system.host_b)
-        peer = (
-            f"{system.time(spsolve)[0]:.1f}" if ends_in_time(spsolve) else f">{LONGEST_SECONDS} s"
-        )
-        host = "yes" if "splu" in path_of(found) else "no"
-        print(f"{name:10}{auto:9.1f}{direct:9.1f}{peer:>9}  {host:6}{path_of(found)}")
 
 
 def choice(args: argparse.Namespace) -> None:
@@ -228,7 +198,7 @@ def folding(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (real, choice, convection, spilu, columns, folding)}
+    parts = {part.__name__: part for part in (choice, convection, spilu, columns, folding)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--matrices", type=Path, help="the folder of real matrices, as .npz files")
@@ -238,8 +208,6 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(parts)}")
-    if "real" in (args.parts or parts) and not args.matrices:
-        parser.error("the part 'real' needs --matrices")
     for name in args.parts or parts:
         parts[name](args)
 

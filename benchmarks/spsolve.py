@@ -15,7 +15,9 @@ from __future__ import annotations
 
 import argparse
 import math
+import multiprocessing
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,7 +26,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
-from general import ends_in_time, path_of
+from general import path_of
 from multigrid import Device, Host
 from whole_systems import load
 
@@ -49,6 +51,16 @@ def least_ms(work: Callable[[], Any], args: argparse.Namespace, calls: int = 1) 
         place(args).wait()
         times.append(time.perf_counter() - start)
     return 1e3 * min(times) / calls
+
+
+def ends_in_time(work: Callable[[], Any], seconds: float) -> bool:
+    """Tries it in a child, since SuperLU cannot be interrupted."""
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(seconds)
+    child.kill()
+    child.join()
+    return child.exitcode == 0
 
 
 def many(args: argparse.Namespace) -> None:
@@ -107,6 +119,7 @@ def hard(args: argparse.Namespace) -> None:
 
 
 def beside_scipy(args: argparse.Namespace) -> None:
+    warnings.simplefilter("ignore", scipy.sparse.linalg.MatrixRankWarning)
     rng, found = np.random.default_rng(0), {}
     for path in sorted(args.matrices.glob("*.npz")) if args.matrices else ():
         a = sp.csr_array(sp.load_npz(path))

@@ -53,6 +53,7 @@ def scripts():
 def python(needs=()):
     """The command that starts Python with those needs met, or a skip."""
     warnings = ["-W", "error", "-W", "ignore:sellgpu sees an NVIDIA driver"]
+    warnings += ["-W", "ignore:numpy.core is deprecated"] * ("fipy" in needs)
     for need in needs:
         if need == "gpu":
             require("cupy")
