@@ -7,9 +7,10 @@ import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
 from numpy.testing import assert_allclose, assert_array_equal
+from simt.graphs import GraphBackend
 from support import host, native, numbers, poisson
 
-from sellgpu import SELLMatrix, linalg
+from sellgpu import SELLMatrix, _backends, linalg
 from sellgpu.linalg._preconditioners.field_split.fields import is_saddle_point
 
 D = sp.diags_array
@@ -63,7 +64,7 @@ def test_with_exact_inverses_it_is_the_formula(backend, rng, form):
     wanted = np.linalg.inv(np.block(blocks))[order][:, order]
     a = np.block([[F, G], [B, np.zeros((4, 4))]])[order][:, order]
     own = (order[order < 9], order[order >= 9] - 9)
-    inverses = [np.linalg.inv(m)[i][:, i] for m, i in zip((F, -3 * S), own, strict=True)]
+    inverses = [np.linalg.inv(m)[i][:, i] for m, i in zip((F, -S), own, strict=True)]
     A = SELLMatrix(sp.csr_array(a), backend=backend)
     M = linalg.field_split(A, form=form, inverses=[sp.csr_array(inverses[0]), inverses[1]])
     X, Y = numbers(rng, (13, 3), complex), numbers(rng, (13, 3), complex)
@@ -79,6 +80,13 @@ def test_every_back_end_sets_up_the_same(backend, rng):
     M, on_cpu = (linalg.field_split(SELLMatrix(a, backend=name)) for name in (backend, "cpu"))
     assert treatments(M) == treatments(on_cpu)
     assert_allclose(M @ x, on_cpu @ x, atol=1e-9)
+
+
+def test_a_solver_replays_it_in_a_graph(monkeypatch):
+    monkeypatch.setitem(_backends.FACTORIES, "graphs", GraphBackend)
+    monkeypatch.setattr(GraphBackend, "made", 0)
+    solve("graphs", stokes(3)[0], method="bicgstab", rtol=1e-4)
+    assert GraphBackend.made
 
 
 def test_transposes_blocks_and_bits(real_backend, rng):
@@ -130,6 +138,16 @@ def test_from_stokes_to_darcy(real_backend, friction):
     assert treatments(M)[0] == ("diagonal" if friction == 100 else "multigrid")
 
 
+@pytest.mark.parametrize("method", ["gmres", "minres"])
+def test_a_mass_matrix_gets_a_polynomial(real_backend, rng, method):
+    F, B = staggered(24)
+    iterations, M = solve(real_backend, saddle(abs(F) + D(np.full(1104, 0.8)), B), method=method)
+    assert treatments(M) == ["polynomial", "multigrid"]
+    assert iterations < (35 if method == "gmres" else 65)
+    X = numbers(rng, (M.shape[0], 2))
+    assert_allclose(X[:, 0] @ (M @ X), (M.T @ X[:, 0]) @ X, rtol=1e-5)
+
+
 def test_a_long_channel_and_a_porous_half(real_backend, rng):
     assert solve(real_backend, stokes(400, 5)[0])[0] < 35
     half = np.tile(np.arange(32 * 31) < 500, 2)
@@ -171,7 +189,11 @@ def test_given_operators(real_backend):
     foreign = scipy.sparse.linalg.LinearOperator(F.shape, lu.solve, dtype=float)
     assert solve(real_backend, a, inverses=[foreign, lambda r: r])[0] < 40
     ours = linalg.multigrid(SELLMatrix(F, backend=real_backend))
-    for options in ({"schur": mass}, {"inverses": [foreign, None]}, {"inverses": (ours, -mass)}):
+    for options in (
+        {"schur": mass},
+        {"inverses": [foreign, None]},
+        {"inverses": (ours, mass / 1e6)},
+    ):
         iterations, M = solve(real_backend, a, **options)
         assert (iterations < 40, "given" in str(M)) == (True, True)
         assert solve(real_backend, a, method="minres", **options)[0] < 70

@@ -28,9 +28,9 @@ def field_split(
     """Make a block preconditioner for a saddle point, or for another system of several fields.
 
     For ``A = [[F, G], [B, C]]`` it is the inverse of ``[[F, G], [0, S]]``, where ``S`` is the Schur
-    complement ``C - B inv(F) G``. Both ``F`` and ``S`` are inverted approximately, by a diagonal or
-    by multigrid, as their entries suggest (Benzi, Golub and Liesen, *Acta Numerica* 14, 2005,
-    section 10.1).
+    complement ``C - B inv(F) G``. Both ``F`` and ``S`` are inverted approximately, by a diagonal, a
+    polynomial or multigrid, as their entries suggest (Benzi, Golub and Liesen, *Acta Numerica* 14,
+    2005, section 10.1).
 
     Parameters
     ----------
@@ -47,7 +47,7 @@ def field_split(
         matrix. Its sign and scale do not matter.
     inverses : sequence, optional
         For each field, None, or an operator or function that approximates the inverse of its block,
-        as `M` does in a solver. That of a Schur complement is given the sign and scale that fit.
+        as `M` does in a solver. That of a Schur complement may have either sign.
 
     Returns
     -------

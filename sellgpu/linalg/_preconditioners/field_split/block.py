@@ -11,25 +11,30 @@ from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.values import cast
-from ...._matrix import SELLMatrix, stored_of
-from ...._operators.algebra import Algebra, converter_of
+from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
+from ...._operators.algebra import Algebra
 from ...._operators.workspace import Workspace
+from ..cycle import Cycle, Level
 from ..multigrid import multigrid
 from ..multigrid.level_matrix import LevelMatrix
+from ..preconditioner import Preconditioner
 from ..smoother import Smoother, chebyshev_weights
 from .components import separate_components
 
-DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, no test is needed.
-# These steps leave under 1% of the eigenvectors from 0.2 up, where those of a mass matrix lie.
-RELAXATION = chebyshev_weights(0.2, 1, 6)
+DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
+# These steps leave 1% of the eigenvectors from 0.07 up, where those of a mass matrix lie.
+RELAXATION = chebyshev_weights(0.07, 1, 10)
 UNRELAXED, STIFF_SHARE = 0.05, 0.02  # A block is stiff if that much is left in so many rows.
+POLYNOMIAL = chebyshev_weights(0.1, 1, 3)
+POLYNOMIAL_GAIN = 2  # The inverse of a mass matrix is about this times that of its l1 diagonal.
 
 
 class Block:
     """A square matrix that is to be inverted approximately. The back end must be active.
 
-    It is *stiff* if its diagonal does not precondition it well, as for a Laplacian and unlike a
-    mass matrix. The probes are vectors from `make_probes` in `multigrid/fields.cuh`.
+    It is *stiff* if relaxation leaves smooth errors, as for a Laplacian. Otherwise, as for a mass
+    matrix, its inverse resembles `gain * inverse_diagonal`. `make_probes` in `multigrid/fields.cuh`
+    gives `signs` and `loads`.
     """
 
     def __init__(self, like: SELLMatrix, csr: Csr) -> None:
@@ -46,18 +51,24 @@ class Block:
         backend.run("make_probes", (dtype,), rows, *arrays, grain=primitives.LIGHT)
         self.signs, self.loads, noise = probes
 
-        self.is_stiff, self.description = False, "diagonal"
+        self._matrix, self.is_stiff, self.description, self.gain = None, False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
-            if self._resists_relaxation(matrix := store(like, csr), noise):
-                self.is_stiff, self._matrix = True, matrix
-                self.description = "multigrid" + f" on {numbering} components" * bool(numbering)
+            self._matrix = store(like, csr)
+            self.is_stiff = self._resists_relaxation(self._matrix, noise)
+            self.gain = 1 if self.is_stiff else POLYNOMIAL_GAIN
+            self.description = "multigrid" if self.is_stiff else "polynomial"
+            self.description += f" on {numbering} components" if numbering else ""
 
     @cached_property
     def inverse(self) -> Algebra:
+        if self._matrix is None:
+            return store(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
         if self.is_stiff:
             return multigrid(self._matrix)
-        return store(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
+        narrowed = cast(self._backend, self.inverse_diagonal, self._like.dtype, "dtype")
+        cycle = Cycle([Level(self._matrix, Smoother(narrowed, POLYNOMIAL))], None, None)
+        return Preconditioner.of(cycle, None, lambda source, old: old, self._like)
 
     def _resists_relaxation(self, A: SELLMatrix, x: Array) -> bool:
         """Relaxes A x = 0, and returns whether much of x is left in over a few rows."""
@@ -71,10 +82,10 @@ class Block:
         return primitives.last(backend, count) > STIFF_SHARE * rows
 
 
-def store(like: SELLMatrix, csr: Csr) -> Algebra:
+def store(like: SELLMatrix, csr: Csr) -> SELLMatrix:
     """Returns the matrix with the dtype and the device of `like`."""
-    data = cast(stored_of(like).backend, csr.data, like.dtype, "dtype")
-    return converter_of(like)(csr._replace(data=data))
+    data = cast(backend := stored_of(like).backend, csr.data, like.dtype, "dtype")
+    return from_csr(csr._replace(data=data), given_options(like).placement(), backend)
 
 
 def diagonal_matrix(backend: Backend, values: Array) -> Csr:

@@ -105,14 +105,14 @@ class SchurComplement:
         c = store(self._like, Csr((rows, 1), *column))
         return c @ c.T / self._number((energy if abs(energy) > least * abs(trace) else trace) or 1)
 
-    def fitted(self, inverse: Algebra) -> Algebra:
-        """Returns the multiple of an operator that inverts S best on a random vector."""
+    def fit(self, inverse: Algebra) -> complex:
+        """Returns the factor with which an operator inverts S best on a random vector."""
         y = self._times(inverse, z := self._sweeps.noise(self._C.shape[0], seed=1))
         with np.errstate(all="ignore"):
             factor = np.divide(self._sweeps.dot(y, z), self._energy(y))
         if not 0 < abs(factor) < np.inf:
             raise ValueError("the operator for a Schur complement gives zeros, or is not finite")
-        return inverse * self._number(factor)
+        return self._number(factor)
 
     def is_negative(self, inverse: Algebra) -> bool:
         z = self._sweeps.noise(self._C.shape[0], seed=1)
@@ -122,15 +122,15 @@ class SchurComplement:
     def _without_stiff_terms(self) -> Csr:
         S = self._C
         for coupling, _ in self._terms:
-            if not coupling.field.block.is_stiff:
-                S = self._minus_term(S, coupling, coupling.field.block.inverse_diagonal)
+            if not (block := coupling.field.block).is_stiff:
+                S = self._minus_term(S, coupling, block.inverse_diagonal, block.gain)
         return S
 
-    def _minus_term(self, S: Csr, coupling: Coupling, W: Array) -> Csr:
-        """Returns S - B W G, for a diagonal W."""
+    def _minus_term(self, S: Csr, coupling: Coupling, W: Array, factor: float = 1) -> Csr:
+        """Returns S - factor B W G, for a diagonal W."""
         backend = self._backend
         BW = scaled(backend, coupling.B, W.reshape(1, -1))
-        return add(backend, S, -1, multiply(backend, BW, coupling.G))
+        return add(backend, S, -factor, multiply(backend, BW, coupling.G))
 
     def _diagonal_of_term(self, coupling: Coupling) -> Array:
         """Returns the diagonal of B D^-1 G."""

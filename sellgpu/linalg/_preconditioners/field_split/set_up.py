@@ -41,7 +41,8 @@ def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_las
         inverse, description = block.inverse, block.description
     else:
         block = Block(A, linear_map_of(schur).entries())
-        inverse, description = S.fitted(block.inverse), f"{block.description} of the given matrix"
+        inverse = block.inverse * S.fit(block.inverse)
+        description = f"{block.description} of the given matrix"
 
     # + (C - B W G)^-1, which matters only where the mass matrix overestimates S
     if S.has_stiff_terms and schur is None:
@@ -76,7 +77,7 @@ def set_up(A: SELLMatrix, settings: Settings) -> Substitution:
                 field = approximate(A, S, schur if is_last else None, is_last)
                 _check_diagonal(backend, field.block, k, unknowns[k], row_sums)
             else:
-                inverse = S.fitted(given) if S.has_terms else given
+                inverse = -given if S.has_terms and S.fit(given).real < 0 else given
                 field = Field(Block(A, S.for_short_waves()), inverse, "the given operator")
             fields.append(field)
 
