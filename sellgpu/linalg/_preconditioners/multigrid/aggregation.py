@@ -21,6 +21,7 @@ from ...._operators.ranks import Ranks
 from ...._sell.plan import dense_length
 from ..spectrum import ritz_values
 from .level_matrix import LevelMatrix, diagonal_roots
+from .rounds import run_rounds
 
 STRONG = 0.1  # the least norm of a strong block, as a share of the greatest in its row
 LANCZOS_STEPS = 6  # The damping needs no bound, only an estimate.
@@ -78,12 +79,12 @@ class Aggregation:
         def run(kernel: str, *arguments: Array) -> None:
             backend.run(kernel, (), nodes, graph, *arguments, grain=NODES)
 
-        best_near, unfinished = xp.zeros(nodes, np.int64), primitives.findings(backend, 1)
-        for round_ in itertools.count(1):
+        def launch(round_: int, unfinished: Array) -> None:
             run("spread_priorities", priorities, best_near)
             run("choose_roots", best_near, round_, priorities, unfinished)
-            if primitives.last(backend, unfinished) != round_:
-                break
+
+        best_near = xp.zeros(nodes, np.int64)
+        run_rounds(backend, launch)
         roots, numbers = xp.empty(nodes, np.int32), xp.zeros(nodes + 1, np.int64)
         run("join_roots", priorities, roots, numbers[1:])
         backend.accumulate(numbers)

@@ -7,7 +7,6 @@ Sjogreen and Yang, *SIAM J. Sci. Comput.* 43, 2021).
 
 from __future__ import annotations
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from ...._operators.interface import LinearMap
 from ...._operators.workspace import Workspace
 from ..smoother import Smoother, chebyshev_weights
 from .level_matrix import LevelMatrix, diagonal_roots
+from .rounds import run_rounds
 
 # The least strength of a strong connection, as a share of the greatest in its row. The corners of a
 # stretched bilinear element have just over a quarter, and must be weak.
@@ -94,18 +94,16 @@ class Classical:
     def split(self, strength: Strength) -> Splitting:
         """PMIS: in each round, a node becomes coarse if no undecided neighbour has priority."""
         backend, states, priorities = self.backend, strength.states, strength.dependents
-        rows, unfinished = len(states), primitives.findings(backend, 1)
+        rows = len(states)
+        graph, numbers = (rows, strength.a, strength.is_strong), backend.xp.zeros(rows + 1, "i8")
         backend.run("prioritise_nodes", (), rows, priorities, states)
-        graph, numbers = (
-            (rows, strength.a, strength.is_strong),
-            backend.xp.zeros(rows + 1, np.int64),
-        )
-        results = (states, numbers[1:], unfinished)
-        for round_ in itertools.count(1):
+
+        def launch(round_: int, unfinished: Array) -> None:
+            results = (states, numbers[1:], unfinished)
             backend.run("compare_priorities", (), *graph, priorities, round_, states, grain=ROUNDS)
             backend.run("settle_round", (), *graph, round_, *results, grain=ROUNDS)
-            if primitives.last(backend, unfinished) != round_:
-                break
+
+        run_rounds(backend, launch)
         backend.accumulate(numbers)
         return Splitting(strength._replace(dependents=None), numbers)
 
