@@ -100,6 +100,8 @@ def test_many_restarts_cost_the_values_no_accuracy(real_backend):
     A = SELLMatrix(sp.diags_array(values), backend=real_backend)
     found = linalg.svds(A, 6, return_singular_vectors=False)
     assert_allclose(found, values[-6:], rtol=2 * np.finfo(float).eps)
+    found = linalg.svds(A, 32, return_singular_vectors=False)
+    assert_allclose(found, values[-32:], rtol=6 * np.finfo(float).eps)
 
 
 @pytest.fixture

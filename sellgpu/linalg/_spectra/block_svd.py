@@ -83,8 +83,10 @@ def _rayleigh_ritz(sides: Sides, V: Panel, U: Panel) -> tuple[Array, Array]:
     )
     # Q2.H A Q1 = R2 inv(R1) = P S Z.H
     inverse = np.linalg.inv(R1)
-    P, values, ZH = np.linalg.svd(R2 @ inverse)
+    P, _, ZH = np.linalg.svd(R2 @ inverse)
     right = inverse @ ZH.conj().T
+    # Rayleigh quotients are right to a few eps, and LAPACK's values only to a few dozen.
+    values = np.linalg.norm(R2 @ right, axis=0) / np.linalg.norm(R1 @ right, axis=0)
     short.recombine(X, np.hstack([right, right * values]), V[: 2 * k])
     long.recombine(U, np.linalg.solve(R2, P), U)
     adjoint(long.columns(U), short.columns(rest), 1, short.columns(rest), -1)
