@@ -26,6 +26,7 @@ struct GramTile {
       RowPack<T> right[kWidth];
       for (int j = 0; j < kWidth; ++j) right[j] = load_rows(y[j] + row);
       for (int i = 0; i < kHeight; ++i) {
+        if (d % 2 == 0) fetch_ahead(x[i] + row, 2048);  // for its next turn in the cache
         const RowPack<T> left = load_rows(x[i] + row);
         for (int j = 0; j < kWidth; ++j) add_product<true>(left, right[j], sums[i][j]);
       }

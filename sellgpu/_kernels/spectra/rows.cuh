@@ -16,8 +16,8 @@ struct Chunk {
 #ifdef SELL_HOST
 #pragma GCC diagnostic ignored "-Wpsabi"  // no register is passed to a function that is not inlined
 
-constexpr int kGangRegisters = 8;      // for sums, of the 16 that AVX2 has
-constexpr i64 kRowsInCache = 1 << 10;  // of each of some dozen vectors
+constexpr int kGangRegisters = 8;     // for sums, of the 16 that AVX2 has
+constexpr i64 kRowsInCache = 1 << 8;  // of each of a dozen vectors, in L1
 
 template <class R>
 struct Simd {
@@ -90,8 +90,8 @@ SELL_INLINE Wide<T> sum_of_rows(const RowPack<T>& rows) {
 }
 
 // A core's own prefetcher follows only a few streams.
-SELL_INLINE void fetch_ahead(const void* p) {
-  __builtin_prefetch(static_cast<const char*>(p) + 512);
+SELL_INLINE void fetch_ahead(const void* p, int bytes = 512) {
+  __builtin_prefetch(static_cast<const char*>(p) + bytes);
 }
 
 SELL_INLINE void fetch_group(const void*, int, i64, int) {}
@@ -133,7 +133,7 @@ SELL_INLINE Wide<T> sum_of_rows(RowPack<T> rows) {
   return sum_over_gang(converted<Wide<T>>(rows));
 }
 
-SELL_INLINE void fetch_ahead(const void*) {}
+SELL_INLINE void fetch_ahead(const void*, int = 0) {}
 
 // Starts to bring `rows` rows of each vector into L2. A warp's own loads are too few for memory.
 template <class T>
