@@ -18,7 +18,7 @@ from .._products import BoundOperator
 from .._vector_space import BLOCK, Panel, VectorSpace, hermitian
 from .accuracy import ROUNDING, least_accuracy
 from .block_lanczos import BlockLanczos
-from .search import SLACK
+from .restarts import SLACK
 
 ALIKE = 10  # Values that differ by less than so many residuals may be copies.
 

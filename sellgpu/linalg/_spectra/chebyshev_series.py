@@ -13,7 +13,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import ive
 
 from ..._base.indexing import ceil_div
 from ..._base.types import Array, DType
@@ -128,6 +127,8 @@ def _coefficients(z: Array, excess: float, eps: float) -> tuple[Array, float]:
 
     They are enough for an eigenvalue of `1 + excess`, at which T_k grows like `exp(k * rate)`.
     """
+    from scipy.special import ive  # which is slow to import
+
     rate, size = math.acosh(1 + excess), abs(z[-1])
     orders = np.arange(int(abs(z[-1].imag) + 2 * rate * size + 12 * math.sqrt(size)) + 40)
     sizes = 2 * abs(ive(orders, z[-1]))

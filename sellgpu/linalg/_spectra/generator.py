@@ -7,7 +7,6 @@ uses those of H, so a loop that makes a new multiple for each step analyses H on
 from __future__ import annotations
 
 import cmath
-import copy
 import itertools
 import math
 from collections.abc import Callable, Hashable
@@ -62,21 +61,20 @@ class Generator:
     """A as `scale` times an operator of moderate size, to which all the rest refers."""
 
     def __init__(self, operands: Operands) -> None:
-        A, factor = operands.operators["A"], 1.0 + 0j
-        # The analysis has operands of its own, since a real operator needs only real vectors.
-        self._operands, self._known = copy.copy(operands), _Known()
+        A, factor, dtype = operands.operators["A"], 1.0 + 0j, operands.dtype
+        self._known = _Known()
         if operands.is_native(A):
             A, factor = _without_factor(A)
-            self._operands.dtype = dtype = common_type(A, np.finfo(operands.dtype))
+            dtype = common_type(A, np.finfo(dtype))  # A real operator needs only real vectors.
             self._known = changes.cached(linear_map_of(A), (Generator, dtype), _Known)
+        self._operands = operands.in_dtype(dtype)
         self._operands.operators = {"A": A}
         size = self._remember(Size, _estimate_size)
         self.shift, self.growth, self._exponent = size.shift, size.growth, size.exponent
         self.scale = (factor if operands.dtype.kind == "c" else factor.real) * 2.0**size.exponent
         if not math.isfinite(self.growth * abs(self.scale)):
             raise ValueError(f"{NOT_FINITE.format('A')}, or its product overflows")
-        (multiplying := copy.copy(operands)).operators = {"A": A}
-        self.product = multiplying.bind("A")
+        self.product = self._operands.in_dtype(operands.dtype).bind("A")
         self.product.exponent = size.exponent
 
     def segment(self, length: float) -> Segment | None:

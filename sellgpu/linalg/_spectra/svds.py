@@ -18,14 +18,15 @@ from ..._operators.products import Operator, linear_map_of
 from ..._operators.program import CompiledExpression
 from .._products import BoundOperator
 from .._vector_space import BLOCK, Panel, VectorSpace, seeds_from
-from .accuracy import ErrorBound, least_accuracy
+from .accuracy import CheckedPairs, ErrorBound, least_accuracy
 from .block_lanczos import basis_size
 from .block_svd import Sides, largest_triplets
 from .decomposition import Basis, Decomposition
 from .estimates import choose_exponent, median_row, sample_rows
 from .operands import Operands
+from .restarts import SLACK, room_for
 from .row_sizes import equilibrate, geometric_mean
-from .search import SLACK, CheckedPairs, Search, room_for
+from .search import Search
 from .selection import Selection
 from .starts import operator_seeds
 
