@@ -89,15 +89,3 @@ def krylov(
         method, M, rtol, atol, maxiter, restart, callback, progress, coordinates, gradient
     )
     return SolverContext(A, options).solve(b, x0)
-
-
-def run(A: Any, b: Any, x0: Any, **options: Any) -> tuple[KrylovResult, SolverContext]:
-    """Does what `krylov` does, and also returns the context with its last preconditioner."""
-    context = SolverContext(A, Options(**options))
-    return context.solve(b, x0), context
-
-
-def what_solved(result: KrylovResult, context: SolverContext) -> dict[str, Any]:
-    """Returns the options that let a further solve do the same, with no search or set-up."""
-    M = context._preconditioners.get(result.preconditioner)  # noqa: SLF001
-    return {"method": result.method, "M": M, "restart": result.restart}

@@ -73,6 +73,7 @@ def test_a_mass_matrix_need_not_be_hermitian(a, rng, form, sigma):
 @pytest.mark.parametrize("sigma", [1 + 4j, 1 - 4j])
 def test_a_complex_shift_leaves_a_real_matrix_in_real_arithmetic(a, sigma, OPpart):
     def matvec(x):
+        assert x.dtype == float
         return a @ x
 
     A, OPinv = (

@@ -11,6 +11,7 @@ from spectra_support import Counted, assert_pairs, poisson_eigenvalues, with_eig
 from support import DTYPES, host, load_real, native, poisson
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._preconditioners.direct import set_up, superlu
 from sellgpu.linalg._spectra import inverse
 
 SPREAD = np.r_[-9, -7.5, np.linspace(-5, -2, 20), -0.3, 0.5, 1, np.linspace(2.2, 6, 20), 8, 10]
@@ -109,7 +110,7 @@ def test_units_do_not_matter(dtype, unit):
     "solves", ["factors", "iterations", "minres on others' operators", "given"]
 )
 @pytest.mark.parametrize("mode", [None, "normal", "buckling", "cayley"])
-def test_a_mass_matrix(rng, real_backend, monkeypatch, mode, solves):
+def test_a_mass_matrix(rng, real_backend, request, mode, solves):
     dtype, sigma = "complex128" if mode == "normal" else "float64", 3.1 if mode else None
     a, m = (with_eigenvalues(rng, np.linspace(1, end, 24), dtype) for end in (9, 2))
     A, M = (SELLMatrix(x, backend=real_backend) for x in (a, m))
@@ -119,7 +120,7 @@ def test_a_mass_matrix(rng, real_backend, monkeypatch, mode, solves):
             (a - sigma * m if mode else m).toarray()
         )
     elif solves == "iterations":
-        monkeypatch.setattr(inverse, "SMALL", 0)
+        request.getfixturevalue("costly_factors")
     elif solves != "factors":
         M = sla.aslinearoperator(m)
     w, v = linalg.eigsh(A, 1, M, **options)
@@ -142,29 +143,45 @@ def test_a_shift_that_nearly_hits_a_repeated_eigenvalue(rng):
     assert_pairs(a, *linalg.eigsh(a, 5, sigma=1 + 1e-12), values[:5])
 
 
+@pytest.fixture
+def factorised(monkeypatch):
+    """Counts the factorisations, which it keeps on the host."""
+    monkeypatch.setattr(set_up.cudss, "_is_installed", lambda: False)
+    monkeypatch.setattr(set_up, "SuperLU", counted := mock.Mock(wraps=set_up.SuperLU))
+    return counted
+
+
 @pytest.mark.parametrize(
-    ("sigma", "dtype", "is_factorised"),
-    [
-        (0, "f8", False),
-        (3.1, "f8", True),
-        (0.00195, "f4", True),
-        (poisson_eigenvalues(100)[0] + 1e-14, "f8", True),
-    ],
+    ("sigma", "dtype"),
+    [(0, "f8"), (3.1, "f8"), (0.00195, "f4"), (poisson_eigenvalues(100)[0] + 1e-14, "f8")],
 )
-def test_a_large_matrix_is_factorised_only_if_iterations_are_slow_or_inaccurate(
-    real_backend, monkeypatch, sigma, dtype, is_factorised
-):
-    A, factorised = (
-        SELLMatrix(poisson(100), dtype=dtype, backend=real_backend),
-        mock.Mock(wraps=inverse.factorise),
-    )
-    monkeypatch.setattr(inverse, "SMALL", 0)
-    monkeypatch.setattr(inverse, "factorise", factorised)
+def test_a_plane_mesh_is_factorised_once(factorised, sigma, dtype):
+    A = SELLMatrix(poisson(100), dtype=dtype, backend="cpu")
     nearest = sorted(poisson_eigenvalues(100), key=lambda value: abs(value - sigma))[:3]
-    assert_allclose(
-        linalg.eigsh(A, 3, sigma=sigma)[0], sorted(nearest), atol=100 * np.finfo(dtype).eps
-    )
-    assert factorised.called == is_factorised
+    w, _ = linalg.eigsh(A, 3, sigma=sigma)
+    assert_allclose(w, sorted(nearest), atol=100 * np.finfo(dtype).eps)
+    assert factorised.call_count == 1
+
+
+@pytest.mark.parametrize("sigma", [-0.01, 0])
+def test_a_random_graph_is_not_factorised(rng, real_backend, factorised, sigma):
+    links = sp.random_array((3000, 3000), density=0.003, rng=rng)
+    a = sp.csr_array(laplacian(links + links.T))
+    w, v = linalg.eigsh(SELLMatrix(a, backend=real_backend), 2, sigma=sigma)
+    assert_pairs(a, w, v, [0, linalg.eigsh(a, 2, which="SA")[0][1]])
+    assert not factorised.called
+
+
+@pytest.mark.parametrize("threshold", [1, 0])
+def test_only_unstable_factors_are_refined(rng, monkeypatch, threshold):
+    """With no pivoting, the factors of an indefinite matrix lose digits."""
+    for name in ("THRESHOLD", "STRONG_THRESHOLD"):
+        monkeypatch.setattr(superlu, name, threshold)
+    monkeypatch.setattr(inverse, "_refined", refined := mock.Mock(wraps=inverse._refined))
+    a = sp.csr_array(poisson(12) + sp.diags_array(1e-5 * rng.random(144)))
+    nearest = sorted(np.linalg.eigvalsh(a.toarray()), key=lambda value: abs(value - 4))[:2]
+    assert_pairs(a, *linalg.eigsh(SELLMatrix(a, backend="cpu"), 2, sigma=4), sorted(nearest))
+    assert refined.called == (threshold == 0)
 
 
 def test_a_wrong_inverse_is_found_out():

@@ -1,6 +1,7 @@
 """Inputs on which eigensolvers are known to return wrong values, or to fail without need."""
 
 from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from spectra_support import (
 from support import numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu.linalg._spectra import inverse
+from sellgpu.linalg._preconditioners.direct import set_up
 
 UNRESOLVED = "cannot be told from the rounding errors of far larger rows"
 
@@ -248,9 +249,9 @@ def test_lobpcg_takes_the_asymmetry_of_single_precision_for_rounding(rng):
 
 
 @pytest.mark.parametrize("factors_fit", [True, False])
-def test_a_shift_on_an_eigenvalue_of_a_large_matrix(monkeypatch, factors_fit):
-    monkeypatch.setattr(inverse, "SMALL", 0)
-    monkeypatch.setattr(inverse, "may_fit", lambda *_: factors_fit)
+def test_a_shift_on_an_eigenvalue_of_a_large_matrix(costly_factors, monkeypatch, factors_fit):
+    if not factors_fit:
+        monkeypatch.setattr(set_up, "SuperLU", mock.Mock(side_effect=MemoryError))
     a = sp.csr_array(sp.kronsum(path(8), path(9)))
     assert_pairs(a, *linalg.eigsh(a, 3, sigma=0), np.linalg.eigvalsh(a.toarray())[:3])
 

@@ -19,12 +19,12 @@ from functools import cached_property
 import numpy as np
 
 from ..._base.types import Array, DType
-from .._placement import common_type
 from .._vector_space import Panel
 from .accuracy import COARSEST, CheckedPairs, least_accuracy
 from .decomposition import Basis
 from .estimates import estimate_norm
-from .inverse import InnerSystem, scaled_shift
+from .inner_system import InnerSystem, scaled_shift
+from .inverse import inverse_of
 from .operands import Operands
 from .pencil import Pencil
 from .restarts import SLACK
@@ -50,13 +50,14 @@ class GeneralTransformation:
         self.inverts, self._is_real = settings["sigma"] is not None, space.dtype.kind == "f"
         self.sigma = scaled_shift(settings["sigma"] or 0, -pencil.value_exponent) + step
         self.takes_part = bool(self._is_real and self.sigma.imag)
-        self._inverse, self._complex_work, self.divisor = None, None, 1.0  # of OP
+        self._inverse, self.divisor = None, 1.0  # of OP
         self._work = space.panel(1) if pencil.M else None
-        self.inner_system = self._inner_system()
+        shift = self.sigma if self.inverts else None
+        self.inner_system = inner = InnerSystem(operands, pencil, shift)
+        self._complex_work = None if inner.space is space else inner.space.panel(2)
         if self.inverts or pencil.M:
-            self._inverse = self.inner_system.inverse()
-            self._inverse.exponent += self._exponent
-            self.divisor = limit_norm(self._inverse, pencil, self.sigma if self.inverts else None)
+            self._inverse = inverse_of(inner, may_move=self.inverts and not step)
+            self.divisor = limit_norm(self._inverse, pencil, shift)
         # A value on the user's shift counts for the side that is wanted.
         offset = step - least_step(pencil, settings) if step else 0
         offset = 0 if self.takes_part else offset * self.divisor
@@ -64,20 +65,6 @@ class GeneralTransformation:
         self.advice = ADVICE[self.inverts] + TOO_FEW * bool(self.inverts and pencil.M)
         self.advice += SAME_PART * self.takes_part
         self.median_row = math.inf if self.inverts else pencil.typical_value / self.divisor
-
-    def _inner_system(self) -> InnerSystem:
-        """Returns what to solve with, which may be complex even though the basis is real."""
-        operands, pencil, sigma, self._exponent = self._operands, self._pencil, self.sigma, 0
-        dtype = common_type(operands, *operands.operators.values())
-        if (dtype := np.result_type(dtype, sigma)) != operands.dtype:
-            operands = operands.in_dtype(dtype)
-            real, pencil = pencil, Pencil(operands, "M", None, is_hermitian=False)
-            self._complex_work = pencil.space.zeros(), pencil.space.zeros()
-            # Other random vectors may have given this pencil other exponents.
-            sigma = scaled_shift(sigma, real.value_exponent - pencil.value_exponent)
-            self._exponent = pencil.A.exponent - real.A.exponent
-            self._exponent -= 0 if self.inverts else pencil.value_exponent - real.value_exponent
-        return InnerSystem(operands, pencil, sigma if self.inverts else None)
 
     def apply(self, x: Array, image: Array, out: Array) -> None:
         """Queues `out = OP @ x`."""
@@ -87,12 +74,11 @@ class GeneralTransformation:
             first(x, x := self._space.vector(self._work))
         if self._complex_work is None:
             return self._inverse(x, out)
-        (b, solution), backend = self._complex_work, self._space.backend
-        backend.assign(b, x)
+        b, solution = (self.inner_system.space.vector(self._complex_work, i) for i in range(2))
+        assign, is_imaginary = self._space.backend.assign, self._operands.settings["OPpart"] == "i"
+        assign(b, x)
         self._inverse(b, solution)
-        backend.assign(
-            out, solution.imag if self._operands.settings["OPpart"] == "i" else solution.real
-        )
+        assign(out, solution.imag if is_imaginary else solution.real)
 
     def check(
         self, basis: Basis, ritz_values: Array, weights: Array, norm: float, rounding: float

@@ -25,7 +25,8 @@ from .._sweeps import shifted
 from .accuracy import CheckedPairs, least_accuracy
 from .decomposition import Basis
 from .estimates import estimate_norm
-from .inverse import InnerSystem, wanted_side
+from .inner_system import InnerSystem, wanted_side
+from .inverse import inverse_of
 from .operands import Operands
 from .pencil import Pencil, ratio
 from .restarts import SLACK
@@ -76,7 +77,7 @@ class SpectralTransformation:
         self._work, self._inverse, self._divisor = space.panel(2), None, 1.0  # of OP
         if self.mode or pencil.M:
             self._norms = [estimate_norm(a, space) if a else 1 for a in (pencil.A, pencil.M)]
-            self._inverse = self.inner_system.inverse()
+            self._inverse = inverse_of(self.inner_system, bool(self.mode) and not moves_shift)
             self._divisor = limit_norm(self._inverse, pencil, self._sigma if self.mode else None)
         slope = SLOPES.get(self.mode or "", 0) * self._sigma * self._divisor
         self.selection = Selection(settings["which"], slope)
