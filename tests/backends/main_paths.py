@@ -187,6 +187,11 @@ def spectra(convert, put, rng):
     np.testing.assert_allclose(turn @ vectors, vectors * 5**0.5 * 1j, atol=1e-12)
     found = linalg.expm_multiply(A, put(v[:, :2]), 0, 0.01, 2)
     np.testing.assert_allclose(host(found)[1], v[:, :2] * np.exp(0.01 * w[:2]), atol=1e-12)
+    found = linalg.expm_multiply(-5 * A, put(v[:, :2]))  # by a Chebyshev series
+    np.testing.assert_allclose(host(found), v[:, :2] * np.exp(-5 * w[:2]), atol=1e-12)
+    values = np.r_[np.linspace(0, 1, 232), 2:10]  # by the block method
+    tall = convert(sp.diags_array(values, shape=(720, 240)).tocsr())
+    np.testing.assert_allclose(host(linalg.svds(tall, 8, tol=1e-2)[1]), values[-8:])
 
 
 def array_methods(convert, put, rng):

@@ -106,6 +106,16 @@ def test_expm_multiply(rng, rows, shape):
     assert_allclose(whole(found[2]), scipy.linalg.expm(-3j * poisson(5).toarray()) @ B, atol=1e-12)
 
 
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+@pytest.mark.parametrize("t", [-30, -30j])
+def test_a_chebyshev_series(rng, rows, t):
+    A, B = spread(poisson(5), rows), numbers(rng, (25, 2))
+    wanted = scipy.linalg.expm(t * poisson(5).toarray()) @ B
+    for _ in range(2):  # the second time with the analysis of the first
+        found = linalg.expm_multiply(A, part(B, A.rows), 0, t, 2)
+        assert_allclose(whole(found[1]), wanted, atol=1e-12 * abs(wanted).max())
+
+
 def test_the_others_refuse():
     A = spread(poisson(4))
     with pytest.raises(TypeError, match="DistributedMatrix, which svds does not take"):
