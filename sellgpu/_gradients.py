@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from ._base.types import Array
 from ._csr.new_values import widened
 from ._csr.values import as_words
 from ._interop import takes_tensors
-from ._matrix import SELLMatrix, csr_of, from_csr, given_options
+from ._matrix import SELLMatrix, alias_of, csr_of, from_csr, given_options
+from ._operators.algebra import Expression
 from ._operators.orientations import Orientation
 from ._operators.products import Operator, linear_map_of, multiplier_of
 from ._sell.value_order import check_order
-from .linalg._context import Options, SolverContext
+from .linalg._context import SolverContext
+from .linalg._options import Options
 from .linalg._result import solution_of
 
 DEFAULTS = Options(method="gmres", M=None)  # those of `krylov`
@@ -53,9 +56,7 @@ class Solves:
         if self._options.checked(is_least_squares=False)["method"] == "lsmr":
             raise ValueError("method must not be 'lsmr', whose solution has another derivative")
         self._derivative_rtol = self._options.rtol
-        # An array or a user's operator may change between two calls, so it serves only this one.
-        M = self._options.M
-        self._M_key = M if M is None or isinstance(M, str | Operator) else object()
+        self._own_context: SolverContext | None = None
 
     def solve(
         self, b: Any, values: Any, x0: Any, orientation: Orientation, is_derivative: bool
@@ -83,13 +84,21 @@ class Solves:
             self._derivative_rtol = options.atol / max(norm, options.atol / DEFAULTS.rtol)
 
         # The state is taken out while in use, so another thread or an inner solve makes its own.
+        is_named = isinstance(M, str | None)
         states = vars(self.A).setdefault("_solver_states", {})
-        key = values is None, options.method, M if isinstance(M, str) else None
+        key = values is None, is_named and (options.method, M)
         state = states.pop(key, None) or _State(self.A, has_own_values=values is not None)
         if values is not None:
             state.take(values)
-        result = state.context_for(options, self._M_key).solve(b, x0, orientation)
-        states[key] = state
+        # A user's M may hold A, which must not hold it in turn; so its context is this call's own.
+        context = state.context if is_named else self._own_context
+        if context is None or context.A is not state.A:
+            context = SolverContext(state.A, options)
+        context.options = options._replace(M=context.options.M)
+        result = context.solve(b, x0, orientation)
+        state.context, self._own_context = (context, None) if is_named else (None, context)
+        if state.A is not self.A:
+            states[key] = state
         try:
             return solution_of(result).reshape(b.shape)
         except np.linalg.LinAlgError as error:
@@ -102,28 +111,25 @@ class _State:
     """What is kept from call to call: a solver's state, and the matrix that takes `values`."""
 
     def __init__(self, A: Any, has_own_values: bool) -> None:
+        # A keeps this state. If that held A itself, only the garbage collector would free them.
         self._backend = linear_map_of(A).backend
-        with self._backend.activate():
-            self._A = from_csr(csr_of(A), given_options(A), self._backend) if has_own_values else A
+        if has_own_values:
+            with self._backend.activate():
+                A = from_csr(csr_of(A), given_options(A), self._backend)
+        elif isinstance(A, SELLMatrix | Expression):
+            A = alias_of(A) if isinstance(A, SELLMatrix) else copy.copy(A)
+        self.A = A
+        self.context: SolverContext | None = None
         self._values: Array | None = None
-        self._context: SolverContext | None = None
-        self._M_key: object = None
 
     def take(self, values: Array) -> None:
         """A backward pass brings the same values again, which must not age the preconditioner."""
         with (backend := self._backend).activate():
-            values = widened(backend, values, self._A.dtype, self._A.dtype)
+            values = widened(backend, values, self.A.dtype, self.A.dtype)
             if self._values is not None and self._values.dtype == values.dtype:
                 old, new = as_words(self._values), as_words(values)
                 arguments = (new.dtype,), len(new), old, new, False
                 if primitives.find(backend, "find_difference", *arguments) is None:
                     return
-            self._A.set_values(values, order="csr")
+            self.A.set_values(values, order="csr")
             self._values = backend.copy(values)
-
-    def context_for(self, options: Options, M_key: object) -> SolverContext:
-        """Returns the kept context with these tolerances, unless it was made for another M."""
-        if self._context is None or M_key != self._M_key:
-            self._context, self._M_key = SolverContext(self._A, options), M_key
-        self._context.options = options._replace(M=self._context.options.M)
-        return self._context

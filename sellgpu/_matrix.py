@@ -379,6 +379,11 @@ def with_given_order(A: SELLMatrix, given: GivenOrder | None) -> SELLMatrix:
     return _blank()._join(Family(A._stored, A._family.options, given), Orientation())
 
 
+def alias_of(A: SELLMatrix) -> SELLMatrix:
+    """Return another object for the same matrix, which follows its values."""
+    return _blank()._join(A._family, A._orientation)
+
+
 def from_csr(
     csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
 ) -> SELLMatrix:

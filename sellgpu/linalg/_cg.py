@@ -77,7 +77,12 @@ def prepare(solve: Solve) -> Run:
     multiply = solve.with_dot(solve.A, "CgAlpha")
     residual = solve.reduction("CgResidual", deferred=solve.M is not None)
     precondition = solve.with_dot(solve.M, "CgRho") if solve.M else solve.reduction("CgRho")
-    advance = solve.step("CgAdvance")
+    advance, copy = solve.step("CgAdvance"), solve.sweeps.step("Scale", len(x), 1)
+
+    @solve.repeated
+    def first_direction() -> None:
+        precondition(r, z)
+        copy(z, p)
 
     def iteration() -> None:
         multiply(p, q)  # q = A p, and alpha = rho / (p . q)
@@ -90,8 +95,7 @@ def prepare(solve: Solve) -> Run:
 
     def run(**fields: Any) -> States:
         solve.start(r, tests_start=True, **fields)
-        precondition(r, z)
-        solve.backend.assign(p, z)
+        first_direction()
         return loop()
 
     return run

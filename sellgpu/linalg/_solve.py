@@ -155,6 +155,18 @@ class Solve(Equations):
         finally:
             self._recording = False
 
+    def repeated(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Returns a function that does `work`, from a graph once it is called a second time."""
+        calls, replay = 0, work
+
+        def run() -> None:
+            nonlocal calls, replay
+            if (calls := calls + 1) == 2:
+                replay = self.record(work) or work
+            replay()
+
+        return run
+
     def replayed(self, product: Apply) -> Step:
         """Binds `product(x, out)` as a graph of its own, between two copies, if it can be one."""
         source, image = self.empty(), self.empty()

@@ -27,6 +27,7 @@ from sellgpu import _backends, linalg, vector
 from sellgpu._backends.limits import DeviceLimits
 from sellgpu._matrix import coordinates_of, slots_of
 from sellgpu._sell.layout import Access, Sharing
+from sellgpu.linalg import _earlier_solutions
 from sellgpu.linalg._preconditioners.direct import direct
 
 # So small that these matrices get every pass of the conversion.
@@ -162,6 +163,16 @@ def general_systems(convert, put, rng):
     assert linalg.krylov(convert(poisson(2)), put(B[:, 0]), method="auto", M="ilu").method == "cg"
 
 
+def many_solves(convert, put, rng):
+    A = convert(a := poisson(2) + sp.diags_array([1e9, 0, 0, 0]))
+    solver = linalg.Solver(A, method="fgmres", M="chebyshev(degree=1)", rtol=1e-3)
+    with mock.patch.multiple(_earlier_solutions, MOST=2, KEPT=1):
+        for b in rng.random((3, 4)):
+            assert np.linalg.norm(b - a @ host(solver(put(b)))) <= 1e-3 * np.linalg.norm(b)
+    A.set_values(put(2 * A.tocsr().data))
+    assert np.allclose(2 * a @ host(solver.T @ put(b)), b, atol=1e-2)
+
+
 def saddle_points(convert, put, rng):
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(12, 12))
     F, B = sp.kron(line, [[2, 1], [1, 2]]), sp.eye_array(5, 24) - sp.eye_array(5, 24, k=2)
@@ -214,7 +225,8 @@ def array_methods(convert, put, rng):
 
 PATHS = (
     reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
-    given_values, edge_elements, general_systems, saddle_points, spectra, array_methods,
+    given_values, edge_elements, general_systems, many_solves,
+    saddle_points, spectra, array_methods,
 )  # fmt: skip
 
 

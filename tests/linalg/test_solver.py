@@ -45,14 +45,14 @@ def test_a_solve_from_zero_has_the_bits_of_krylov(real_backend, rng, method, M):
 
 @pytest.mark.parametrize("M", [None, "chebyshev"])
 @pytest.mark.parametrize("method", METHODS)
-def test_one_graph_serves_every_solve(rng, monkeypatch, method, M):
+def test_the_graphs_serve_every_solve(rng, monkeypatch, method, M):
     monkeypatch.setitem(_backends.FACTORIES, "graphs", GraphBackend)
     a = poisson(3)
     solver = linalg.Solver(SELLMatrix(a, backend="graphs"), method=method, M=M, restart=4)
     monkeypatch.setattr(GraphBackend, "made", 0)
     for b in numbers(rng, (3, 9)):
         assert relative_residual(a, solver(b), b) <= 1e-5
-    assert GraphBackend.made == 1
+    assert GraphBackend.made == 1 + (method == "cg")  # which has one for its first direction
 
 
 def test_results_and_inputs_stay_the_users(real_backend, rng):

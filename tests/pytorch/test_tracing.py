@@ -259,6 +259,19 @@ def test_changes_are_noticed_through_other_operators(A, a, put, change):
             result.sum().backward()
 
 
+@pytest.mark.parametrize("M", ["ilu", linalg.ilu])
+def test_a_solve_leaves_nothing_to_the_garbage_collector(a, real_backend, put, M):
+    A = SELLMatrix(a, backend=real_backend)
+    stored, b = weakref.ref(A._stored), put(np.ones(4), requires_grad=True)
+    gc.disable()
+    try:
+        solve(A, b, M=M if isinstance(M, str) else M(A)).sum().backward()
+        del A
+        assert stored() is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
 def test_a_backward_pass_keeps_its_matrix_alive_and_no_longer(a, real_backend, put, wrap):
     A, x = SELLMatrix(a, backend=real_backend), put(np.ones(4), requires_grad=True)
