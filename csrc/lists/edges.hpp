@@ -14,7 +14,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(measure_cancellation, void);
   SELL_ADD(remove_rounding, void);
   SELL_ADD(vote_on_quadrant, void);
-  SELL_ADD(add_parts, void);
+  SELL_ADD(add_complex_parts, void);
 }
 
 }  // namespace sell

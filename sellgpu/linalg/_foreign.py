@@ -114,6 +114,15 @@ def _methods(name: str, operator: Any, adjoint: bool) -> tuple[Any, Any]:
     return matvec, matmat
 
 
+def preferring_blocks(operator: Any) -> Any:
+    """Returns an operator that gives even one vector to the user's `matmat`, if there is one."""
+    if not _wraps_functions(operator):
+        return operator
+    matmat, twin = _methods("", operator, adjoint=False)[1], copy.copy(operator)
+    twin.matvec = lambda x: matmat(x.reshape(-1, 1)).reshape(-1)
+    return twin
+
+
 def _wraps_functions(operator: Any) -> bool:
     """Whether it was made by calling the `LinearOperator` of SciPy or CuPy, and not a subclass."""
     bases = (base for base in (LinearOperator, _cupy_operator()) if isinstance(operator, base))

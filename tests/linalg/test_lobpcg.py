@@ -127,3 +127,21 @@ def test_a_real_matrix(rng, real_backend):
     A = SELLMatrix(a, backend=real_backend)
     w, v = linalg.lobpcg(A, numbers(rng, (1280, 4)), tol=1e-11, maxiter=200)
     assert_pairs(a, w, v, np.sort(sla.eigsh(a, 4)[0])[::-1], errors=3000)
+
+
+def test_a_function_that_takes_only_blocks(rng):
+    values = np.arange(1.0, 41)
+
+    def multiply(X):
+        return values[:, None] * X
+
+    A = sla.LinearOperator((40, 40), multiply, matmat=multiply, dtype=float)
+    assert_allclose(linalg.lobpcg(A, rng.random((40, 2)))[0], [40, 39])
+
+
+def test_M_may_be_a_name(rng):
+    a, X = poisson(12), rng.random((144, 2))
+    found = linalg.lobpcg(a, X, M="multigrid", largest=False)[0]
+    assert_allclose(found, np.linalg.eigvalsh(a.toarray())[:2])
+    with pytest.raises(TypeError, match="needs a sparse A"):
+        linalg.lobpcg(a.toarray(), X, M="ilu")

@@ -153,7 +153,8 @@ __global__ void vote_on_quadrant(i64 count, const complex128* numbers, i64* vote
 }
 
 template <class>
-__global__ void add_parts(i64 count, const complex128* numbers, double factor, double* sums) {
+__global__ void add_complex_parts(i64 count, const complex128* numbers, double factor,
+                                  double* sums) {
   for_each(count, [=](i64 i) { sums[i] = numbers[i].re + factor * numbers[i].im; });
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from ..._base.checks import at_least
 from ..._base.types import Array
 from ..._csr.arrays import Csr
 from ..._csr.values import in_double
-from ..._matrix import SELLMatrix, csr_of, stored_of
-from ..._operators import changes
+from ..._matrix import csr_of, stored_of
 from ..._operators.algebra import Algebra, converter_of, flip
 from ..._operators.interface import Launch
 from ..._operators.products import linear_map_of
@@ -85,21 +83,6 @@ def _set_up(share: Share, block_size: int | None) -> _BlockInverse:
         inverse = _invert(backend, csr, firsts, indptr, largest, share.first_row)
         description = f"<{n}x{n} block_jacobi with blocks of up to {largest}, {backend.name}>"
         return _BlockInverse(converter_of(share.own)(inverse), description)
-
-
-def node_size(A: SELLMatrix, entries: Callable[[], Csr]) -> int:
-    """Returns the size of the diagonal blocks in the pattern, if all are alike, and otherwise 1.
-
-    A keeps the answer, so `entries` is called only the first time.
-    """
-    backend = stored_of(A).backend
-
-    def find() -> np.int64:
-        _, indptr, largest = _find_blocks(backend, entries(), None)
-        are_alike = largest and primitives.last(backend, indptr) == largest * A.shape[0]
-        return np.int64(largest if are_alike else 1)
-
-    return int(changes.cached(stored_of(A), node_size, find))
 
 
 def _find_blocks(backend: Backend, csr: Csr, size: int | None) -> tuple[Array, Array, int]:

@@ -10,9 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.arrays import is_sparse
 from ..._base.checks import check_count, check_real
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from ..._operators.algebra import Algebra
+from .._by_name import parse_name
+from .._foreign import preferring_blocks
+from .._hints import Hints
+from .._preconditioners.diagonal import square_share
 from .._sweeps import shifted
 from .._vector_space import Panel, seeds_from
 from .block_iteration import BlockIteration
@@ -60,8 +66,9 @@ def lobpcg(
         The first guess: a NumPy or CuPy array of shape ``(N, k)``. It is not changed.
     B : SELLMatrix, sparse matrix, operator or callable, optional
         The mass matrix: Hermitian and positive definite.
-    M : SELLMatrix, sparse matrix, operator or callable, optional
-        A preconditioner: for the smallest eigenvalues, an approximate inverse of `A`.
+    M : SELLMatrix, sparse matrix, operator, callable or str, optional
+        A preconditioner: for the smallest eigenvalues, an approximate inverse of `A`. A str is the
+        name of one to make, as for `krylov`.
     Y : array_like, optional
         Constraints: the eigenvectors are orthogonal to its columns, in the inner product of `B`.
     tol : float, optional
@@ -123,6 +130,13 @@ def lobpcg(
             "growth": 2.0 ** min(check_real("restartControl", restartControl), 1000),
         }
 
+    if isinstance(M, str):
+        builder, options = parse_name(M)
+        (hints := Hints("cg")).check(M)
+        A = square_share(A).own if is_sparse(A) else A
+        if not isinstance(A, Algebra):
+            raise TypeError(f"M={M!r} needs a sparse A, whose entries it is made of")
+        M = builder.made_of(A, hints, **options)
     order = next(iter(np.shape(X)), 0)
     operators = {name: _as_operator(a, order) for name, a in {"A": A, "B": B, "M": M}.items()}
     operands = Operands("lobpcg", operators, {"X": X, "Y": Y}, settings)
@@ -150,7 +164,8 @@ class _Function:
 
 
 def _as_operator(a: Any, order: int) -> Any:
-    return _Function(a, order) if callable(a) and not hasattr(a, "shape") else a
+    """SciPy's `lobpcg` multiplies only blocks, so a user's function may take nothing else."""
+    return _Function(a, order) if callable(a) and not hasattr(a, "shape") else preferring_blocks(a)
 
 
 def _solve_densely(operands: Operands, k: int, largest: bool) -> tuple[Array, Array]:

@@ -86,7 +86,9 @@ def _real_form(A: SELLMatrix) -> tuple[SELLMatrix, LevelMatrix]:
     if A.dtype.kind == "c":
         sign = 0.0 if properties.is_hermitian else _sign_of_imaginary_part(backend, csr)
         sums = backend.xp.empty(len(csr.data), np.float64)
-        backend.run("add_parts", (), len(sums), csr.data, sign, sums, grain=primitives.LIGHT)
+        backend.run(
+            "add_complex_parts", (), len(sums), csr.data, sign, sums, grain=primitives.LIGHT
+        )
         stored_type = real_type(stored_of(A).layout.values.dtype)
         A = _store(A, csr := csr._replace(data=sums), stored_type.name)
     return A, LevelMatrix.of(backend, csr)
