@@ -55,12 +55,13 @@ def queues(states: int, rng: np.random.Generator) -> sp.csr_array:
     return stochastic(rates)
 
 
+def on_host(x: Any) -> Any:
+    return x.get() if hasattr(x, "get") else x
+
+
 def race(bench: Bench, name: str, a: sp.csr_array, tol: float) -> None:
     theirs = bench.ours(a) if bench.on_gpu else a
     given = bench.csr(a)
-
-    def on_host(x: Any) -> Any:
-        return x.get() if hasattr(x, "get") else x
 
     times, results = bench.race(
         (a.shape[0],),
@@ -84,7 +85,7 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     args = parser.parse_intermixed_args()
     clock = time.process_time if args.cpu_time else time.perf_counter
-    bench = Bench(args.backend, 1, args.starts, clock)
+    bench = Bench(args.backend, 1, args.starts, clock, None)
     states = args.states or (2_000_000 if bench.on_gpu else 120_000)
     print(f"{'ms':34}{'SciPy':>10}{'sellgpu':>10}{'speed-up':>9}")
     for name in args.chains or chains:

@@ -31,7 +31,7 @@ DIFFERENT = re.compile(
     * scipy.__version__.startswith("1.16.")
 )
 # These try all combinations of their options on one 6 x 6 matrix. Every fifth is run, to save time;
-# no option has five choices, so each choice still meets each of the others.
+# no option has five choices, so each choice still occurs.
 SAMPLED = ("test_real_nonsymmetric_modes", "test_complex_nonsymmetric_modes")
 # Ours have no cause for these warnings. The rest of a test that expects one still counts.
 NEVER_WARNED = {

@@ -105,10 +105,11 @@ def test_a_value_on_the_shift_counts_for_either_side(which, wanted):
     assert_eigenpairs(a, *linalg.eigs(a, 3, sigma=3, which=which), wanted, errors=1e4)
 
 
-def test_moving_the_shift_changes_no_choice():
-    a = sp.diags_array([[0, 1, -1.0001, *range(2, 20)], np.full(20, 0.1)], offsets=[0, 1])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_moving_the_shift_changes_no_choice(dtype):
+    a = sp.diags_array([[0, 1, -1.001, *range(2, 20)], np.full(20, 0.1)], offsets=[0, 1])
     for sign in (1, -1):
-        assert_allclose(linalg.eigs(sign * a, 2, sigma=0)[0], [0, sign], atol=1e-12)
+        assert_allclose(linalg.eigs(sign * a.astype(dtype), 2, sigma=0)[0], [0, sign], atol=1e-4)
 
 
 @pytest.mark.parametrize("k", [2, 4])

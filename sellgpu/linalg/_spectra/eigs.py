@@ -27,7 +27,7 @@ from .operands import Operands
 from .pencil import Pencil
 from .restarts import room_for
 from .starts import operator_seeds
-from .transformation import least_step
+from .transformation import shift_step
 
 WHICH = ("LM", "SM", "LR", "SR", "LI", "SI")
 MOST_MOVES = 3  # of the shift, each of which costs a new factorisation or preconditioner
@@ -224,7 +224,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
         except SolveError:
             if step:
                 raise
-            step = least_step(pencil, settings)
+            step = shift_step(pencil, settings)
     return attempt(step, may_move=False)
 
 

@@ -15,12 +15,13 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array, DType
 from .._vector_space import Panel
-from .accuracy import COARSEST, CheckedPairs, least_accuracy
+from .accuracy import COARSEST, ROUNDING, CheckedPairs, least_accuracy
 from .decomposition import Basis
 from .estimates import estimate_norm
 from .inner_system import InnerSystem, scaled_shift
@@ -29,7 +30,7 @@ from .operands import Operands
 from .pencil import Pencil
 from .restarts import SLACK
 from .selection import PlaneSelection
-from .transformation import ADVICE, least_step, limit_norm
+from .transformation import ADVICE, limit_norm, shift_step
 
 TOO_FEW = ". Or M is singular, and there are no more finite eigenvalues"
 SAME_PART = ". Or this OPpart maps two eigenvalues to one: pass the other, or make A complex"
@@ -58,10 +59,10 @@ class GeneralTransformation:
         if self.inverts or pencil.M:
             self._inverse = inverse_of(inner, may_move=self.inverts and not step)
             self.divisor = limit_norm(self._inverse, pencil, shift)
-        # A value on the user's shift counts for the side that is wanted.
-        offset = step - least_step(pencil, settings) if step else 0
-        offset = 0 if self.takes_part else offset * self.divisor
-        self.selection = PlaneSelection(settings["which"], self._is_real, offset)
+        offset = 0 if self.takes_part else step
+        if offset and settings["which"][1] == "R":  # A value on the shift counts for that side.
+            offset -= shift_step(pencil, settings, ROUNDING)
+        self.selection = PlaneSelection(settings["which"], self._is_real, offset * self.divisor)
         self.advice = ADVICE[self.inverts] + TOO_FEW * bool(self.inverts and pencil.M)
         self.advice += SAME_PART * self.takes_part
         self.median_row = math.inf if self.inverts else pencil.typical_value / self.divisor
@@ -88,29 +89,22 @@ class GeneralTransformation:
         `tol` means what it does in `SpectralTransformation.check`.
         """
         tol, sigma, count = self._operands.settings["tol"], abs(self.sigma), len(ritz_values)
-        values, is_resolved = np.empty(count, complex), np.empty(count, bool)
-        residuals, lengths, errors = np.empty((3, count))
-        pair, least = Residual(self._pencil), least_accuracy(self._space.eps)
-        for i, t in enumerate(ritz_values):
+        pair = Residual(self._pencil)
+        rows: list[tuple[Any, ...]] = []
+        for t, column in zip(ritz_values, weights.T, strict=True):
             if self._is_real and t.imag < 0:  # It is the conjugate of the one before.
-                values[i], is_resolved[i] = values[i - 1].conjugate(), is_resolved[i - 1]
-                residuals[i], lengths[i], errors[i] = (
-                    residuals[i - 1],
-                    lengths[i - 1],
-                    errors[i - 1],
-                )
+                rows.append((rows[-1][0].conjugate(), *rows[-1][1:]))
                 continue
-            pair.multiply(basis.vectors, weights[:, i])
+            pair.multiply(basis.vectors, column)
             with np.errstate(all="ignore"):
-                values[i] = w = pair.quotient()
-                residuals[i], lengths[i], errors[i] = pair.subtract(w)
-                enough = max(SLACK * tol * (abs(w) + sigma), least * abs(w))
-                is_resolved[i] = errors[i] < enough or pair.resolves(w, enough, rounding)
-                if "OPinv" in self._operands.operators:
-                    # It may invert another matrix that has the same vectors.
-                    apart = abs(self._distance(w) - (distance := 1 / (self.divisor * t)))
-                    most = max(COARSEST, SLACK * tol) * (abs(distance) + sigma)
-                    is_resolved[i] &= apart <= most + rounding * self._pencil.largest_value
+                residual, length, error = pair.subtract(w := pair.quotient())
+                least = least_accuracy(self._space.eps) * abs(w)
+                enough = max(SLACK * tol * (abs(w) + sigma), least)
+                is_resolved = error < enough or pair.resolves(w, enough, rounding)
+                is_resolved = is_resolved and self._belongs(t, w, rounding)
+            rows.append((w, residual, length, error, is_resolved))
+        values, residuals, lengths, errors, resolved = np.array(rows, complex).reshape(-1, 5).T
+        residuals, lengths, errors = residuals.real, lengths.real, errors.real
         if self._inverse is None:
             scales, tolerated = np.full(count, max(norm, self._pencil.norm_of_A)), tol * abs(values)
         else:
@@ -118,15 +112,19 @@ class GeneralTransformation:
             tolerated = tol * scales
         if self.takes_part:  # The errors of the solves mix each vector with its conjugate.
             scales *= 1 + np.minimum(self._mixing(ritz_values), self._space.eps**-0.5)
-        return CheckedPairs(values, residuals, tolerated, scales, errors, is_resolved)
+        return CheckedPairs(values, residuals, tolerated, scales, errors, resolved != 0)
 
-    def _distance(self, w: complex) -> complex:
-        """Returns the `1 / t` of an eigenvalue."""
-        sigma, is_imaginary = self.sigma, self._operands.settings["OPpart"] == "i"
-        if not self.takes_part:
-            return w - sigma
-        below = sigma.imag if is_imaginary else w - sigma.real
-        return (w - sigma) * (w - sigma.conjugate()) / below
+    def _belongs(self, t: complex, w: complex, rounding: float) -> bool:
+        """Whether OP maps w to t. A given inverse may be that of another matrix."""
+        if "OPinv" not in self._operands.operators:
+            return True
+        sigma, settings = self.sigma, self._operands.settings
+        found, expected = 1 / (self.divisor * t), w - sigma
+        if self.takes_part:
+            below = sigma.imag if settings["OPpart"] == "i" else w - sigma.real
+            expected *= (w - sigma.conjugate()) / below
+        most = max(COARSEST, SLACK * settings["tol"]) * (abs(found) + abs(sigma))
+        return abs(found - expected) <= most + rounding * self._pencil.largest_value
 
     def _mixing(self, ritz_values: Array) -> Array:
         """Returns about how much nearer the shift is to each eigenvalue than to its conjugate."""
@@ -164,10 +162,8 @@ class Residual:
 
     def __init__(self, pencil: Pencil) -> None:
         self._pencil, self._space = pencil, pencil.space
-        self._room = [
-            pencil.space.panel(1 + (pencil.space.dtype.kind == "f"))
-            for _ in range(3 if pencil.M else 2)
-        ]
+        parts = 2 if pencil.space.dtype.kind == "f" else 1
+        self._room = [pencil.space.panel(parts) for _ in range(3 if pencil.M else 2)]
 
     def multiply(self, vectors: Panel, weights: Array) -> None:
         """Takes x as that combination of the vectors, and computes `A x` and `M x`."""

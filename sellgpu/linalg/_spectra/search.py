@@ -23,15 +23,12 @@ from .restarts import (
     FAR_SMALLER,
     NONE,
     OUTLYING,
-    SLACK,
     TIGHTER,
     RestartedMethod,
     count_to_keep,
     room_for,
 )
 from .selection import MultiplicityTest, Selection, ranking
-
-__all__ = ["SLACK", "CheckedPairs", "Search", "SearchResult", "room_for"]
 
 DIVIDED = 25  # columns, above which LAPACK's divide and conquer leaves noise in the estimates
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality

@@ -41,11 +41,11 @@ SHIFT_STEP = 1e4  # times eps and a typical row; iterations can solve this far f
 LARGEST_EXPONENT = 20  # of the norm that the row sizes may give OP in single precision
 
 
-def least_step(pencil: Pencil, settings: Mapping[str, Any]) -> float:
+def shift_step(pencil: Pencil, settings: Mapping[str, Any], ulps: float = SHIFT_STEP) -> float:
     """Returns a step that takes a shift off an eigenvalue, to the side that finds that value."""
     typical = pencil.typical_value if 0 < pencil.typical_value < math.inf else 1
     size = max(typical, shifted(abs(settings["sigma"]), -pencil.value_exponent))
-    return -wanted_side(settings) * SHIFT_STEP * pencil.space.eps * size
+    return -wanted_side(settings) * ulps * pencil.space.eps * size
 
 
 def limit_norm(inverse: BoundOperator, pencil: Pencil, sigma: complex | None) -> float:
@@ -72,7 +72,7 @@ class SpectralTransformation:
         self.mode = None if settings["sigma"] is None else settings["mode"]
         self._sigma = shifted(settings["sigma"] or 0, -pencil.value_exponent)
         if moves_shift:
-            self._sigma += least_step(pencil, settings)
+            self._sigma += shift_step(pencil, settings)
         self.inner_system = InnerSystem(operands, pencil, self._sigma if self.mode else None)
         self._work, self._inverse, self._divisor = space.panel(2), None, 1.0  # of OP
         if self.mode or pencil.M:
