@@ -196,6 +196,9 @@ def spectra(convert, put, rng):
     turn = sp.diags_array([[2.0, 1, 0], [-2.0, -1, 0]], offsets=[1, -1], format="csr")
     found, vectors = map(host, linalg.eigs(convert(turn), 1, v0=put(np.ones(4, complex))))
     np.testing.assert_allclose(turn @ vectors, vectors * 5**0.5 * 1j, atol=1e-12)
+    masses = convert(sp.diags_array([1.0, 1, 1, 1e6]).tocsr())
+    found = linalg.eigs(convert(turn), 1, masses, sigma=2j, return_eigenvectors=False)
+    np.testing.assert_allclose(host(found), [5**0.5 * 1j])
     found = linalg.expm_multiply(A, put(v[:, :2]), 0, 0.01, 2)
     np.testing.assert_allclose(host(found)[1], v[:, :2] * np.exp(0.01 * w[:2]), atol=1e-12)
     found = linalg.expm_multiply(-5 * A, put(v[:, :2]))  # by a Chebyshev series
