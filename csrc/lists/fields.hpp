@@ -10,6 +10,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(label_fields, T);       \
   SELL_ADD(make_probes, T);        \
   SELL_ADD(count_unrelaxed, T);    \
+  SELL_ADD(flag_sliver_rows, T);   \
   SELL_ADD(weigh_by_responses, T); \
   SELL_ADD(vote_on_saddle, T);     \
   SELL_ADD(vote_on_numberings, T); \

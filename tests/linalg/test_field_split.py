@@ -76,9 +76,10 @@ def test_with_exact_inverses_it_is_the_formula(backend, rng, form):
 
 
 def test_every_back_end_sets_up_the_same(backend, rng):
-    a, x = stokes(7)[0], numbers(rng, 132)
+    a, x = with_slivers(rng, 8, 1), numbers(rng, 175)
     M, on_cpu = (linalg.field_split(SELLMatrix(a, backend=name)) for name in (backend, "cpu"))
     assert treatments(M) == treatments(on_cpu)
+    assert "patches" in str(M)
     assert_allclose(M @ x, on_cpu @ x, atol=1e-9)
 
 
@@ -148,6 +149,23 @@ def test_a_mass_matrix_gets_a_polynomial(real_backend, rng, method):
     assert_allclose(X[:, 0] @ (M @ X), (M.T @ X[:, 0]) @ X, rtol=1e-5)
 
 
+def with_slivers(rng, side, count):
+    """Ties the velocities at the corners of some cells together, as a nearly flat element does."""
+    F, B = staggered(side)
+    places = rng.choice((side - 4) // 4, (2, count)) * 4 + 2
+    corners = np.unique(places[0] * (side - 1) + places[1])[:, None] + [0, 1, side - 1, side]
+    rows = np.repeat(np.arange(len(corners)), 4)
+    values = np.outer(rng.uniform(5, 30, len(corners)), [1, -1, -1, 1]).ravel()
+    ties = sp.csr_array((values, (rows, corners.ravel())), (len(corners), F.shape[0]))
+    return saddle(F + ties.T @ ties, B[1:])
+
+
+@pytest.mark.parametrize(("method", "most"), [("gmres", 32), ("minres", 55)])
+def test_slivers_cost_no_iterations(real_backend, rng, method, most):
+    iterations, M = solve(real_backend, with_slivers(rng, 40, 30), method=method)
+    assert (treatments(M)[0], iterations < most) == ("multigrid with patches", True)
+
+
 def test_a_long_channel_and_a_porous_half(real_backend, rng):
     assert solve(real_backend, stokes(400, 5)[0])[0] < 35
     half = np.tile(np.arange(32 * 31) < 500, 2)
@@ -197,6 +215,13 @@ def test_given_operators(real_backend):
         iterations, M = solve(real_backend, a, **options)
         assert (iterations < 40, "given" in str(M)) == (True, True)
         assert solve(real_backend, a, method="minres", **options)[0] < 70
+
+
+def test_auto_goes_straight_to_it(real_backend):
+    A = SELLMatrix(a := stokes(24)[0], backend=real_backend)
+    for method in ("auto", "minres"):
+        (only,) = linalg.krylov(A, np.ones(a.shape[0]), method=method, M="auto").attempts
+        assert (only.preconditioner, only.outcome) == ("field_split", "converged")
 
 
 def test_refresh(real_backend, rng):

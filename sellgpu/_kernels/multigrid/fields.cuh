@@ -51,6 +51,23 @@ __global__ void count_unrelaxed(i64 rows, const T* diagonal, const T* relaxed, d
   fold_each(rows, visit, [=](i64 mine) { add_to(*count, mine); });
 }
 
+// Flags the rows whose diagonal entry is over `contrast` times that of a third of their neighbours.
+// A held row, whose load is 0, counts for nothing.
+template <class T>
+__global__ void flag_sliver_rows(i64 rows, Csr<T> a, const T* diagonal, const T* loads,
+                                 double contrast, u8* flags) {
+  for_each(rows, [=](i64 row) {
+    const double bound = magnitude(diagonal[row]) / contrast;
+    i64 balance = 0;
+    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+      const i32 j = a.columns[e];
+      if (j == row || is_zero(a.values[e]) || is_zero(loads[j])) continue;
+      balance += magnitude(diagonal[j]) < bound ? 2 : -1;
+    }
+    flags[row] = balance > 0 && !is_zero(loads[row]);
+  });
+}
+
 // Replaces each row's response to its load by its weight: the response's magnitude, or at least 1,
 // times the inverse of the diagonal.
 template <class T>

@@ -12,14 +12,15 @@ from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.values import cast
 from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
-from ...._operators.algebra import Algebra
+from ...._operators.algebra import Algebra, converter_of
 from ...._operators.workspace import Workspace
 from ..cycle import Cycle, Level
 from ..multigrid import multigrid
-from ..multigrid.level_matrix import LevelMatrix
+from ..multigrid.level_matrix import GOOD_RATIO, LevelMatrix
 from ..preconditioner import Preconditioner
 from ..smoother import Smoother, chebyshev_weights
 from .components import separate_components
+from .slivers import invert_patches
 
 DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
 # These steps leave 1% of the eigenvectors from 0.07 up, where those of a mass matrix lie.
@@ -37,7 +38,7 @@ class Block:
     gives `signs` and `loads`.
     """
 
-    def __init__(self, like: SELLMatrix, csr: Csr) -> None:
+    def __init__(self, like: SELLMatrix, csr: Csr, seeks_slivers: bool = True) -> None:
         """Its operators get the dtype and the device of `like`."""
         self._like, self._backend = like, stored_of(like).backend
         backend, rows, dtype = self._backend, csr.shape[0], np.result_type(like.dtype, np.float64)
@@ -51,7 +52,8 @@ class Block:
         backend.run("make_probes", (dtype,), rows, *arrays, grain=primitives.LIGHT)
         self.signs, self.loads, noise = probes
 
-        self._matrix, self.is_stiff, self.description, self.gain = None, False, "diagonal", 1
+        self._matrix = self._patches = None
+        self.is_stiff, self.description, self.gain = False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
             self._matrix = store(like, csr)
@@ -59,11 +61,22 @@ class Block:
             self.gain = 1 if self.is_stiff else POLYNOMIAL_GAIN
             self.description = "multigrid" if self.is_stiff else "polynomial"
             self.description += f" on {numbering} components" if numbering else ""
+        if seeks_slivers and self.is_stiff and level.greatest_ratio > GOOD_RATIO:
+            self._patches = invert_patches(backend, csr, self.diagonal, self.loads)
+            self.description += "" if self._patches is None else " with patches"
 
     @cached_property
     def inverse(self) -> Algebra:
         if self._matrix is None:
             return store(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
+        if self._patches is not None:
+            # Solve on the patches, take a cycle on the residual, and solve on them again.
+            A, backend = self._matrix, self._backend
+            C = converter_of(A)(self._patches.astype(A.dtype))
+            one = store(
+                A, diagonal_matrix(backend, primitives.full(backend, A.shape[0], 1, A.dtype))
+            )
+            return C + (one - C @ A) @ multigrid(A) @ (one - A @ C)
         if self.is_stiff:
             return multigrid(self._matrix)
         narrowed = cast(self._backend, self.inverse_diagonal, self._like.dtype, "dtype")

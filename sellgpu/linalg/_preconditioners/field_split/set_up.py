@@ -46,7 +46,7 @@ def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_las
 
     # + (C - B W G)^-1, which matters only where the mass matrix overestimates S
     if S.has_stiff_terms and schur is None:
-        laplacian = Block(A, S.for_long_waves())
+        laplacian = Block(A, S.for_long_waves(), seeks_slivers=False)
         inverse = inverse + laplacian.inverse
         description += f" + {laplacian.description} for long waves"
 

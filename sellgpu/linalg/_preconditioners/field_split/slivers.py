@@ -1,0 +1,60 @@
+"""Exact solves on the unknowns of nearly flat elements, around a multigrid cycle.
+
+Such a *sliver* ties its unknowns together with entries far above those of its neighbours. A
+smoother that divides by these entries hardly changes the errors that satisfy the ties, and the
+coarse levels do not hold them either. A larger mesh has more slivers and flatter ones, so a few
+dozen elements would decide the iterations.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+import scipy.sparse
+
+from .... import _primitives as primitives
+from ...._backends import Backend
+from ...._backends.protocol import ROW_WALKS
+from ...._base.types import Array
+from ...._csr.arrays import Csr
+from ...._csr.reading import to_scipy
+from ...._csr.submatrix import submatrix
+
+CONTRAST = 3.0  # of a sliver's diagonal entries to those of many of their neighbours
+MOST_SHARE = 0.05  # If more rows stand out, that is the nature of the element or the material.
+LEAST_PATCH, LARGEST_PATCH = 3, 64  # unknowns. A larger patch is an interface between materials.
+
+
+def invert_patches(
+    backend: Backend, a: Csr, diagonal: Array, loads: Array
+) -> scipy.sparse.coo_array | None:
+    """Returns a matrix like `a`, with the inverse of each patch and nothing else, if there are any.
+
+    A patch is a connected set of rows that stand out. They are few, and are inverted on the host.
+    `loads` are 0 in the rows that a boundary condition holds.
+    """
+    rows, flags = a.shape[0], backend.xp.empty(a.shape[0], np.uint8)
+    arguments = a, diagonal, loads, CONTRAST, flags
+    backend.run("flag_sliver_rows", (a.data.dtype,), rows, *arguments, grain=ROW_WALKS)
+    if not LEAST_PATCH <= len(flagged := primitives.flagged(backend, flags)) <= MOST_SHARE * rows:
+        return None
+    from scipy.sparse.csgraph import connected_components  # which is slow to import
+
+    among, unknowns = (
+        to_scipy(backend, submatrix(backend, a, flagged, flagged)),
+        backend.to_host(flagged),
+    )
+    _, labels = connected_components(among != 0, directed=False)
+    order = np.argsort(labels, kind="stable")
+    sizes, triplets = np.bincount(labels)[labels[order]], []
+    for size in np.unique(sizes[(sizes >= LEAST_PATCH) & (sizes <= LARGEST_PATCH)]):
+        members = order[sizes == size].reshape(-1, size)
+        i, j = (k.ravel() for k in np.broadcast_arrays(members[:, :, None], members[:, None]))
+        with suppress(np.linalg.LinAlgError):  # Only an indefinite matrix has a singular patch.
+            inverses = np.linalg.inv(among[i, j].reshape(-1, size, size))
+            triplets.append((inverses.ravel(), unknowns[i], unknowns[j]))
+    if not triplets:
+        return None
+    values, *places = map(np.concatenate, zip(*triplets, strict=True))
+    return scipy.sparse.coo_array((values, places), a.shape)
