@@ -44,7 +44,7 @@ MODULES = {
         count_balanced_rows measure_cancellation remove_rounding""",
     "fields": """
         label_fields<T> make_probes<T> count_unrelaxed<T> weigh_by_responses<T> vote_on_saddle<T>
-        vote_on_numberings<T> separate_components<T>""",
+        vote_on_numberings<T> separate_components<T> flag_sliver_rows<T>""",
     "properties": "check_diagonal<T> check_magnitudes<T> check_symmetry<T>",
     "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
     "elimination": """
