@@ -161,6 +161,64 @@ def threads(side: int, cores: int) -> None:
         )
 
 
+def halo_of(A: Any) -> int:
+    return sum(coupling.halo.sources.total for coupling in A._couplings)
+
+
+def refill(side: int) -> list[tuple[str, float, float, float]] | None:
+    from mpi4py.MPI import COMM_WORLD as comm
+
+    from sellgpu.mpi import DistributedMatrix
+
+    rows, _ = box_rows(side, side, comm.rank, comm.size)
+    # Each rank assembles the entries in its own columns, so those on its faces are for others.
+    first, coo = comm.rank * side**3 // comm.size, rows.tocoo()
+    triplets = sp.coo_array((coo.data, (coo.col, coo.row + first)), (side**3, side**3))
+    lengths, found = {"local_rows": rows.shape[0]}, []
+    for name, a, build in [
+        ("own rows", rows, partial(DistributedMatrix, rows)),
+        ("assemble", triplets, partial(DistributedMatrix.assemble, triplets, **lengths)),
+    ]:
+        beside, wait = arrays_of(A := build())
+        flat = partial(A.set_values, beside(a.data), order="given")
+        works = [build, flat, partial(A.set_values, a)]
+        found.append((name, *median_us(works, lambda wait=wait: (wait(), comm.Barrier()), 1, 5)))
+    return None if comm.rank else found
+
+
+def values(side: int, cores: int) -> None:
+    print(f"{'set_values, in rebuilds':24}{'rebuild, ms':>12}{'flat':>7}{'matrix':>8}")
+    for name, build, flat, matrix in on_ranks(2, refill, side):
+        print(f"{name:24}{build / 1e3:12.0f}{flat / build:7.3f}{matrix / build:8.3f}")
+
+
+def partition(side: int) -> list[list[float]]:
+    """Splits a shuffled cube as the root does, which needs no other rank."""
+    from sellgpu.mpi import _partition
+
+    order = np.random.default_rng(0).permutation(side**3)
+    a = whole_box(side)[0][order][:, order]
+    found = []
+    for ranks in (8, 64):
+        blocks = np.split(np.arange(side**3), _partition.balanced_starts(a.tocoo(), ranks)[1:-1])
+        start = time.perf_counter()
+        compact = _partition.compact_parts(a.tocoo(), ranks)
+        ms = (time.perf_counter() - start) * 1e3
+        halos = [
+            max(len(np.setdiff1d(a[part].indices, part)) for part in parts)
+            for parts in (blocks, compact)
+        ]
+        cubes = len(halo_rows(round(side / ranks ** (1 / 3)), ranks, "cubes"))
+        found.append([ranks, *halos, cubes, ms])
+    return found
+
+
+def splits(side: int, cores: int) -> None:
+    print(f"{'ranks':>5}{'blocks':>10}{'compact':>10}{'cubes':>10}{'ms':>8}   (the largest halo)")
+    for ranks, blocks, compact, cubes, ms in on_ranks(1, partition, side):
+        print(f"{ranks:5}{blocks:10,}{compact:10,}{cubes:10,}{ms:8.0f}")
+
+
 def construct(side: int, planes: int) -> list[float] | None:
     from mpi4py.MPI import COMM_WORLD as comm
 
@@ -172,7 +230,7 @@ def construct(side: int, planes: int) -> list[float] | None:
     tracemalloc.start()
     A = build()
     peak = tracemalloc.get_traced_memory()[1]
-    ghosts = A._operator.coupling.halo.sources.total if comm.size > 1 else 0
+    ghosts = halo_of(A)
     most = np.max(comm.allgather([us / 1e3, peak / 1e6, A.nbytes / 1e6, ghosts]), axis=0)
     return None if comm.rank else most.tolist()
 
@@ -201,14 +259,16 @@ def halo_rows(side: int, gpus: int, shape: str) -> np.ndarray:
     )
 
 
-def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
+def looped_back(side: int, cases: list[tuple[int, str]], halos: str) -> dict[str, Any]:
     """A rank that is its own neighbour does all of a rank's work, with the GPU to itself."""
     from mpi4py.MPI import COMM_SELF
 
-    from sellgpu.mpi import DistributedMatrix, _halo, _local, _ranks, _split
+    from sellgpu.mpi import DistributedMatrix, _device_buffers, _halo, _layout, _local, _ranks
 
+    os.environ[_device_buffers.VARIABLE] = halos
     a, b = whole_box(side)
-    own, ranks, starts = SELLMatrix(a), _ranks.MpiRanks(COMM_SELF), np.array([0, len(b)])
+    own, ranks = SELLMatrix(a), _ranks.MpiRanks(COMM_SELF)
+    layouts = (_layout.Layout.even(ranks, len(b)),) * 2
     ranks.size = 2  # so that sums take the way through MPI
     beside, wait = arrays_of(own)
     b, out = beside(b), beside(b.copy())
@@ -216,37 +276,51 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> dict[str, Any]:
     (alone,) = median_us([partial(solve, own, b)], wait, 1, 3) / ITERATIONS
     loops = []
     for gpus, shape in cases:
-        faces = _split.selection(halo_rows(side, gpus, shape), len(b), own.dtype)
-        itself = _halo.Neighbours.of(np.array(faces.shape[:1]))
-        halo = _halo.Halo(ranks.comm, itself, itself)
-        coupling = _local.Coupling.of(own, halo, faces, faces.T / 1e3)
-        rows = _local.LocalOperator(own, coupling, ranks.new_collective())
-        A = DistributedMatrix.__new__(DistributedMatrix)._join(ranks, rows, starts, starts)
+        faces = halo_rows(side, gpus, shape)
+        border, places = np.unique(faces, return_inverse=True)
+        weights = np.full(len(faces), 1e-3), (places, np.arange(len(faces)))
+        itself = _halo.Neighbours.of(np.array([len(faces)]))
+        coupling = _local.Coupling(
+            _halo.Halo(ranks.comm, itself, itself),
+            _local.Side.of(own, faces),
+            _local.Side.of(own, border, SELLMatrix(sp.coo_array(weights))),
+        )
+        rows = _local.LocalOperator(own, [coupling], ranks.new_collective())
+        A = DistributedMatrix.__new__(DistributedMatrix)._join(rows, layouts, own.options)
         (us,) = median_us([partial(solve, A, b)], wait, 1, 1) / ITERATIONS
         loops.append((itself.total, us))
-    return {"backend": own.backend, "product": product, "alone": alone, "loops": loops}
+    is_direct, _ = answer = _device_buffers.ask_library()
+    about = {"backend": own.backend, "halos": str(answer), "is_direct": is_direct}
+    return about | {"product": product, "alone": alone, "loops": loops}
 
 
 def model(side: int, cores: int) -> None:
     cases = [(gpus, shape) for shape in ("cubes", "slabs") for gpus in (8, 64, 1024)]
-    found = on_ranks(1, looped_back, side, cases)
+    print_model(side, cases, found := on_ranks(1, looped_back, side, cases, "auto"))
+    if found["is_direct"]:
+        print_model(side, cases, on_ranks(1, looped_back, side, cases, "host"))
+
+
+def print_model(side: int, cases: list[tuple[int, str]], found: dict[str, Any]) -> None:
+    print(f"halos {found['halos']}")
     alone, product = found["alone"], found["product"]
     print(f"{found['backend']}, {side**3:,} rows: iteration {alone:.0f} us, product {product:.0f}")
     print(
-        f"{'GPUs':>5}{'':7}{'halo':>11}{'measured':>10}{'network':>9}{'model':>7}{'efficiency':>11}"
+        f"{'GPUs':>5}{'':7}{'halo':>11}{'measured':>10}{'/ plain':>8}"
+        f"{'network':>9}{'model':>7}{'efficiency':>11}"
     )
     for (gpus, shape), (halo, loop) in zip(cases, found["loops"], strict=True):
         exposed = max(0, LATENCY_US + 8 * halo / BYTES_PER_US - product)
         network = exposed + 2 * LATENCY_US * math.log2(gpus)
         total = loop + network
         print(
-            f"{gpus:5}{shape:>7}{halo:11,}{loop:10.0f}{network:9.0f}{total:7.0f}"
+            f"{gpus:5}{shape:>7}{halo:11,}{loop:10.0f}{loop / alone:8.2f}{network:9.0f}{total:7.0f}"
             f"{alone / total:11.0%}"
         )
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (one_rank, setup, threads, model)}
+    parts = {part.__name__: part for part in (one_rank, setup, values, splits, threads, model)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--side", type=int, default=200, help="of the cube of unknowns")

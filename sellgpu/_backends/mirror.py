@@ -22,6 +22,7 @@ class Mirror:
         self._backend = backend
         self.device: Array = backend.xp.zeros(shape, dtype)
         self.host: Array = self.device
+        self._address = backend.address(self.device)
         if backend.device is not None:
             size = math.prod(shape)
             pinned = backend.xp.cuda.alloc_pinned_memory(max(size, 1) * dtype.itemsize)
@@ -33,12 +34,12 @@ class Mirror:
     def download(self, stream: Any = None) -> None:
         """Waits for `stream`, by default the current one, even if there is nothing to copy."""
         if self.host is not self.device:
-            self._copy(_cpu.address(self.host), self.device.data.ptr, stream).synchronize()
+            self._copy(_cpu.address(self.host), self._address, stream).synchronize()
 
     def upload(self, stream: Any = None) -> None:
         """Does not wait: leave `host` alone until the stream has been waited for."""
         if self.host is not self.device:
-            self.uploaded.record(self._copy(self.device.data.ptr, _cpu.address(self.host), stream))
+            self.uploaded.record(self._copy(self._address, _cpu.address(self.host), stream))
 
     def _copy(self, target: int, source: int, stream: Any) -> Any:
         """Returns the stream that it used."""
@@ -50,35 +51,51 @@ class Mirror:
 
 
 class Relay:
-    """Sends `sent.device` and fills `received.device` through the host, beside other work."""
+    """Sends the array `sent` of a back end and fills its array `received`, beside other work."""
 
     def __init__(
         self,
         backend: Backend,
-        exchange: Callable[[Array, Array], AbstractContextManager[object]],
+        bind: Callable[[Array, Array, Callable[[Array], int]], AbstractContextManager[object]],
         shapes: tuple[tuple[int, ...], tuple[int, ...]],
         dtype: DType,
+        takes_device_buffers: bool,
     ) -> None:
-        """`exchange` takes the two host arrays, and is under way inside its block."""
-        self._backend, self._exchange = backend, exchange
-        self.sent, self.received = (Mirror(backend, shape, dtype) for shape in shapes)
+        """`bind` takes both arrays and the function for their addresses, and returns the exchange.
+
+        Unless that `takes_device_buffers`, a GPU's arrays travel through pinned host memory.
+        """
+        self._backend, self._mirrors = backend, None
+        if backend.device is None or takes_device_buffers:
+            self.sent, self.received = (backend.xp.zeros(shape, dtype) for shape in shapes)
+            self._exchange = bind(self.sent, self.received, backend.address)
+        else:
+            self._mirrors = sent, received = [Mirror(backend, shape, dtype) for shape in shapes]
+            self.sent, self.received = sent.device, received.device
+            self._exchange = bind(sent.host, received.host, _cpu.address)
 
     def during(self, work: Callable[[], object]) -> None:
-        sent, received, backend = self.sent, self.received, self._backend
+        """Earlier work on the stream may write `sent`, and later work may read `received`."""
+        backend = self._backend
         if backend.device is None:
-            with self._exchange(sent.host, received.host):
+            with self._exchange:
                 work()
             return
+
+        # A GPU's work is only queued, so it goes first, and runs while the host is in the exchange.
+        stream = backend.xp.cuda.get_current_stream()
+        ready_to_send = stream.record()  # All that read the last `received` is over by then, too.
+        work()
+        if self._mirrors is None:
+            ready_to_send.synchronize()  # since MPI knows no streams
+            with self._exchange:
+                return
         from .streams import side_stream
 
-        # A GPU's work is only queued. It goes first, and the copies pass it on another stream.
-        stream = backend.xp.cuda.get_current_stream()
-        ready_to_send = stream.record()
-        work()
-        side = side_stream(backend.device)
+        (sent, received), side = self._mirrors, side_stream(backend.device)
         side.wait_event(ready_to_send)
-        sent.download(side)  # so the last upload is over too, and all that read it
-        with self._exchange(sent.host, received.host):
+        sent.download(side)  # so the last upload is over too
+        with self._exchange:
             pass
         received.upload(side)
         stream.wait_event(received.uploaded)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import platform
+import subprocess
+import sys
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import scipy
@@ -19,6 +22,7 @@ OPTIONAL = {
     "matplotlib": "--plot",
     "mpi4py": "sellgpu.mpi",
 }
+MPI_START_SECONDS = 20
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +55,27 @@ def run(args: argparse.Namespace, report: Report) -> Status:
         else:
             report.line(package, f"missing; for {purpose}, run `pip install {package}`")
     report.add(optional=installed)
+    if installed["mpi4py"]:
+        report.line("halos", halos := _way_of_halos())
+        report.add(halos=halos)
     return Status.SUCCESS
+
+
+def _way_of_halos() -> str:
+    """Asks in another process: MPI answers only once started, and aborts if it cannot start."""
+    script = Path(__file__).parents[1] / "mpi" / "_device_buffers.py"
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", script],
+            capture_output=True,
+            text=True,
+            timeout=MPI_START_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return f"unknown: MPI has not started after {MPI_START_SECONDS} s"
+    if done.returncode or not done.stdout:
+        return "unknown: MPI does not start; `python -c 'from mpi4py import MPI'` shows why"
+    return done.stdout.splitlines()[-1]
 
 
 def _version(package: str) -> str | None:

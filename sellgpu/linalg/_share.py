@@ -13,11 +13,23 @@ class Share(NamedTuple):
     """The rows of a matrix that one MPI rank has. A matrix in one process is a single share."""
 
     operator: Any  # takes the rank's part of x, and gives its part of A @ x
-    own: Any  # the diagonal block: the entries in the columns that the rank owns
     ranks: Ranks
     whole_shape: tuple[int, int] | None = None  # None unless the matrix is distributed
     first_row: int = 0
+    numbering: str = ""  # the same for two matrices if their rows were renumbered alike
+    diagonal_block: Callable[[], Any] | None = None
     ghost_row_sums: Callable[[], Any] = lambda: 0  # of the magnitudes outside of that block
+    snapshot: Callable[[], Any] | None = None  # makes an `operator` that keeps its present values
+
+    @property
+    def own(self) -> Any:
+        """The entries in the rank's own columns. Of a distributed matrix, a `SELLMatrix`."""
+        return self.diagonal_block() if self.diagonal_block else self.operator
+
+    def check_numbered_like(self, name: str, A: Share) -> None:
+        """Raises if both are distributed, and their ranks have different rows."""
+        if self.whole_shape and self.numbering != A.numbering:
+            raise ValueError(f"{name} must be spread over the ranks like A; make it with split=A")
 
     def check_square(self) -> None:
         """Raises unless the whole matrix is square, and so is this rank's part of it."""
@@ -40,7 +52,7 @@ class Distributed:
 
 def share_of(a: Any) -> Share:
     """Returns this rank's share. A matrix that is not distributed is the share of one rank."""
-    return a._share if isinstance(a, Distributed) else Share(a, a, Ranks())
+    return a._share if isinstance(a, Distributed) else Share(a, Ranks())
 
 
 def name_on_all_ranks(operator: Any, ranks: Ranks) -> str:

@@ -1,6 +1,7 @@
 """A matrix whose rows are spread over MPI ranks, each with a GPU or CPU of its own.
 
-Every solver of `sellgpu.linalg` takes it, and so do `jacobi` and `chebyshev`.
+Every linear solver of `sellgpu.linalg` takes it, and so do `jacobi`, `block_jacobi`, `ilu` and
+`chebyshev`.
 """
 
 try:

@@ -4,11 +4,13 @@
 
 `outgoing` picks what the neighbours need, and `incoming` holds the entries in their columns. The
 adjoint has the same form, with these two conjugate-transposed and swapped, and the exchange
-reversed.
+reversed. A lazy sum has the sum of the `own`, and each matrix's exchange.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,110 +18,170 @@ import scipy.sparse
 
 from .._backends.mirror import Relay
 from .._base.types import Array
-from .._matrix import SELLMatrix, converted, given_options
-from .._operators.algebra import Algebra, converter_of, flip
+from .._matrix import SELLMatrix, snapshot_of
+from .._operators.algebra import Algebra, Convert, converter_of, flip
 from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from .._operators.products import linear_map_of
 from .._operators.ranks import Collective
 from .._operators.workspace import Vectors, Workspace
+from .._sell.snapshot import Snapshot
+from ._device_buffers import ask_library
 from ._halo import Halo
 
 
-class Coupling(NamedTuple):
-    """A rank's halo exchange, with the matrices that are applied before and after it."""
+class Side(NamedTuple):
+    """The map between some rows of a rank's vector and the messages that it sends or receives."""
 
-    halo: Halo
-    outgoing: SELLMatrix
-    incoming: SELLMatrix  # only the rows that have an entry, since few do
-    border: Array  # the numbers of those rows, in the back end's memory
+    rows: Array  # int32, in the back end's memory
+    matrix: Any = None  # None sends those rows as they are, and then they may repeat
 
     @classmethod
-    def of(
-        cls, own: SELLMatrix, halo: Halo, outgoing: Any, incoming: Any, dtype: Any = None
-    ) -> Coupling:
-        """`outgoing` and `incoming` are COO arrays, and `dtype` is as it was given for `own`."""
-        backend = linear_map_of(own).backend
-        options = given_options(own).given() | {"backend": own.backend, "dtype": dtype}
-        border, rows = np.unique(incoming.row, return_inverse=True)
-        incoming = scipy.sparse.coo_array(
-            (incoming.data, (rows, incoming.col)), (len(border), incoming.shape[1])
-        )
-        with backend.activate():
-            border = backend.asarray(border.astype(np.int32))
-        return cls(halo, converted(outgoing, **options), converted(incoming, **options), border)
+    def of(cls, like: Algebra, rows: Array, matrix: Any = None) -> Side:
+        with (backend := linear_map_of(like).backend).activate():
+            rows = backend.asarray(rows.astype(np.int32))
+            backend.synchronize()  # from here on any stream may use it
+        return cls(rows, matrix)
 
-    def whole_incoming(self, rows: int) -> Any:
-        """`incoming` with all its rows, as a COO array."""
-        a, backend = self.incoming.tocsr().tocoo(), linear_map_of(self.incoming).backend
-        with backend.activate():
-            border = backend.to_host(self.border)
-        return scipy.sparse.coo_array((a.data, (border[a.row], a.col)), (rows, a.shape[1]))
+    def rows_on_host(self, like: Algebra) -> Array:
+        with (backend := linear_map_of(like).backend).activate():
+            return backend.to_host(self.rows)
+
+    def flipped(self, like: Algebra, conjugate: bool) -> Side:
+        if self.matrix is not None:
+            return Side(self.rows, flip(self.matrix, conjugate))
+        # What comes back for one row from several neighbours is summed, by a matrix of ones.
+        rows, places = np.unique(self.rows_on_host(like), return_inverse=True)
+        ones = np.ones(count := len(places), like.dtype), (places, np.arange(count))
+        sums = converter_of(like)(scipy.sparse.coo_array(ones, (len(rows), count)))
+        return Side.of(like, rows, sums)
+
+    def mapped(self, function: Callable[[Any], Any]) -> Side:
+        return self if self.matrix is None else Side(self.rows, function(self.matrix))
+
+
+class Coupling(NamedTuple):
+    """A rank's halo exchange, with the maps that are applied before and after it."""
+
+    halo: Halo
+    outgoing: Side
+    incoming: Side
+
+    def flipped(self, like: Algebra, conjugate: bool) -> Coupling:
+        sides = (side.flipped(like, conjugate) for side in (self.incoming, self.outgoing))
+        return Coupling(self.halo.reversed(), *sides)
+
+    def scaled(self, scale: Callable[[Any], Any]) -> Coupling:
+        return self._replace(incoming=self.incoming.mapped(scale))
+
+    def copy(self) -> Coupling:
+        return Coupling(self.halo, *(side.mapped(lambda a: a.copy()) for side in self[1:]))
+
+    def prepare(self, workspace: Workspace) -> Callable[..., None]:
+        """Returns a function of x, out, alpha and the work that overlaps the exchange."""
+        (halo, outgoing, incoming), backend = self, workspace.backend
+        # All the vectors of a block travel in one exchange.
+        shapes = (halo.targets.total, workspace.count), (halo.sources.total, workspace.count)
+        is_direct = ask_library().takes_device_buffers
+        relay = Relay(backend, halo.exchange, shapes, workspace.dtype, is_direct)
+        to_send, ghosts = (
+            workspace.vectors_at(workspace.keep(array)) for array in (relay.sent, relay.received)
+        )
+        sources, targets = (backend.address(workspace.hold(side.rows)) for side in self[1:])
+        pick = prepare_identity(workspace, len(outgoing.rows), sources=sources)
+        before, picked = None, to_send
+        if outgoing.matrix is not None:
+            before = linear_map_of(outgoing.matrix).prepare(workspace)
+            picked = workspace.vectors(len(outgoing.rows))
+        after = linear_map_of(incoming.matrix).prepare(workspace)
+        sums = workspace.vectors(len(incoming.rows))
+        add_to_border = prepare_identity(workspace, len(incoming.rows), targets=targets)
+
+        def add_product(x: Vectors, out: Vectors, alpha: complex, work: Callable[[], None]) -> None:
+            pick(x, None, picked, ONE, ZERO)
+            if before:
+                before(picked, None, to_send, ONE, ZERO)
+            relay.during(work)
+            after(ghosts, None, sums, ONE, ZERO)
+            add_to_border(sums, out, out, alpha, ONE)
+
+        return add_product
 
 
 class LocalMap(LinearMap):
-    """The product with a rank's rows, which overlaps the exchange with `own @ x`."""
+    """The product with a rank's rows, which overlaps the first exchange with `own @ x`."""
 
-    def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
-        super().__init__(linear_map_of(own).backend, own.dtype, own.shape)
-        self._own, self._coupling, self.collective = own, coupling, collective
+    def __init__(
+        self, own: LinearMap, couplings: Sequence[Coupling], collective: Collective
+    ) -> None:
+        super().__init__(own.backend, own.dtype, own.shape)
+        self._own, self._couplings, self.collective = own, couplings, collective
+        matrices = (side.matrix for coupling in couplings for side in coupling[1:])
+        self.reads = [own, *(linear_map_of(matrix) for matrix in matrices if matrix is not None)]
 
     def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
         """Returns a diagonal of the block in this rank's own columns."""
-        return linear_map_of(self._own).diagonal(k)
+        return self._own.diagonal(k)
 
     def prepare(self, workspace: Workspace) -> Launch:
-        own_part = linear_map_of(self._own).prepare(workspace)
-        if self._coupling is None:
+        own_part = self._own.prepare(workspace)
+        if not self._couplings:
             return own_part
-        halo, outgoing, incoming, border = self._coupling
-        pick, ghost_part = (linear_map_of(m).prepare(workspace) for m in (outgoing, incoming))
-        # All the vectors of a block travel in one exchange.
-        shapes = (halo.targets.total, workspace.count), (halo.sources.total, workspace.count)
-        relay = Relay(self.backend, halo.exchange, shapes, workspace.dtype)
-        to_send, ghosts = (
-            workspace.vectors_at(workspace.keep(mirror.device))
-            for mirror in (relay.sent, relay.received)
-        )
-        sums = workspace.vectors(len(border))
-        add_to_border = prepare_identity(
-            workspace, len(border), targets=self.backend.address(border)
-        )
+        first, *others = (coupling.prepare(workspace) for coupling in self._couplings)
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-            pick(x, None, to_send, ONE, ZERO)
-            relay.during(lambda: own_part(x, y, out, alpha, beta))
-            ghost_part(ghosts, None, sums, ONE, ZERO)
-            add_to_border(sums, out, out, alpha, ONE)
+            first(x, out, alpha, partial(own_part, x, y, out, alpha, beta))
+            for add_product in others:
+                add_product(x, out, alpha, lambda: None)
 
         return launch
 
 
 class LocalOperator(Algebra):
-    """A rank's rows as an operator. `coupling` is None if the rank has no neighbours."""
+    """A rank's rows as an operator. It has no coupling for a matrix that gives it no neighbours."""
 
-    def __init__(self, own: SELLMatrix, coupling: Coupling | None, collective: Collective) -> None:
-        super().__init__(LocalMap(own, coupling, collective), converter_of(own))
-        self.own, self.coupling, self._collective = own, coupling, collective
+    def __init__(self, own: Algebra, couplings: Sequence[Coupling], collective: Collective) -> None:
+        super().__init__(LocalMap(linear_map_of(own), couplings, collective), converter_of(own))
+        self.own, self.couplings, self._collective = own, couplings, collective
 
     def _flipped(self, conjugate: bool) -> Algebra:
-        own, coupling = flip(self.own, conjugate), self.coupling
-        if coupling:
-            sides = coupling.whole_incoming(self.shape[0]), coupling.outgoing.tocsr().tocoo()
-            outgoing, incoming = (a.T.conj() if conjugate else a.T for a in sides)
-            coupling = Coupling.of(own, coupling.halo.reversed(), outgoing, incoming)
-        return LocalOperator(own, coupling, self._collective.flipped(conjugate))
+        own = flip(self.own, conjugate)
+        couplings = [coupling.flipped(own, conjugate) for coupling in self.couplings]
+        return LocalOperator(own, couplings, self._collective.flipped(conjugate))
+
+    def snapshot(self, own: SELLMatrix) -> LocalOperator:
+        """Returns an operator that keeps the present values. `own` is its block, multiplied out."""
+        couplings = [coupling.copy() for coupling in self.couplings]
+        with self._backend.activate():
+            self._backend.synchronize()  # so that new values have arrived
+        kept = _Kept(snapshot_of(own), converter_of(own))
+        return LocalOperator(kept, couplings, self._collective)
 
     def ghost_row_sums(self) -> Array:
-        """Sums the magnitudes of the entries that `own` lacks. The neighbours must call it too."""
-        if self.coupling is None:
-            return 0
-        halo, outgoing, *_ = self.coupling
-        received = np.empty(halo.sources.total)
-        with halo.exchange(abs(outgoing.tocsr()) @ np.ones(self.shape[1]), received):
-            pass
-        return abs(self.coupling.whole_incoming(self.shape[0])).tocsr() @ received
+        """Bounds the sums of the magnitudes that `own` lacks. The neighbours must call it too."""
+        sums = np.zeros(self.shape[0])
+        for halo, outgoing, incoming in self.couplings:
+            sent, received = np.ones(len(outgoing.rows)), np.empty(halo.sources.total)
+            if outgoing.matrix is not None:
+                sent = abs(outgoing.matrix.tocsr()) @ sent
+            with halo.exchange(sent, received):
+                pass
+            sums[incoming.rows_on_host(self)] += abs(incoming.matrix.tocsr()) @ received
+        return sums
 
     @property
     def nbytes(self) -> int:
-        parts = (self.own, *(self.coupling[1:] if self.coupling else ()))
+        """Of a matrix, and not of a lazy sum."""
+        sides = (side for coupling in self.couplings for side in coupling[1:])
+        parts: list[Any] = [self.own, *(p for side in sides for p in side if p is not None)]
         return sum(part.nbytes for part in parts) + linear_map_of(self).scratch_nbytes
+
+
+class _Kept(Algebra):
+    """A `Snapshot` as an operator."""
+
+    def __init__(self, snapshot: Snapshot, convert: Convert) -> None:
+        super().__init__(snapshot, convert)
+        self._snapshot = snapshot
+
+    def _flipped(self, conjugate: bool) -> Algebra:
+        return _Kept(self._snapshot.flipped(conjugate), converter_of(self))

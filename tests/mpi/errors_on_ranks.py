@@ -66,7 +66,15 @@ D = DistributedMatrix
         (lambda A: linalg.jacobi(D(rows(value=0))), ValueError, f"0.0 in row {2 * SIZE - 1},"),
         (lambda A: linalg.chebyshev(D(rows(index=-1)), 2), ValueError, f"in row {2 * SIZE - 1},"),
         (linalg.multigrid, TypeError, "cannot take a DistributedMatrix"),
-        (lambda A: linalg.chebyshev(A, 2).refresh(), TypeError, "from a DistributedMatrix"),
+        (lambda A: D.scatter(rows(), split=on_last("metis", "blocks")), ValueError, "split must"),
+        (lambda A: D.scatter(sp.eye_array(2, 3), split="compact"), ValueError, "needs a square"),
+        (lambda A: D.scatter(sp.eye_array(99), split=A), ValueError, "split has shape"),
+        (lambda A: D.assemble(sp.eye_array(1), local_rows=2), ValueError, "local_rows add up"),
+        (lambda A: A * on_last(vector(), 2), TypeError, "factor of a DistributedMatrix must be"),
+        (lambda A: A + on_last(rows(), A), TypeError, "only a DistributedMatrix can be added"),
+        (lambda A: A + D(rows()[:1]), ValueError, "cannot add matrices of shapes"),
+        (lambda A: (2 * A).set_values(vector()), TypeError, "a lazy sum has no values"),
+        (lambda A: D(rows()[:1]).diagonal(), ValueError, "diagonal needs a square"),
         (lambda A: linalg.chebyshev(A, on_last(0, 1)), ValueError, "degree must be"),
     ],
 )
@@ -87,6 +95,11 @@ def test_one_ranks_error_is_raised_on_all(call, error, message):
         (lambda A: D.scatter(rows(), on_last(1, 0)), "root must be the same"),
         (lambda A: A.gather_vector(vector(2, complex)), "dtype of x must be the same"),
         (lambda A: A @ vector(2, complex), "x differs in dtype"),
+        (lambda A: D.assemble(sp.eye_array(on_last(3, 2))), "shape of a must be the same"),
+        (lambda A: on_last(2, 3) * A, "operation must be the same"),
+        (lambda A: on_last(2 * A, A) @ vector(), "different operators"),
+        (lambda A: on_last(A.T, A).set_values(vector()), "matrix must be the same"),
+        (lambda A: A + D(rows(), local_columns=on_last(2 * SIZE, 0)), "over the ranks alike"),
         (lambda A: A @ np.ones((2, on_last(0, 2))), "number of vectors"),
         (lambda A: on_last(A.T, A) @ vector(), "different operators"),
         (lambda A: on_last(D(rows()), A) @ vector(), "different operators"),
@@ -127,8 +140,10 @@ def test_a_long_halo_of_another_dtype_is_an_error_on_all(rng):
 
 
 @several
-def test_no_message_is_written_past_its_buffer():
+@pytest.mark.parametrize("largest_tag", [2**20, 100])
+def test_no_message_is_written_past_its_buffer(monkeypatch, largest_tag):
     """Even if ranks are out of step, which the check before a product cannot see."""
+    monkeypatch.setattr(_halo, "_largest_tag", lambda: largest_tag)
     following, previous = (np.eye(SIZE, dtype=int)[(RANK + k) % SIZE] for k in (1, -1))
     halo = _halo.Halo(COMM, *map(_halo.Neighbours.of, (20_000 * following, 10_000 * previous)))
     memory = np.zeros(20_000)
@@ -138,3 +153,12 @@ def test_no_message_is_written_past_its_buffer():
     ):
         pass
     assert not memory.any()
+    halo = halo._replace(targets=_halo.Neighbours.of(10_000 * following))
+    with (
+        pytest.raises(ValueError, match="different sizes or dtypes"),
+        halo.exchange(np.ones(10_000, "complex64"), memory[:10_000]),
+    ):
+        pass
+    with halo.exchange(np.full(10_000, 2.0), memory[:10_000]):  # Nothing was left under way.
+        pass
+    assert (memory == np.repeat([2, 0], 10_000)).all()

@@ -46,7 +46,7 @@ def spread(a, rows="uneven", columns=None, **options):
 
 
 def part(x, indices):
-    return x[indices.start : indices.stop]
+    return x[indices.start : indices.stop] if isinstance(indices, range) else x[indices]
 
 
 def on_last(bad, good=None):
