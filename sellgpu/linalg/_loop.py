@@ -12,6 +12,7 @@ from ._state import HISTORY, States, Status, any_runs, status_of
 
 # Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
+MOST_CALLS = 8  # between two polls, on several ranks
 
 
 class Loop:
@@ -36,6 +37,8 @@ class Loop:
         self._solve, self._iteration, self._length = solve, iteration, length
         self._per_graph = min(per_graph, period) if solve.has_costly_M else per_graph
         self._most_for_forecast = per_graph // max(self._per_graph, 1)  # replays between polls
+        is_plain = per_graph > 0 and period == length == 1 and not solve.system.has_callback
+        self._may_run_ahead = is_plain and solve.ranks.size > 1
         self._replay: Callable[[], None] | None = None
         self._per_second = 0.0  # replays
         self._rate = 0.0  # the fall in the logarithm of the residual, for each iteration
@@ -45,18 +48,28 @@ class Loop:
         states = first = solve.poll()
         if any_runs(states) and self._per_graph and not self._replay:
             self._replay = solve.record(self._iteration, self._per_graph)
+        # On ranks there is no graph, but the host need not wait for the states after each call.
+        runs_ahead = self._may_run_ahead and not any(solve.ranks.gather(solve.binding.waits))
         while any_runs(states) and not (solve.gives_up and solve.gives_up(states)):
-            calls, start = self._count_replays(states) if self._replay else 1, time.perf_counter()
+            count = self._count_replays if self._replay else self._count_calls
+            calls, start = count(states) if self._replay or runs_ahead else 1, time.perf_counter()
             for _ in range(calls):
                 (self._replay or self._iteration)()
             states = solve.poll()
-            if self._replay:
+            if self._replay or runs_ahead:
                 self._per_second = calls / (time.perf_counter() - start)
                 self._rate = _rate(first, states)
         if status_of(states[0]) != Status.OUT_OF_RANGE:
             solve.x_is_zero = False
             solve.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
         return states
+
+    def _count_calls(self, states: States) -> int:
+        """All ranks must make as many, so this reads only the states, which they share."""
+        done = int(states["iteration"].max())
+        likely = _gain_needed(states) / self._rate if self._rate > 0 else math.inf
+        left = int(states["limit"].max()) - done
+        return max(1, int(min(done // 8, likely / 2, left, MOST_CALLS)))
 
     def _count_replays(self, states: States) -> int:
         """Products go on after the stop, so this queues little more than is likely to be needed."""
