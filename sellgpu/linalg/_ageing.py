@@ -23,7 +23,7 @@ class Ageing:
         self.is_stale = False  # whether the values have changed since the set-up or the refresh
         self._was_refreshed = False
         self._refresh_helps = True
-        self._usual = 0  # the iterations of a solve from 0, while it was new
+        self._iterations_when_new = 0  # of a solve from 0
         self._rate = math.inf  # the least fall in the residual's logarithm per iteration, then
         self._lost = 0.0  # iterations beyond those that this rate explains
 
@@ -33,7 +33,7 @@ class Ageing:
         return not (self.is_stale or self._was_refreshed)
 
     @property
-    def serves(self) -> bool:
+    def is_worth_keeping(self) -> bool:
         return self._lost < RENEWAL
 
     @property
@@ -43,12 +43,12 @@ class Ageing:
     @property
     def patience(self) -> Patience:
         """Ends an attempt once it has lost as much as a renewal costs."""
-        least = self._usual + math.ceil(RENEWAL - self._lost)
+        least = self._iterations_when_new + math.ceil(RENEWAL - self._lost)
         return Patience(least, most_to_come=2, share=1, cg_grace=1)
 
-    def has_room(self, limit: int) -> bool:
-        """Whether the iterations would suffice for a new set-up too, after two vain attempts."""
-        return 3 * (self._usual + RENEWAL) <= limit
+    def fits_within(self, limit: int) -> bool:
+        """Whether so many iterations allow two attempts that fail, and one after a new set-up."""
+        return 3 * (self._iterations_when_new + RENEWAL) <= limit
 
     def note_refresh(self) -> None:
         self.is_stale, self._was_refreshed, self._lost = False, True, 0.0
@@ -58,10 +58,13 @@ class Ageing:
         iterations, gain = max(map(_progress, before, after))
         if self.is_new:
             self._rate = min(self._rate, gain / iterations) if iterations and gain else self._rate
-            self._usual = max(math.ceil(-math.log(max(rtol, LEAST_RTOL)) / self._rate), 0)
+            self._iterations_when_new = max(
+                math.ceil(-math.log(max(rtol, LEAST_RTOL)) / self._rate), 0
+            )
         elif (lost := iterations - SLACK * gain / self._rate - 1) > 0:
             self._lost += lost
-            self._refresh_helps &= self.is_stale
+            if not self.is_stale:  # It has been refreshed for these very values.
+                self._refresh_helps = False
 
 
 def _progress(before: Column, after: Column) -> tuple[int, float]:

@@ -35,6 +35,7 @@ METHODS = {
     "fgmres": _gmres.FLEXIBLE_METHOD,
     "lsmr": _lsmr.METHOD,
 }
+CHECKED = ("rtol", "atol", "to_rounding")  # the settings that `ResidualCheck` takes
 RESTARTED = ("gmres", "fgmres")
 
 
@@ -123,7 +124,7 @@ class PreparedChoice:
             self._method = self._method._replace(prepare=prepare)
         self._latest: tuple[object, Binding, PreparedMethod] | None = None
 
-    def on(self, system: System) -> tuple[Binding, PreparedMethod]:
+    def bound_for(self, system: System) -> tuple[Binding, PreparedMethod]:
         """Returns what the latest attempt used if that suits the system, and otherwise the new."""
         key = system.vector_kind, version_of(system.A), version_of(system.M)
         suits = self._latest and self._latest[0] == key and not self._latest[1].has_expired
@@ -160,14 +161,14 @@ def _attempt(
     block: Block, prepared: PreparedChoice, patience: Patience | None, watch: Watch | None
 ) -> Block:
     """Returns the block once each column has an outcome, or `patience` has run out."""
-    binding, method = prepared.on(system := block.system.changed(M=prepared.M))
+    binding, method = prepared.bound_for(system := block.system.changed(M=prepared.M))
     left = iteration_limit(system) - np.array([column.iterations for column in block.columns])
     limits = np.ceil(left * patience.share).astype(int) if patience else left
     gives_up = patience and Forecast(patience, system.columns).is_too_slow
 
     with Equations.of(system, binding=binding) as equations:
         equations.choose_units(may_drop_x0=True)
-        check = ResidualCheck(equations, system.settings["rtol"], system.settings["atol"])
+        check = ResidualCheck(equations, *(system.settings[name] for name in CHECKED))
         refined = refine(check, method, limits, watch, gives_up)
         x = equations.users_x(refined.x)
 

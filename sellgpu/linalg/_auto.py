@@ -26,12 +26,13 @@ from ._share import Distributed, share_of
 from ._symmetry import is_hermitian
 from ._system import System
 
+# How long an attempt may go on, by its place in the plan.
 # Abandon the first, cheap choice when the next one's set-up and solve would be cheaper.
 BRIEF = Patience(least=32, most_to_come=250, share=1 / 3, cg_grace=1)
 # On a large grid, early forecasts are several times too low.
 BRIEFER, LARGE = BRIEF._replace(most_to_come=100), 1 << 16  # unknowns
-SET_UP_SHARE = 0.7  # of those limits, which many solves spread among them
-FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)
+SET_UP_SHARE = 0.7  # of those limits stands for the next set-up, which many solves share
+FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)  # for each stronger preconditioner
 STEADY = Patience(least=300, most_to_come=math.inf, share=1 / 2)  # if only the method can change
 LONG = Patience(least=300, most_to_come=math.inf, share=3 / 4)  # before the factorisation
 REFINING = Patience(least=20, most_to_come=200, share=1 / 2)  # with the factors
@@ -66,11 +67,15 @@ class Stage(NamedTuple):
 
 
 def plan(
-    asked: Choice, system: System, cache: PreconditionerCache, solves: int, made: Sequence[Attempt]
+    asked: Choice,
+    system: System,
+    cache: PreconditionerCache,
+    solves: int,
+    attempts: Sequence[Attempt],
 ) -> Iterator[Stage]:
     """Yields the attempts to make until one succeeds, for so many `solves` with these values.
 
-    `system` has one block of columns. The caller appends each attempt to `made`.
+    `system` has one block of columns. The caller appends each attempt to `attempts`.
     """
     if "auto" not in asked:
         yield Stage(asked, None)
@@ -78,39 +83,45 @@ def plan(
         yield from _plan_of_methods(asked, system, cache)
     else:
         properties, candidates = _candidates(asked.method, system, cache.matrix, cache.hints)
-        choices = tuple(dict.fromkeys(_allowed(asked, choice) for choice in candidates))
+        choices = tuple(dict.fromkeys(_as_asked(asked, choice) for choice in candidates))
         ladder = _ladder(choices, properties, system.whole_shape[0], solves)
         if str(choices[0].preconditioner).startswith(HINTED):
             yield ladder.pop(0)._replace(is_hinted=True)
         if isinstance(cache.matrix, SELLMatrix):
             budget = Budget(cache.matrix, solves)
-            while ladder and budget.affords_to_start(ladder[0].default or choices[0], made):
-                affords = functools.partial(budget.affords, made=[*made])
+            while ladder and budget.affords_to_start(ladder[0].default or choices[0], attempts):
+                affords = functools.partial(budget.affords, attempts=[*attempts])
                 yield ladder.pop(0)._replace(affords=affords)
             # What is left of the ladder is for a singular A, which the factors may not solve.
-            yield Stage(_allowed(asked, FACTORS), REFINING)
+            yield Stage(_as_asked(asked, FACTORS), REFINING)
         yield from ladder
-        yield Stage(_allowed(asked, _monotone(properties)), LAST)
+        yield Stage(_as_asked(asked, _monotone(properties)), LAST)
 
 
 def review(
-    asked: Choice, known: Stage, iterations: float, cache: PreconditionerCache, solves: int
+    asked: Choice, successful: Stage, iterations: float, cache: PreconditionerCache, solves: int
 ) -> Stage | None:
     """Returns the stage for so many more solves, if those so far took `iterations` on average.
 
     None calls for a new plan.
     """
-    choice, A = known.default, cache.matrix
+    choice, A = successful.default, cache.matrix
     if asked.preconditioner != "auto" or not isinstance(A, SELLMatrix) or choice is None:
-        return known
+        return successful
     if choice.preconditioner == DIRECT:
-        return known
+        return successful
     brief = _brief(A.shape[0], solves)
     if choice.preconditioner == "jacobi" and iterations > brief.least + brief.most_to_come:
         return None
     if Budget(A, solves).affords_to_keep(choice, iterations):
-        return known
-    return Stage(_allowed(asked, FACTORS), REFINING)
+        return successful
+    return Stage(_as_asked(asked, FACTORS), REFINING)
+
+
+def has_weak_couplings(system: System, matrix: SELLMatrix | Distributed | None) -> bool:
+    if matrix is None:
+        return False
+    return not all(system.ranks.gather(properties_of(share_of(matrix).own).has_even_couplings))
 
 
 def first_method(A: SELLMatrix) -> str:
@@ -120,7 +131,7 @@ def first_method(A: SELLMatrix) -> str:
     return _methods(properties_of(A))[0]
 
 
-def _allowed(asked: Choice, choice: Choice) -> Choice:
+def _as_asked(asked: Choice, choice: Choice) -> Choice:
     """Replaces the method and the restart of a choice, where the user has fixed them."""
     method = choice.method if asked.method == "auto" else asked.method
     restart = asked.restart or choice.restart or RESTART if method in RESTARTED else None
@@ -193,7 +204,7 @@ def _ladder(
     brief = _brief(unknowns, solves)
     if first.method == "bicgstab" and str(stronger[0].preconditioner).startswith("multigrid"):
         brief = brief._replace(least=brief.least // 2)  # Its iterations take two products.
-    # The first attempt has had the easy gains, so its rate counts only for lack of another.
+    # Any method is fast at first, so the first attempt's rate counts only if no other has one.
     again = Stage(stronger[0], LONG, (tuple(stronger),))
     if not properties.may_be_definite:
         again = Stage(None, LONG, (tuple(stronger), (first,)))
@@ -219,13 +230,17 @@ def _plan_of_methods(asked: Choice, system: System, cache: PreconditionerCache) 
             cache.get("jacobi", is_bounded=True)
             name = "jacobi"
     if name == DIRECT and asked.method == "auto":
-        return [Stage(_allowed(asked, FACTORS), LAST)]
+        return [Stage(_as_asked(asked, FACTORS), REFINING._replace(share=1))]
     M = cache.get(name)  # first, since one that decodes A leaves its properties behind
     properties = _properties(system, cache.matrix, M)
+    if name == "field_split":  # It is triangular, though one field's units may hide that.
+        properties = properties._replace(is_hermitian=False, may_be_definite=False)
     may_vary = any(system.ranks.gather(not isinstance(M, SELLMatrix | Preconditioner | None)))
 
     def with_M(method: str) -> Choice:
-        return _allowed(asked, Choice("fgmres" if may_vary and method == "gmres" else method, name))
+        return _as_asked(
+            asked, Choice("fgmres" if may_vary and method == "gmres" else method, name)
+        )
 
     choices = tuple(dict.fromkeys(map(with_M, _methods(properties))))
     if len(choices) == 1:

@@ -33,14 +33,14 @@ WORK = {
     "ilu(fill=1)": Work(250, 4, 50, 1e-3),
     "ilu(fill=2)": Work(450, 6, 50, 1e-3),
     "multigrid": Work(400, 8, 12, 2.5e-3),
-    "field_split": Work(600, 14, 20, 6e-3),
+    "field_split": Work(350, 10, 12, 6e-3),
     "auxiliary_space": Work(1200, 25, 20, 10e-3),
 }
 REVIEWS = 4  # A choice is reviewed whenever the number of solves has grown by this factor.
 CAUTION = 0.75  # of the factors' cost, since they are sure to succeed and iterations are not
 LONG_ROW = 8  # entries, beyond which an incomplete factorisation costs more for each entry
 ATTEMPT_SECONDS, ITERATION_SECONDS = 1.5e-3, 30e-6  # on the host, whatever the size
-# On a GPU, all else is this much slower beside the product, and a set-up waits this much longer.
+# On a GPU, the same work takes this many times the products, and this many times the host's time.
 GPU_WORK, GPU_WAITS = 2.5, 5
 
 
@@ -67,25 +67,25 @@ class Tally:
 
 
 class Budget:
-    """The time of each solve by factors, with its share of the factorisation, as a limit."""
+    """The time that iterations may take: that of a direct solve, with its share of the set-up."""
 
     def __init__(self, A: SELLMatrix, solves: float) -> None:
-        self._A, self._solves, self._floor = A, solves, least_direct_costs(A)
+        self._A, self._solves, self._without_fill = A, solves, least_direct_costs(A)
         is_on_gpu = stored_of(A).backend.device is not None
         self._work, self._waits = (GPU_WORK, GPU_WAITS) if is_on_gpu else (1.0, 1)
 
-    def affords(self, choice: Choice, iterations: float, made: Sequence[Attempt] = ()) -> bool:
-        """Whether a solve in so many iterations is the cheaper, after the vain attempts `made`."""
-        vain = sum(
+    def affords(self, choice: Choice, iterations: float, attempts: Sequence[Attempt] = ()) -> bool:
+        """Whether a solve in so many iterations is the cheaper, after those failed `attempts`."""
+        wasted = sum(
             self._set_up(old) + old.iterations * self._iteration(old)
-            for old in made
+            for old in attempts
             if old.preconditioner != DIRECT
         )
-        seconds = (vain + self._set_up(choice)) / self._solves
+        seconds = (wasted + self._set_up(choice)) / self._solves
         return self._is_within(seconds + iterations * self._iteration(choice))
 
-    def affords_to_start(self, choice: Choice, made: Sequence[Attempt]) -> bool:
-        return self.affords(choice, _work_of(choice).iterations, made)
+    def affords_to_start(self, choice: Choice, attempts: Sequence[Attempt]) -> bool:
+        return self.affords(choice, _work_of(choice).iterations, attempts)
 
     def affords_to_keep(self, choice: Choice, iterations: float) -> bool:
         """As `affords`, for a choice that has been set up."""
@@ -93,7 +93,9 @@ class Budget:
 
     def _is_within(self, seconds: float) -> bool:
         # The fill is estimated only once its least possible value no longer settles the matter.
-        return seconds <= self._direct(self._floor) or seconds <= self._direct(self._estimate)
+        return seconds <= self._direct(self._without_fill) or seconds <= self._direct(
+            self._estimate
+        )
 
     @cached_property
     def _estimate(self) -> Costs:
@@ -109,13 +111,13 @@ class Budget:
         if str(choice.preconditioner).startswith("ilu"):
             products *= max(self._A.nnz / max(rows, 1) / LONG_ROW, 1)
         on_host = self._waits * work.host_seconds + ATTEMPT_SECONDS
-        return products * self._floor.product_seconds + on_host
+        return products * self._without_fill.product_seconds + on_host
 
     def _iteration(self, choice: Choice | Attempt) -> float:
         products = (1.1 + _work_of(choice).product) * (2 if choice.method == "bicgstab" else 1)
         if choice.method in RESTARTED:  # A pass over the basis reads half of it, on average.
             products += (choice.restart or 0) * self._A.shape[0] / (2 * self._A.nnz + 1)
-        return self._work * products * self._floor.product_seconds + ITERATION_SECONDS
+        return self._work * products * self._without_fill.product_seconds + ITERATION_SECONDS
 
 
 def _work_of(choice: Choice | Attempt) -> Work:

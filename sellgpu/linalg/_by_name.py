@@ -140,7 +140,7 @@ class PreconditionerCache:
     def refresh(self) -> bool:
         """Makes the latest preconditioner follow new values, and says whether it could."""
         for M in self._latest.values():
-            if isinstance(M, Preconditioner) and self.matrix is self._A:
+            if isinstance(M, Preconditioner) and isinstance(self._A, SELLMatrix | Distributed):
                 with suppress(ValueError):  # The new values do not suit it.
                     M.refresh()
                     return True
@@ -149,6 +149,10 @@ class PreconditionerCache:
     def clear(self) -> None:
         """Forgets all that was made of the values."""
         self._latest.clear()
+        self.forget_matrix()
+
+    def forget_matrix(self) -> None:
+        """Forgets the matrix that a lazy A has been multiplied out to."""
         vars(self).pop("matrix", None)
 
     def _build(self, name: str, is_bounded: bool) -> Any:

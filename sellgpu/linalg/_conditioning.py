@@ -7,6 +7,8 @@ iteration shows that: with x itself as the right side, there is no solution, or 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._base.types import Array
@@ -14,7 +16,7 @@ from ._correction import Correction, PreparedMethod
 from ._equilibration import PLAIN
 from ._residual_check import ResidualCheck, Residuals
 from ._scaling import Scaling
-from ._state import Status
+from ._state import States, Status
 
 HARMLESS = 64  # times the rounding error of b, within which that of x shows no growth
 LARGE_PART = 0.25  # of x
@@ -31,6 +33,7 @@ def is_well_conditioned(
     prepared: PreparedMethod,
     scaling: Scaling | None,
     limits: Array,
+    gives_up: Callable[[States], bool] | None,
 ) -> Array:
     """Flags the columns of x that errors as large as its rounding would change little.
 
@@ -55,7 +58,7 @@ def is_well_conditioned(
     correction = Correction(prepared, equations, None, error, sizes, scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
-        states = correction.run(limits, aim * rtol * sizes)
+        states = correction.run(limits, aim * rtol * sizes, gives_up=gives_up)
         equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
         of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
         is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])

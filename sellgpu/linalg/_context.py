@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from .._base.arrays import is_sparse
 from .._base.locks import Guard
 from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
 from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
-from ._auto import Stage, plan, review
+from ._auto import Stage, has_weak_couplings, plan, review
 from ._budget import Tally
 from ._by_name import PreconditionerCache
 from ._earlier_solutions import EarlierSolutions
@@ -19,7 +21,7 @@ from ._foreign import oriented
 from ._options import Options
 from ._products import version_of
 from ._result import KrylovResult, result_of
-from ._share import Distributed
+from ._share import Distributed, share_of
 from ._system import System
 
 AS_GIVEN = Orientation()
@@ -28,28 +30,42 @@ AS_GIVEN = Orientation()
 class SolverContext:
     """The state behind `krylov`, `Solver` and `spsolve`, for one matrix and its transposes."""
 
-    def __init__(self, A: Any, options: Options, solves: int = 1) -> None:
-        """`solves` is how many are expected, which decides what set-up is worth its cost."""
-        self.A, self.options, self._tally = A, options, Tally(solves)
+    def __init__(
+        self, A: Any, options: Options, solves: int = 1, replaces_direct: bool = False
+    ) -> None:
+        """`solves` is how many are expected, which decides what set-up is worth its cost.
+
+        If it `replaces_direct` solvers, it goes past the tolerance where that could hide an error.
+        """
+        self.A, self.options = A, options
+        self._tally, self._replaces_direct = Tally(solves), replaces_direct
         shape: Any = getattr(A, "shape", ())
         method = options.method if isinstance(options.method, str) else None
         is_oblong = len(shape) == 2 and shape[0] != shape[1]
         self.is_least_squares = method == "lsmr" or (method == "auto" and is_oblong)
-        self.known: Stage | None = None  # the choice that solved the latest system
+        self.successful: Stage | None = None  # Its choice has solved the latest system.
         self._guard = Guard()
-        self._preconditioners: PreconditionerCache
+        self._preconditioners: PreconditionerCache  # from the first solve on
         self._version: object = None  # of A, at the latest solve
-        self._dtype: Any = None  # of the systems that the preconditioner was made for
         self._ageing = Ageing()
         self._prepared: dict[Orientation, PreparedChoice] = {}
         self._earlier: dict[Orientation, EarlierSolutions] = {}
 
     def solve(
-        self, b: Any, x0: Any = None, orientation: Orientation = AS_GIVEN, recycles: bool = False
+        self,
+        b: Any,
+        x0: Any = None,
+        orientation: Orientation = AS_GIVEN,
+        recycles: bool = False,
+        rtol: float | None = None,
     ) -> KrylovResult:
-        """Solves with A in that orientation. If it `recycles`, earlier solutions give the start."""
+        """Solves with A in that orientation. If it `recycles`, earlier solutions give the start.
+
+        `rtol` replaces the tolerances of the options.
+        """
         with self._guard.lock:
-            system = self._system(b, x0, orientation)
+            options = self.options if rtol is None else self.options._replace(rtol=rtol, atol=0.0)
+            system = self._system(b, x0, orientation, options)
             with system.backend.activate(), system.progress_bar(self.options.progress) as bar:
                 # What a solve works in is put back only if it ends well. So an error leaves nothing
                 # half changed, and a callback that solves too gets memory of its own.
@@ -60,20 +76,20 @@ class SolverContext:
                 if earlier:
                     blocks = [earlier.started(blocks[0])]
                 observers = Observers(self.options.callback, bar)
-                blocks, choice, made = self._search(system, blocks, orientation, observers)
+                blocks, choice, attempts = self._search(system, blocks, orientation, observers)
                 if earlier and blocks[0].columns[0].is_solved:
                     earlier.add(blocks[0].system)
                     self._earlier[orientation] = earlier
                 x = _attempts.joined_x(system, [block.system.x0 for block in blocks])
-                return result_of(x, _columns(blocks), choice, made)
+                return result_of(x, _columns(blocks), choice, attempts)
 
     def preconditioner(self, name: str) -> Any:
         """Returns the one of that name, which is at hand if the latest solve has used it."""
         return self._preconditioners.get(name)
 
-    def _system(self, b: Any, x0: Any, orientation: Orientation) -> System:
+    def _system(self, b: Any, x0: Any, orientation: Orientation, options: Options) -> System:
         """Checks the input, converts sparse matrices once, and notes any new values of A."""
-        options, is_least_squares = self.options, self.is_least_squares
+        is_least_squares = self.is_least_squares
         system = System(
             "krylov", oriented(self.A, orientation), b, x0, options.M,
             lambda: options.checked(is_least_squares), options.callback, is_least_squares,
@@ -82,17 +98,20 @@ class SolverContext:
         if is_sparse(self.A) and orientation == AS_GIVEN:
             self.A = system.A
         if is_sparse(options.M):
-            self.options = options._replace(M=system.M)
-        if self._dtype is None or self._dtype != system.dtype:
+            self.options = self.options._replace(M=system.M)
+        version, cache = version_of(share_of(self.A).operator), vars(self).get("_preconditioners")
+        if cache is None:
             A = self.A if orientation != AS_GIVEN or isinstance(self.A, Distributed) else system.A
-            self._preconditioners, self._dtype = (
-                PreconditionerCache(system, A, options.hints),
-                system.dtype,
-            )
-            self._forget_preconditioner()
-        elif version_of(self.A) is not self._version and system.M_name:
-            self._ageing.is_stale, self._tally = True, Tally(1)
-        self._version = version_of(self.A)
+            self._preconditioners = cache = PreconditionerCache(system, A, options.hints)
+        elif any(system.ranks.gather(version is not self._version)):
+            cache.forget_matrix()
+            if system.M_name:
+                self._ageing.is_stale, self._tally = True, Tally(1)
+        self._version = version
+        # A region that is nearly insulated can be all wrong, and leave next to no residual.
+        with system.backend.activate():
+            to_rounding = self._replaces_direct and has_weak_couplings(system, cache.matrix)
+        system.settings = {**system.settings, "to_rounding": to_rounding}
         return system
 
     def _search(
@@ -100,11 +119,11 @@ class SolverContext:
     ) -> tuple[list[Block], Choice, list[Attempt]]:
         """Makes attempts, each from the best x so far, until none can gain more."""
         asked, limit = self._asked(system), _attempts.iteration_limit(system)
-        made: list[Attempt] = []
+        attempts: list[Attempt] = []
         rates: dict[Choice, float] = {}  # digits per iteration, of the choices that have gained any
         best: Choice | None = None  # the last choice that has changed x, or else the first
 
-        for stage in self._stages(asked, blocks[0].system if blocks else system, made):
+        for stage in self._stages(asked, blocks[0].system if blocks else system, attempts):
             if (choice := stage.choice(rates)) is None:
                 continue
             before, patience = _columns(blocks), stage.patience_with(choice)
@@ -123,22 +142,22 @@ class SolverContext:
                     refusal = f"refused: {error}"
             del prepared  # so that the cache frees its M before it builds the next
             after = _columns(blocks)
-            made.append(_attempts.summarise(choice, before, after, refusal))
+            attempts.append(_attempts.summarise(choice, before, after, refusal))
             has_changed_x = not refusal and any(map(Column.differs_from, after, before))
             if has_changed_x or not (refusal or best):
                 best = choice
             if rate := _attempts.rate_of_gain(before, after):
                 rates[choice] = rate
             if has_changed_x and all(column.is_solved for column in after):
-                is_same = self.known and self.known.default == choice
-                self.known = self.known if is_same else Stage(choice, stage.patience)
+                is_same = self.successful and self.successful.default == choice
+                self.successful = self.successful if is_same else Stage(choice, stage.patience)
                 self._ageing.note(before, after, system.settings["rtol"])
-                self._tally.add(len(after), made[-1].iterations)
+                self._tally.add(len(after), attempts[-1].iterations)
             if best and not any(column.may_improve(limit) for column in after):
                 break
 
         assert best is not None
-        return blocks, best, made
+        return blocks, best, attempts
 
     def _asked(self, system: System) -> Choice:
         if self.is_least_squares:
@@ -146,26 +165,28 @@ class SolverContext:
         method, restart = system.settings["method"], system.settings["restart"]
         return Choice(method, system.M_name, restart if method in (*RESTARTED, "auto") else None)
 
-    def _stages(self, asked: Choice, system: System, made: list[Attempt]) -> Iterator[Stage]:
+    def _stages(self, asked: Choice, system: System, attempts: list[Attempt]) -> Iterator[Stage]:
         """Yields what solved the latest system, renewed as far as needed, and then a new plan."""
         cache, solves = self._preconditioners, max(self._tally.to_come, system.columns)
-        if self.known and (iterations := self._tally.mean_if_due()) is not None:
-            if (better := review(asked, self.known, iterations, cache, solves)) != self.known:
+        if self.successful and (iterations := self._tally.mean_if_due()) is not None:
+            if (
+                better := review(asked, self.successful, iterations, cache, solves)
+            ) != self.successful:
                 self._forget_preconditioner()
-            self.known = better
+            self.successful = better
         if not (ageing := self._ageing).is_new:
-            if self.known and ageing.has_room(_attempts.iteration_limit(system)):
-                if ageing.serves:
-                    yield self.known._replace(patience=ageing.patience)
+            if self.successful and ageing.fits_within(_attempts.iteration_limit(system)):
+                if ageing.is_worth_keeping:
+                    yield self.successful._replace(patience=ageing.patience)
                 self._prepared.clear()
                 if ageing.may_refresh and cache.refresh():
                     ageing.note_refresh()
-                    yield self.known._replace(patience=ageing.patience)
+                    yield self.successful._replace(patience=ageing.patience)
             self._forget_preconditioner()
-        if self.known and "auto" in asked:
-            yield self.known
-            self.known = None
-        yield from plan(asked, system, cache, solves, made)
+        if self.successful and "auto" in asked:
+            yield self.successful
+            self.successful = None
+        yield from plan(asked, system, cache, solves, attempts)
 
     def _forget_preconditioner(self) -> None:
         self._prepared.clear()
@@ -180,7 +201,7 @@ class SolverContext:
             self._prepared.clear()
         if orientation in self._prepared:
             return self._prepared.pop(orientation), ""
-        if not self.known or self.known.default != choice:
+        if not self.successful or self.successful.default != choice:
             self._ageing = Ageing()
         try:
             M = self._preconditioners.get(choice.preconditioner, is_bounded=is_automatic)
@@ -189,7 +210,8 @@ class SolverContext:
                 raise
             return None, f"refused: {error}"
         # The M of a Hermitian method is its own adjoint.
-        is_adjoint = orientation.conjugated == orientation.transposed or self._dtype.kind != "c"
+        is_complex = np.dtype(getattr(M, "dtype", None) or complex).kind == "c"
+        is_adjoint = orientation.conjugated == orientation.transposed or not is_complex
         if not (METHODS[choice.method].needs_symmetry and is_adjoint):
             M = oriented(M, orientation, or_itself=True)
         return PreparedChoice(choice, M), ""

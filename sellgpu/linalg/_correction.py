@@ -29,7 +29,7 @@ class PreparedMethod:
         self._operators: Operators | None = None  # which that scaling was applied to
         self._latest: tuple[Solve, Run] | None = None
 
-    def on(self, parent: Equations, scaling: Scaling | None, r: Array) -> tuple[Solve, Run]:
+    def bound_for(self, parent: Equations, scaling: Scaling | None, r: Array) -> tuple[Solve, Run]:
         """Returns the equations `R A C y = R r`, and the method's run on them."""
         system, operators = parent.system, Operators(parent.A, parent.M, parent.adjoint)
         r = parent.sweeps.scaled_rows(scaling.rows, r) if scaling else r
@@ -75,9 +75,9 @@ class Correction:
         norms: Array,
         scaling: Scaling | None,
     ) -> None:
-        """`start` is None for zeros, and `norms` are those of r, of each kind."""
+        """`start` is None for zeros. `norms` has the norms of r, with a row for each weighting."""
         self._norms, self._first_norms = norms, norms[0]
-        self._solve, self._run = solve, _ = prepared.on(parent, scaling, r)
+        self._solve, self._run = solve, _ = prepared.bound_for(parent, scaling, r)
         self._M_is_exact = prepared.M_is_exact
         self._add = add = partial(_corrected, parent, start, scaling)
         solve.to_user = lambda y: parent.users_x(add(y))
@@ -90,7 +90,7 @@ class Correction:
                 )
 
     @classmethod
-    def to(
+    def of_iterate(
         cls,
         prepared: PreparedMethod,
         start: Array | None,

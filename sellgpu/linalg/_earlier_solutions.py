@@ -46,17 +46,17 @@ class EarlierSolutions:
             self._bind(system)
             for k in range(self._size):
                 self._take_image(k)
-            self._known = 0
+            self._in_gram = 0
 
         # One pass gives the new columns of the Gram matrix Q.H Q, and Q.H W b.
-        space, m, known, gram = self._space, self._size, self._known, self._gram
+        space, m, done, gram = self._space, self._size, self._in_gram, self._gram
         self._weigh(system.b.reshape(-1), space.vector(self._Q, m))
-        products = space.inner_products(self._Q[: m + 1], self._Q[known : m + 1])
+        products = space.inner_products(self._Q[: m + 1], self._Q[done : m + 1])
         if not np.isfinite(products).all():
             self._kind, self._size = None, 0
             return block
-        gram[:m, known:m], self._known = products[:m, :-1], m
-        gram[known:m, :m] = products[:m, :-1].conj().T
+        gram[:m, done:m], self._in_gram = products[:m, :-1], m
+        gram[done:m, :m] = products[:m, :-1].conj().T
         self._orthonormalising = weights = _orthonormalising(gram[:m, :m], space.eps)
         projections = weights.conj().T @ products[:m, -1]
         if not np.vdot(projections, projections).real > (1 - USEFUL**2) * products[m, -1].real:
@@ -96,15 +96,15 @@ class EarlierSolutions:
             space.recombine(panel, change, panel[: size + 1])
         solutions = np.zeros_like(self._solutions)
         solutions[:size], solutions[size] = triangle, self._solutions[MOST]
-        self._solutions, self._size, self._known = solutions, size + 1, 0
+        self._solutions, self._size, self._in_gram = solutions, size + 1, 0
 
     def _allocate(self, system: System) -> None:
         self._space = space = VectorSpace(system.backend, system.ranks, system.dtype, len(system.b))
         self._D, self._Q = space.panel(MOST + 1), space.panel(MOST + 1)
-        self._gram = np.zeros((MOST, MOST), space.wide)  # of which `_known` columns are current
+        self._gram = np.zeros((MOST, MOST), space.wide)  # of which `_in_gram` columns are current
         self._solutions = np.eye(MOST + 1, 1, dtype=space.wide)
         system.backend.assign(space.vector(self._D), self._first)
-        self._first, self._size, self._known = None, 1, 0
+        self._first, self._size, self._in_gram = None, 1, 0
         self._bind(system)
         self._take_image(0)
 
@@ -113,11 +113,11 @@ class EarlierSolutions:
         system, self._version = system.changed(M=None, x0=None), version_of(system.A)
         with Equations.of(system, binding=Binding(system, in_order=False)) as equations:
             self._A, weightings = equations.A, equilibrate(equations).weightings
-        self._weights = weightings[BY_ROWS].weights if len(weightings) > 1 else None
+        self._row_weights = weightings[BY_ROWS].weights if len(weightings) > 1 else None
 
     def _weigh(self, x: Array, out: Array) -> None:
-        if self._weights is not None:
-            self._space.sweeps.bind_weights(self._weights)(x, out)
+        if self._row_weights is not None:
+            self._space.sweeps.bind_weights(self._row_weights)(x, out)
         elif x is not out:
             self._space.backend.assign(out, x)
 

@@ -32,13 +32,14 @@ class Loop:
         """A call of `iteration` advances by up to `length` iterations.
 
         A graph replays `per_graph` calls, and 0 forbids one. If M is many kernels, which are costly
-        to record and to run past the stop, it has only the `period` after which the calls repeat.
+        to record and to run past the stop, it has only `period` calls: the fewest after which the
+        iteration uses the same vectors again.
         """
         self._solve, self._iteration, self._length = solve, iteration, length
         self._per_graph = min(per_graph, period) if solve.has_costly_M else per_graph
-        self._most_for_forecast = per_graph // max(self._per_graph, 1)  # replays between polls
         is_plain = per_graph > 0 and period == length == 1 and not solve.system.has_callback
         self._may_run_ahead = is_plain and solve.ranks.size > 1
+        self._most_between_forecasts = per_graph // max(self._per_graph, 1)  # replays
         self._replay: Callable[[], None] | None = None
         self._per_second = 0.0  # replays
         self._rate = 0.0  # the fall in the logarithm of the residual, for each iteration
@@ -75,10 +76,11 @@ class Loop:
         """Products go on after the stop, so this queues little more than is likely to be needed."""
         done, per_call = int(states["iteration"].max()), self._per_graph * self._length
         likely = _gain_needed(states) / self._rate / per_call if self._rate > 0 else math.inf
-        so_far = done // per_call // 8 if done or likely == math.inf else likely
+        # Take an eighth of the work so far or, at the start, what the last run's rate suggests.
+        batch = done // per_call // 8 if done or likely == math.inf else likely
         if self._solve.gives_up:  # whose answer must not depend on a timing
-            return max(1, int(min(so_far, likely, self._most_for_forecast)))
-        wanted = max(so_far, self._per_second * SHORTEST_WAIT)
+            return max(1, int(min(batch, likely, self._most_between_forecasts)))
+        wanted = max(batch, self._per_second * SHORTEST_WAIT)
         left = ceil_div(int(states["limit"].max()) * self._length - done, per_call)
         most = min(left, self._per_second * LONGEST_WAIT, HISTORY // (2 * per_call))
         return max(1, int(min(wanted, likely, most)))

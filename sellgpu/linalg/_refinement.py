@@ -91,11 +91,13 @@ def refine(
         # r = b - A x, and R and C equilibrate A or are the identity.
         scaling = _choose_scaling(check, method, best.residuals, runs, active, starts_scaled)
         start, before = _choose_start(check, best, runs, scaling, active)
-        correction = Correction.to(prepared, start, before, check, scaling)
+        correction = Correction.of_iterate(prepared, start, before, check, scaling)
 
         # Solve R A C y = R r, as far as the norm that is farthest from its aim needs.
         aims = check.aims / MARGIN ** min(runs.made, 32)
         targets = np.maximum(aims, before.rounding / BELOW_ROUNDING)
+        if prepared.M_is_exact and runs.made == 0:  # The check decides whether to refine M @ r.
+            targets = before.norms
         left = np.where(active, limits - runs.iterations, 0)
         # On a singular system, rounding errors are outside the range, and a run might never end.
         brief = np.minimum(left, np.maximum(runs.iterations, BRIEF_RUN))
@@ -129,7 +131,9 @@ def refine(
     x = equations.zeros() if best.x is None else best.x
     if (claimed := np.array([outcome == "rounding limit" for outcome in outcomes])).any():
         limits = np.where(claimed, np.maximum(limits, 1), 0)
-        is_true = is_well_conditioned(check, x, best.residuals, prepared, helpful_scaling, limits)
+        is_true = is_well_conditioned(
+            check, x, best.residuals, prepared, helpful_scaling, limits, gives_up
+        )
         outcomes = [o if holds else "stagnated" for o, holds in zip(outcomes, is_true, strict=True)]
     final = [outcome for outcome in outcomes if outcome]
     return Refined(x, final, at_start.plain, best.residuals.plain, estimates, states)

@@ -16,6 +16,7 @@ AIM_SLACK = EQUAL  # A run aims within this of the tolerance, so that it seldom 
 REROUNDING = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
 FLUKE = 100  # A residual this many times below its rounding error may be small only by chance.
 NEAR_ROUNDING = 4  # A residual within this factor of its rounding error can hardly be lowered.
+STABLE = 64  # A backward stable solver leaves a residual within this factor of its rounding error.
 MOST_NOISE = 1024  # Observed noise counts as rounding error up to this multiple of the estimate.
 SIGNIFICANT = 0.1  # x is meaningful only if rounding errors are under this fraction of norm(b).
 
@@ -52,7 +53,11 @@ class ResidualCheck:
     Every norm is in the units of the equations. For lsmr, it is that of the normal equations.
     """
 
-    def __init__(self, equations: Equations, rtol: float, atol: float) -> None:
+    def __init__(
+        self, equations: Equations, rtol: float, atol: float, to_rounding: bool = False
+    ) -> None:
+        """With `to_rounding`, a residual must also be as small as a direct solver leaves it."""
+        self._to_rounding = to_rounding
         self.equations, self.epsilon = equations, float(np.finfo(equations.system.dtype).eps)
         self.equilibration = equilibrate(equations)
         weightings = self.equilibration.weightings
@@ -78,12 +83,16 @@ class ResidualCheck:
             self._most_rounding = np.maximum(
                 FLUKE * self.aims, self.epsilon**0.5 * self._sizes_of_b
             )
+        if to_rounding:
+            self.aims = np.zeros_like(self.aims)
         self._ends_at_rounding = np.array([[w.ends_at_rounding] for w in weightings])
         self.at_zero = self._judged(of_b, self.epsilon * of_b, self.epsilon * of_b)
 
     def _judged(self, norms: Array, rounding: Array, noise: Array) -> Residuals:
         is_rounded = self._ends_at_rounding & (norms <= NEAR_ROUNDING * rounding)
         is_within = (norms <= self._bounds) & ~(rounding > self._most_rounding) | is_rounded
+        if self._to_rounding:
+            is_within &= norms <= STABLE * rounding
         return Residuals(norms, rounding, noise, is_within)
 
     def _size_of_b(self, weighting: Weighting, weighted_norms: Array) -> Array:

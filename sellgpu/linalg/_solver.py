@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from .._backends import Backend, backend_for
-from .._base.arrays import is_sparse
-from .._base.checks import bad_value
+from .._base.arrays import device_of, is_sparse
+from .._base.checks import bad_value, listed
 from .._base.types import Array
 from .._interop import takes_tensors
 from .._matrix import converted
@@ -27,6 +28,8 @@ from ._share import Distributed, share_of
 
 DIRECT_RTOL = 1e-10  # the default of the calls that replace a direct solver
 MANY_SOLVES = 100  # which `factorized` expects
+DENSE_COLUMNS = 64  # of a sparse b
+ORDERINGS = ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD")
 
 
 class Solver(Algebra):
@@ -61,9 +64,10 @@ class Solver(Algebra):
 
     @takes_tensors
     def __init__(self, A: Any, **options: Any) -> None:
-        self._join(_context(A, options, solves=1), Orientation())
+        self._attach(_context(A, options, solves=1), Orientation())
 
-    def _join(self, context: SolverContext, orientation: Orientation) -> Solver:
+    def _attach(self, context: SolverContext, orientation: Orientation) -> Solver:
+        """Initialises it as one orientation of a context, which its transposes share."""
         self._context, self._orientation = context, orientation
         A = share_of(context.A).operator
         if isinstance(A, Algebra):
@@ -118,11 +122,11 @@ class Solver(Algebra):
 
     def _flipped(self, conjugate: bool) -> Solver:
         orientation = Orientation(True, conjugate).relative_to(self._orientation)
-        return Solver.__new__(Solver)._join(self._context, orientation)
+        return Solver.__new__(Solver)._attach(self._context, orientation)
 
     def __repr__(self) -> str:
-        known = self._context.known
-        how = f"by {known.default}" if known else "with no solve yet"
+        successful = self._context.successful
+        how = f"by {successful.default}" if successful else "with no solve yet"
         return f"<Solver for a {self.shape[1]}x{self.shape[0]} matrix, {how}>"
 
     def __reduce__(self) -> Any:
@@ -165,15 +169,21 @@ def _empty_matrix(backend: Backend) -> Algebra:
     return converted(scipy.sparse.csr_array((0, 0)), **where)
 
 
-def _context(A: Any, options: dict[str, Any], solves: int) -> SolverContext:
+def _context(
+    A: Any,
+    options: dict[str, Any],
+    solves: int,
+    device: int | None = None,
+    replaces_direct: bool = False,
+) -> SolverContext:
     """Checks A and the options, and converts a sparse matrix."""
     with share_of(A).ranks.all_or_none():
         if not isinstance(A, Distributed):
             A = as_operator("A", A)
-        context = SolverContext(A, Options.of(options), solves)
+        context = SolverContext(A, Options.of(options), solves, replaces_direct)
         context.options.checked(context.is_least_squares)
     if is_sparse(A):
-        context.A = converted(A, dtype=common_type(A))
+        context.A = converted(A, dtype=common_type(A), device=device)
     return context
 
 
@@ -195,9 +205,8 @@ def factorized(A: Any, **options: Any) -> Solver:
     Solver
         ``solve(b)`` gives `x`, or raises `numpy.linalg.LinAlgError`.
     """
-    context = _context(A, {"rtol": DIRECT_RTOL} | options, MANY_SOLVES)
-    _check_square(context)
-    return Solver.__new__(Solver)._join(context, Orientation())
+    context = _like_a_direct_solver(A, options, MANY_SOLVES)
+    return Solver.__new__(Solver)._attach(context, Orientation())
 
 
 def spsolve(
@@ -206,7 +215,8 @@ def spsolve(
     """Solve ``A x = b``, as `scipy.sparse.linalg.spsolve` does, by whichever method is fastest.
 
     It returns an `x` that passes `krylov`'s check of the true residual, or is as good as the
-    precision allows. Otherwise it raises.
+    precision allows. Otherwise it raises. If `A` has very weak couplings, behind which a small
+    residual could hide a large error, it goes on to the rounding level unless `rtol` is given.
 
     Parameters
     ----------
@@ -230,22 +240,39 @@ def spsolve(
         If a solve fails, as for a singular `A` with no solution. Its attribute `result` is the
         `KrylovResult`.
     """
-    if permc_spec not in (None, "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"):
-        raise bad_value("permc_spec", permc_spec, "None or one of SciPy's orderings")
-    if not is_sparse(b):
-        return solution_of(_solve_once(A, b, **options))
-    x = solution_of(_solve_once(A, b.toarray(), **options))
-    return x if x.ndim == 1 else type(b.tocsc())(x)
+    if str(permc_spec).upper() not in ("NONE", *ORDERINGS):
+        raise bad_value("permc_spec", permc_spec, listed([None, *ORDERINGS]))
+    if is_sparse(b) and b.ndim == 2 and b.shape[1] > 1:
+        return _solve_sparse(A, b, options)
+    return solution_of(_solve_once(A, b.toarray() if is_sparse(b) else b, **options))
 
 
 @takes_tensors
 def _solve_once(A: Any, b: Any, **options: Any) -> KrylovResult:
-    context = SolverContext(A, Options.of({"rtol": DIRECT_RTOL} | options))
-    _check_square(context)
-    return context.solve(b)
+    return _like_a_direct_solver(A, options, 1, device_of(b)).solve(b)
 
 
-def _check_square(context: SolverContext) -> None:
-    shape = tuple(getattr(context.A, "shape", ()))
-    if len(set(shape)) > 1:
+def _solve_sparse(A: Any, b: Any, options: dict[str, Any]) -> Any:
+    """Returns a sparse x, in the format of A. Only a few columns are dense at a time."""
+    b, context = b.tocsc(), _like_a_direct_solver(A, options, b.shape[1], device_of(b.data))
+    parts = []
+    for first in range(0, b.shape[1], DENSE_COLUMNS):
+        columns = b[:, first : first + DENSE_COLUMNS].toarray()
+        parts.append(type(b)(solution_of(context.solve(columns)).reshape(columns.shape)))
+    hstack = sys.modules[type(b).__module__.rpartition(".")[0]].hstack  # SciPy's or CuPy's
+    return hstack(parts, "csr" if getattr(A, "format", None) == "csr" else "csc")
+
+
+def _like_a_direct_solver(
+    A: Any, options: dict[str, Any], solves: int, device: int | None = None
+) -> SolverContext:
+    """Returns the context of `spsolve` or `factorized`."""
+    context = _context(A, {"rtol": DIRECT_RTOL} | options, solves, device, "rtol" not in options)
+    if len(set(shape := tuple(context.A.shape))) > 1:
         raise ValueError(f"A must be square, not of shape {shape}; krylov solves least squares")
+    return context
+
+
+def solve_to(rtol: float, solver: Solver, b: Array) -> Array:
+    """Returns `solver @ b`, with that tolerance in place of its own."""
+    return solution_of(solver._context.solve(b, None, solver._orientation, rtol=rtol))

@@ -118,7 +118,8 @@ def _operators(A: Any, M: Any, is_on_gpu: bool, least_squares: bool) -> tuple[An
     if M is None and hasattr(A, "psolve") and not least_squares:
         M = SimpleNamespace(shape=shape, matvec=A.psolve)
     if callable(M) and not hasattr(M, "shape"):
-        M = SimpleNamespace(shape=(columns, columns), matvec=M)
+        function = M  # It gets a copy, which it may change.
+        M = SimpleNamespace(shape=(columns, columns), matvec=lambda r: function(r.copy()))
     if M is not None and tuple((M := as_operator("M", M)).shape) != (columns, columns):
         raise ValueError(f"M must have shape {(columns, columns)}, not {tuple(M.shape)}")
     if getattr(A, "dtype", None) is None and hasattr(A, "matvec") and not is_on_gpu:

@@ -217,7 +217,7 @@ def test_given_operators(real_backend):
         assert solve(real_backend, a, method="minres", **options)[0] < 70
 
 
-def test_auto_goes_straight_to_it(real_backend):
+def test_auto_goes_straight_to_it(costly_factors, real_backend):
     A = SELLMatrix(a := stokes(24)[0], backend=real_backend)
     for method in ("auto", "minres"):
         (only,) = linalg.krylov(A, np.ones(a.shape[0]), method=method, M="auto").attempts

@@ -182,6 +182,13 @@ def test_transposes_share_the_preconditioner(real_backend, rng, renewals, M):
     assert len(renewals) == (M is not None)
 
 
+def test_real_factors_serve_any_right_side(real_backend, rng, renewals):
+    solver = linalg.Solver(SELLMatrix(a := poisson(5), backend=real_backend), M="direct")
+    for dtype in ("float64", "complex128", "float32", "complex128"):
+        assert relative_residual(a, solver(b := numbers(rng, 25, dtype)), b) <= 1e-14
+    assert renewals == ["set-up"]
+
+
 def test_it_is_an_inner_solve(real_backend, rng):
     a, b = convection(12, 1), numbers(rng, 144)
     A = SELLMatrix(a, backend=real_backend)
@@ -193,7 +200,7 @@ def test_it_is_an_inner_solve(real_backend, rng):
 
 def test_it_is_the_inverse_for_eigsh(real_backend):
     A = SELLMatrix(a := poisson(9), backend=real_backend)
-    values = linalg.eigsh(A, 2, sigma=0, OPinv=linalg.Solver(A, rtol=1e-14))[0]
+    values = linalg.eigsh(A, 2, sigma=0, OPinv=linalg.Solver(A, M="jacobi"))[0]
     assert_allclose(values, np.linalg.eigvalsh(a.toarray())[:2])
 
 

@@ -44,10 +44,11 @@ def test_it_gives_what_scipy_does(rng, shape, dtype):
 
 @pytest.mark.parametrize("kind", [sp.csc_array, sp.csc_matrix])
 def test_a_sparse_right_side(kind):
-    a, b = kind(poisson(3)), kind(sp.eye_array(9, 2))
-    ours, theirs = linalg.spsolve(a, b, "COLAMD", False), sla.spsolve(a, b)
+    a, b = kind(poisson(3)), kind(sp.eye_array(9, 65))
+    ours, theirs = linalg.spsolve(a, b, "colamd", False), sla.spsolve(a, b)
     assert type(ours) is type(theirs)
     assert_allclose(ours.toarray(), theirs.toarray())
+    assert linalg.spsolve(a.tocsr(), b).format == "csr"
     assert_allclose(linalg.spsolve(a, b[:, [0]]), theirs.toarray()[:, 0])
 
 
@@ -68,6 +69,30 @@ def test_no_answer_is_an_error(real_backend, rng):
     for call in (linalg.factorized, partial(linalg.spsolve, b=b)):
         with pytest.raises(ValueError, match="must be square"):
             call(a.tocsr()[:, :5])
+
+
+@pytest.mark.parametrize("contrast", [1e-7, 1e-11])
+def test_a_region_that_is_nearly_insulated(real_backend, costly_factors, contrast):
+    """The solution is 1 everywhere, but 0 inside would leave a residual under the tolerance."""
+    a, is_inside = cube(12).tocoo(), (abs(np.indices((12,) * 3) - 5.5) < 3).all(axis=0).ravel()
+    b = a.sum(axis=1)
+    a.data[is_inside[a.row] != is_inside[a.col]] *= contrast
+    A = SELLMatrix(a + sp.diags_array(b - a.sum(axis=1)), backend=real_backend)
+    assert_allclose([linalg.spsolve(A, b), linalg.factorized(A)(b)], 1, rtol=1e-13 / contrast)
+
+
+def test_columns_in_any_units_at_the_rounding_limit(rng):
+    n = 50_000
+    units = 10 ** rng.uniform(-8, 8, n)
+    a, steps = tridiagonal(n, -1, 2, -1) @ sp.diags_array(units), np.arange(1, n + 1)
+    result = auto(SELLMatrix(a, backend="cpu"), np.ones(n), rtol=1e-10)
+    assert (result.outcome, result.iterations < 50) == ("rounding limit", True)
+    assert_allclose(result.x * units, steps * (n + 1 - steps) / 2, rtol=1e-6)
+
+
+def test_no_unknowns(real_backend):
+    A = SELLMatrix(sp.csr_array((0, 0)), backend=real_backend)
+    assert linalg.spsolve(A, np.zeros(0)).shape == linalg.factorized(A)(np.zeros(0)).shape == (0,)
 
 
 def test_in_scikit_fem():
@@ -159,7 +184,7 @@ def test_a_wrong_hint_is_an_error(rng):
 def test_M_may_be_a_name_or_a_function(real_backend, rng, method):
     A, b = SELLMatrix(poisson(9), backend=real_backend), numbers(rng, 81)
     solve, M = partial(getattr(linalg, method), A, b, rtol=1e-9), linalg.ilu(A)
-    for given in ("ilu", lambda r: M @ r):
+    for given in ("ilu", lambda r: M @ r, lambda r: M.matvec(r.copy(), out=r)):
         assert_allclose(solve(M=given)[0], solve(M=M)[0], rtol=1e-12)
     with pytest.raises(ValueError, match="only krylov"):
         solve(M="auto")

@@ -13,6 +13,7 @@ struct PropertyFindings {
   i64 not_finite, empty, zero_diagonal;
   i64 weak_diagonal, not_positive, not_negative, negative_minor;
   i64 unmirrored, not_symmetric, not_hermitian;
+  i64 weak_couplings;  // a count, from kNothing on
 };
 
 // Whether a diagonal entry is too small for a pivot, beside the largest entry of its row.
@@ -22,6 +23,9 @@ SELL_INLINE bool is_weak(double diagonal, double row_maximum) {
 
 // A pair is far from symmetric if it differs by this share of its rows' largest couplings.
 constexpr double kSkewed = 0.5;
+
+// A coupling is weak if it is under this share of its row's largest, and yet no rounding error.
+constexpr double kWeakCoupling = 1e-6;
 
 // Finds |a_ii| and the scale 1 / sqrt|a_ii|, which is 0 if there is no diagonal entry.
 template <class W>
@@ -44,11 +48,12 @@ __global__ void check_diagonal(i64 rows, Csr<W> a, const i32* users_rows, double
 }
 
 // Finds each row's largest |a_ij| / sqrt|a_jj| off the diagonal. `couplings` start at 0 and get the
-// bits of those numbers, since doubles that are not negative sort as their bits do.
+// bits of those numbers, since doubles that are not negative sort as their bits do. It counts the
+// weak couplings until there are `many`.
 template <class W>
 __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users_rows,
                                  const double* diagonal, const double* scales, double tolerance,
-                                 i64* couplings, PropertyFindings* found) {
+                                 i64 many, i64* couplings, PropertyFindings* found) {
   for_each_row_part(items, rows, a.indptr, [&](i64 row, i64 first, i64 end) {
     double largest = 0, coupling = 0;
     bool all_finite = true;
@@ -64,6 +69,12 @@ __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users
     if (largest > 0 && is_weak(diagonal[row], largest)) keep_least(found->weak_diagonal, row);
     if (coupling * scales[row] > 1 + tolerance) keep_least(found->negative_minor, row);
     keep_greatest(couplings[row], bit_cast<i64>(coupling));
+    i64 weak = 0;
+    for (i64 entry = first; entry < end; ++entry) {
+      const double size = a.columns[entry] == row ? 0 : magnitude(a.values[entry]);
+      weak += tolerance * largest < size && size < kWeakCoupling * largest;
+    }
+    if (weak && peek(found->weak_couplings) < many) add_to(found->weak_couplings, weak);
   });
 }
 

@@ -17,6 +17,7 @@ from ..._operators import changes
 
 ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
 FEW = 0.05  # of the entries
+BY_CHANCE = 2e-5  # of the entries: on a mesh, fewer are weak by chance, as beside a right angle
 
 
 class Properties(NamedTuple):
@@ -36,6 +37,7 @@ class Properties(NamedTuple):
     may_be_definite: bool = True  # Hermitian, with a diagonal of one sign and no negative 2x2 minor
     has_positive_diagonal: bool = True  # in the rows that are not all zeros
     has_pivots: bool = True  # Each diagonal entry is large enough to divide by.
+    has_even_couplings: bool = True  # Hardly any is a million times below its row's largest.
     first_not_finite: int | None = None  # These three are the first rows of their kinds.
     first_empty: int | None = None  # all zeros
     first_zero_diagonal: int | None = None  # but not all zeros
@@ -78,11 +80,12 @@ def properties_of(
 def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Properties:
     types, rows, users_rows = (a.data.dtype,), a.shape[0], order.rows if order else None
     diagonal, scales, couplings = (backend.xp.zeros(rows, np.float64) for _ in range(3))
-    found = primitives.findings(backend, 10)  # `PropertyFindings` in precondition/properties.cuh
+    found = primitives.findings(backend, 11)  # `PropertyFindings` in precondition/properties.cuh
     backend.run("check_diagonal", types, rows, a, users_rows, diagonal, scales, found)
+    many = int(BY_CHANCE * len(a.data))
     on_entries(
         backend, "check_magnitudes", types, a,
-        users_rows, diagonal, scales, tolerance, couplings.view(np.int64), found,
+        users_rows, diagonal, scales, tolerance, many, couplings.view(np.int64), found,
     )  # fmt: skip
     # The upper triangle is enough, unless some entry below the diagonal has no mirror entry.
     unpaired, skewed = (backend.xp.zeros(rows + 1, np.int64) for _ in range(2))
@@ -92,7 +95,8 @@ def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Pr
     if primitives.last(backend, unpaired):
         on_entries(backend, "check_symmetry", types, a, *arguments, True)
 
-    cells = [None if row == primitives.NOTHING else row for row in backend.to_host(found).tolist()]
+    *rows_found, weak_couplings = backend.to_host(found).tolist()
+    cells = [None if row == primitives.NOTHING else row for row in rows_found]
     not_finite, empty, zero_diagonal = cells[:3]
     strong_diagonal, positive, negative, minors, mirrored, symmetric, hermitian = (
         row is None for row in cells[3:]
@@ -109,6 +113,7 @@ def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Pr
         may_be_definite=may_be_definite,
         has_positive_diagonal=positive,
         has_pivots=(strong_diagonal or may_be_definite) and empty is None,
+        has_even_couplings=weak_couplings < many,
         first_not_finite=not_finite,
         first_empty=empty,
         first_zero_diagonal=zero_diagonal,

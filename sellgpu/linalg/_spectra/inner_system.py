@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..._matrix import SELLMatrix, converted
 from .._foreign import BackendFunction
 from .._placement import common_type
 from .._products import BoundOperator
+from .._solver import Solver, solve_to
 from .._sweeps import shifted
 from .operands import Operands
 from .pencil import Pencil
@@ -41,6 +42,9 @@ class InnerSystem:
         self.rtol = max(operands.settings["tol"] / MARGIN, self.space.eps)
 
     def given_inverse(self) -> BoundOperator:
+        if isinstance(given := self.operands.operators[self.name], Solver):
+            # Its own tolerance may be far too loose for the eigenpairs.
+            return self.bind(partial(solve_to, self.rtol, given), self.exponent)
         inverse = self.operands.bind(self.name)
         inverse.exponent = -self.exponent
         return inverse

@@ -74,9 +74,8 @@ class Inverse(SetUp):
         work = workspace.hold(backend.xp.empty(n * workspace.count, workspace.dtype))
         vectors, copy = workspace.vectors_at(backend.address(work)), prepare_identity(workspace, n)
         # Real factors take the real and the imaginary parts as columns of their own.
-        block = (work if self.dtype.kind == "c" else work.view(work.dtype.char.lower())).reshape(
-            n, -1
-        )
+        numbers = work if self.dtype.kind == "c" else work.view(work.dtype.char.lower())
+        block = numbers.reshape(n, len(numbers) // max(n, 1))
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             if backend.capturing():
