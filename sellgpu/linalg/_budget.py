@@ -85,7 +85,8 @@ class Budget:
         return self._is_within(seconds + iterations * self._iteration(choice))
 
     def affords_to_start(self, choice: Choice, attempts: Sequence[Attempt]) -> bool:
-        return self.affords(choice, _work_of(choice).iterations, attempts)
+        iterations = max(_work_of(choice).iterations, choice.restart or 0)  # A cycle is not cut.
+        return self.affords(choice, iterations, attempts)
 
     def affords_to_keep(self, choice: Choice, iterations: float) -> bool:
         """As `affords`, for a choice that has been set up."""

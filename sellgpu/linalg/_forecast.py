@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 from ._state import States, Status
 
+# From this iteration on, a forecast may favour a factorisation. Being rough, it then counts only up
+# to a multiple of the iterations so far.
+EARLY, EARLY_REACH = 16, 2
+
 
 class Patience(NamedTuple):
     """The limits of one attempt, in iterations. No clock is read, so that solves repeat exactly."""
 
-    least: int  # A run is not abandoned before this many.
+    least: int  # A run is not abandoned for another method before this many.
     most_to_come: float  # It is abandoned if the forecast is for more than this many further ones.
     share: float  # of the iterations that are left of `maxiter`, which the attempt may use
     cg_grace: int = 3  # times `least` for cg, whose residual may stall while its error falls
@@ -40,9 +44,11 @@ class Forecast:
             self._iterations[j].append(done)
             self._least[j].append(min([residual, *self._least[j][-1:]]))
             patience = self._patience
-            to_come = self._still_to_come(j, aim) if done >= patience.least else 0
-            if to_come > min(patience.most_to_come, limit - done):
+            to_come = self._still_to_come(j, aim) if done >= min(patience.least, EARLY) else 0
+            if done >= patience.least and to_come > min(patience.most_to_come, limit - done):
                 return True
+            if done < patience.least:
+                to_come = min(to_come, EARLY_REACH * done)
             if patience.affords and not patience.affords(done + to_come):
                 return True
         return False
