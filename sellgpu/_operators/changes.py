@@ -16,6 +16,7 @@ from .._base.locks import Guard
 from .expression import Leaf, Node, parts_first
 from .interface import LinearMap
 from .program import CompiledExpression
+from .ranks import Ranks
 
 T = TypeVar("T")
 
@@ -50,16 +51,20 @@ def has_changed(linear_map: LinearMap, since: int) -> bool:
     )
 
 
-def cached(linear_map: LinearMap, key: Hashable, compute: Callable[[], T]) -> T:
+def cached(
+    linear_map: LinearMap, key: Hashable, compute: Callable[[], T], ranks: Ranks | None = None
+) -> T:
     """Returns what `compute` gives, and keeps that until the map's values change.
 
-    The result must have `nbytes`, and be ready for use on any stream.
+    The result must have `nbytes`, and be ready for use on any stream. If `compute` sends
+    messages, its `ranks` all call it or none does.
     """
     known = linear_map.derived.get(key)
     may_be_replayed = _changed_by_graphs and any(
         part in _changed_by_graphs for part in parts_first(linear_map, lambda p: _parts_of(p) or ())
     )
-    if known is None or may_be_replayed or has_changed(linear_map, known[0]):
+    is_stale = known is None or bool(may_be_replayed) or has_changed(linear_map, known[0])
+    if (any(ranks.gather(is_stale)) if ranks else is_stale) or known is None:
         known = linear_map.derived[key] = now(), compute()
     return known[1]
 

@@ -69,9 +69,9 @@ class Multiplier:
                 out = empty_beside(x, shape, dtype, order_of(x))
                 out = out.view(np.matrix) if isinstance(x, np.matrix) else out
         if collective := self.linear_map.collective:
-            collective.confirm(out.dtype, math.prod(out.swapaxes(axis, -1).shape[:-1]))
-        # A rank with no rows still has neighbours that wait for their part of x.
-        if out.size or (collective and x.size):
+            collective.confirm(out.dtype, count := math.prod(out.swapaxes(axis, -1).shape[:-1]))
+        # Other ranks wait for one with no rows too: for its part of x, or in a solver's sums.
+        if out.size or (collective and count):
             self._run(x, axis, out, y, alpha, beta)
         return out
 

@@ -128,7 +128,7 @@ class SolverContext:
                 continue
             before, patience = _columns(blocks), stage.patience_with(choice)
             prepared, refusal = self._prepare(
-                choice, orientation, "auto" in asked and not stage.is_hinted
+                choice, orientation, asked.preconditioner == "auto" and not stage.is_hinted
             )
             if prepared:
                 try:

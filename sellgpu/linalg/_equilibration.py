@@ -88,10 +88,11 @@ def equilibrate(equations: Equations) -> Equilibration:
     if equations.adjoint:
         return _of_normal_equations(equations, equations.adjoint)
     is_altered = equations.column_units[0].A or system.settings.get("shift")
-    if is_altered or system.ranks.size > 1 or not system.is_native(system.A):
+    if is_altered or not all(system.ranks.gather(system.is_native(system.A))):
         return _of_square_matrix(equations)
     key = Equilibration, system.dtype, equations.columns, equations.order is None
-    return changes.cached(linear_map_of(system.A), key, lambda: _of_square_matrix(equations))
+    A = linear_map_of(system.A)
+    return changes.cached(A, key, lambda: _of_square_matrix(equations), system.ranks)
 
 
 def _of_square_matrix(equations: Equations) -> Equilibration:

@@ -240,8 +240,9 @@ def spsolve(
         If a solve fails, as for a singular `A` with no solution. Its attribute `result` is the
         `KrylovResult`.
     """
-    if str(permc_spec).upper() not in ("NONE", *ORDERINGS):
-        raise bad_value("permc_spec", permc_spec, listed([None, *ORDERINGS]))
+    with share_of(A).ranks.all_or_none():
+        if str(permc_spec).upper() not in ("NONE", *ORDERINGS):
+            raise bad_value("permc_spec", permc_spec, listed([None, *ORDERINGS]))
     if is_sparse(b) and b.ndim == 2 and b.shape[1] > 1:
         return _solve_sparse(A, b, options)
     return solution_of(_solve_once(A, b.toarray() if is_sparse(b) else b, **options))

@@ -49,6 +49,7 @@ class System(Placement):
                 share.check_square()
             if isinstance(M, Distributed) and not isinstance(A, Distributed):
                 raise TypeError("M is distributed, but A is not")
+            share_of(M).check_numbered_like("M", share)
             is_vector = x0 is not None and not isinstance(x0, str)
             self.x0, b = as_array("x0", x0) if is_vector else x0, as_array("b", b)
             A, M = _operators(share.operator, share_of(M).operator, is_cupy(b), least_squares)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Backend, open_named
-from .._base.arrays import as_operand, is_cupy, is_distributed, is_sparse
+from .._base.arrays import as_operand, is_distributed, is_sparse
 from .._base.types import Array, DType
 from .._csr.given_order import GivenOrder
 from .._csr.new_values import widened
@@ -125,7 +125,7 @@ class Blocks:
             values = as_operand("values", values)
             reorder = self._pattern.reordering(host, order, values.shape, transposed)
         # Values on the host stay there until they are dealt out: all may not fit on one GPU.
-        where = self._backend if is_cupy(values) else host
+        where = self._backend if isinstance(values, self._backend.xp.ndarray) else host
         values = widened(where, values, dtype, self._stored_type)
         return where, reorder(where, values) if reorder else values
 

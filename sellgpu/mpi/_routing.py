@@ -18,14 +18,14 @@ class Gather:
     """`values[positions]`, with 0 for a negative position, wherever the values are."""
 
     def __init__(self, positions: Array) -> None:
-        self._positions: dict[int | None, Array] = {None: positions}  # by device
+        self._positions: dict[type, Array] = {np.ndarray: positions}
 
     def __call__(self, backend: Backend, values: Array) -> Array:
-        if backend.device not in self._positions:
-            positions = backend.asarray(self._positions[None])
+        if (kind := backend.xp.ndarray) not in self._positions:
+            positions = backend.asarray(self._positions[np.ndarray])
             backend.synchronize()  # from here on any stream may use it
-            self._positions[backend.device] = positions
-        return primitives.gather(backend, values, self._positions[backend.device])
+            self._positions[kind] = positions
+        return primitives.gather(backend, values, self._positions[kind])
 
 
 class Route(NamedTuple):

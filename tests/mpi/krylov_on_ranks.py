@@ -16,6 +16,7 @@ from support import (
 from test_linalg import METHODS, SQUARE, counted, system
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu.linalg._solve import Solve
 from sellgpu.mpi._ranks import MpiRanks
 
 
@@ -146,3 +147,16 @@ def test_reductions_per_iteration(rng, monkeypatch, name, each):
             getattr(linalg, name)(A, b, **limit, **options)
             counts.append(len(calls))
         assert counts[1] - counts[0] == 2 * each
+
+
+@several
+def test_the_host_seldom_reads_the_states(rng, monkeypatch):
+    polls, poll = [], Solve.poll
+    monkeypatch.setattr(Solve, "poll", lambda self: polls.append(1) or poll(self))
+    A = spread(sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(150, 150), format="csr"))
+    b = part(numbers(rng, 150), A.rows)
+    x, seldom = linalg.cg(A, b)[0], len(polls)
+    polls.clear()
+    monkeypatch.setattr("sellgpu.linalg._loop.MOST_CALLS", 1)
+    assert linalg.cg(A, b)[0].tobytes() == x.tobytes()
+    assert seldom < len(polls) / 2

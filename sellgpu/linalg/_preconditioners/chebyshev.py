@@ -79,10 +79,8 @@ def _set_up(share: Share, degree: int) -> Cycle:
             inverse = primitives.gather(backend, inverse, A.order.rows)
         backend.synchronize()  # from here on any stream may use it
     smoother = Smoother(inverse, chebyshev_weights(largest / SPREAD, largest, degree))
-    cycle, name = (
-        Cycle([Level(share.operator, smoother)], None, A.order),
-        f"chebyshev of degree {degree}",
-    )
+    level = Level(share.snapshot() if share.snapshot else share.operator, smoother)
+    cycle, name = Cycle([level], None, A.order), f"chebyshev of degree {degree}"
     cycle.description = f"<{A.shape[0]}x{A.shape[1]} {name}, {backend.name}>"
     if A.collective:
         cycle.collective = Collective(name, share.ranks, (degree, *A.collective.identity))

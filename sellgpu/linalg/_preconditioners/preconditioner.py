@@ -13,6 +13,7 @@ from ..._operators.changes import mark_changed
 from ..._operators.interface import Launch, LinearMap
 from ..._operators.orientations import Orientation, Orientations
 from ..._operators.workspace import Workspace, Workspaces
+from .._share import Distributed
 
 
 class SetUp(LinearMap):
@@ -51,7 +52,7 @@ class Preconditioner(Algebra):
         Raises
         ------
         TypeError
-            If it was not made from a `SELLMatrix` or a lazy sum of them.
+            If it was not made from a `SELLMatrix`, a `DistributedMatrix` or a lazy sum.
         ValueError
             If the new values do not suit it. It then stays as it was.
         RuntimeError
@@ -76,7 +77,7 @@ class _SetUps(Orientations[SetUp]):
 
     def __init__(self, set_up: SetUp, source: Any, rebuild: Rebuild) -> None:
         super().__init__(set_up)
-        self._source = source if isinstance(source, Algebra) else None
+        self._source = source if isinstance(source, Algebra | Distributed) else None
         self._source_type, self._rebuild = type(source).__name__, rebuild
         self.workspaces, self.graphs = Workspaces(), Graphs()  # that use any of the set-ups
 

@@ -147,3 +147,4 @@ def _check_distributed(solver: str, name: str, given: Any, A: Any) -> None:
     if not isinstance(A, Distributed):
         raise TypeError(f"{name} is distributed, but A is not")
     share_of(given).check_square()
+    share_of(given).check_numbered_like(name, share_of(A))
