@@ -11,6 +11,10 @@ from .._base.indexing import running_starts
 from .._base.types import Array
 from .._sell.plan import dense_length
 
+LARGEST_NODE, LEAST_NODES = 6, 4  # unknowns in a node; nodes on a rank, if they are kept whole
+RUN, SAMPLED_RUNS = 60, 200  # of consecutive rows, which nodes of every size fill
+ALIKE = 1.1  # the most neighbours of a node, over those of one of its rows
+
 
 def even_starts(total: int, ranks: int) -> Array:
     return running_starts([total // ranks + (rank < total % ranks) for rank in range(ranks)])
@@ -20,7 +24,9 @@ def balanced_starts(a: Any, ranks: int) -> Array:
     """Returns the first row of each rank, and the number of rows. `a` is a COO array."""
     starts = even_starts(a.shape[0], ranks)
     if a.nnz:
-        starts[1:-1] = _cuts(np.bincount(a.row, minlength=a.shape[0]), np.arange(1, ranks) / ranks)
+        size = _node_size(a, ranks)
+        weights = np.bincount(a.row, minlength=a.shape[0]).reshape(-1, size).sum(axis=1)
+        starts[1:-1] = size * _cuts(weights, np.arange(1, ranks) / ranks)
     return starts
 
 
@@ -30,8 +36,10 @@ def compact_parts(a: Any, ranks: int) -> list[Array]:
     This is recursive graph bisection (Simon, "Partitioning of unstructured problems for parallel
     processing", 1991). The cells of `_sell/ordering.py` would give halos several times as large.
     """
-    n = a.shape[0]
-    graph = scipy.sparse.csr_array((np.ones(a.nnz), (a.row, a.col)), a.shape)
+    if ranks == 1:
+        return [np.arange(a.shape[0])]
+    n = a.shape[0] // (size := _node_size(a, ranks))
+    graph = scipy.sparse.csr_array((np.ones(a.nnz), (a.row // size, a.col // size)), (n, n))
     weights = np.diff(graph.indptr) + 1
     graph = graph + graph.T
     # A dense row would bring all nodes close to each other, and so hide the shape of the mesh.
@@ -50,9 +58,40 @@ def compact_parts(a: Any, ranks: int) -> list[Array]:
             )
         return found
 
-    if ranks == 1:
-        return [np.arange(n)]
-    return bisect(graph if is_sparse.all() else (mask @ graph @ mask).tocsr(), np.arange(n), ranks)
+    parts = bisect(graph if is_sparse.all() else (mask @ graph @ mask).tocsr(), np.arange(n), ranks)
+    # A numbering that is good already may beat the bisection.
+    blocks = np.split(np.arange(n), _cuts(weights, np.arange(1, ranks) / ranks)) if n else parts
+    parts = min(blocks, parts, key=lambda choice: _edges_between(graph, choice))
+    return [(size * nodes[:, None] + np.arange(size)).ravel() for nodes in parts]
+
+
+def _edges_between(graph: Any, parts: list[Array]) -> int:
+    owners = np.empty(graph.shape[0], np.int32)
+    for rank, nodes in enumerate(parts):
+        owners[nodes] = rank
+    return int(np.count_nonzero(owners.repeat(np.diff(graph.indptr)) != owners[graph.indices]))
+
+
+def _node_size(a: Any, ranks: int) -> int:
+    """Returns how many consecutive rows have the same neighbours, as a node's components do.
+
+    They go to one rank, since block preconditioners need them together.
+    """
+    n = a.shape[0]
+    if n != a.shape[1]:
+        return 1
+    sample = a.row // RUN % (n // (RUN * SAMPLED_RUNS) + 1) == 0
+    rows, columns = a.row[sample].astype(np.int64), a.col[sample]
+
+    def growth(size: int) -> float:
+        of_rows, of_nodes = (
+            len(np.unique(owners + 1j * (columns // size))) for owners in (rows, rows // size)
+        )
+        return round(size * of_nodes / max(of_rows, 1), 2)
+
+    sizes = range(min(LARGEST_NODE, n // (LEAST_NODES * ranks)), 1, -1)
+    growths = {size: growth(size) for size in sizes if n % size == 0} | {1: ALIKE}
+    return min(growths, key=growths.__getitem__)  # of equal ones, the largest
 
 
 def _from_end_to_end(graph: Any) -> Array:

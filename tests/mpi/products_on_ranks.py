@@ -68,7 +68,7 @@ def test_real_matrices(rng, matrix):
     a = load_real(matrix)
     A = DistributedMatrix.scatter(a if RANK == 0 else None)
     mine = part(a, A.rows)
-    assert abs(mine.nnz - a.nnz / SIZE) <= np.diff(a.indptr).max()
+    assert abs(mine.nnz - a.nnz / SIZE) <= 6 * np.diff(a.indptr).max()  # the largest node
     x, y = (numbers(rng, n, a.dtype) for n in a.shape[::-1])
     assert_product(A @ part(x, A.columns), mine, x)
     assert_product(A.rmatvec(part(y, A.rows)), part(sp.csr_array(a.conj().T), A.columns), y)

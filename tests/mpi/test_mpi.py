@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import simt
 
 from sellgpu._backends.placement import gpu_for_rank, launched_place
 
@@ -46,7 +48,12 @@ def mpiexec(ranks, *arguments):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_on_ranks(real_backend, ranks):
     options = ["-xq", "-p", "no:cacheprovider", "-k", f"{real_backend}_ranks"]
-    files = [f"tests/mpi/{topic}_on_ranks.py" for topic in ("products", "krylov", "errors")]
+    topics = ["products", "krylov", "errors"]
+    if ranks < 4 or real_backend != "cpu":  # which keeps CI short
+        topics += ["values", "splits"]
+    if (ranks, real_backend) == (3, "cpu"):
+        simt.module()  # The ranks use it, and must not spend their time on its build.
+    files = [f"tests/mpi/{topic}_on_ranks.py" for topic in topics]
     output = mpiexec(ranks, "-m", "pytest", *options, *files)
     assert output.count(" passed") == ranks, output
 
@@ -59,6 +66,15 @@ def test_the_example(monkeypatch):
 def test_sellgpu_alone_does_not_start_mpi():
     code = "import sys, sellgpu; sys.exit('mpi4py' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_config_says_how_halos_go_without_starting_mpi():
+    if not importlib.util.find_spec("mpi4py"):
+        pytest.skip("needs mpi4py")
+    code = "import sys, sellgpu._cli as c; c.main(['config']); sys.exit('mpi4py' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"halos +(through the host|from device to device): ", done.stdout)
 
 
 def test_a_missing_mpi4py_is_explained():
