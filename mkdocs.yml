@@ -25,6 +25,7 @@ nav:
           - automatic.md
           - preconditioners.md
           - multigrid.md
+          - saddle-points.md
           - edge-elements.md
           - factorisations.md
           - direct.md
