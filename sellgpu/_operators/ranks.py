@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +28,21 @@ class Ranks:
     def have_same(self, number: int) -> bool:
         """Whether all ranks give the same number. It is much quicker than `gather`."""
         return True
+
+    def deliver(self, parcels: dict[int, T]) -> dict[int, T]:
+        """Sends each value to its rank. Returns those that arrive, sorted by their senders."""
+        return parcels
+
+    def split(self, operator: T) -> tuple[T, Any]:
+        """Returns the block of a rank's rows in its own columns, and the other entries.
+
+        Those are a COO array with global columns, or None in one process.
+        """
+        return operator, None
+
+    def join(self, own: T, outside: Any, convert: Callable[[Any], T]) -> Any:
+        """Undoes `split`. `convert` makes an operator of a sparse matrix."""
+        return own
 
     @contextmanager
     def all_or_none(self) -> Iterator[dict[str, object]]:

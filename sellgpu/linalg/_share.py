@@ -20,6 +20,7 @@ class Share(NamedTuple):
     diagonal_block: Callable[[], Any] | None = None
     ghost_row_sums: Callable[[], Any] = lambda: 0  # of the magnitudes outside of that block
     snapshot: Callable[[], Any] | None = None  # makes an `operator` that keeps its present values
+    rows: Any = ()  # of a distributed matrix, as the user numbers them
 
     @property
     def own(self) -> Any:

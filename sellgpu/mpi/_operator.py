@@ -55,7 +55,14 @@ class DistributedOperator(Distributed):
         self._couplings: Sequence[Coupling] = () if is_alone else operator.couplings
         block = partial(_multiplied_out, self._own)
         self._share = Share(
-            operator, rows.ranks, self.shape, rows.part.start, rows.numbering, block, snapshot=block
+            operator,
+            rows.ranks,
+            self.shape,
+            rows.part.start,
+            rows.numbering,
+            block,
+            snapshot=block,
+            rows=rows.indices,
         )
         if not is_alone:
             self._share = self._share._replace(

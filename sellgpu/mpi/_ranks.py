@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -17,6 +18,7 @@ from .._backends.placement import gpu_for_rank, launched_place, share_of_threads
 from .._base.types import Array
 from .._operators.ranks import Collective, Ranks, T
 from .._sell.options import Options
+from ._operands import exchange, join_operator, split_operator
 
 
 class MpiRanks(Ranks):
@@ -55,6 +57,18 @@ class MpiRanks(Ranks):
         self.comm.Allgather(values, parts)
         with np.errstate(all="ignore"):
             np.add.reduce(parts, out=values)
+
+    def deliver(self, parcels: dict[int, T]) -> dict[int, T]:
+        is_target, is_source = np.zeros((2, self.size), np.uint8)
+        is_target[list(parcels)] = 1
+        self.comm.Alltoall(is_target, is_source)
+        return exchange(self.comm, parcels, np.flatnonzero(is_source).tolist())
+
+    def split(self, operator: Any) -> tuple[Any, Any]:
+        return split_operator(self, operator) if self.size > 1 else (operator, None)
+
+    def join(self, own: Any, outside: Any, convert: Callable[[Any], Any]) -> Any:
+        return join_operator(self, own, outside, convert) if self.size > 1 else own
 
     def check_root(self, root: Any) -> int:
         if not isinstance(root, int | np.integer) or not 0 <= root < self.size:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _primitives as primitives
-from ..._backends import Backend
 from ..._csr.arrays import Csr, on_entries
 from ..._csr.permutation import Order
 from ..._csr.values import in_double
@@ -66,18 +65,18 @@ def properties_of(
     A caller that decodes A anyway passes `entries`, and their `order` if it is not the user's.
     """
     stored = stored_of(A)
-    tolerance = ROUNDINGS * float(np.finfo(stored.layout.values.dtype).eps)
 
     def find() -> Properties:
         with (backend := stored.backend).activate():
-            return _find(
-                backend, in_double(backend, (entries or stored.entries)()), order, tolerance
-            )
+            return find_properties(A, in_double(backend, (entries or stored.entries)()), order)
 
     return changes.cached(stored, Properties, find)
 
 
-def _find(backend: Backend, a: Csr, order: Order | None, tolerance: float) -> Properties:
+def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Properties:
+    """`a` is in double precision, with the rounding errors of `like`, whose back end is active."""
+    backend = stored_of(like).backend
+    tolerance = ROUNDINGS * float(np.finfo(stored_of(like).layout.values.dtype).eps)
     types, rows, users_rows = (a.data.dtype,), a.shape[0], order.rows if order else None
     diagonal, scales, couplings = (backend.xp.zeros(rows, np.float64) for _ in range(3))
     found = primitives.findings(backend, 11)  # `PropertyFindings` in precondition/properties.cuh
