@@ -77,7 +77,7 @@ def prepare(solve: Solve) -> Run:
     multiply = solve.with_dot(solve.A, "CgAlpha")
     residual = solve.reduction("CgResidual", deferred=solve.M is not None)
     precondition = solve.with_dot(solve.M, "CgRho") if solve.M else solve.reduction("CgRho")
-    advance, copy = solve.step("CgAdvance"), solve.sweeps.step("Scale", len(x), 1)
+    advance, copy = solve.step("CgAdvance"), solve.copier()
 
     @solve.repeated
     def first_direction() -> None:

@@ -65,17 +65,19 @@ class Loop:
             solve.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
         return states
 
+    def _likely_iterations(self, states: States) -> float:
+        return _gain_needed(states) / self._rate if self._rate > 0 else math.inf
+
     def _count_calls(self, states: States) -> int:
         """All ranks must make as many, so this reads only the states, which they share."""
         done = int(states["iteration"].max())
-        likely = _gain_needed(states) / self._rate if self._rate > 0 else math.inf
-        left = int(states["limit"].max()) - done
+        likely, left = self._likely_iterations(states), int(states["limit"].max()) - done
         return max(1, int(min(done // 8, likely / 2, left, MOST_CALLS)))
 
     def _count_replays(self, states: States) -> int:
         """Products go on after the stop, so this queues little more than is likely to be needed."""
         done, per_call = int(states["iteration"].max()), self._per_graph * self._length
-        likely = _gain_needed(states) / self._rate / per_call if self._rate > 0 else math.inf
+        likely = self._likely_iterations(states) / per_call
         # Take an eighth of the work so far or, at the start, what the last run's rate suggests.
         batch = done // per_call // 8 if done or likely == math.inf else likely
         if self._solve.gives_up:  # whose answer must not depend on a timing
@@ -96,10 +98,13 @@ def _rate(first: States, now: States) -> float:
 
 
 def _gain_needed(states: States) -> float:
-    """Returns the most by which the logarithm of a residual must still fall."""
+    """Returns the most by which the logarithm of a residual must still fall.
+
+    That is infinite for a method that stops by another rule.
+    """
     fields = (states[name].tolist() for name in ("status", "residual", "atol"))
     return max(
-        math.log(max(residual / aim, 1)) if aim > 0 else math.inf
+        math.log(residual / aim) if residual > aim > 0 else math.inf
         for status, residual, aim in zip(*fields, strict=True)
         if status == Status.RUNNING
     )

@@ -47,6 +47,10 @@ class Solve(Equations):
         """Binds a step that sums nothing, for vectors like x."""
         return self.sweeps.step(name, len(self.x))
 
+    def copier(self) -> Step:
+        """Binds a copy from one vector like x to another. Unlike `assign`, a graph can have it."""
+        return self.sweeps.step("Scale", len(self.x), 1)
+
     def reduction(self, name: str, deferred: bool = False) -> Step:
         """Binds a step that sums, for vectors like x. `Sweeps.reduction` explains `deferred`."""
         return self.sweeps.reduction(name, len(self.x), deferred)
@@ -172,11 +176,12 @@ class Solve(Equations):
         source, image = self.empty(), self.empty()
         if not (replay := self.record(lambda: product(source, image))):
             return product
+        copy = self.copier()
 
         def between_copies(x: Array, out: Array) -> None:
-            self.backend.assign(source, x)
+            copy(x, source)
             replay()
-            self.backend.assign(out, image)
+            copy(image, out)
 
         return between_copies
 

@@ -43,7 +43,7 @@ def test_a_solve_from_zero_has_the_bits_of_krylov(real_backend, rng, method, M):
             assert_array_equal(solver @ b, linalg.krylov(A, b, method=method, M=M).x)
 
 
-@pytest.mark.parametrize("M", [None, "chebyshev"])
+@pytest.mark.parametrize("M", [None, "jacobi", "chebyshev"])
 @pytest.mark.parametrize("method", METHODS)
 def test_the_graphs_serve_every_solve(rng, monkeypatch, method, M):
     monkeypatch.setitem(_backends.FACTORIES, "graphs", GraphBackend)
