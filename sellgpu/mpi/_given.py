@@ -24,10 +24,12 @@ class GivenPattern:
     def __init__(self, given: Any, a: Any) -> None:
         """`a` is the user's matrix `given` as a COO array."""
         form, flags = getattr(given, "format", None), np.ones(a.nnz, bool)
+        index = scipy.sparse.get_index_dtype(maxval=max(*a.shape, a.nnz))
+        columns = a.col.astype(index)
         if form == "csr" and scipy.sparse.issparse(given):  # which takes half the memory
-            self._a = scipy.sparse.csr_array((flags, a.col.copy(), given.indptr.copy()), a.shape)
+            self._a = scipy.sparse.csr_array((flags, columns, given.indptr.astype(index)), a.shape)
         else:
-            self._a = scipy.sparse.coo_array((flags, (a.row.copy(), a.col.copy())), a.shape)
+            self._a = scipy.sparse.coo_array((flags, (a.row.astype(index), columns)), a.shape)
         self._is_by_columns = form == "csc"
         # The triplets of a DIA matrix or a SELLMatrix are not in the order of any `data`.
         shape = (-1, *given.blocksize) if form == "bsr" else -1

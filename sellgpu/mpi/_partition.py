@@ -12,7 +12,8 @@ from .._base.types import Array
 from .._sell.plan import dense_length
 
 LARGEST_NODE, LEAST_NODES = 6, 4  # unknowns in a node; nodes on a rank, if they are kept whole
-RUN, SAMPLED_RUNS = 60, 200  # of consecutive rows, which nodes of every size fill
+RUN = 60  # consecutive rows of a sample, which nodes of every size fill
+SAMPLED_ENTRIES = 50_000
 ALIKE = 1.1  # the most neighbours of a node, over those of one of its rows
 
 
@@ -80,14 +81,14 @@ def _node_size(a: Any, ranks: int) -> int:
     n = a.shape[0]
     if n != a.shape[1]:
         return 1
-    sample = a.row // RUN % (n // (RUN * SAMPLED_RUNS) + 1) == 0
+    sample = a.row // RUN % (a.nnz // SAMPLED_ENTRIES + 1) == 0
     rows, columns = a.row[sample].astype(np.int64), a.col[sample]
 
     def growth(size: int) -> float:
         of_rows, of_nodes = (
-            len(np.unique(owners + 1j * (columns // size))) for owners in (rows, rows // size)
+            len(np.unique(owners * n + columns // size)) for owners in (rows, rows // size)
         )
-        return round(size * of_nodes / max(of_rows, 1), 2)
+        return round(size * of_nodes / of_rows, 2) if of_rows else ALIKE + 1
 
     sizes = range(min(LARGEST_NODE, n // (LEAST_NODES * ranks)), 1, -1)
     growths = {size: growth(size) for size in sizes if n % size == 0} | {1: ALIKE}

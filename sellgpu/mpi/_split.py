@@ -42,7 +42,12 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, a: Any, columns: range) -> Split:
         inside = (a.col >= columns.start) & (a.col < columns.stop)
-        own = (a.data[inside], (a.row[inside], a.col[inside].astype(np.int64) - columns.start))
+        index = scipy.sparse.get_index_dtype(maxval=max(a.shape[0], len(columns)))
+        places = (
+            a.row[inside].astype(index, copy=False),
+            (a.col[inside].astype(np.int64, copy=False) - columns.start).astype(index, copy=False),
+        )
+        own = (a.data[inside], places)
         outside = np.flatnonzero(~inside)
         ghosts, compact = np.unique(a.col[outside], return_inverse=True)
         border, rows = np.unique(a.row[outside], return_inverse=True)
