@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import platform
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -23,6 +25,7 @@ OPTIONAL = {
     "mpi4py": "sellgpu.mpi",
 }
 MPI_START_SECONDS = 20
+OF_LAUNCHERS = re.compile(r"PMI_|PMIX_(?!MCA_)|OMPI_COMM_WORLD_|SLURM_")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -64,12 +67,12 @@ def run(args: argparse.Namespace, report: Report) -> Status:
 def _way_of_halos() -> str:
     """Asks in another process: MPI answers only once started, and aborts if it cannot start."""
     script = Path(__file__).parents[1] / "mpi" / "_device_buffers.py"
+    command = [sys.executable, "-P", str(script)]
+    # With a launcher's variables, that process would try to join the job in place of this one.
+    alone = {name: value for name, value in os.environ.items() if not OF_LAUNCHERS.match(name)}
     try:
         done = subprocess.run(
-            [sys.executable, "-P", script],
-            capture_output=True,
-            text=True,
-            timeout=MPI_START_SECONDS,
+            command, env=alone, capture_output=True, text=True, timeout=MPI_START_SECONDS
         )
     except subprocess.TimeoutExpired:
         return f"unknown: MPI has not started after {MPI_START_SECONDS} s"
