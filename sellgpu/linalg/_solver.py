@@ -18,6 +18,7 @@ from .._operators.algebra import Algebra, converter_of
 from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from .._operators.orientations import Orientation
 from .._operators.products import Operator, linear_map_of
+from .._operators.ranks import Collective
 from .._operators.workspace import Vectors, Workspace
 from ._context import SolverContext
 from ._foreign import gpu_of
@@ -145,7 +146,8 @@ class _Inverse(LinearMap):
         )
         self._context, self._orientation = context, orientation
         self.reads = [linear_map_of(A)] if isinstance(A, Operator) else []
-        self.collective = self.reads[0].collective if self.reads else None
+        if self.reads and (of_A := self.reads[0].collective):
+            self.collective = Collective("a solver", of_A.ranks, (0, *of_A.identity, *orientation))
 
     def prepare(self, workspace: Workspace) -> Launch:
         backend, workspace.waits = self.backend, True

@@ -97,6 +97,7 @@ def test_one_ranks_error_is_raised_on_all(call, error, message):
         (lambda A: A @ vector(2, complex), "x differs in dtype"),
         (lambda A: D.assemble(sp.eye_array(on_last(3, 2))), "shape of a must be the same"),
         (lambda A: on_last(2, 3) * A, "operation must be the same"),
+        (lambda A: on_last(linalg.Solver(A), A) @ vector(), "different operators"),
         (lambda A: on_last(2 * A, A) @ vector(), "different operators"),
         (lambda A: on_last(A.T, A).set_values(vector()), "matrix must be the same"),
         (lambda A: A + D(rows(), local_columns=on_last(2 * SIZE, 0)), "over the ranks alike"),

@@ -99,7 +99,7 @@ def test_triplets_for_any_rows(backend, rng, local_rows):
         for count in 200 * np.arange(1 if SIZE < 3 else 0, SIZE + 1)[:SIZE]
     ]
     A = DistributedMatrix.assemble(given[RANK], local_rows=local_rows)
-    assert len(A.rows) == (30 // SIZE if local_rows is None else local_rows)
+    assert len(A.rows) == (30 // SIZE + (RANK < 30 % SIZE) if local_rows is None else local_rows)
 
     def check():
         assert_allclose(A.diagonal(), part(sum(given).diagonal(), A.rows), atol=1e-14)
