@@ -41,6 +41,11 @@ def is_well_conditioned(
     """
     equations, sweeps = check.equations, check.equations.sweeps
     has_grown = ~found.is_within_bounds & (found.rounding > HARMLESS * check.at_zero.rounding)
+    if has_grown.any():
+        # Boundary values in rows of the identity may leave b tiny beside the other rows. An error
+        # is harmless too if the system with those values eliminated would tolerate it.
+        tolerance = max(check.rtol, HARMLESS * check.epsilon)
+        has_grown &= ~(found.rounding <= tolerance * check.boundary_loads)
     is_tested = has_grown.any(axis=0) & (limits > 0)
     if equations.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
         return np.ones(equations.columns, bool)

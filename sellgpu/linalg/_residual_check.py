@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class ResidualCheck:
         self, equations: Equations, rtol: float, atol: float, to_rounding: bool = False
     ) -> None:
         """With `to_rounding`, a residual must also be as small as a direct solver leaves it."""
-        self._to_rounding = to_rounding
+        self.rtol, self._to_rounding = rtol, to_rounding
         self.equations, self.epsilon = equations, float(np.finfo(equations.system.dtype).eps)
         self.equilibration = equilibrate(equations)
         weightings = self.equilibration.weightings
@@ -102,10 +103,24 @@ class ResidualCheck:
             damped = self._tested(sweeps.scaled_rows(weighting.damping, equations.b))
             return sweeps.norm_table([damped], weights)[0]
         if weighting.penalty_inverses is not None:
-            unknowns = sweeps.scaled_rows(weighting.penalty_inverses, equations.b)
-            equations.A(unknowns, image := equations.empty())
-            return weighted_norms + sweeps.norm_table([image], weights)[0]
+            load = self._boundary_load(weighting.penalty_inverses)
+            return weighted_norms + sweeps.norm_table([load], weights)[0]
         return weighted_norms
+
+    def _boundary_load(self, penalty_inverses: Array) -> Array:
+        """Returns `A @ g`, where g has the values that penalties or rows of the identity fix."""
+        equations = self.equations
+        g = equations.sweeps.scaled_rows(penalty_inverses, equations.b)
+        equations.A(g, load := equations.empty())
+        return load
+
+    @cached_property
+    def boundary_loads(self) -> Array:
+        """The norms of `A @ g` in each weighting, or zeros if A fixes no values g."""
+        for weighting in self.equilibration.weightings:
+            if weighting.penalty_inverses is not None:
+                return self.norms(self._boundary_load(weighting.penalty_inverses))[0]
+        return np.zeros_like(self.at_zero.norms)
 
     def measure(self, x: Array | None, is_start: bool = False) -> Residuals:
         """Returns the residuals of x, first rounded as the user will get it. None is zeros."""

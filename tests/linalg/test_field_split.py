@@ -329,3 +329,31 @@ def test_the_lid_driven_cavity(real_backend, monkeypatch, tmp_path):
     assert sideways[:, 64].min() == pytest.approx(-0.2077, abs=1e-3)
     assert lines[sideways[:, 64] < 0].max() == pytest.approx(0.765, abs=0.01)
     assert (tmp_path / "cavity.png").stat().st_size > 10_000
+
+
+def driven_cavity(viscosity, inflow=0.0):
+    """Returns a and b, with every twelfth velocity fixed by a row of the identity.
+
+    The pressure is free up to a constant, so there is a solution only with no `inflow`.
+    """
+    F, B = staggered(12)
+    is_fixed = np.r_[np.arange(F.shape[0]) % 12 == 5, np.zeros(B.shape[0], bool)]
+    a = D(1.0 * ~is_fixed) @ saddle(viscosity * F, B) + D(1.0 * is_fixed)
+    b = is_fixed * np.cos(np.arange(len(is_fixed)))
+    b[-1] = inflow
+    return a.tocsr(), b, F.shape[0]
+
+
+@pytest.mark.parametrize("viscosity", [1e9, 1e18])
+def test_boundary_values_that_are_tiny_beside_the_other_rows(real_backend, viscosity):
+    a, b, velocities = driven_cavity(1.0)
+    wanted = scipy.sparse.linalg.spsolve(a[:-1, :-1], b[:-1])[:velocities]
+    A = SELLMatrix(driven_cavity(viscosity)[0], backend=real_backend)
+    for M in ("field_split", "splu"):
+        result = linalg.krylov(A, b, method="auto", M=M, rtol=1e-8, maxiter=100)
+        assert result.outcome in ("converged", "rounding limit")
+        assert_allclose(result.x[:velocities], wanted, atol=1e-8)
+        leaking = driven_cavity(viscosity, inflow=1e-4)[1]
+        result = linalg.krylov(A, leaking, method="auto", M=M, rtol=1e-8, maxiter=100)
+        assert result.outcome not in ("converged", "rounding limit")
+    assert_allclose(linalg.spsolve(A, b)[:velocities], wanted, atol=1e-8)
