@@ -45,8 +45,9 @@ def solve(A: Any, b: Any, values: Any, order: str | None, options: dict[str, Any
             f"dtype='{dtype_of(A)}'"
         )
     b, x0 = promoted(A, jnp.asarray(b)), options.pop("x0", None)
-    if framework_of(options.get("M")):  # XLA's callback must not call JAX.
-        options["M"] = view("M", options["M"])
+    for name in ("M", "coordinates", "gradient"):  # XLA's callback must not call JAX.
+        if framework_of(options.get(name)):
+            options[name] = view(name, options[name])
     solves, block = Solves(A, b.shape, options), jax.lax.collapse(b[..., None], 1)
     start = jnp.zeros_like(block[:1]) if x0 is None else _checked_start(x0, b).reshape(block.shape)
     return solve_p.bind(
@@ -80,9 +81,12 @@ def _solve(
     return run(kernel, b.shape, b, *more, reads=reads)
 
 
-def _for_derivative(b: jax.Array, after: jax.Array, *values: jax.Array, **params: Any) -> jax.Array:
-    """Its start depends on `after`. JAX could else drop the first solve, and miss its failure."""
-    return solve_p.bind(b, 0 * after[:1], *values, **params | {"is_derivative": True})
+def _for_derivative(b: jax.Array, x: jax.Array, *values: jax.Array, **params: Any) -> jax.Array:
+    """Solves for a derivative, from a zero that is computed from the solution `x`.
+
+    Otherwise JAX would drop the solve for `x` where only a gradient is used, and miss its failure.
+    """
+    return solve_p.bind(b, 0 * x[:1], *values, **params | {"is_derivative": True})
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:

@@ -31,6 +31,18 @@ def test_derivatives_to_second_order(a, real_backend, rng, dtype):
     check_grads(lambda *given: solve(A, *given, rtol=1e-13), jax.device_put((b, other.data)), 2)
 
 
+def test_hints_may_be_jax_arrays():
+    sparse = pytest.importorskip("jax.experimental.sparse")
+    step, one = sp.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(3, 4)), sp.eye_array
+    G = sp.vstack([sp.kron(step, one(4)), sp.kron(one(4), step)], "csr")
+    G.eliminate_zeros()
+    curl = sp.hstack([-sp.kron(one(3), step), sp.kron(step, one(3))])
+    a, points = curl.T @ curl + one(24), jnp.indices((4, 4)).reshape(2, -1).T
+    A, hints = SELLMatrix(a), {"gradient": sparse.BCOO.from_scipy_sparse(G), "coordinates": points}
+    x = jax.jit(lambda b: solve(A, b, M="auxiliary_space", rtol=1e-10, **hints))(jnp.ones(24))
+    assert_allclose(a @ np.asarray(x), 1)
+
+
 def test_transforms_together(a, A, rng):
     B, V = numbers(rng, (3, 4)), a.data + 0.2 * numbers(rng, (2, a.nnz))
 
