@@ -54,10 +54,10 @@ class BlockMap(LazyMap):
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
             # out_i = alpha * sum(A_ij @ x_j) + beta * y_i
             for top, terms in rows.items():
-                addend, kept, target = _from_row(y, top, size), beta, _from_row(out, top, size)
+                addend, target, factor = _skip_rows(y, top, size), _skip_rows(out, top, size), beta
                 for left, product in terms:
-                    product(_from_row(x, left, size), addend, target, alpha, kept)
-                    addend, kept = target, ONE
+                    product(_skip_rows(x, left, size), addend, target, alpha, factor)
+                    addend, factor = target, ONE
 
         return launch
 
@@ -89,12 +89,12 @@ def _starts(lines: Sequence[Sequence[LinearMap | None]], axis: int) -> list[int]
     return starts
 
 
-def _from_row(vectors: Vectors, row: int, itemsize: int) -> Vectors:
+def _skip_rows(vectors: Vectors, row: int, itemsize: int) -> Vectors:
     """Returns the vectors without their first rows."""
     if not isinstance(vectors, Block):
         return None if vectors is None else vectors + row * itemsize
     address, row_stride, column_stride = vectors
-    return Block(_from_row(address, row * row_stride, itemsize), row_stride, column_stride)
+    return Block(_skip_rows(address, row * row_stride, itemsize), row_stride, column_stride)
 
 
 def _prepare_zero(workspace: Workspace, rows: int) -> Launch:

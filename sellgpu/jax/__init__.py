@@ -29,8 +29,8 @@ def matmul(A: Any, x: Any, values: Any = None, *, order: str | None = None) -> A
     x : jax.Array
         Of shape ``(N,)`` or ``(..., N, K)``.
     values : jax.Array, optional
-        One for each entry. They are rounded to the dtype of `A`, and serve this call only: `A`
-        keeps its own.
+        One for each entry. They are rounded as `A` rounds its own, to its ``storage_dtype``. They
+        serve this call only, and do not change `A`.
     order : {"csr", "given"}, optional
         The order of `values` and of their gradient, as for `set_values`: that of
         ``A.tocsr().data``, or of the ``data`` of the matrix that `A` was made from. It is needed

@@ -28,7 +28,8 @@ def view(name: str, x: Any, is_written: bool = False) -> Any:
     if any(map(is_traced, jax.tree.leaves(x))):
         raise TypeError(
             f"{name} is traced, as under jax.jit, jax.vmap or jax.grad. Of sellgpu's calls, only "
-            "the products, sellgpu.jax.matmul and sellgpu.jax.solve work there"
+            "A @ x, solver @ b, sellgpu.jax.matmul and sellgpu.jax.solve work there, and of their "
+            "arguments only the vectors and the values may be traced"
         )
     if isinstance(x, jax.Array) or is_written:
         return dlpack.view(name, x, is_written)

@@ -41,8 +41,9 @@ class Constant:
         if changes.has_changed(linear_map_of(self.operator), self.time):
             raise RuntimeError(
                 "a sellgpu operator got new values after JAX traced this function. Give values "
-                "that change to sellgpu.jax.matmul or solve as `values`, or trace again after "
-                "jax.clear_caches(). Before a change, wait for the results with block_until_ready"
+                "that change to sellgpu.jax.matmul or solve as `values`, or call "
+                "jax.clear_caches() after each change, so that JAX traces again. Before a change, "
+                "wait for the results with block_until_ready"
             )
 
 
@@ -51,12 +52,12 @@ def run(
     shape: tuple[int, ...],
     *operands: jax.Array,
     reads: Constant | None = None,
-    same_as: Multiplier | None = None,
+    plain_product: Multiplier | None = None,
 ) -> jax.Array:
     """Returns the array of that shape, and the first operand's dtype, that `kernel` fills.
 
     `kernel(out, *operands)` takes NumPy or CuPy arrays. `reads` has the values that it uses. If it
-    is the `same_as` a product with one vector, XLA's call goes straight to that product's launch.
+    only multiplies one vector by `plain_product`, a GPU may launch that product in its place.
     """
     result = jax.ShapeDtypeStruct(shape, operands[0].dtype)
     if not (result.size and operands[0].size):
@@ -76,7 +77,7 @@ def run(
         if memory in HOST_MEMORY:
             kernel(*map(np.asarray, buffers))
         else:
-            if not (same_as and _launch_cached(same_as, context.stream, *buffers)):
+            if not (plain_product and _launch_cached(plain_product, context.stream, *buffers)):
                 import cupy
 
                 with on_stream(device, context.stream):
@@ -106,7 +107,7 @@ def _wait_for_values(A: Operator) -> None:
 
 
 def _wait_for_xla() -> None:
-    """Nor does CuPy's stream wait for XLA's, so this runs before any values change."""
+    """CuPy's stream does not wait for XLA's, so this runs before any values change."""
     while _busy_streams:
         import cupy
 

@@ -135,13 +135,13 @@ def _shape(x: Any, A: Any, transposed: bool, axis: int) -> tuple[int, ...]:
 
 def _product(x: jax.Array, *, A: Constant, transposed: bool, axis: int) -> jax.Array:
     multiplier = multiplier_of(A.operator.T if transposed else A.operator)
-    is_simple = x.size == x.shape[axis] and x.dtype == A.operator.dtype
+    is_plain = x.size == x.shape[axis] and x.dtype == A.operator.dtype
 
     def kernel(out: Array, x: Array) -> None:
         multiply_into(out, multiplier, x, axis)
 
     shape = _shape(x, A.operator, transposed, axis)
-    return run(kernel, shape, x, reads=A, same_as=multiplier if is_simple else None)
+    return run(kernel, shape, x, reads=A, plain_product=multiplier if is_plain else None)
 
 
 def _product_type(x: Any, *, A: Constant, transposed: bool, axis: int) -> Any:

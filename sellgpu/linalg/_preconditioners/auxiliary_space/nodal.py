@@ -17,7 +17,8 @@ from ..cycle import Cycle
 from ..multigrid.set_up import galerkin_product
 from ..preconditioner import SetUp
 
-# With a wrong gradient, or with no curl in A, a diagonal entry keeps over 0.1 of its terms' sizes.
+# A diagonal entry has cancelled if it is under this share of the sum of its terms' magnitudes.
+# With a wrong gradient, or with no curl in A, that share is over 0.1.
 CANCELLED = 0.04
 
 

@@ -18,12 +18,12 @@ from ..multigrid.level_matrix import LevelMatrix
 from ..smoother import Smoother, chebyshev_weights
 from .edges import Edges
 
-# Its polynomial is 1 at 0, a half at 0.012, and at most 0.002 from 0.06 on.
+# The polynomial of these steps is 1 at 0, a half at 0.012, and at most 0.002 from 0.06 on.
 FILTER = chebyshev_weights(0.06, 1, 14)
 # The small eigenvalues that any matrix may have besides: a share of its rows, and a few more.
 UNEXPLAINED, FEW = 0.04, 8
-# Stretched elements have more, for fields along their long sides. There A nearly annihilates a
-# constant field, whatever its mass term. A row that leaves under `BALANCED` of one allows more.
+# Stretched elements have more, for fields along their long sides. Their rows are *balanced*: the
+# product with a constant field cancels to under `BALANCED`. Each such row raises the allowance.
 BALANCED, PER_BALANCED_ROW = 0.1, 0.2
 
 

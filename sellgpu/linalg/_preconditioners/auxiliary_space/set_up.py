@@ -73,7 +73,7 @@ def two_levels(A: SELLMatrix, edges: Edges) -> Cycle:
 
 
 def _real_form(A: SELLMatrix) -> tuple[SELLMatrix, LevelMatrix]:
-    """Returns a real matrix that preconditions A, in both forms. A real A is its own.
+    """Returns a real matrix that preconditions A, as SELL and as CSR. That is A, if A is real.
 
     For K + i S with semidefinite K and S, it is K + S. The eigenvalues of (K + S)^-1 (K + i S) lie
     on the line from 1 to i, whatever the mesh and the frequency. K - i S gets K + S too.

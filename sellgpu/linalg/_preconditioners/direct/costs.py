@@ -14,7 +14,7 @@ from . import cudss
 from .fill import Fill, estimate_fill, needs_matching
 
 FULL_GPU = 132  # multiprocessors of the H200, to which the times on a GPU are fitted
-MOST_GIVEN, MOST_ENTRIES = 2**31 // 30, 2**31  # of A and of the factors, for SuperLU's int32
+MOST_ENTRIES_OF_A, MOST_ENTRIES_OF_LU = 2**31 // 30, 2**31  # which SuperLU's int32 can index
 
 host_bytes = cache(memory.limit)
 
@@ -75,6 +75,6 @@ def _costs(A: SELLMatrix, fill: Fill, on_host: bool) -> Costs:
             solve += 50e-6 + 2 * n * itemsize / 10e9  # for the way to the host and back
         # SuperLU copies its arrays as they grow, and the estimate may be half of the truth.
         fits = 3 * (factor_bytes + 4 * entries) < host_bytes()
-        fits = fits and A.nnz + n < MOST_GIVEN and entries < MOST_ENTRIES
+        fits = fits and A.nnz + n < MOST_ENTRIES_OF_A and entries < MOST_ENTRIES_OF_LU
     times = analysis + factorisation, factorisation, solve
     return Costs(times[0] / product, times[1] / product, times[2] / product, fits, product)

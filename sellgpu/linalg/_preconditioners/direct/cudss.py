@@ -37,7 +37,7 @@ def _loads() -> bool:
     try:
         from nvmath.bindings import cudss
 
-        # The first is the major version, and the second is missing from an older nvmath-python.
+        # Property 0 is cuDSS's major version. An older nvmath-python has no PivotEpsilonAlg.
         return cudss.get_property(0) == 1 and hasattr(cudss, "PivotEpsilonAlg")
     except (ImportError, RuntimeError):  # as if nvmath-python was installed without cuDSS
         return False
@@ -61,8 +61,9 @@ class Cudss:
 
     def refreshed(self, A: InputMatrix) -> Cudss:
         """It factorises in place, since the analysis cannot be copied."""
-        is_same = len(A.csr.indices) == len(self._forward.csr.indices)  # as a lazy sum may not be
-        if not is_same or _kind(A.properties) != self._kind:
+        # New values can change the pattern of a lazy sum.
+        has_same_nnz = len(A.csr.indices) == len(self._forward.csr.indices)
+        if not has_same_nnz or _kind(A.properties) != self._kind:
             return Cudss(A)
         self._forward.refactorise(A.csr.data)
         if self._backward and self._backward is not self._forward:
@@ -130,7 +131,7 @@ class _Solver:
 
     def refactorise(self, values: Array) -> None:
         def factorise(solver: Any) -> None:
-            self._receive(self.csr.data, values)
+            self._copy(self.csr.data, values)
             solver.factorize()
 
         self._backend.synchronize()
@@ -138,13 +139,13 @@ class _Solver:
 
     def solve(self, vector: Array) -> None:
         def solve(solver: Any) -> None:
-            self._receive(self._b, vector)
-            self._receive(vector, solver.solve())
+            self._copy(self._b, vector)
+            self._copy(vector, solver.solve())
 
         self._backend.synchronize()
         self._owner.call(solve)
 
-    def _receive(self, target: Array, source: Array) -> None:
+    def _copy(self, target: Array, source: Array) -> None:
         """Copies in the solver's thread, so that the calls of two users cannot mix."""
         with self._backend.activate():
             self._backend.assign(target, source)

@@ -81,7 +81,7 @@ def _serve(jobs: SimpleQueue[Any], owned: list[T], free: Callable[[T], None] | N
 
 
 @atexit.register
-def _spare_running_calls() -> None:
+def _exit_before_libraries_unload() -> None:
     """Ends the process after Python's own clean-up, before BLAS unmaps what a call still uses."""
     if _busy and hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc["_exit"], None)  # which is given the exit status

@@ -20,7 +20,7 @@ STRONG, FEW = 0.1, 0.001  # A strong diagonal has few entries under 0.1 of their
 # A diagonal pivot is taken down to this share of its column's maximum. The symmetric ordering
 # assumes that nearly all are, and can have a hundred times the work if many are not.
 STRONG_THRESHOLD, THRESHOLD = 1e-4, 0.1
-MOST_SCANS = 500  # of the matrix that dense rows may cost the ordering by minimum degree
+MOST_SCANS = 500  # Dense rows may cost the ordering by minimum degree so many passes over A.
 
 
 class Analysis(NamedTuple):
@@ -64,16 +64,16 @@ class SuperLU:
             permc_spec=ordering, diag_pivot_thresh=STRONG_THRESHOLD if is_strong else THRESHOLD,
             relax=1, panel_size=panel, options={"SymmetricMode": is_strong},
         )  # fmt: skip
-        self._given, self._scales = Analysis(rows, columns, is_strong), scales[rows, None]
+        self._analysis, self._scales = Analysis(rows, columns, is_strong), scales[rows, None]
         self.entries = int(self._lu.value.nnz)
 
     def refreshed(self, A: InputMatrix) -> SuperLU:
-        (rows, columns, is_strong), order = self._given, np.argsort(self._lu.value.perm_c)
+        (rows, columns, is_strong), order = self._analysis, np.argsort(self._lu.value.perm_c)
         return SuperLU(A, Analysis(rows[order], columns[order], is_strong))
 
     def solve(self, block: Array, transposed: bool) -> None:
         """Replaces the columns of a 2-D array of the back end by their solutions."""
-        b, (rows, columns, _) = self._backend.to_host(block), self._given
+        b, (rows, columns, _) = self._backend.to_host(block), self._analysis
         with np.errstate(all="ignore"):
             if transposed:
                 b[rows] = self._scales * self._lu.value.solve(b.take(columns, 0), "T")

@@ -23,19 +23,23 @@ from .components import separate_components
 from .slivers import invert_patches
 
 DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
-# These steps leave 1% of the eigenvectors from 0.07 up, where those of a mass matrix lie.
+# These steps reduce an error to 1% for the eigenvalues from 0.07 up, such as a mass matrix has.
 RELAXATION = chebyshev_weights(0.07, 1, 10)
-UNRELAXED, STIFF_SHARE = 0.05, 0.02  # A block is stiff if that much is left in so many rows.
+# A block is stiff if they leave over the first share of an error, in over the second of its rows.
+UNRELAXED, STIFF_SHARE = 0.05, 0.02
 POLYNOMIAL = chebyshev_weights(0.1, 1, 3)
-POLYNOMIAL_GAIN = 2  # The inverse of a mass matrix is about this times that of its l1 diagonal.
+L1_FACTOR = 2  # The inverse of a mass matrix is about this times that of its l1 diagonal.
 
 
 class Block:
     """A square matrix that is to be inverted approximately. The back end must be active.
 
     It is *stiff* if relaxation leaves smooth errors, as for a Laplacian. Otherwise, as for a mass
-    matrix, its inverse resembles `gain * inverse_diagonal`. `make_probes` in `multigrid/fields.cuh`
-    gives `signs` and `loads`.
+    matrix, its inverse resembles `inverse_factor * inverse_diagonal`, where the diagonal has the
+    sums of the rows' magnitudes.
+
+    `signs` are those of the diagonal entries. `loads` is a uniform load: that l1 diagonal, with 0
+    in the rows that a boundary condition fixes.
     """
 
     def __init__(self, like: SELLMatrix, csr: Csr, seeks_slivers: bool = True) -> None:
@@ -53,12 +57,12 @@ class Block:
         self.signs, self.loads, noise = probes
 
         self._matrix = self._patches = None
-        self.is_stiff, self.description, self.gain = False, "diagonal", 1
+        self.is_stiff, self.description, self.inverse_factor = False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
             self._matrix = store(like, csr)
             self.is_stiff = self._resists_relaxation(self._matrix, noise)
-            self.gain = 1 if self.is_stiff else POLYNOMIAL_GAIN
+            self.inverse_factor = 1 if self.is_stiff else L1_FACTOR
             self.description = "multigrid" if self.is_stiff else "polynomial"
             self.description += f" on {numbering} components" if numbering else ""
         if seeks_slivers and self.is_stiff and level.greatest_ratio > GOOD_RATIO:
@@ -84,7 +88,7 @@ class Block:
         return Preconditioner.of(cycle, None, lambda source, old: old, self._like)
 
     def _resists_relaxation(self, A: SELLMatrix, x: Array) -> bool:
-        """Relaxes A x = 0, and returns whether much of x is left in over a few rows."""
+        """Relaxes A x = 0, and returns whether that leaves much of x in many rows."""
         backend, rows = self._backend, len(x)
         workspace, zeros = Workspace(backend, x.dtype), backend.xp.zeros(rows, x.dtype)
         product, smoother = stored_of(A), Smoother(self.inverse_diagonal, RELAXATION)

@@ -5,7 +5,8 @@ from another, and fail. By Korn's inequality, the matrix without those entries i
 preconditioner (Axelsson and Gustafsson, *Comput. Methods Appl. Mech. Engrg.* 15, 1978).
 
 A numbering is the right one if the matrix annihilates a constant in each component, away from the
-boundary.
+boundary. `multigrid/components.py` finds nodes by their equal patterns, and so only interleaved
+ones; this test reads only the values.
 """
 
 from __future__ import annotations
@@ -19,15 +20,16 @@ from ...._base.indexing import ceil_div
 from ...._csr.arrays import Csr
 
 NUMBERINGS = "2 interleaved", "3 interleaved", "2 consecutive", "3 consecutive"  # as in fields.cuh
-VOTERS = 4096  # rows
-# Rows at the boundary do not vote, nor do those of bubbles, which are 6 in 7 on MINI tetrahedra.
+SAMPLED_ROWS = 4096
+# The shares of those rows that decide for a numbering. The first is low, since the rows of the
+# boundary and of bubble functions do not vote, and on MINI tetrahedra those are 6 in 7.
 LEAST_IN_FAVOUR, MOST_AGAINST = 0.05, 0.02
 
 
 def separate_components(backend: Backend, a: Csr) -> tuple[Csr, str | None]:
     """Returns the matrix and the numbering, or `a` and None if it shows no coupled components."""
     xp, rows, types = backend.xp, a.shape[0], (a.data.dtype,)
-    stride, votes = ceil_div(rows, VOTERS), xp.zeros((2, len(NUMBERINGS)), np.int64)
+    stride, votes = ceil_div(rows, SAMPLED_ROWS), xp.zeros((2, len(NUMBERINGS)), np.int64)
     voters = ceil_div(rows, stride)
     backend.run("vote_on_numberings", types, voters * len(NUMBERINGS), rows, stride, a, *votes)
     in_favour, against = backend.to_host(votes) / voters

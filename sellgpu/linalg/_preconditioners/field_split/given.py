@@ -51,7 +51,7 @@ def _read(A: SELLMatrix, name: str, given: Any, size: int) -> Algebra:
     operator = as_operator(name, given)
     if tuple(operator.shape) != (size, size):
         raise ValueError(f"{name} has shape {operator.shape}, but its field has {size} unknowns")
-    if common_type(operator).kind == "c" != A.dtype.kind:
+    if common_type(operator).kind == "c" and A.dtype.kind != "c":
         raise TypeError(f"{name} is complex, but A is real")
     if is_sparse(operator):
         return converter_of(A)(operator)

@@ -1,4 +1,7 @@
-"""The Schur complement of one field: sparse matrices that resemble it, and products with it."""
+"""The Schur complement of one field: sparse matrices that resemble it, and products with it.
+
+*Short waves* are the vectors that vary from cell to cell, and *long waves* are the smooth ones.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,8 @@ from .block import Block, diagonal_matrix, store
 # The pressure's mass matrix is about this many times the diagonal of B D^-1 G, where D is the l1
 # diagonal. That holds within a factor of 3 for the usual elements, and for a staggered grid.
 MASS_FACTOR = 7
-# Pinning one unknown gives the constant about one diagonal entry's energy. With less than this
-# share of that, or with less than a few roundings of them all, it is in the null space.
+# For the constant c, pinning one unknown makes c^T S c about one diagonal entry of S. Under this
+# share of one, or under so many rounding errors of the trace, c counts as a null vector.
 LEAST_ENERGY, ROUNDINGS = 1e-4, 16
 
 
@@ -59,9 +62,9 @@ class SchurComplement:
     def __init__(self, like: SELLMatrix, C: Csr, couplings: list[Coupling]) -> None:
         self._like, self._backend, self._C = like, stored_of(like).backend, C
         self._sweeps = Sweeps(self._backend, Ranks(), C.data.dtype)
-        self._ones = self._backend.xp.zeros(C.shape[0], C.data.dtype)  # which `_enlarges` sets
-        self._terms = [(c, self._diagonal_of_term(c)) for c in couplings]
-        self._terms = [(c, diagonal) for c, diagonal in self._terms if self._enlarges(diagonal)]
+        self._constant = self._backend.xp.zeros(C.shape[0], C.data.dtype)
+        terms = [(c, self._diagonal_of_term(c)) for c in couplings]
+        self._terms = [(c, term) for c, term in terms if self._enlarges(term, self._constant)]
         self.has_terms = bool(self._terms)
         self.has_stiff_terms = any(c.field.block.is_stiff for c, _ in self._terms)
 
@@ -77,7 +80,7 @@ class SchurComplement:
         return S
 
     def for_long_waves(self) -> Csr:
-        """Returns S with a diagonal W for each stiff F^-1, such that both answer a load alike.
+        """Returns S with a diagonal W for each stiff F^-1, where W f = F^-1 f for a uniform load f.
 
         Where a time step or friction dominates F, W is the inverse of that mass term, as in Cahouet
         and Chabard's method (*Int. J. Numer. Methods Fluids* 8, 1988). In a channel it is the
@@ -93,19 +96,19 @@ class SchurComplement:
         return S
 
     def inverse_on_constant(self, diagonal: Array) -> Algebra:
-        """Returns c c^T / (c^T S c), for the constant vector c, or a stand-in if S c is 0.
+        """Returns c c^T / (c^T S c) for the constant c, or c c^T / trace(S) if S c is 0.
 
         Pinning one pressure leaves c an eigenvalue that falls with the size of the mesh, which
         would cost GMRES many iterations after each restart. `diagonal` resembles that of S.
         """
-        backend, rows, ones = self._backend, len(diagonal), self._ones
+        backend, rows, ones = self._backend, len(diagonal), self._constant
         energy, trace = self._energy(ones), self._sweeps.dot(ones, diagonal)
         least = max(LEAST_ENERGY / rows, ROUNDINGS * float(np.finfo(self._like.dtype).eps))
         column = primitives.arange(backend, rows + 1), backend.xp.zeros(rows, np.int32), ones
         c = store(self._like, Csr((rows, 1), *column))
         return c @ c.T / self._number((energy if abs(energy) > least * abs(trace) else trace) or 1)
 
-    def fit(self, inverse: Algebra) -> complex:
+    def best_factor(self, inverse: Algebra) -> complex:
         """Returns the factor with which an operator inverts S best on a random vector."""
         y = self._times(inverse, z := self._sweeps.noise(self._C.shape[0], seed=1))
         with np.errstate(all="ignore"):
@@ -123,7 +126,7 @@ class SchurComplement:
         S = self._C
         for coupling, _ in self._terms:
             if not (block := coupling.field.block).is_stiff:
-                S = self._minus_term(S, coupling, block.inverse_diagonal, block.gain)
+                S = self._minus_term(S, coupling, block.inverse_diagonal, block.inverse_factor)
         return S
 
     def _minus_term(self, S: Csr, coupling: Coupling, W: Array, factor: float = 1) -> Csr:
@@ -141,10 +144,13 @@ class SchurComplement:
         backend.run("add_diagonal_of_product", (out.dtype,), len(out), *arguments, grain=ROW_WALKS)
         return out
 
-    def _enlarges(self, term: Array) -> bool:
-        """Also puts a 1 into `_ones` for each unknown that has this term and is not held."""
+    def _enlarges(self, term: Array, constant: Array) -> bool:
+        """Returns whether subtracting this diagonal enlarges most of C's diagonal entries.
+
+        It also sets `constant` to 1 at each unknown that has this term, and that no penalty fixes.
+        """
         backend, votes = self._backend, self._backend.xp.zeros(1, np.int64)
-        arrays = pattern.diagonal(backend, self._C), term, self._ones, votes
+        arrays = pattern.diagonal(backend, self._C), term, constant, votes
         backend.run("vote_on_saddle", (term.dtype,), len(term), *arrays, grain=primitives.FOLDING)
         return primitives.last(backend, votes) > 0
 

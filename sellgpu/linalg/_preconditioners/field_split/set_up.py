@@ -33,15 +33,15 @@ class Settings(NamedTuple):
 def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_last: bool) -> Field:
     """Returns the approximate inverse of a field's Schur complement S = C - B F^-1 G.
 
-    The first field's is its own block. For Darcy flow, the first step is the whole method.
+    For the first field, S is C. Darcy flow needs only the first of the three terms below.
     """
     # S^-1 = (C - mass)^-1 if F is stiff, and otherwise (C - B D^-1 G)^-1 for the diagonal D of F
-    block = own = Block(A, S.for_short_waves())
+    block = estimate = Block(A, S.for_short_waves())
     if schur is None:
         inverse, description = block.inverse, block.description
     else:
         block = Block(A, linear_map_of(schur).entries())
-        inverse = block.inverse * S.fit(block.inverse)
+        inverse = block.inverse * S.best_factor(block.inverse)
         description = f"{block.description} of the given matrix"
 
     # + (C - B W G)^-1, which matters only where the mass matrix overestimates S
@@ -50,9 +50,9 @@ def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_las
         inverse = inverse + laplacian.inverse
         description += f" + {laplacian.description} for long waves"
 
-    # + c c^T / c^T S c for the constant c, which also keeps S^-1 regular for a later field
+    # + c c^T / c^T S c for the constant c. A later field needs it if c is a null vector of S.
     if S.has_stiff_terms or (S.has_terms and not is_last):
-        inverse = inverse + S.inverse_on_constant(own.diagonal)
+        inverse = inverse + S.inverse_on_constant(estimate.diagonal)
         description += " + the constant"
     return Field(block, inverse, description)
 
@@ -77,13 +77,13 @@ def set_up(A: SELLMatrix, settings: Settings) -> Substitution:
                 field = approximate(A, S, schur if is_last else None, is_last)
                 _check_diagonal(backend, field.block, k, unknowns[k], row_sums)
             else:
-                inverse = -given if S.has_terms and S.fit(given).real < 0 else given
+                inverse = -given if S.has_terms and S.best_factor(given).real < 0 else given
                 field = Field(Block(A, S.for_short_waves()), inverse, "the given operator")
             fields.append(field)
 
             inverse = field.inverse
             if form == "diagonal" and given is None and not (is_last and schur is not None):
-                # A row that holds its unknown may have another sign than the rest.
+                # The row of a boundary condition may have another sign than the rest.
                 inverse = inverse @ store(A, diagonal_matrix(backend, field.block.signs))
             elif form == "diagonal" and S.is_negative(inverse):
                 inverse = -inverse

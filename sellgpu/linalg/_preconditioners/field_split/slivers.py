@@ -21,9 +21,9 @@ from ...._csr.arrays import Csr
 from ...._csr.reading import to_scipy
 from ...._csr.submatrix import submatrix
 
-CONTRAST = 3.0  # of a sliver's diagonal entries to those of many of their neighbours
-MOST_SHARE = 0.05  # If more rows stand out, that is the nature of the element or the material.
-LEAST_PATCH, LARGEST_PATCH = 3, 64  # unknowns. A larger patch is an interface between materials.
+CONTRAST = 3.0  # A row stands out if its diagonal entry is so many times that of many neighbours.
+MOST_FLAGGED = 0.05  # If more rows stand out, the element or the material is the cause.
+SMALLEST_PATCH, LARGEST_PATCH = 3, 64  # unknowns. A larger one is an interface between materials.
 
 
 def invert_patches(
@@ -32,27 +32,26 @@ def invert_patches(
     """Returns a matrix like `a`, with the inverse of each patch and nothing else, if there are any.
 
     A patch is a connected set of rows that stand out. They are few, and are inverted on the host.
-    `loads` are 0 in the rows that a boundary condition holds.
+    `loads` are 0 in the rows that a boundary condition fixes.
     """
     rows, flags = a.shape[0], backend.xp.empty(a.shape[0], np.uint8)
     arguments = a, diagonal, loads, CONTRAST, flags
     backend.run("flag_sliver_rows", (a.data.dtype,), rows, *arguments, grain=ROW_WALKS)
-    if not LEAST_PATCH <= len(flagged := primitives.flagged(backend, flags)) <= MOST_SHARE * rows:
+    flagged = primitives.flagged(backend, flags)
+    if not SMALLEST_PATCH <= len(flagged) <= MOST_FLAGGED * rows:
         return None
     from scipy.sparse.csgraph import connected_components  # which is slow to import
 
-    among, unknowns = (
-        to_scipy(backend, submatrix(backend, a, flagged, flagged)),
-        backend.to_host(flagged),
-    )
-    _, labels = connected_components(among != 0, directed=False)
+    flagged_block = to_scipy(backend, submatrix(backend, a, flagged, flagged))
+    unknowns = backend.to_host(flagged)
+    _, labels = connected_components(flagged_block != 0, directed=False)
     order = np.argsort(labels, kind="stable")
     sizes, triplets = np.bincount(labels)[labels[order]], []
-    for size in np.unique(sizes[(sizes >= LEAST_PATCH) & (sizes <= LARGEST_PATCH)]):
+    for size in np.unique(sizes[(sizes >= SMALLEST_PATCH) & (sizes <= LARGEST_PATCH)]):
         members = order[sizes == size].reshape(-1, size)
         i, j = (k.ravel() for k in np.broadcast_arrays(members[:, :, None], members[:, None]))
         with suppress(np.linalg.LinAlgError):  # Only an indefinite matrix has a singular patch.
-            inverses = np.linalg.inv(among[i, j].reshape(-1, size, size))
+            inverses = np.linalg.inv(flagged_block[i, j].reshape(-1, size, size))
             triplets.append((inverses.ravel(), unknowns[i], unknowns[j]))
     if not triplets:
         return None
