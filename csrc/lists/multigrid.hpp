@@ -13,6 +13,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(kernel, complex128);
   // clang-format off
   SELL_DOUBLE(sum_level_rows) SELL_DOUBLE(take_roots) SELL_DOUBLE(invert_sums)
+  SELL_DOUBLE(split_off_ghosts)
 
   SELL_DOUBLE(vote_on_smoothness) SELL_DOUBLE(take_scales) SELL_DOUBLE(scale_both_sides)
   SELL_DOUBLE(find_strong) SELL_UNTYPED(prioritise_nodes)

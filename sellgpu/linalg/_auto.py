@@ -13,13 +13,13 @@ from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
 from ._attempts import RESTARTED, Attempt, Choice
 from ._budget import Budget
-from ._by_name import DIRECT, PreconditionerCache
+from ._by_name import DIRECT, PreconditionerCache, hinted_components
 from ._equations import Equations
 from ._forecast import Patience
 from ._gmres import LONGEST_GRAPH
 from ._hints import Hints
 from ._preconditioners.field_split.fields import is_saddle_point
-from ._preconditioners.multigrid.components import count_components
+from ._preconditioners.multigrid.components import count_shared_components
 from ._preconditioners.preconditioner import Preconditioner
 from ._preconditioners.properties import Properties, properties_of
 from ._share import Distributed, share_of
@@ -106,14 +106,14 @@ def review(
     None calls for a new plan.
     """
     choice, A = successful.default, cache.matrix
-    if asked.preconditioner != "auto" or not isinstance(A, SELLMatrix) or choice is None:
+    if asked.preconditioner != "auto" or A is None or choice is None:
         return successful
     if choice.preconditioner == DIRECT:
         return successful
     brief = _brief(A.shape[0], solves)
     if choice.preconditioner == "jacobi" and iterations > brief.least + brief.most_to_come:
         return None
-    if Budget(A, solves).affords_to_keep(choice, iterations):
+    if isinstance(A, Distributed) or Budget(A, solves).affords_to_keep(choice, iterations):
         return successful
     return Stage(_as_asked(asked, FACTORS), REFINING)
 
@@ -178,16 +178,15 @@ def _candidates(
     if not properties.has_pivots and not is_definite:
         return properties, [Choice("minres" if properties.is_hermitian else usual), *incomplete]
 
+    given = hinted_components(share := share_of(matrix), hints)
+    size = given or count_shared_components(share, entries)
+    multigrid = Choice(usual, f"multigrid(block_size={size})" if size > 1 else "multigrid")
+    if given and given > 1:  # a solid, on which Jacobi's preconditioner is hopeless
+        return properties, [multigrid, *incomplete]
+    is_large = system.whole_shape[0] >= LARGE_FOR_ILU and properties.has_positive_diagonal
+    is_elliptic = is_definite or (is_large and properties.is_nearly_hermitian)
     choices = [Choice(usual, "jacobi"), *incomplete]
-    if isinstance(matrix, SELLMatrix):
-        given = hints.count_components(matrix.shape[0])
-        size = given or count_components(matrix, entries)
-        multigrid = Choice(usual, f"multigrid(block_size={size})" if size > 1 else "multigrid")
-        is_large = matrix.shape[0] >= LARGE_FOR_ILU and properties.has_positive_diagonal
-        is_elliptic = is_definite or (is_large and properties.is_nearly_hermitian)
-        choices.insert(1 if is_elliptic else 2, multigrid)
-        if given and given > 1:  # a solid, on which Jacobi's preconditioner is hopeless
-            choices = [multigrid, *incomplete]
+    choices.insert(1 if is_elliptic else 2, multigrid)
     return properties, choices
 
 

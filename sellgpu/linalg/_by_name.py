@@ -26,9 +26,9 @@ from ._preconditioners.field_split import field_split
 from ._preconditioners.ilu import bounded_ilu, ilu
 from ._preconditioners.jacobi import bounded_jacobi, jacobi
 from ._preconditioners.multigrid import multigrid
-from ._preconditioners.multigrid.modes import rigid_body_modes
+from ._preconditioners.multigrid.modes import check_coordinates, rigid_body_modes
 from ._preconditioners.preconditioner import Preconditioner
-from ._share import Distributed, share_of
+from ._share import Distributed, Share, share_of
 from ._system import System
 
 DIRECT, HOST_LU = "direct", "splu"
@@ -55,10 +55,25 @@ def _bounded_ilu(A: Any, fill: int = 0) -> Any:
     return bounded_ilu(A, fill, min(MOST_FILL * own.nnz, LONGEST_ROWS * own.shape[0]))
 
 
+def hinted_components(share: Share, hints: Hints) -> int | None:
+    """As `Hints.count_components`, where each rank gives the coordinates of its own nodes."""
+    with share.ranks.all_or_none() as must_match:
+        count = hints.count_components(rows := share.operator.shape[0])
+        must_match["whether there are coordinates"] = count is not None
+    counts = {theirs for theirs, has_rows in share.ranks.gather((count, rows > 0)) if has_rows}
+    if len(counts) > 1:
+        raise ValueError("the ranks' coordinates give a node different numbers of unknowns")
+    return counts.pop() if counts else count
+
+
 def _multigrid(A: Any, hints: Hints, block_size: int | None = None) -> Any:
-    if (components := hints.count_components(A.shape[0]) or 1) == 1:
+    if (components := hinted_components(share := share_of(A), hints) or 1) == 1:
         return multigrid(A, block_size=1 if block_size is None else block_size)
-    modes = rigid_body_modes(hints.coordinates)
+    points, centre = check_coordinates(hints.coordinates), None
+    if share.ranks.size > 1:  # All rotate about the first node of the first rank that has one.
+        centre = next(filter(None, share.ranks.gather(points[:1].tolist())))[0]
+    with share.ranks.all_or_none():
+        modes = rigid_body_modes(points, centre=centre)
     return multigrid(A, block_size=components if block_size is None else block_size, modes=modes)
 
 

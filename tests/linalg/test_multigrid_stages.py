@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import host, native, numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
-from sellgpu._csr.reading import to_scipy
-from sellgpu._csr.transposes import adjoint
 from sellgpu._matrix import csr_of, stored_of
 from sellgpu.linalg._preconditioners.multigrid import aggregation, classical, set_up
 from sellgpu.linalg._preconditioners.multigrid.level_matrix import LevelMatrix
@@ -74,7 +72,7 @@ def extended_weights(a, strong, states, i):
 
 def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     a = network(rng)
-    opened, level, stored = first_level(a, backend)
+    _, level, stored = first_level(a, backend)
     method = classical.Classical.voted(level, True)
     splitting = method.split(method.strength(level, stored))
     flags, states = host(splitting.strength.is_strong), host(splitting.strength.states)
@@ -82,9 +80,8 @@ def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     wanted = np.diag(1.0 * (states == COARSE))
     for i in np.flatnonzero(states == FINE):
         wanted[i] = extended_weights(a.toarray(), strong, states, i)
-    R = adjoint(opened, P := method.interpolate(level, stored, splitting, 4))
-    coarse = set_up.galerkin_product(level.backend, R, level.csr, P)
-    P, R, coarse = (to_scipy(opened, csr).toarray() for csr in (P, R, coarse))
+    R = (P := method.interpolate(level, stored, splitting, 4)).adjoint()
+    P, R, coarse = (rows.to_dense() for rows in (P, R, set_up.coarse_matrix(R, level.rows, P)))
     assert_allclose(P, wanted[:, states == COARSE], atol=1e-14)
     assert_array_equal(R, P.T)
     assert_allclose(coarse, R @ a @ P, atol=1e-14)
@@ -100,17 +97,17 @@ def test_aggregates_and_their_interpolation(backend, rng, dtype):
     modes[:, 2] = modes[:, 0] - modes[:, 1]
 
     method = aggregation.Aggregation(opened, native(backend, modes.copy()))
-    aggregates, count = method.aggregate(*method.strength(level, stored))
-    members = np.eye(count + 1)[host(aggregates)]
+    aggregates, coarse = method.aggregate(method.strength(level, stored))
+    members = np.eye((count := coarse.total) + 1)[host(aggregates)]
     assert members.sum(0)[:-1].min() >= 3
     assert not members[:, -1].any()
     within = graph.toarray() * (members @ members.T)
     assert sp.csgraph.connected_components(within)[0] == count
 
-    T = to_scipy(opened, tentative := method.tentative(aggregates, count)).toarray()
+    T = (tentative := method.tentative(aggregates, coarse, 2)).to_dense()
     assert_allclose(T @ host(method._modes), modes, atol=1e-13)
     assert_allclose(T.conj().T @ T, np.diag([1, 1, 0] * count), atol=1e-13)
-    P = to_scipy(opened, method.interpolate(level, stored, tentative, 1)).toarray()
+    P = method.interpolate(level, stored, tentative, 1).to_dense()
     scaled = host(level.inverse_diagonal)[:, None] * a.toarray()
     damping = np.vdot(scaled @ T, T - P).real / np.linalg.norm(scaled @ T) ** 2
     assert_allclose(P, T - damping * scaled @ T, atol=1e-13)
@@ -128,5 +125,7 @@ def test_rigid_body_modes_keep_all_distances(real_backend, rng, axes):
     motions = modes.reshape(5, axes, -1)
     stretches = np.einsum("ija,ijak->ijk", points[:, None] - points, motions[:, None] - motions)
     assert abs(stretches).max() < 1e-12
+    part = linalg.rigid_body_modes(given[2:], centre=points[0])
+    assert_array_equal(host(part), modes[2 * axes :])
     with pytest.raises(ValueError, match=r"\(nodes, 2\) or \(nodes, 3\), not \(., 5\)"):
         linalg.rigid_body_modes(points.T)

@@ -65,7 +65,7 @@ D = DistributedMatrix
         (lambda A: linalg.minres(A, vector(), rtol=on_last(np.nan, 1)), ValueError, "rtol must"),
         (lambda A: linalg.jacobi(D(rows(value=0))), ValueError, f"0.0 in row {2 * SIZE - 1},"),
         (lambda A: linalg.chebyshev(D(rows(index=-1)), 2), ValueError, f"in row {2 * SIZE - 1},"),
-        (linalg.multigrid, TypeError, "cannot take a DistributedMatrix"),
+        (linalg.field_split, TypeError, "cannot take a DistributedMatrix"),
         (lambda A: D.scatter(rows(), split=on_last("metis", "blocks")), ValueError, "split must"),
         (lambda A: D.scatter(sp.eye_array(2, 3), split="compact"), ValueError, "needs a square"),
         (lambda A: D.scatter(sp.eye_array(99), split=A), ValueError, "split has shape"),

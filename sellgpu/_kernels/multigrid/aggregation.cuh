@@ -34,9 +34,10 @@ constexpr i64 kExcluded = 0, kRoot = 0x7fffffffffffffff;
 constexpr double kNegligible = 1e-12;  // as the weight of an edge
 
 // Sets the weights of weak edges to 0, and gives the nodes their priorities. A node with no edge
-// joins no aggregate.
+// joins no aggregate. `first` is the global number of the rank's first node.
 template <class>
-__global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64* priorities) {
+__global__ void drop_weak(i64 nodes, i64 first, CsrOut<double> graph, double threshold,
+                          i64* priorities) {
   for_each(nodes, [=](i64 node) {
     double greatest = 0;
     for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
@@ -46,8 +47,9 @@ __global__ void drop_weak(i64 nodes, CsrOut<double> graph, double threshold, i64
     for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
       if (graph.columns[e] == node || graph.values[e] < least) graph.values[e] = 0;
     }
-    priorities[node] =
-        greatest < kNegligible ? kExcluded : i64(tie_breaker(node)) << 31 | (node + 1);
+    priorities[node] = greatest < kNegligible
+                           ? kExcluded
+                           : i64(tie_breaker(first + node)) << 31 | (first + node + 1);
   });
 }
 
@@ -112,10 +114,10 @@ __global__ void join_roots(i64 nodes, Csr<double> csr, const i64* priorities, i3
 }
 
 // Each node that is left joins its strongest neighbour's aggregate. `numbers` are the aggregates'
-// own by root, and end with their count, which stands for none.
+// own by root.
 template <class>
 __global__ void join_neighbours(i64 nodes, Csr<double> csr, const i32* roots, const i64* numbers,
-                                i32* aggregates) {
+                                i64 none, i32* aggregates) {
   const StrongGraph graph{csr.indptr, csr.columns, csr.values};
   for_each(nodes, [=](i64 node) {
     i32 root = roots[node];
@@ -125,7 +127,7 @@ __global__ void join_neighbours(i64 nodes, Csr<double> csr, const i32* roots, co
         if (roots[other] >= 0 && weight > strongest) root = roots[other], strongest = weight;
       });
     }
-    aggregates[node] = i32(numbers[root < 0 ? nodes : root]);
+    aggregates[node] = i32(root < 0 ? none : numbers[root]);
   });
 }
 
@@ -195,12 +197,13 @@ __global__ void make_smoothing(i64 items, i64 rows, Csr<T> a, const T* inverse, 
 }
 
 // Gives each node's motion along each axis in the translations, and then in the rotations about the
-// first node. Far from the origin, rotations about that would differ little from translations.
+// centre. About a distant one, they would differ little from translations.
 template <class>
-__global__ void list_rigid_motions(i64 rows, i64 axes, const double* coordinates, double* modes) {
+__global__ void list_rigid_motions(i64 rows, i64 axes, const double* coordinates,
+                                   const double* centre, double* modes) {
   for_each(rows, [=](i64 row) {
     const i64 axis = row % axes, count = axes * (axes + 1) / 2;
-    const auto offset = [=](i64 i) { return coordinates[row - axis + i] - coordinates[i]; };
+    const auto offset = [=](i64 i) { return coordinates[row - axis + i] - centre[i]; };
     double* const motions = modes + row * count;
     for (i64 i = 0; i < axes; ++i) motions[i] = i == axis;
     for (i64 from = 0; from < count - axes; ++from) {

@@ -92,12 +92,12 @@ __global__ void find_strong(i64 rows, Csr<T> a, const T* diagonal, i64 has_phase
 }
 
 // Replaces each count of dependents by a priority. A node that has none is of no use on the next
-// level.
+// level. `first` is the global number of the rank's first node.
 template <class>
-__global__ void prioritise_nodes(i64 rows, u32* priorities, i32* states) {
+__global__ void prioritise_nodes(i64 rows, i64 first, u32* priorities, i32* states) {
   for_each(rows, [=](i64 row) {
     if (priorities[row] == 0 && states[row] == 0) states[row] = kFine;
-    priorities[row] = lesser(priorities[row], 0xffffu) << 16 | tie_breaker(row) >> 15;
+    priorities[row] = lesser(priorities[row], 0xffffu) << 16 | tie_breaker(first + row) >> 15;
   });
 }
 

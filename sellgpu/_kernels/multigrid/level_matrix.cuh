@@ -72,4 +72,26 @@ __global__ void invert_sums(i64 rows, const T* diagonal, const double* sums, T* 
   });
 }
 
+// Splits each row into its entries in the first `own` columns, and those in the ghosts' columns.
+// A first pass only `counts` them, each in the next row's place in `indptr`.
+template <class T>
+__global__ void split_off_ghosts(i64 rows, Csr<T> a, i64 own, i64 counts, CsrOut<T> left,
+                                 CsrOut<T> right) {
+  for_each(rows, [=](i64 row) {
+    const i64 begin = a.indptr[row], end = a.indptr[row + 1];
+    i64 middle = end;
+    while (middle > begin && a.columns[middle - 1] >= own) --middle;
+    if (counts) {
+      left.indptr[row + 1] = middle - begin, right.indptr[row + 1] = end - middle;
+      return;
+    }
+    for (i64 e = begin, to = left.indptr[row]; e < middle; ++e, ++to) {
+      left.columns[to] = a.columns[e], left.values[to] = a.values[e];
+    }
+    for (i64 e = middle, to = right.indptr[row]; e < end; ++e, ++to) {
+      right.columns[to] = a.columns[e], right.values[to] = a.values[e];
+    }
+  });
+}
+
 }  // namespace sell

@@ -24,8 +24,8 @@ class Level(NamedTuple):
 
     A: Algebra | Snapshot
     smoother: Smoother
-    restrict: SELLMatrix | None = None
-    prolong: SELLMatrix | None = None
+    restrict: Algebra | None = None
+    prolong: Algebra | None = None
     block_sizes: tuple[int, int] = (1, 1)  # the unknowns of a node, here and on the next level
 
     def flipped(self, conjugate: bool) -> Level:
@@ -47,7 +47,7 @@ class Cycle(SetUp):
     """
 
     def __init__(
-        self, levels: list[Level], coarse: SELLMatrix | SetUp | None, order: Order | None
+        self, levels: list[Level], coarse: Algebra | SetUp | None, order: Order | None
     ) -> None:
         if levels and isinstance(finest := levels[0].A, SELLMatrix):
             # It may be the user's, whose new values would not suit the rest of the cycle.
@@ -115,7 +115,7 @@ class Cycle(SetUp):
         return cycle
 
 
-def _map_of(part: SELLMatrix | SetUp) -> LinearMap:
+def _map_of(part: Algebra | SetUp) -> LinearMap:
     return part if isinstance(part, SetUp) else linear_map_of(part)
 
 

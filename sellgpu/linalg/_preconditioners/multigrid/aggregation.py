@@ -7,6 +7,7 @@ that are over two edges apart (Bell, Dalton and Olson, *SIAM J. Sci. Comput.* 34
 from __future__ import annotations
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,27 @@ from ...._backends import Backend
 from ...._backends.protocol import Grain
 from ...._base.types import Array
 from ...._csr.arrays import Csr, on_entries
-from ...._csr.blocks import multiply_blocks, outline
+from ...._csr.blocks import outline
 from ...._operators.interface import LinearMap
-from ...._operators.ranks import Ranks
 from ...._sell.plan import dense_length
 from ..spectrum import ritz_values
 from .level_matrix import LevelMatrix, diagonal_roots
+from .numbering import Numbering
 from .rounds import run_rounds
+from .rows import Rows
 
 STRONG = 0.1  # the least norm of a strong block, as a share of the greatest in its row
 LANCZOS_STEPS = 6  # The damping needs no bound, only an estimate.
 NODES = Grain(1024, 128)
+
+
+class Graph(NamedTuple):
+    """The graph of the nodes."""
+
+    edges: Csr  # with the squared norm of the scaled matrix's block, or 0 if that is weak
+    nodes: Numbering
+    size: int  # the unknowns of a node
+    priorities: Array  # of the known nodes, to be a root
 
 
 class Aggregation:
@@ -35,80 +46,86 @@ class Aggregation:
     RICHNESS = (1, 0)  # the Jacobi steps that smooth the interpolation
 
     def __init__(self, backend: Backend, modes: Array) -> None:
-        """`modes` is contiguous and in double precision, and is overwritten."""
+        """`modes` has the rank's rows, contiguous and in double precision, and is overwritten."""
         self.backend, self._modes = backend, modes
         self.block_size = modes.shape[1]  # of the coarse levels
 
-    def strength(self, A: LevelMatrix, product: LinearMap) -> tuple[Csr, Array]:
-        """Returns the graph of the nodes, and each node's priority to be a root.
-
-        An edge's weight is the squared norm of the scaled matrix's block, or 0 if that is weak.
-        """
-        backend, a, size = self.backend, A.csr, A.block_size
-        graph, scales = outline(backend, a, size, size), diagonal_roots(backend, A.diagonal)[1]
+    def strength(self, A: LevelMatrix, product: LinearMap) -> Graph:
+        backend, a, size, nodes = self.backend, A.csr, A.block_size, A.columns.nodes(A.block_size)
+        edges = outline(backend, a, size, size)
+        scales = A.columns.extended(diagonal_roots(backend, A.diagonal)[1])
         on_entries(
-            backend, "weigh_blocks", (a.data.dtype,), graph, size, a.data, scales, graph.data
+            backend, "weigh_blocks", (a.data.dtype,), edges, size, a.data, scales, edges.data
         )
-        priorities = backend.xp.empty(nodes := graph.shape[0], np.int64)
-        backend.run("drop_weak", (), nodes, graph, STRONG, priorities, grain=NODES)
-        return graph, priorities
+        priorities = backend.xp.empty(nodes.known, np.int64)
+        backend.run("drop_weak", (), nodes.own, nodes.first, edges, STRONG, priorities, grain=NODES)
+        return Graph(edges, nodes, size, priorities)
 
-    def split(self, strength: tuple[Csr, Array]) -> Csr:
+    def split(self, graph: Graph) -> Rows:
         """Returns the aggregates, in the form of their tentative interpolation."""
-        return self.tentative(*self.aggregate(*strength))
+        return self.tentative(*self.aggregate(graph), graph.size)
 
-    def interpolate(self, A: LevelMatrix, product: LinearMap, T: Csr, steps: int) -> Csr:
+    def interpolate(self, A: LevelMatrix, product: LinearMap, T: Rows, steps: int) -> Rows:
         """Returns (I - omega D^-1 A)^steps T, where omega is 4/3 over the radius of D^-1 A."""
         if steps == 0:
             return T
         backend, a, size, inverse = self.backend, A.csr, A.block_size, A.inverse_diagonal
-        estimates = ritz_values(product, backend.asarray(inverse, product.dtype), Ranks())
+        narrowed = backend.asarray(inverse, product.dtype)
+        estimates = ritz_values(product, narrowed, A.columns.ranks, A.columns.first)
         largest = min(max([0.1, *itertools.islice(estimates, LANCZOS_STEPS)]), 1)
         smoothing = Csr(*a[:2], *(backend.xp.empty(len(old), old.dtype) for old in a[2:]))
-        longest = dense_length(a.shape[0], len(a.data))
+        longest = dense_length(A.columns.total, A.rows.count_entries())
         on_entries(
             backend, "make_smoothing", (a.data.dtype,), a,
             inverse, float(4 / 3 / largest), size, longest, smoothing.indices, smoothing.data,
         )  # fmt: skip
-        return multiply_blocks(backend, smoothing, T, (size, size, self.block_size))
+        sizes = size, size, self.block_size
+        return Rows(smoothing, A.columns).times(T.with_ghost_rows(A.columns), sizes)
 
-    def aggregate(self, graph: Csr, priorities: Array) -> tuple[Array, int]:
-        """Returns each node's aggregate and their count. A node in none gets the count."""
-        backend, xp, nodes = self.backend, self.backend.xp, graph.shape[0]
+    def aggregate(self, graph: Graph) -> tuple[Array, Numbering]:
+        """Returns each node's aggregate, and their numbering. A node in none gets their count."""
+        backend, xp, (edges, nodes, _, priorities) = self.backend, self.backend.xp, graph
 
         def run(kernel: str, *arguments: Array) -> None:
-            backend.run(kernel, (), nodes, graph, *arguments, grain=NODES)
+            backend.run(kernel, (), edges.shape[0], edges, *arguments, grain=NODES)
 
         def launch(round_: int, unfinished: Array) -> None:
             run("spread_priorities", priorities, best_near)
+            nodes.update(best_near)
             run("choose_roots", best_near, round_, priorities, unfinished)
+            nodes.update(priorities)
 
-        best_near = xp.zeros(nodes, np.int64)
-        run_rounds(backend, launch)
-        roots, numbers = xp.empty(nodes, np.int32), xp.zeros(nodes + 1, np.int64)
+        best_near = xp.zeros(nodes.known, np.int64)
+        nodes.update(priorities)
+        run_rounds(nodes, launch)
+        roots, numbers = xp.empty((nodes.known, 1), np.int32), xp.zeros(nodes.own + 1, np.int64)
         run("join_roots", priorities, roots, numbers[1:])
         backend.accumulate(numbers)
-        run("join_neighbours", roots, numbers, aggregates := xp.empty(nodes, np.int32))
-        return aggregates, primitives.last(backend, numbers)
+        coarse, numbers = nodes.update_indices(roots).coarser(numbers, self.block_size)
+        aggregates = xp.empty(nodes.own, np.int32)
+        run("join_neighbours", roots, numbers, coarse.known, aggregates)
+        return aggregates, coarse
 
-    def tentative(self, aggregates: Array, count: int) -> Csr:
+    def tentative(self, aggregates: Array, coarse: Numbering, size: int) -> Rows:
         """Returns T with orthonormal columns, and replaces the modes B by those with T B_c = B."""
         backend, xp, q = self.backend, self.backend.xp, self._modes
-        (rows, modes), size, dtype = q.shape, len(q) // len(aggregates), q.dtype
-        members = primitives.sort_order(backend, aggregates, count + 1)
-        sorted_aggregates = primitives.gather(backend, aggregates, members)
-        starts = primitives.count_below(backend, sorted_aggregates, count + 1)
-        self._modes = xp.zeros((count * modes, modes), dtype)
-        backend.run(
-            "orthonormalise", (dtype,), count * backend.limits.gang_threads,
-            starts, members, size, modes, q, self._modes, grain=Grain(64, 128),
-        )  # fmt: skip
-        listing = ("list_tentative", (dtype,), rows, size, modes, aggregates, count, q)
-        shape, indptr = (rows, count * modes), xp.zeros(rows + 1, np.int64)
+        (rows, modes), dtype, none = q.shape, q.dtype, coarse.known
+        self._modes = xp.zeros((coarse.own * modes, modes), dtype)
+        # An aggregate may reach across ranks, and its owner factorises it.
+        with coarse.at_owners(aggregates, q.reshape(rows // size, size * modes)) as (keys, table):
+            members = primitives.sort_order(backend, keys, none + 1)
+            sorted_keys = primitives.gather(backend, keys, members)
+            starts = primitives.count_below(backend, sorted_keys, coarse.own + 1)
+            backend.run(
+                "orthonormalise", (dtype,), coarse.own * backend.limits.gang_threads,
+                starts, members, size, modes, table, self._modes, grain=Grain(64, 128),
+            )  # fmt: skip
+        listing = ("list_tentative", (dtype,), rows, size, modes, aggregates, none, q)
+        shape, indptr = (rows, coarse.known * modes), xp.zeros(rows + 1, np.int64)
         backend.run(*listing, Csr(shape, indptr, None, None))
         backend.accumulate(indptr)
         entries = primitives.last(backend, indptr)
         T = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
         if entries:
             backend.run(*listing, T)
-        return T
+        return Rows(T, coarse.unknowns(modes))

@@ -21,7 +21,9 @@ from ...._operators.interface import LinearMap
 from ...._operators.workspace import Workspace
 from ..smoother import Smoother, chebyshev_weights
 from .level_matrix import LevelMatrix, diagonal_roots
+from .numbering import Numbering
 from .rounds import run_rounds
+from .rows import Rows
 
 # The least strength of a strong connection, as a share of the greatest in its row. The corners of a
 # stretched bilinear element have just over a quarter, and must be weak.
@@ -34,9 +36,13 @@ ROUNDS = ROW_WALKS._replace(waves=1)  # most threads soon leave their row
 
 
 class Strength(NamedTuple):
-    """The strong connections of a matrix whose smooth errors are nearly constant."""
+    """The strong connections of a matrix whose smooth errors are nearly constant.
+
+    The last three arrays cover the ghosts too.
+    """
 
     a: Csr  # S A S, where S has the `scales` on its diagonal
+    nodes: Numbering
     diagonal: Array
     scales: Array | None  # None stands for ones.
     is_strong: Array  # a flag for each entry
@@ -49,7 +55,7 @@ class Splitting(NamedTuple):
     """The division of the nodes into coarse and fine ones, which is in `strength.states`."""
 
     strength: Strength
-    coarse_numbers: Array  # each coarse node's number on the next level, and then their count
+    coarse_numbers: Array  # for each own node, the coarse ones before it; and then their count
 
 
 class Classical:
@@ -72,61 +78,77 @@ class Classical:
             "vote_on_smoothness", (a.data.dtype,), a.shape[0],
             a.indptr, a.data, finest.diagonal, finest.row_sums, votes, grain=primitives.FOLDING,
         )  # fmt: skip
-        for_phases, for_scaling = backend.to_host(votes).tolist()
+        for_phases, for_scaling = np.sum(finest.columns.ranks.gather(backend.to_host(votes)), 0)
         if for_phases > 0:
             return cls(backend, has_phases=True)
-        return cls(backend, is_scaled=is_hermitian and for_scaling > SCALED_SHARE * a.shape[0])
+        is_scaled = int(for_scaling) > SCALED_SHARE * finest.columns.total
+        return cls(backend, is_scaled=is_hermitian and is_scaled)
 
     def strength(self, A: LevelMatrix, product: LinearMap) -> Strength:
         backend, xp, a, diagonal, scales = self.backend, self.backend.xp, A.csr, A.diagonal, None
         if self._is_scaled:
             scales = self._smooth_vector(A, product)
-            a = self._scaled(a, scales, scales)
+            a = self._scaled(a, scales, A.columns.extended(scales))
             diagonal = pattern.diagonal(backend, a)
-        rows, is_strong = a.shape[0], xp.empty(len(a.indices), np.uint8)
-        per_row = xp.empty(rows, np.float64), xp.zeros(rows, np.uint32), xp.empty(rows, np.int32)
+        nodes, is_strong = A.columns, xp.empty(len(a.indices), np.uint8)
+        row_sums, dependents = xp.empty(nodes.known, np.float64), xp.zeros(nodes.known, np.uint32)
+        per_node = row_sums, dependents, xp.empty(nodes.known, np.int32)
         backend.run(
-            "find_strong", (a.data.dtype,), rows,
-            a, diagonal, self._has_phases, STRONG, is_strong, *per_row, grain=ROW_WALKS,
+            "find_strong", (a.data.dtype,), nodes.own,
+            a, diagonal, self._has_phases, STRONG, is_strong, *per_node, grain=ROW_WALKS,
         )  # fmt: skip
-        return Strength(a, diagonal, scales, is_strong, *per_row)
+        nodes.update(row_sums)
+        nodes.collect(dependents, np.add)
+        return Strength(a, nodes, diagonal, scales, is_strong, *per_node)
 
     def split(self, strength: Strength) -> Splitting:
         """PMIS: in each round, a node becomes coarse if no undecided neighbour has priority."""
         backend, states, priorities = self.backend, strength.states, strength.dependents
-        rows = len(states)
+        nodes, rows = strength.nodes, strength.nodes.own
         graph, numbers = (rows, strength.a, strength.is_strong), backend.xp.zeros(rows + 1, "i8")
-        backend.run("prioritise_nodes", (), rows, priorities, states)
+        backend.run("prioritise_nodes", (), rows, nodes.first, priorities, states)
+        nodes.update(states)
+        if not nodes.is_whole:
+            # A tie goes to the higher number. A ghost's is always higher here, so those that are
+            # globally lower give up 1, and both ranks see the same winner.
+            of_ghosts = nodes.fetch(priorities) - (nodes.ghosts < nodes.first)
+            backend.assign(priorities[rows:], backend.asarray(of_ghosts))
 
         def launch(round_: int, unfinished: Array) -> None:
             results = (states, numbers[1:], unfinished)
             backend.run("compare_priorities", (), *graph, priorities, round_, states, grain=ROUNDS)
+            nodes.collect(states, np.maximum)  # A node may have lost on another rank.
+            nodes.update(states)
             backend.run("settle_round", (), *graph, round_, *results, grain=ROUNDS)
+            nodes.update(states)
 
-        run_rounds(backend, launch)
+        run_rounds(nodes, launch)
         backend.accumulate(numbers)
         return Splitting(strength._replace(dependents=None), numbers)
 
     def interpolate(
         self, A: LevelMatrix, product: LinearMap, splitting: Splitting, most_parents: int
-    ) -> Csr:
-        backend, xp, numbers = self.backend, self.backend.xp, splitting.coarse_numbers
-        a, diagonal, scales, is_strong, row_sums, _, states = splitting.strength
+    ) -> Rows:
+        backend, xp = self.backend, self.backend.xp
+        a, nodes, diagonal, scales, is_strong, row_sums, _, states = splitting.strength
         rows, dtype = a.shape[0], a.data.dtype
         matrix, indptr = ((dtype,), rows, a, diagonal), xp.zeros(rows + 1, np.int64)
-        size = rows * MOST_PARENTS * (4 + dtype.itemsize)
-        direct, parents = xp.empty(size, np.uint8), xp.empty(size, np.uint8)
+        words = MOST_PARENTS * (1 + dtype.itemsize // 4)  # of `Parents` in classical.cuh
+        direct, parents = (xp.empty((count, words), np.int32) for count in (nodes.known, rows))
         backend.run("find_parents", *matrix, is_strong, states, direct, grain=ROW_WALKS)
+        nodes = nodes.update_indices(direct, MOST_PARENTS)  # which may be two connections away
         backend.run(
             "interpolate", *matrix, self._has_phases, is_strong, row_sums, states, direct,
             most_parents, LEAST_WEIGHT, parents, indptr[1:], grain=ROW_WALKS,
         )  # fmt: skip
         del direct
         backend.accumulate(indptr)
-        entries, shape = primitives.last(backend, indptr), (rows, primitives.last(backend, numbers))
-        P = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
+        entries = primitives.last(backend, indptr)
+        coarse, numbers = nodes.coarser(splitting.coarse_numbers)
+        P = Csr((rows, coarse.known), indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
         backend.run("list_parents", (dtype,), rows, parents, numbers, P)
-        return P if scales is None else self._scaled(P, scales, None)
+        result = Rows(P if scales is None else self._scaled(P, scales, None), coarse)
+        return result if coarse.is_whole else result.sorted()
 
     def _smooth_vector(self, A: LevelMatrix, product: LinearMap) -> Array:
         """Returns a positive vector after relaxation on A x = 0, which replaces the constant.

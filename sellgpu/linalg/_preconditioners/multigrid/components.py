@@ -11,6 +11,7 @@ from ...._csr.arrays import Csr
 from ...._csr.values import in_double
 from ...._matrix import SELLMatrix, stored_of
 from ...._operators import changes
+from ..._share import Share
 
 LARGEST_NODE = 6  # unknowns, as in a shell element; as in multigrid/components.cuh
 SAMPLED_ROWS = 512
@@ -39,3 +40,22 @@ def count_components(A: SELLMatrix, entries: Callable[[], Csr]) -> int:
 
     with backend.activate():
         return int(changes.cached(stored_of(A), count_components, find))
+
+
+def count_shared_components(share: Share, entries: Callable[[], Csr]) -> int:
+    """As `count_components`, for all ranks. `entries` are those of the rank's own block.
+
+    The rows on a block's border lack entries and do not show a field, so one rank's word is enough.
+    """
+    size = max(share.ranks.gather(count_components(share.own, entries) if share.own.nnz else 1))
+    return size if has_whole_nodes(share, size) else 1
+
+
+def has_whole_nodes(share: Share, size: int) -> bool:
+    """Returns whether all the unknowns of each node are on one rank."""
+    rows = np.asarray(
+        share.rows, np.int64
+    )  # which ascend, so the first and the last of a node tell
+    firsts, lasts = rows[::size], rows[size - 1 :: size]
+    is_whole = np.array_equal(firsts + size - 1, lasts) and not (firsts % size).any()
+    return all(share.ranks.gather(is_whole))

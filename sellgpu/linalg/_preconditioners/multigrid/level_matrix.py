@@ -12,6 +12,8 @@ from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.sums import multiply_magnitudes
+from .numbering import Numbering
+from .rows import Rows
 
 # A row of a discrete Laplacian has twice its diagonal, which no other weights would improve on.
 GOOD_RATIO = 3
@@ -20,10 +22,14 @@ MOST_CONTRAST, LEAST_SINGLE, GREATEST_SINGLE = 1e6, 1e-25, 1e30
 
 
 class LevelMatrix(NamedTuple):
-    """A level's matrix as CSR arrays in double precision, with its diagonal and its row sums."""
+    """A rank's rows of a level's matrix in double precision, with their diagonal and their sums.
+
+    The numbers and the flags are those of the whole matrix.
+    """
 
     backend: Backend
     csr: Csr
+    columns: Numbering
     diagonal: Array
     row_sums: Array  # of the magnitudes
     inverse_diagonal: Array  # the smoother's, which leaves the matrix no eigenvalue beyond 1
@@ -33,15 +39,20 @@ class LevelMatrix(NamedTuple):
     block_size: int = 1  # the unknowns of a node, whose blocks are full
 
     @classmethod
-    def of(
-        cls, backend: Backend, csr: Csr, magnitudes: Array = None, rounding: float = 0.0
-    ) -> LevelMatrix:
+    def of(cls, backend: Backend, csr: Csr) -> LevelMatrix:
+        """Takes a matrix that is whole in this process."""
+        return cls.of_rows(Rows.whole(backend, csr))
+
+    @classmethod
+    def of_rows(cls, matrix: Rows, magnitudes: Array = None, rounding: float = 0.0) -> LevelMatrix:
         """A row whose sum is at most `rounding * magnitudes[row]` counts as zeros.
 
         The smoother's diagonal is l1-Jacobi's (Baker et al., *SIAM J. Sci. Comput.* 33, 2011).
         Any weights on the columns give such a bound, by Gershgorin's theorem. Where unknowns have
         different units, those that scale the diagonal to 1 give a closer one.
         """
+        csr, columns = matrix
+        backend, ranks = columns.backend, columns.ranks
         xp, rows, dtype = backend.xp, csr.shape[0], csr.data.dtype
         diagonal, inverse, sums = (xp.empty(rows, kind) for kind in (dtype, dtype, np.float64))
         cells = primitives.findings(backend, 4)  # `RowSumFindings` in multigrid/level_matrix.cuh
@@ -49,18 +60,28 @@ class LevelMatrix(NamedTuple):
             "sum_level_rows", (dtype,), rows,
             csr, magnitudes, rounding, diagonal, sums, cells, grain=ROW_WALKS,
         )  # fmt: skip
-        found = backend.to_host(cells)
+        # As in the kernel, NOTHING is the greatest unsigned number and less than any other finding.
+        parts = np.array(ranks.gather(backend.to_host(cells)))
+        found = np.concatenate([parts.view("u8")[:, :2].min(0).view("i8"), parts[:, 2:].max(0)])
         least, greatest, ratio = found[1:].view(np.float64).tolist()
         backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, None)
         if ratio > GOOD_RATIO:
             roots, reciprocals = diagonal_roots(backend, diagonal)
-            weighted = multiply_magnitudes(backend, csr, reciprocals, roots)
+            weighted = multiply_magnitudes(backend, csr, columns.extended(reciprocals), roots)
             arrays = (diagonal, weighted, other := xp.empty(rows, dtype))
             bits = primitives.find(backend, "invert_sums", (dtype,), rows, *arrays)
-            inverse = other if np.int64(bits or 0).view(np.float64) < ratio else inverse
+            inverse = (
+                other
+                if np.int64(max(ranks.gather(bits or 0))).view(np.float64) < ratio
+                else inverse
+            )
         suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
         is_finite = found[0] == primitives.NOTHING
-        return cls(backend, csr, diagonal, sums, inverse, ratio, is_finite, suits)
+        return cls(backend, csr, columns, diagonal, sums, inverse, ratio, is_finite, suits)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.csr, self.columns)
 
 
 def diagonal_roots(backend: Backend, diagonal: Array) -> list[Array]:

@@ -2,6 +2,8 @@
 
 `coarsen` shows the whole method (Briggs, Henson and McCormick, *A Multigrid Tutorial*, 2000,
 chapter 8). Each choice in it is local to a row or is made in rounds, so all rows work at once.
+On several ranks, each takes these steps for its own rows. `numbering.py` brings it the values of
+its neighbours' unknowns, and `rows.py` their rows.
 """
 
 from __future__ import annotations
@@ -14,19 +16,18 @@ from typing import Any
 
 from ...._backends import Backend
 from ...._base.types import Array
-from ...._csr.arrays import Csr, Unsorted
-from ...._csr.blocks import multiply_blocks
-from ...._csr.permutation import sort_rows
-from ...._csr.products import TooManyEntries, multiply_unsorted
-from ...._csr.transposes import adjoint
-from ...._csr.values import in_double
-from ...._matrix import SELLMatrix, converted, csr_of, stored_of
+from ...._csr.arrays import Csr
+from ...._csr.products import TooManyEntries
+from ...._matrix import SELLMatrix, converted, stored_of
+from ..._share import Share
 from ..cycle import Cycle
 from ..properties import Properties
 from .aggregation import Aggregation
 from .classical import Classical
-from .hierarchy import Finest, Hierarchy, Settings
+from .finest import Finest
+from .hierarchy import Hierarchy, Settings
 from .modes import read_modes
+from .rows import Rows
 
 SMALL = 150  # A level of up to this many unknowns is inverted, and not coarsened.
 LARGEST_INVERTED = 600  # unknowns of a last level that does not coarsen
@@ -49,7 +50,7 @@ def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
         strength: Any = method.strength(A, product)
 
         # Split: an independent set of the strong graph gives the coarse nodes (classical), or the
-        # roots of the aggregates.
+        # roots of the aggregates. Where a rank gets few, a neighbour takes them over.
         splitting: Any = method.split(strength)
         del strength  # Arrays go as soon as they can, since peak memory limits the problem's size.
 
@@ -58,14 +59,14 @@ def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
             # Interpolate: e_i = sum_j p_ij e_j over coarse nodes j within two strong connections
             # (classical), or P = (I - omega D^-1 A) T for the modes T on each aggregate.
             P = method.interpolate(A, product, splitting, richness)
-            if not 0 < P.shape[1] <= MOST_KEPT * P.shape[0]:
+            if not 0 < P.columns.total <= MOST_KEPT * A.columns.total:
                 return
 
             # Galerkin product: the coarse matrix is R A P, with R = P^H.
-            R = adjoint(A.backend, P)
+            R = P.adjoint()
             with suppress(TooManyEntries):
-                sizes, entries = (A.block_size, method.block_size), len(A.csr.data) + FEW_ENTRIES
-                coarse = galerkin_product(A.backend, R, A.csr, P, sizes, entries)
+                sizes, entries = (A.block_size, method.block_size), A.rows.count_entries()
+                coarse = coarse_matrix(R, A.rows, P, sizes, entries + FEW_ENTRIES)
                 break
         else:
             return
@@ -75,32 +76,36 @@ def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
         del A, R, P
 
 
-def galerkin_product(
-    backend: Backend,
-    R: Csr,
-    A: Csr,
-    P: Csr,
-    block_sizes: tuple[int, int] = (1, 1),
-    entries: float = math.inf,
-) -> Csr:
+def coarse_matrix(
+    R: Rows, A: Rows, P: Rows, block_sizes: tuple[int, int] = (1, 1), entries: float = math.inf
+) -> Rows:
     """Returns R A P. The `block_sizes` are those of A and of the result; all blocks must be full.
 
     It raises `TooManyEntries` if the products grow too far beyond `entries`.
     """
-    fine, block_size = block_sizes
+    fine, size = block_sizes
     most_half, most_coarse = HALF_PRODUCT_GROWTH * entries, COARSE_GROWTH * entries
-    if fine == block_size == 1:
-        coarse = multiply_unsorted(
-            backend, R, multiply_unsorted(backend, A, Unsorted.of(P), most_half), most_coarse
-        )
-        return sort_rows(backend, coarse)
-    AP = multiply_blocks(backend, A, P, (fine, fine, block_size), most_half)
-    return multiply_blocks(backend, R, AP, (block_size, fine, block_size), most_coarse)
+    is_scalar = fine == size == 1
+    inner, outer = (None, None) if is_scalar else ((fine, fine, size), (size, fine, size))
+    # Each rank multiplies its columns of R by its rows of A P, and the sum of these is R A P.
+    AP = A.times(P.with_ghost_rows(A.columns), inner, most_half).at_most(most_half)
+    terms = R.times(AP, outer, most_coarse)
+    del AP
+    if is_scalar:
+        terms = terms.sorted()
+    return terms.summed_at_owners(P.columns).at_most(most_coarse)
 
 
-def from_matrix(A: SELLMatrix, settings: Settings, block_size: int, modes: Any) -> Cycle:
-    with stored_of(A).backend.activate():
-        hierarchy = Hierarchy(A, settings, Finest.of(A, settings.origin == Classical.NAME))
+def galerkin_product(backend: Backend, R: Csr, A: Csr, P: Csr) -> Csr:
+    """Returns R A P, for matrices that are whole in this process."""
+    r, a, p = (Rows.whole(backend, csr) for csr in (R, A, P))
+    return coarse_matrix(r, a, p).csr
+
+
+def from_matrix(share: Share, settings: Settings, block_size: int, modes: Any) -> Cycle:
+    with stored_of(A := share.own).backend.activate():
+        reading = (share, block_size, settings.origin == Classical.NAME)
+        hierarchy = Hierarchy(A, settings, Finest.of_share(*reading))
         coarsen(hierarchy, _choose_method(hierarchy, A, block_size, modes))
         return hierarchy.cycle(LARGEST_INVERTED)
 
@@ -111,18 +116,19 @@ def from_laplacian(like: SELLMatrix, a: Csr, magnitudes: Array) -> Cycle:
     `magnitudes` sum the sizes of the terms in each of its rows. The back end must be active.
     """
     settings = Settings("chebyshev", 2, {}, Classical.NAME)
-    hierarchy = Hierarchy(like, settings, Finest(a, Properties(), magnitudes=magnitudes))
+    columns = Rows.whole(stored_of(like).backend, a).columns
+    hierarchy = Hierarchy(like, settings, Finest(a, Properties(), columns, magnitudes=magnitudes))
     coarsen(hierarchy, Classical(hierarchy.backend))
     return hierarchy.cycle(LARGEST_INVERTED)
 
 
 def from_pyamg(A: SELLMatrix, settings: Settings, levels: Sequence[Any]) -> Cycle:
     """`A` is the matrix of the first level."""
-    with (backend := stored_of(A).backend).activate():
+    with stored_of(A).backend.activate():
         hierarchy = Hierarchy(A, settings, Finest.of(A, keeps_order=False))
         for fine, below in itertools.pairwise(levels):
             R, P, A = (converted(m, **settings.options) for m in (fine.R, fine.P, below.A))
-            r, p, coarse = (in_double(backend, csr_of(matrix)) for matrix in (R, P, A))
+            r, p, coarse = (Rows.read(matrix, hierarchy.ranks) for matrix in (R, P, A))
             hierarchy.add(r, p, hierarchy.oriented(coarse), 1, (R, P), A)
             del r, p, coarse
         if hierarchy.unknowns <= LARGEST_GIVEN:
@@ -132,16 +138,20 @@ def from_pyamg(A: SELLMatrix, settings: Settings, levels: Sequence[Any]) -> Cycl
         return hierarchy.cycle(LARGEST_INVERTED)
 
 
-def for_new_values(A: SELLMatrix, settings: Settings, old: Cycle) -> Cycle:
+def for_new_values(share: Share, settings: Settings, old: Cycle) -> Cycle:
     """Keeps the interpolations of `old`, and repeats its Galerkin products."""
-    with (backend := stored_of(A).backend).activate():
-        hierarchy = Hierarchy(A, settings, Finest.of(A, old.order is not None), old.levels)
+    with stored_of(A := share.own).backend.activate():
+        block_size = old.levels[0].block_sizes[0] if old.levels else 1
+        reading = (share, block_size, old.order is not None)
+        hierarchy = Hierarchy(A, settings, Finest.of_share(*reading), old.levels)
         for level in old.levels:
             if level.restrict and level.prolong:
                 fine_size, coarse_size = level.block_sizes
                 hierarchy.use_blocks(fine_size)
-                R, P = (in_double(backend, csr_of(m)) for m in (level.restrict, level.prolong))
-                coarse = galerkin_product(backend, R, hierarchy.last.csr, P, level.block_sizes)
+                P = Rows.read(level.prolong, share.ranks)
+                # PyAMG's R need not be P^H, but only one process can have its levels.
+                R = Rows.read(level.restrict, share.ranks) if P.columns.is_whole else P.adjoint()
+                coarse = coarse_matrix(R, hierarchy.last.rows, P, level.block_sizes)
                 hierarchy.add(R, P, coarse, coarse_size, (level.restrict, level.prolong))
                 del R, P
         if old.coarse is None and settings.origin == Classical.NAME:  # It may now get further.
@@ -154,6 +164,6 @@ def _choose_method(
 ) -> Classical | Aggregation:
     if block_size == 1 and modes is None:
         return Classical.voted(hierarchy.last, hierarchy.properties.is_hermitian)
-    modes = read_modes(A, block_size, modes)
+    modes = read_modes(A, hierarchy.ranks, block_size, modes)
     hierarchy.use_blocks(block_size)
     return Aggregation(hierarchy.backend, modes)
