@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from on_ranks import COMM, RANK, backend, cuts, on_last, spread  # noqa: F401
+from on_ranks import COMM, RANK, cuts, on_last, spread
+from on_ranks import backend as backend
 from simt.strict import StrictBackend
 from support import numbers, poisson
 
@@ -150,8 +151,8 @@ def test_a_compact_split_of_a_singular_matrix(rng):
 
 
 @pytest.mark.parametrize("block_size", [1, 2])
-def test_device_code_with_no_array_expression(rng, monkeypatch, block_size):
-    if spread(poisson(2)).backend != "cpu":
+def test_device_code_with_no_array_expression(backend, rng, monkeypatch, block_size):
+    if backend != "cpu":
         pytest.skip("runs once")
     monkeypatch.setitem(_backends.FACTORIES, "strict", StrictBackend)
     monkeypatch.setattr(set_up, "SMALL", 50)

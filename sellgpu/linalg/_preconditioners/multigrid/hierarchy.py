@@ -115,11 +115,7 @@ class Hierarchy:
 
         `R` is the rank's columns of the restriction.
         """
-        in_single = self.last.suits_single
-        transfers = stored_transfers or [
-            self._store(R.summed_at_owners(P.columns), in_single),
-            self._store(P, in_single),
-        ]
+        transfers = stored_transfers or self._store_transfers(R, P)
         self._finish_last(*transfers, (self.last.block_size, block_size))
         spread = multiply_magnitudes(self.backend, P.csr, scale=self._magnitudes)
         P.columns.collect(sums := multiply_magnitudes(self.backend, R.csr, spread), np.add)
@@ -193,6 +189,14 @@ class Hierarchy:
             matrix = self.oriented(self.last.rows)
             self._stored_last = self._store(matrix, self.last.suits_single, sigma)
         return self._stored_last
+
+    def _store_transfers(self, R: Rows, P: Rows) -> list[Algebra]:
+        if P.columns.is_whole:
+            return [self._store(matrix, self.last.suits_single) for matrix in (R, P)]
+        # A rank restricts its own rows, and sends only sums for coarse unknowns.
+        prolong = self._store(P, self.last.suits_single)
+        with self.ranks.all_or_none():
+            return [prolong.H, prolong]
 
     def _narrowed(self, values: Array) -> Array:
         dtype: DType = np.result_type(self._dtype, 1j if values.dtype.kind == "c" else 1.0)
