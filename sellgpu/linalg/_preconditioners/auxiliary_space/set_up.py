@@ -16,7 +16,8 @@ from ...._csr.values import cast
 from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
 from ...._sell.options import Options
 from ..cycle import Cycle, Level
-from ..multigrid.hierarchy import LEAST_SMOOTHED, Finest, rounding_of
+from ..multigrid.finest import Finest
+from ..multigrid.hierarchy import LEAST_SMOOTHED, rounding_of
 from ..multigrid.level_matrix import LevelMatrix
 from ..multigrid.set_up import from_laplacian
 from ..smoother import Smoother, chebyshev_weights

@@ -21,7 +21,7 @@ from ...._sell.options import Options, parse_options
 from ..cycle import Cycle, Level, with_order
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
-from .finest import Finest as Finest
+from .finest import Finest
 from .level_matrix import GOOD_RATIO, LevelMatrix
 from .rows import Rows
 
