@@ -76,6 +76,11 @@ def test_values_far_below_a_penalty():
     assert_allclose(linalg.eigsh(a, 3, sigma=0)[0], wanted, rtol=1e-10)
 
 
+def test_many_values_beside_a_huge_one():
+    values = np.r_[np.linspace(0, 1, 199), 1e13]
+    assert_allclose(linalg.eigsh(sp.diags_array(values), 34)[0], values[-34:], rtol=1e-6)
+
+
 def test_small_problems_hide_nothing_behind_a_penalty(rng):
     a = poisson(4).toarray()
     a[5, 5] = a[10, 10] = 1e20

@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from ..._base.types import Array
+from .._vector_space import hermitian
 from .accuracy import ROUNDING, CheckedPairs
 from .restarts import (
     ATTEMPTS,
@@ -30,7 +32,8 @@ from .restarts import (
 )
 from .selection import MultiplicityTest, Selection, ranking
 
-DIVIDED = 25  # columns, above which LAPACK's divide and conquer leaves noise in the estimates
+DIVIDE_AND_CONQUER = 25  # columns, above which LAPACK uses it; it leaves noise in the estimates
+GRADED = 1e8  # times the median row; with a larger entry in H, that noise is too much
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
 
 
@@ -169,7 +172,7 @@ class Search(RestartedMethod):
                 copies.restart(krylov.purify(count))
             # H y = t y gives the pair (t, V y), whose residual norm is |H[-1] @ y|.
             ritz, estimates = self._ritz_pairs(count)
-            noise = min(self.ncv / 4, ROUNDING / 2) if self.ncv > DIVIDED else 1
+            noise = min(self.ncv / 4, ROUNDING / 2) if self.ncv > DIVIDE_AND_CONQUER else 1
             floor = noise * self._eps * min(self._norm, OUTLYING * self.median_row)
             is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
             order = self.selection.ranking(np.concatenate([locked, ritz.values]))
@@ -203,9 +206,16 @@ class Search(RestartedMethod):
         return RitzPairs(values, vectors), abs(H[-1, first:] @ active[:, :, -1])
 
     def _decompose(self, H: Array) -> RitzPairs:
-        """Returns the eigenpairs of H or, with two bases, the singular triplets of its block."""
+        """Returns the eigenpairs of H or, with two bases, the singular triplets of its block.
+
+        It reads only the lower triangle. The upper one also has the rounding errors of the
+        products, which would hold the estimates at `eps` times the largest value.
+        """
+        H = hermitian(H.conj().T)
         if self._bases == 1:
-            values, vectors = np.linalg.eigh(H)
+            # Divide and conquer is faster than QR steps, but loses values far below the largest.
+            is_graded = abs(H).max(initial=0) > GRADED * self.median_row
+            values, vectors = scipy.linalg.eigh(H, driver="ev") if is_graded else np.linalg.eigh(H)
             vectors = vectors[:, :, None]
         else:
             left, values, right = np.linalg.svd(H[1::2, ::2])
