@@ -167,6 +167,7 @@ def test_a_result_serves_as_the_next_start(a):
         ({"A": drift(25) * np.nan}, ValueError, "A holds a NaN"),
         ({"M": drift(24)}, ValueError, "M must have shape"),
         ({"M": sp.diags_array(np.arange(25.0))}, RuntimeError, "singular"),
+        ({"M": sp.csr_array((25, 25)), "sigma": 1}, ValueError, "M must not be zero"),
         ({"v0": np.zeros(25)}, ValueError, "v0 must not be zero"),
         ({"v0": np.ones(24)}, ValueError, "v0 must have shape"),
         ({"sigma": complex("nan")}, ValueError, "sigma must be a finite number"),

@@ -22,6 +22,13 @@ def test_a_singular_mass_matrix(block):
     assert_eigenpairs(a, *linalg.eigs(a, 3, m, sigma=-1), spectrum(a, abs, m)[:3], m)
 
 
+def test_a_sum_whose_terms_cancel():
+    a = sp.diags_array([np.arange(40.0), np.ones(39)], offsets=[0, 1])
+    large = linalg.aslinearoperator(np.full((40, 40), 1e6))
+    A = linalg.aslinearoperator(a + np.full((40, 40), 1e6)) - large
+    assert_allclose(linalg.eigs(A, 3)[0], [39, 38, 37], rtol=1e-8)
+
+
 def test_too_few_finite_values():
     a, m = drift(30), sp.diags_array((np.arange(30) < 3) * 1.0)
     with pytest.raises(linalg.ArpackNoConvergence, match="no more finite eigenvalues") as caught:

@@ -121,6 +121,29 @@ def sparse_with_values(rng, values, rows, dtype="float64"):
     return sp.csr_array(left @ diagonal @ right.T).astype(dtype)
 
 
+@pytest.mark.parametrize("outlier", [1e6, 1e9])
+def test_one_huge_value_does_not_stall_the_others(rng, outlier):
+    values = np.r_[np.linspace(0, 1, 199), outlier]
+    left, right = (sparse_with_values(rng, np.ones(200), rows) for rows in (600, 200))
+    a = left @ sp.diags_array(values) @ right
+    (A := Counted(a)).rmatvec = a.T.dot
+    assert_triplets(a, linalg.svds(A, 6, maxiter=100), values[-6:], outlier)
+    assert A.products < 300
+
+
+@pytest.mark.parametrize(
+    ("mean", "dtype", "rtol"), [(1e4, "d", 1e-11), (1e7, "d", 1e-8), (1e4, "f", 1e-5)]
+)
+@pytest.mark.parametrize("k", [5, 8], ids=["golub-kahan", "blocks"])
+def test_centring_a_column_whose_mean_is_far_above_its_spread(rng, mean, dtype, rtol, k):
+    counts = sp.random_array((800, 250), density=0.05, rng=rng)
+    a = sp.hstack([counts, sp.csr_array(mean + rng.normal(size=(800, 1)))], "csr", dtype)
+    means = (A := SELLMatrix(a)).mean(axis=0)
+    centred = A - linalg.aslinearoperator(np.ones((800, 1), dtype)) @ linalg.aslinearoperator(means)
+    wanted = np.linalg.svdvals(a.toarray().astype(float) - means)[k - 1 :: -1]
+    assert_allclose(linalg.svds(centred, k, maxiter=30)[1], wanted, rtol)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("is_wide", [False, True])
 def test_the_block_method(rng, real_backend, blocks_only, dtype, is_wide):

@@ -15,6 +15,7 @@ from ..._base.types import Array
 ROUNDING = 32  # times eps: the relative error of a product and a few orthogonalisations
 NEARLY_NULL = 1e-2  # A vector is near a null vector if its residual is this share of its rows.
 COARSEST = 1e-2  # the largest relative error bound that the rounding of a value's own rows excuses
+MOST_NOISE = 1e-7  # An error up to that of single-precision entries counts as rounding.
 UNRESOLVED = (
     "{} of the values cannot be told from the rounding errors of far larger rows, such as those "
     "of a penalty or of a field in other units. {}"
@@ -27,6 +28,11 @@ def least_accuracy(eps: float) -> float:
     The error of a Rayleigh quotient is about the square of that, so half of its digits are right.
     """
     return eps**0.25
+
+
+def counted_as_rounding(error: float, eps: float) -> float:
+    """Returns how much of a measured relative error of the products the checks excuse."""
+    return min(error, max(MOST_NOISE, eps**0.75))
 
 
 class CheckedPairs(NamedTuple):

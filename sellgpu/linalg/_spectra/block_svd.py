@@ -55,7 +55,7 @@ def largest_triplets(
         values, residuals = _rayleigh_ritz(sides, V, U)
     except np.linalg.LinAlgError:
         return None
-    rounding = eps * (ROUNDING + 4 * math.sqrt(2 * BLOCK * lanczos.steps))
+    rounding = eps * (ROUNDING + 4 * math.sqrt(2 * BLOCK * lanczos.steps)) + 8 * settings["noise"]
     allowed = SLACK * tol * values + np.minimum(rounding * values[0], least_accuracy(eps) * values)
     # A further copy of the last value would change nothing.
     margins = ALIKE * np.maximum(residuals, rounding * values)

@@ -207,6 +207,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
             **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
             advice=OP.advice,
             bar=bar,
+            noise=pencil.noise,
             median_row=OP.median_row,
         )
         if (start := operands.start(space)) is not None and columns is not None:

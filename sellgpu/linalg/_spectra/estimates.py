@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._base.types import Array
+from ..._matrix import SELLMatrix
 from .._products import BoundOperator
 from .._symmetry import MOST_ASYMMETRY, RandomProducts
 from .._vector_space import VectorSpace
@@ -66,6 +67,22 @@ def examine(A: BoundOperator, space: VectorSpace, tol: float, is_definite: bool)
     if is_definite and not found.is_positive:
         raise ValueError(NOT_DEFINITE.format(A.name))
     return Estimates(norm, found.asymmetry, median, rows, is_uneven)
+
+
+def may_cancel(operator: Any) -> bool:
+    """Whether it may be a sum whose terms cancel, as those of a centred matrix do.
+
+    The rounding errors of its products are then far above `eps` times its norm.
+    """
+    return not isinstance(operator, SELLMatrix | np.ndarray)
+
+
+def product_error(A: BoundOperator, source: VectorSpace, target: VectorSpace) -> float:
+    """Returns about the norm of the rounding error in a product with a random unit vector."""
+    A(x := source.noise(), image := target.zeros())
+    source.add(2, x, 1, x, x)  # The product with 3 x has other rounding errors.
+    A(x, image, 1 / 3, image, -1)
+    return target.norm(image)
 
 
 def sample_rows(image: Array, space: VectorSpace) -> Array:

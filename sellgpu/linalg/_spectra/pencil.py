@@ -10,12 +10,19 @@ import numpy as np
 from ..._base.types import Array
 from .._products import BoundOperator
 from .._vector_space import VectorSpace
-from .accuracy import ErrorBound
-from .estimates import Estimates, choose_exponent, examine, median_row, sample_rows
+from .accuracy import MOST_NOISE, ErrorBound, counted_as_rounding
+from .estimates import (
+    Estimates,
+    choose_exponent,
+    examine,
+    may_cancel,
+    median_row,
+    product_error,
+    sample_rows,
+)
 from .operands import Operands
 from .row_sizes import RowSizes, equilibrating_factors, geometric_mean
 
-MOST_NOISE = 1e-7  # An asymmetry up to that of single-precision entries counts as rounding.
 PENALISED = 1e3  # times a typical row; a larger row counts as one with a penalty
 
 
@@ -40,6 +47,8 @@ class Pencil:
         self.M = M = operands.bind(mass) if mass in operands.operators else None
         of_A = examine(A, space, tol, inner == "A") if is_hermitian else _measure(A, space)
         of_M = M and (examine(M, space, tol, inner == mass) if is_hermitian else _measure(M, space))
+        if of_M and not of_M.norm:
+            raise ValueError(f"{mass} must not be zero, since no eigenvalue is then finite")
         self.is_hermitian = is_hermitian
         self.rows_of_A, self.rows_of_M = of_A.rows, of_M.rows if of_M else None
         self.inner, self.rows_of_inner = (A, of_A.rows) if inner == "A" else (M, self.rows_of_M)
@@ -49,6 +58,9 @@ class Pencil:
         self.largest_value = of_A.norm / (of_M.norm if of_M else 1)  # roughly, as is the next
         self.typical_value = of_A.median_row / (of_M.median_row if of_M else 1)
         self.noise = min(max(of_A.asymmetry, of_M.asymmetry if of_M else 0), MOST_NOISE)
+        # In a Hermitian operator, the errors of the products have shown as asymmetry.
+        if not is_hermitian and of_A.norm and may_cancel(operands.operators["A"]):
+            self.noise = counted_as_rounding(product_error(A, space, space) / of_A.norm, space.eps)
 
     @cached_property
     def diagonals(self) -> tuple[Array, Array]:

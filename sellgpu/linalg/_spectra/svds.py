@@ -18,11 +18,11 @@ from ..._operators.products import Operator, linear_map_of
 from ..._operators.program import CompiledExpression
 from .._products import BoundOperator
 from .._vector_space import BLOCK, Panel, VectorSpace, seeds_from
-from .accuracy import CheckedPairs, ErrorBound, least_accuracy
+from .accuracy import ROUNDING, CheckedPairs, ErrorBound, counted_as_rounding, least_accuracy
 from .block_lanczos import basis_size
 from .block_svd import Sides, largest_triplets
 from .decomposition import Basis, Decomposition
-from .estimates import choose_exponent, median_row, sample_rows
+from .estimates import choose_exponent, may_cancel, median_row, product_error, sample_rows
 from .operands import Operands
 from .restarts import SLACK, room_for
 from .row_sizes import equilibrate, geometric_mean
@@ -164,7 +164,11 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
     choose_exponent(A, noise := short.noise(), image := long.zeros(), long)
     adjoint.exponent = A.exponent
     A(noise, image)
-    seeds = operator_seeds(seeds, long.norm(image))
+    seeds = operator_seeds(seeds, size := long.norm(image))
+    error = 0.0  # of a product, relative to its size
+    if size and may_cancel(operands.operators["A"]):
+        error = max(product_error(A, short, long), product_error(adjoint, long, short)) / size
+    settings["noise"] = counted_as_rounding(error, short.eps)
     start, tries_blocks = _start(operands, sides), settings.pop("tries_blocks")
     if tries_blocks and (triplets := largest_triplets(sides, settings, start, seeds, bar)):
         values, V, U = triplets
@@ -177,7 +181,8 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
     )
     found = search.run(start)
     vectors = [(basis.space, basis.vectors) for basis in process.bases]
-    return _Triplets(found.values, A.exponent, vectors, found.failure, found.lacks_precision)
+    lacks_precision = found.lacks_precision or bool(found.failure and error > ROUNDING * short.eps)
+    return _Triplets(found.values, A.exponent, vectors, found.failure, lacks_precision)
 
 
 def _is_wide(operands: Operands) -> bool:
