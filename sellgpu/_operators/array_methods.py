@@ -215,6 +215,9 @@ class ArrayMethods(Operator):
             "convert it again"
         )
 
+    def __abs__(self) -> NoReturn:
+        raise TypeError("abs(A) is not supported; use abs(A.tocsr()), which is on the host")
+
     __iter__ = None  # Python would iterate by `__getitem__`, and take its IndexError for the end.
 
     def __getattr__(self, name: str) -> Any:

@@ -143,6 +143,11 @@ def test_bad_input(options, error, message):
         linalg.expm_multiply(**{"A": poisson(3), "B": np.ones(9)} | options)
 
 
+def test_b_may_be_a_converted_matrix():
+    found = linalg.expm_multiply(A := SELLMatrix(a := poisson(3)), A[:, :2])
+    assert_allclose(found, scipy.linalg.expm(a.toarray()) @ a[:, :2].toarray())
+
+
 @pytest.mark.parametrize(
     "endless",
     [

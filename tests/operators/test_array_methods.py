@@ -163,3 +163,8 @@ def test_a_lazy_operator_can_be_multiplied_out(backend):
     assert_same_csr(B.tocsr(), (a @ a + a).astype("float32").sorted_indices())
     B.set_values(A @ A - A)
     assert_same_csr(B.tocsr(), (a @ a - a).astype("float32").sorted_indices())
+
+
+def test_abs_says_what_to_use():
+    with pytest.raises(TypeError, match=r"use abs\(A.tocsr\(\)\)"):
+        abs(SELLMatrix(poisson(3)))

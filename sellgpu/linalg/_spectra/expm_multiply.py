@@ -11,6 +11,7 @@ from ..._base.arrays import empty_beside, is_sparse
 from ..._base.checks import check_number
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from ..._operators.array_methods import ArrayMethods
 from .generator import Generator
 from .operands import Operands
 from .propagator import Propagator
@@ -77,7 +78,7 @@ def expm_multiply(
             _finite("traceA", traceA)
         return {"times": times.tolist(), "the columns of B": shape[1:]}
 
-    arrays = {"B": B.toarray() if is_sparse(B) else B}
+    arrays = {"B": B.toarray() if is_sparse(B) or isinstance(B, ArrayMethods) else B}
     operands = Operands("expm_multiply", {"A": A}, arrays, settings)
     given, times = operands.arrays["B"], np.array(operands.settings["times"])
     backend = operands.backend

@@ -34,7 +34,8 @@ ESTIMATE_SHARE = 1 / 8
 ILL_CONDITIONED = (
     "No convergence ({}/{} converged): the other values are too ill-conditioned for this "
     "precision. Their residuals are small, but they differ by up to {:.1g} of their size between "
-    "two runs. Scale the unknowns so that the matrix is nearer to normal"
+    "two runs. They may be defective, as the zeros of a directed graph often are. Ask for fewer "
+    "values, or scale the unknowns so that the matrix is nearer to normal"
 )
 NO_FORM = SchurForm(np.empty((0, 0)), np.empty((0, 0)))
 
