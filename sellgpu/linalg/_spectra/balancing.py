@@ -43,14 +43,15 @@ def balanced(operands: Operands) -> tuple[Operands, Array | None]:
     if "M" in operands.operators:
         masses = RowSizes(_bind(operands, "M", space), space).diagonal
         if log_spread(masses, space) > math.log(EVEN):
-            s = _powers_of_two(_filled(masses, space) ** -0.5, space)
+            s = _powers_of_two(_without_zeros(masses, space) ** -0.5, space)
     if _is_unbalanced(A := _bind(operands, "A", space), None if s is ones else s, space):
         d = _osborne(A, _adjoint(operands, A, space), s, space)
     if s is ones and d is ones:
         return operands, None
     scaled, sides = copy.copy(operands), {False: (s / d, s * d), True: (1 / (s * d), d / s)}
     scaled.operators = {
-        name: _between(operands, name, *sides[name.endswith("inv")]) for name in operands.operators
+        name: _scaled_operator(operands, name, *sides[name.endswith("inv")])
+        for name in operands.operators
     }
     return scaled, s * d
 
@@ -100,14 +101,14 @@ def _osborne(
         space.ranks.add_up(square := np.array([rows @ rows]))
         if not 0 < LEAST_GAIN**2 * square[0] < least:
             break
-        best, least, rows = d, square[0], _filled(rows, space)
+        best, least, rows = d, square[0], _without_zeros(rows, space)
         columns = row_norms(adjoint, space, space, s / d) * s * d if adjoint else 1 / rows
         # All of d changes at once, so it takes half of Osborne's step.
-        d = _powers_of_two(d * (rows / _filled(columns, space)) ** 0.25, space)
+        d = _powers_of_two(d * (rows / _without_zeros(columns, space)) ** 0.25, space)
     return best
 
 
-def _filled(sizes: Array, space: VectorSpace) -> Array:
+def _without_zeros(sizes: Array, space: VectorSpace) -> Array:
     """Puts a typical size in place of each 0."""
     return np.where(sizes > 0, sizes, geometric_mean(sizes, np.ones(len(sizes)), space) or 1)
 
@@ -119,7 +120,7 @@ def _powers_of_two(factors: Array, space: VectorSpace) -> Array:
     return np.exp2(np.round(exponents).clip(-most, most))
 
 
-def _between(operands: Operands, name: str, left: Array, right: Array) -> Any:
+def _scaled_operator(operands: Operands, name: str, left: Array, right: Array) -> Any:
     """Returns `diag(left) @ operator @ diag(right)`. A matrix stays one, for its factors."""
     operator, backend = operands.operators[name], operands.backend
     dtype = common_type(operands, operator)

@@ -21,7 +21,7 @@ from .._vector_space import BLOCK, READ_PAST_WEIGHTS, Panel, VectorSpace
 # A smaller pivot in the second orthogonalisation shows that the first left only rounding errors.
 LEAST_PIVOT = 0.25
 LEAST_STEPS = 2  # between two tests of convergence
-ACCELERATION = 1.6  # of the convergence, from one test to the next
+ACCELERATION = 1.6  # the factor by which the rate of convergence usually rises between two tests
 
 
 def basis_size(k: int) -> int:

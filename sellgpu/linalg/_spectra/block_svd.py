@@ -2,7 +2,7 @@
 
 Only the shorter vectors have a basis. A block sees up to `BLOCK` copies of a value, so fewer copies
 than that need no second search. Squaring A loses values that are far below the largest, but the
-true residuals show that. Whatever this method cannot vouch for is left to Golub-Kahan's.
+true residuals show that. If a check fails, Golub-Kahan's method starts anew.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .restarts import SLACK
 ALIKE = 10  # Values that differ by less than so many residuals may be copies.
 
 
-class Sides(NamedTuple):
+class TallMatrix(NamedTuple):
     """A tall matrix A, which is the user's or its adjoint, and the spaces of its vectors."""
 
     A: BoundOperator
@@ -33,16 +33,16 @@ class Sides(NamedTuple):
 
 
 def largest_triplets(
-    sides: Sides, settings: dict[str, Any], start: Array | None, seeds: Iterator[int], bar: Any
+    tall: TallMatrix, settings: dict[str, Any], start: Array | None, seeds: Iterator[int], bar: Any
 ) -> tuple[Array, Panel, Panel] | None:
     """Returns the values in descending order, the short vectors and the long ones, or None."""
-    A, adjoint, short, long = sides
+    A, adjoint, short, long = tall
     k, tol, eps = settings["k"], settings["tol"], short.eps
-    between = long.panel(BLOCK).reshape(-1)[: long.length * BLOCK].reshape(-1, BLOCK)
+    images = long.panel(BLOCK).reshape(-1)[: long.length * BLOCK].reshape(-1, BLOCK)
 
     def gram_product(x: Array, out: Array) -> None:
-        A(x, between)
-        adjoint(between, out)
+        A(x, images)
+        adjoint(images, out)
 
     lanczos = BlockLanczos(short, gram_product, k)
     restarts = settings["maxiter"] or 10 * short.dimension
@@ -52,7 +52,7 @@ def largest_triplets(
     V, U = lanczos.V, long.panel(k)
     short.recombine(V[: len(weights)], weights, V[:k])
     try:
-        values, residuals = _rayleigh_ritz(sides, V, U)
+        values, residuals = _rayleigh_ritz(tall, V, U)
     except np.linalg.LinAlgError:
         return None
     rounding = eps * (ROUNDING + 4 * math.sqrt(2 * BLOCK * lanczos.steps)) + 8 * settings["noise"]
@@ -66,13 +66,13 @@ def largest_triplets(
     )
 
 
-def _rayleigh_ritz(sides: Sides, V: Panel, U: Panel) -> tuple[Array, Array]:
+def _rayleigh_ritz(tall: TallMatrix, V: Panel, U: Panel) -> tuple[Array, Array]:
     """Turns the first vectors of V into singular vectors, and fills U with their partners.
 
     It returns the values s and the norms of `A.H @ u - s * v`. On the other side there is only the
     rounding of a new product, since U is made from that.
     """
-    A, adjoint, short, long = sides
+    A, adjoint, short, long = tall
     k = len(U)
     X, rest = V[:k], V[k : 2 * k]
     # X = Q1 R1 and A X = Q2 R2. With nearly orthogonal columns, Cholesky's method is stable.

@@ -17,10 +17,10 @@ import numpy as np
 from ..._base.indexing import ceil_div
 from ..._base.types import Array, DType
 from .generator import Generator, Segment
-from .series import TERMS_AT_ONCE, SeriesVectors, Summed, column_norms
+from .series import TERMS_AT_ONCE, SeriesVectors, StepResult, column_norms
 
 MOST_TERMS = 10_000  # roughly, in one step
-# By the bits of a number: how far the terms may exceed their sum. A step aims at the square root.
+# The factor by which the terms may exceed their sum, in 32 and 64 bits. Steps aim at its root.
 LOSS = {32: 32.0, 64: 256.0}
 
 
@@ -32,7 +32,7 @@ class Chebyshev:
         self._most_loss = LOSS[np.finfo(space.dtype).bits]
         self._segment: Segment | None = None
         self._analysed_step = 0.0  # the longest for which the segment is accurate enough
-        self.safe_step = math.inf  # as the last step has shown; 0 if A has no segment
+        self.safe_step = math.inf  # the longest that is expected to pass; 0 if A has no segment
 
     def longest_step(self, wanted: complex) -> float:
         """Returns the longest step in that direction. It analyses A as far as `wanted` needs."""
@@ -47,7 +47,7 @@ class Chebyshev:
         )
         return min(longest, MOST_TERMS / frequency) if frequency else longest
 
-    def step(self, offsets: Array) -> Summed | None:
+    def step(self, offsets: Array) -> StepResult | None:
         """Sums the series for each offset, or returns None if the step was too long."""
         assert self._segment is not None
         vectors, space = self._vectors, self._vectors.space
@@ -82,7 +82,7 @@ class Chebyshev:
             return None
         if self.safe_step < math.inf:
             self.safe_step = max(self.safe_step, abs(offsets[-1]) * factor)
-        return Summed(logarithms, math.hypot(*total))
+        return StepResult(logarithms, math.hypot(*total))
 
     def _sum(self, weights: Array, alpha: float, beta: complex, square: complex) -> None:
         """Queues the recurrence, and adds up its terms with a column of weights for each sum."""
@@ -109,7 +109,8 @@ def _map_to_unit(
     """Returns alpha, beta and a direction with `alpha A - beta = 2 direction X`, and an excess.
 
     The end that grows fastest goes to 1, and eigenvalues may lie beyond 1 by the excess. A margin
-    at that end would cost digits. It is needed only as far as the terms there differ in sign.
+    at that end would cost digits, so it is kept only for the imaginary part of the step: in pure
+    diffusion the terms beyond 1 are all positive, and do not cancel.
     """
     centre, direction, radius, margin = segment
     direction *= math.copysign(1, (h * direction).real)

@@ -19,7 +19,7 @@ from .._vector_space import seeds_from
 from .arguments import allow_all_pairs, check_arguments
 from .balancing import balanced
 from .decomposition import Basis, Decomposition
-from .general_dense import solve_generally
+from .general_dense import solve_dense_pencil
 from .inverse import SolveError
 from .krylov_schur import Eigenpairs, KrylovSchur
 from .nonhermitian import GeneralTransformation, ShiftTooNear, split
@@ -156,7 +156,7 @@ def _check_part(OPpart: Any, sigma: complex | None, is_real: bool) -> str:
 
 def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
     allow_all_pairs(operands, A, is_hermitian=False)
-    values, vectors = map(operands.from_host, solve_generally(operands))
+    values, vectors = map(operands.from_host, solve_dense_pencil(operands))
     return (values, vectors) if with_vectors else values
 
 
@@ -203,7 +203,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
             Decomposition([basis], seeds, inverts=OP.inverts, is_hermitian=False),
             partial(OP.check, basis),
             OP.selection,
-            watch=OP.check_shift if may_move else None,
+            check_shift=OP.check_shift if may_move else None,
             **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
             advice=OP.advice,
             bar=bar,

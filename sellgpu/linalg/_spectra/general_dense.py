@@ -11,7 +11,7 @@ from .operands import Operands
 from .pencil import Pencil
 
 
-def solve_generally(operands: Operands) -> tuple[Array, Array]:
+def solve_dense_pencil(operands: Operands) -> tuple[Array, Array]:
     """Returns on the host all pairs of any pencil, in LAPACK's order. It checks the finite ones."""
     pencil = Pencil(operands, "M", None, is_hermitian=False)
     A, M = (operands.dense(a) if a in operands.operators else None for a in "AM")

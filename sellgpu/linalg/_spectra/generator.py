@@ -30,18 +30,18 @@ from .operands import NOT_FINITE, Operands
 
 T = TypeVar("T")
 
-POWERS = 8
+POWER_STEPS = 8  # of the power method that estimates the growth
 LEAST_DEPTH = 16  # Lanczos steps
 RISK = 1e-2  # about the chance that an eigenvalue lies beyond a segment's margin
 LARGEST_FACTOR = 200  # the binary exponent up to which a factor is taken out of an operator
 
 
 class Size(NamedTuple):
-    """The size of an operator. The last two are those of the operator over `2 ** exponent`."""
+    """An operator's scale `2 ** exponent`, and two estimates for the operator divided by it."""
 
     exponent: int
     shift: complex  # the mean eigenvalue, or 0 if that is insignificant
-    growth: float  # of noise, in each product with the shifted operator
+    growth: float  # the factor by which `A - shift` lengthens a random vector, after some steps
 
 
 class Segment(NamedTuple):
@@ -53,20 +53,25 @@ class Segment(NamedTuple):
     margin: float  # by which eigenvalues may lie beyond those
 
 
-class _Known(dict[Hashable, Any]):
-    nbytes = 0  # on the device
+class _Estimates(dict[Hashable, Any]):
+    """What is known of one operator. Its cache asks for `nbytes`, the memory on the device."""
+
+    nbytes = 0
 
 
 class Generator:
-    """A as `scale` times an operator of moderate size, to which all the rest refers."""
+    """The A of `exp(t A)`, as `scale` times an operator whose entries are of moderate size.
+
+    `product`, `shift`, `growth` and the segments are those of that scaled operator.
+    """
 
     def __init__(self, operands: Operands) -> None:
         A, factor, dtype = operands.operators["A"], 1.0 + 0j, operands.dtype
-        self._known = _Known()
+        self._estimates = _Estimates()
         if operands.is_native(A):
             A, factor = _without_factor(A)
             dtype = common_type(A, np.finfo(dtype))  # A real operator needs only real vectors.
-            self._known = changes.cached(linear_map_of(A), (Generator, dtype), _Known)
+            self._estimates = changes.cached(linear_map_of(A), (Generator, dtype), _Estimates)
         self._operands = operands.in_dtype(dtype)
         self._operands.operators = {"A": A}
         size = self._remember(Size, _estimate_size)
@@ -80,8 +85,8 @@ class Generator:
     def segment(self, length: float) -> Segment | None:
         """Returns where the eigenvalues lie, if A is `a + b * H` with a Hermitian H.
 
-        The ends are accurate to a few times `1 / length`, as a step of that length needs. The depth
-        depends on nothing else, so no result depends on what earlier calls have left.
+        The ends are accurate to a few times `1 / length`, as a step of that length needs. Only `length`
+        sets the number of Lanczos steps, so no result depends on what earlier calls have cached.
         """
         wanted = max(2 * math.sqrt(self.growth * length) / LEAST_DEPTH, 1)
         depth = round(LEAST_DEPTH * 2 ** (math.ceil(2 * math.log2(wanted)) / 2))
@@ -94,9 +99,9 @@ class Generator:
 
     def _remember(self, key: Hashable, compute: Callable[[BoundOperator, VectorSpace], T]) -> T:
         operands = self._operands
-        if not all(operands.ranks.gather(key in self._known)):
-            self._known[key] = compute(operands.bind("A"), operands.space(operands.shape[1]))
-        return self._known[key]
+        if not all(operands.ranks.gather(key in self._estimates)):
+            self._estimates[key] = compute(operands.bind("A"), operands.space(operands.shape[1]))
+        return self._estimates[key]
 
 
 def _without_factor(A: Any) -> tuple[Any, complex]:
@@ -123,7 +128,7 @@ def _estimate_size(A: BoundOperator, space: VectorSpace) -> Size:
     variance = (abs(image_square / square) - abs(mean) ** 2) / space.dimension
     shift = mean if abs(mean) ** 2 > 16 * variance else 0
     norms = [math.sqrt(abs(square))]
-    for _ in range(POWERS):
+    for _ in range(POWER_STEPS):
         A(x, y, alpha := 1 / (norms[-1] or 1), x, -alpha * shift)
         norms.append(space.norm(y))
         x, y = y, x

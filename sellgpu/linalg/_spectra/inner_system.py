@@ -20,7 +20,7 @@ from .operands import Operands
 from .pencil import Pencil
 from .row_sizes import equilibrating_factors
 
-NO_INVERSE = 1e-2  # over the root of the dimension: the share of b that a user's inverse may leave
+NO_INVERSE = 1e-2  # over sqrt(n): the relative residual above which a user's inverse is refused
 MARGIN = 100  # by which a solve is more accurate than the eigenpairs are to be
 
 

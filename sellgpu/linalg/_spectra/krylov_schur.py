@@ -72,7 +72,8 @@ class KrylovSchur(RestartedMethod):
     # the decomposition.
     check: Callable[[Array, Array, float, float], CheckedPairs]
     selection: PlaneSelection
-    watch: Callable[[Array, Array], None] | None = None  # gets all Ritz values, and the wanted
+    # Takes all Ritz values and the wanted ones in each cycle, and raises if the shift must move.
+    check_shift: Callable[[Array, Array], None] | None = None
 
     def run(self, start: Array | None) -> Eigenpairs:
         """Finds the pairs, and then any missing copies. It overwrites `start`."""
@@ -86,7 +87,7 @@ class KrylovSchur(RestartedMethod):
         if earlier is not None and not found.failure:
             found = self._confirm(found, earlier)
         for _ in range(self.k):  # Each run but the last finds a copy.
-            candidates = self._worth_a_copy(latest)
+            candidates = self._copy_candidates(latest)
             if found.failure or self.krylov.is_exhausted or not candidates.size:
                 break
             locked, latest = latest.form, self._arnoldi(latest.form, None, candidates)
@@ -122,17 +123,19 @@ class KrylovSchur(RestartedMethod):
             form, order = self._schur_form(count)
             is_locked, is_wanted = np.arange(len(order)) < count, form.whole_blocks(order[: self.k])
             wanted, new = form.values[is_wanted], form.values[is_wanted & ~is_locked]
-            if self.watch and wanted.size:
-                self.watch(form.values, wanted)
+            if self.check_shift and wanted.size:
+                self.check_shift(form.values, wanted)
             # The wanted Schur vectors V Z have the residual V[:, -1] b, with b = H[-1] Z.
             estimates = abs(krylov.H[-1] @ form.restricted(is_locked | is_wanted).Z[:, count:])
-            pending = (estimates > self._least_residual(wanted)).sum()
+            pending = (estimates > self._residual_target(wanted)).sum()
             keep_searching = bool(copies.values.size and not new.size)
             self._report(max(self.k - pending, 0), estimates, keep_searching)
             has_ended = not (pending or keep_searching)
             # Spurious Ritz values may still come and go after the last copy is ruled out.
-            is_idle = candidates.size and not copies.values.size and cycle >= self._retry_cycles
-            if has_ended or is_idle or cycle == limit or krylov.is_exhausted:
+            has_given_up = (
+                candidates.size and not copies.values.size and cycle >= self._retry_cycles
+            )
+            if has_ended or has_given_up or cycle == limit or krylov.is_exhausted:
                 break
             # V, H = [V Z, V[:, -1]], [T; b], for the wanted values and some of the next best
             active = order[order >= count]
@@ -146,7 +149,7 @@ class KrylovSchur(RestartedMethod):
         return ArnoldiResult(form, np.r_[copies.values, new], has_ended, cycle)
 
     def _schur_form(self, locked: int) -> tuple[SchurForm, Array]:
-        """Returns that of H, and the positions of its values from the most wanted to the least."""
+        """Returns H's Schur form, and the positions of its values from the most wanted on."""
         H = self.krylov.H
         # LAPACK may choose another Z on another rank's processor.
         form = self.krylov.space.ranks.gather(SchurForm.of(H[:-1], locked))[0]
@@ -157,11 +160,11 @@ class KrylovSchur(RestartedMethod):
         margins = np.where(np.arange(len(values)) < locked, self._resolution(values), 0)
         return form, self.selection.ranking(values, margins)
 
-    def _least_residual(self, wanted: Array) -> float:
-        """Returns the aim for all Schur vectors, since any eigenvector may combine them all."""
+    def _residual_target(self, wanted: Array) -> float:
+        """Returns the residual that every Schur vector must reach, since eigenvectors mix them."""
         norm = min(self._active_norm, OUTLYING * self.median_row)
         least = abs(wanted).min(initial=self._norm)
-        return max(self._aim * least, ESTIMATE_SHARE * self._rounding() * norm)
+        return max(self._target * least, ESTIMATE_SHARE * self._rounding() * norm)
 
     def _restart(self, form: SchurForm, kept: Array, locked: int) -> Array:
         """Keeps the span of the flagged values, and the last vector. Returns the weights."""
@@ -201,7 +204,7 @@ class KrylovSchur(RestartedMethod):
                 lacks = not checked.is_resolved.all() and (latest.has_ended or self._has_outliers)
                 return pairs.at(passes)._replace(failure=failure, lacks_precision=lacks), latest
             if not checked.is_resolved.all():
-                self._aim = max(TIGHTER * self._aim, self._eps)
+                self._target = max(TIGHTER * self._target, self._eps)
             locked, start = self._lock(form, ~form.whole_blocks(~locks))
             self._perturb(start)
             latest = self._arnoldi(locked, start, limit=self._retry_cycles)
@@ -251,7 +254,7 @@ class KrylovSchur(RestartedMethod):
         """Returns how much each column of T may change, with no harm to a residual."""
         return self._resolution(form.values) / 4
 
-    def _worth_a_copy(self, latest: ArnoldiResult) -> Array:
+    def _copy_candidates(self, latest: ArnoldiResult) -> Array:
         """Returns the candidates of which a further copy would change the result."""
         values, keys = latest.candidates, self.selection.keys
         last = keys(latest.form.values).max(initial=-np.inf)

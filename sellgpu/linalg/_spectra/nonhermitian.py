@@ -32,8 +32,8 @@ from .restarts import SLACK
 from .selection import PlaneSelection
 from .transformation import ADVICE, limit_norm, shift_step
 
-TOO_FEW = ". Or M is singular, and there are no more finite eigenvalues"
-SAME_PART = ". Or this OPpart maps two eigenvalues to one: pass the other, or make A complex"
+SINGULAR_ADVICE = ". Or M is singular, and there are no more finite eigenvalues"
+OPPART_ADVICE = ". Or this OPpart maps two eigenvalues to one: pass the other, or make A complex"
 UNITS = np.array([1, 1j])  # of the real and the imaginary part
 
 
@@ -50,7 +50,7 @@ class GeneralTransformation:
         self._space = space = pencil.space
         self.inverts, self._is_real = settings["sigma"] is not None, space.dtype.kind == "f"
         self.sigma = scaled_shift(settings["sigma"] or 0, -pencil.value_exponent) + step
-        self.takes_part = bool(self._is_real and self.sigma.imag)
+        self.uses_OPpart = bool(self._is_real and self.sigma.imag)
         self._inverse, self.divisor = None, 1.0  # of OP
         self._work = space.panel(1) if pencil.M else None
         shift = self.sigma if self.inverts else None
@@ -59,12 +59,12 @@ class GeneralTransformation:
         if self.inverts or pencil.M:
             self._inverse = inverse_of(inner, may_move=self.inverts and not step)
             self.divisor = limit_norm(self._inverse, pencil, shift)
-        offset = 0 if self.takes_part else step
+        offset = 0 if self.uses_OPpart else step
         if offset and settings["which"][1] == "R":  # A value on the shift counts for that side.
             offset -= shift_step(pencil, settings, ROUNDING)
         self.selection = PlaneSelection(settings["which"], self._is_real, offset * self.divisor)
-        self.advice = ADVICE[self.inverts] + TOO_FEW * bool(self.inverts and pencil.M)
-        self.advice += SAME_PART * self.takes_part
+        self.advice = ADVICE[self.inverts] + SINGULAR_ADVICE * bool(self.inverts and pencil.M)
+        self.advice += OPPART_ADVICE * self.uses_OPpart
         self.median_row = math.inf if self.inverts else pencil.typical_value / self.divisor
 
     def apply(self, x: Array, image: Array, out: Array) -> None:
@@ -101,7 +101,7 @@ class GeneralTransformation:
                 least = least_accuracy(self._space.eps) * abs(w)
                 enough = max(SLACK * tol * (abs(w) + sigma), least)
                 is_resolved = error < enough or pair.resolves(w, enough, rounding)
-                is_resolved = is_resolved and self._belongs(t, w, rounding)
+                is_resolved = is_resolved and self._maps_to(t, w, rounding)
             rows.append((w, residual, length, error, is_resolved))
         values, residuals, lengths, errors, resolved = np.array(rows, complex).reshape(-1, 5).T
         residuals, lengths, errors = residuals.real, lengths.real, errors.real
@@ -110,17 +110,17 @@ class GeneralTransformation:
         else:
             scales = (self._norms[0] + (abs(values) + sigma) * self._norms[1]) * lengths
             tolerated = tol * scales
-        if self.takes_part:  # The errors of the solves mix each vector with its conjugate.
+        if self.uses_OPpart:  # The errors of the solves mix each vector with its conjugate.
             scales *= 1 + np.minimum(self._mixing(ritz_values), self._space.eps**-0.5)
         return CheckedPairs(values, residuals, tolerated, scales, errors, resolved != 0)
 
-    def _belongs(self, t: complex, w: complex, rounding: float) -> bool:
-        """Whether OP maps w to t. A given inverse may be that of another matrix."""
+    def _maps_to(self, t: complex, w: complex, rounding: float) -> bool:
+        """Whether t is OP's eigenvalue for w. A given inverse may be that of another matrix."""
         if "OPinv" not in self._operands.operators:
             return True
         sigma, settings = self.sigma, self._operands.settings
         found, expected = 1 / (self.divisor * t), w - sigma
-        if self.takes_part:
+        if self.uses_OPpart:
             below = sigma.imag if settings["OPpart"] == "i" else w - sigma.real
             expected *= (w - sigma.conjugate()) / below
         most = max(COARSEST, SLACK * settings["tol"]) * (abs(found) + abs(sigma))
@@ -140,7 +140,7 @@ class GeneralTransformation:
         largest, least = sizes.max(), max(abs(wanted).min(), eps * sizes.max())
         if eps * largest > max(self._operands.settings["tol"], eps ** (2 / 3)) * least:
             step = min(eps ** (1 / 6) / (self.divisor * least), self._pencil.largest_value or 1)
-        elif self.takes_part and self._mixing(largest) > eps**-0.5:
+        elif self.uses_OPpart and self._mixing(largest) > eps**-0.5:
             step = eps ** (1 / 3) * abs(self.sigma.imag)
         else:
             return

@@ -12,12 +12,14 @@ from .._vector_space import VectorSpace
 from .chebyshev_series import Chebyshev
 from .generator import Generator
 from .operands import NOT_FINITE
-from .series import TERMS_AT_ONCE, SeriesVectors, Summed
+from .series import TERMS_AT_ONCE, SeriesVectors, StepResult
 from .taylor import Taylor
 
 MOST_OUTPUTS = 16  # of one step
 MOST_STEPS = 2.0**40  # of a Taylor series
-RECOVERY = 1.1  # of Chebyshev's safe step in each of Taylor's, since the cause may have decayed
+# Each Taylor step lengthens the Chebyshev step to try by this factor, since the modes that made
+# the last one fail may have decayed.
+RECOVERY = 1.1
 
 
 class Propagator:
@@ -63,8 +65,8 @@ class Propagator:
             else:
                 stops = np.append(distances[:count], end)
             offsets = (stops - done) * velocity
-            is_still = offsets[-1] == 0 or self._is_zero
-            if summed := self._stand_still(len(stops)) if is_still else series.step(offsets):
+            is_trivial = offsets[-1] == 0 or self._is_zero
+            if summed := self._copy_state(len(stops)) if is_trivial else series.step(offsets):
                 results = self._accept(summed, count)
                 done, distances = end, distances[count:]
                 self.time = origin + done * direction
@@ -79,12 +81,12 @@ class Propagator:
         chebyshev.safe_step *= RECOVERY
         return taylor, taylor.longest_step
 
-    def _stand_still(self, count: int) -> Summed:
+    def _copy_state(self, count: int) -> StepResult:
         vectors = self._vectors
         vectors.space.recombine(vectors.state, np.ones((1, count)), vectors.sums[:count])
-        return Summed(np.zeros(count), 0.5)
+        return StepResult(np.zeros(count), 0.5)
 
-    def _accept(self, summed: Summed, count: int) -> list[Array]:
+    def _accept(self, summed: StepResult, count: int) -> list[Array]:
         """Moves the state to the last sum, and returns the first sums with all their factors."""
         vectors, space = self._vectors, self._vectors.space
         last, shift = len(summed.logarithms) - 1, math.frexp(summed.norm)[1]

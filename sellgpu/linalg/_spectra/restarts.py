@@ -60,11 +60,11 @@ class RestartedMethod:
     def __post_init__(self) -> None:
         self._eps = self.krylov.space.eps
         self._norm = 0.0  # of OP, from below
-        self._aim = max(self.tol, self._eps)  # for the estimates
+        self._target = max(self.tol, self._eps)  # for the estimates
         self._most_cycles = self.maxiter or 10 * self.krylov.space.dimension
 
     def _perturb(self, start: Array) -> None:
-        self.krylov.perturb(start, share_of_noise(min(self._aim, LOOSE), self.krylov.space))
+        self.krylov.perturb(start, share_of_noise(min(self._target, LOOSE), self.krylov.space))
 
     def _retry_limit(self, cycles: int) -> int:
         return min(RETRY_FACTOR * cycles + RETRY_CYCLES, self._most_cycles)

@@ -29,21 +29,21 @@ class SchurForm(NamedTuple):
         return cls(T, Z)
 
     @property
-    def pairs(self) -> Array:
+    def block_starts(self) -> Array:
         """The first row of each block that has two."""
         return np.flatnonzero(self.T.diagonal(-1))
 
     @property
     def values(self) -> Array:
         """The eigenvalues in the order of the diagonal, each before its conjugate."""
-        T, i, values = self.T, self.pairs, self.T.diagonal().astype(complex)
+        T, i, values = self.T, self.block_starts, self.T.diagonal().astype(complex)
         values[i] += 1j * np.sqrt(abs(T[i, i + 1])) * np.sqrt(abs(T[i + 1, i]))
         values[i + 1] = values[i].conj()
         return values
 
     def whole_blocks(self, positions: Array) -> Array:
         """Returns a mask of these values and their conjugates."""
-        mask, i = np.zeros(len(self.T), bool), self.pairs
+        mask, i = np.zeros(len(self.T), bool), self.block_starts
         mask[positions] = True
         mask[i] = mask[i + 1] = mask[i] | mask[i + 1]
         return mask
@@ -63,7 +63,7 @@ class SchurForm(NamedTuple):
     def with_real_copies(self, negligible: Array) -> SchurForm:
         """Takes a block for two equal real values if errors alone have made them complex."""
         T = self.T.copy()
-        for i in self.pairs:
+        for i in self.block_starts:
             if abs(T[i + 1, i]) <= negligible[i]:
                 T[i + 1, i] = 0
         return self._replace(T=T)
@@ -75,8 +75,8 @@ class SchurForm(NamedTuple):
         taken as 0 here, so that the copies get independent vectors.
         """
         T, U = self.T.astype(complex), np.eye(len(self.T), dtype=complex)
-        values, pairs = self.values, self.pairs
-        for i in pairs:  # A rotation by the block's eigenvector makes the block triangular.
+        values, block_starts = self.values, self.block_starts
+        for i in block_starts:  # A rotation by the block's eigenvector makes the block triangular.
             p, q = T[i, i + 1], values[i] - T[i, i]
             U[i : i + 2, i : i + 2] = np.array([[p, q], [q, p]]) / np.hypot(abs(p), abs(q))
         T, Y = U.conj().T @ T @ U, np.eye(len(T), dtype=complex)
@@ -91,5 +91,5 @@ class SchurForm(NamedTuple):
         Y = U @ Y
         if self.T.dtype.kind == "f":
             Y[:, values.imag == 0] = Y[:, values.imag == 0].real
-            Y[:, pairs + 1] = Y[:, pairs].conj()
+            Y[:, block_starts + 1] = Y[:, block_starts].conj()
         return Y

@@ -123,7 +123,7 @@ class Search(RestartedMethod):
             mixed = sizes == sizes.max() if attempts > 1 else ~locks
             start, limit = self._lock(locks, mixed), None
             if not checked.is_resolved.all():  # Then even their order was in doubt.
-                self._aim, limit = max(TIGHTER * self._aim, self._eps), retry_limit
+                self._target, limit = max(TIGHTER * self._target, self._eps), retry_limit
                 self._perturb(start)
             latest = self._lanczos(latest.values[locks], start, limit=limit)
             new = latest.values
@@ -174,7 +174,7 @@ class Search(RestartedMethod):
             ritz, estimates = self._ritz_pairs(count)
             noise = min(self.ncv / 4, ROUNDING / 2) if self.ncv > DIVIDE_AND_CONQUER else 1
             floor = noise * self._eps * min(self._norm, OUTLYING * self.median_row)
-            is_met = estimates <= np.maximum(self._aim * abs(ritz.values), floor)
+            is_met = estimates <= np.maximum(self._target * abs(ritz.values), floor)
             order = self.selection.ranking(np.concatenate([locked, ritz.values]))
             kept, active = order[: self.k][order[: self.k] < count], order[order >= count] - count
             wanted, others = np.split(active, [self.k - len(kept)])

@@ -25,7 +25,7 @@ class SeriesVectors(NamedTuple):
         return self.space.vector(panel, index).reshape(self.shape)
 
 
-class Summed(NamedTuple):
+class StepResult(NamedTuple):
     """The outcome of a step that has passed its checks."""
 
     logarithms: Array  # of the factors that the sums still lack

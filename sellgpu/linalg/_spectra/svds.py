@@ -20,7 +20,7 @@ from .._products import BoundOperator
 from .._vector_space import BLOCK, Panel, VectorSpace, seeds_from
 from .accuracy import ROUNDING, CheckedPairs, ErrorBound, counted_as_rounding, least_accuracy
 from .block_lanczos import basis_size
-from .block_svd import Sides, largest_triplets
+from .block_svd import TallMatrix, largest_triplets
 from .decomposition import Basis, Decomposition
 from .estimates import choose_exponent, may_cancel, median_row, product_error, sample_rows
 from .operands import Operands
@@ -160,7 +160,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
     settings, is_wide = dict(operands.settings), _is_wide(operands)
     A, adjoint = (operands.bind("A", flip) for flip in (is_wide, not is_wide))
     short, long = map(operands.space, sorted(operands.shape))
-    sides = Sides(A, adjoint, short, long)
+    tall = TallMatrix(A, adjoint, short, long)
     choose_exponent(A, noise := short.noise(), image := long.zeros(), long)
     adjoint.exponent = A.exponent
     A(noise, image)
@@ -169,11 +169,11 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
     if size and may_cancel(operands.operators["A"]):
         error = max(product_error(A, short, long), product_error(adjoint, long, short)) / size
     settings["noise"] = counted_as_rounding(error, short.eps)
-    start, tries_blocks = _start(operands, sides), settings.pop("tries_blocks")
-    if tries_blocks and (triplets := largest_triplets(sides, settings, start, seeds, bar)):
+    start, tries_blocks = _start(operands, tall), settings.pop("tries_blocks")
+    if tries_blocks and (triplets := largest_triplets(tall, settings, start, seeds, bar)):
         values, V, U = triplets
         return _Triplets(values, A.exponent, [(short, V), (long, U)])
-    process = _Bidiagonalisation(sides, settings, image, seeds)
+    process = _Bidiagonalisation(tall, settings, image, seeds)
     del noise, image
     krylov = Decomposition(process.bases, seeds, perturb_product=process.perturb_product)
     search = Search(
@@ -189,11 +189,11 @@ def _is_wide(operands: Operands) -> bool:
     return operands.shape[0] < operands.shape[1]
 
 
-def _start(operands: Operands, sides: Sides) -> Array | None:
+def _start(operands: Operands, tall: TallMatrix) -> Array | None:
     """Returns the short vector that `v0` gives."""
-    if len(operands.arrays.get("v0", ())) in (0, sides.short.length):
-        return operands.start(sides.short)
-    sides.adjoint(operands.start(sides.long), start := sides.short.zeros())
+    if len(operands.arrays.get("v0", ())) in (0, tall.short.length):
+        return operands.start(tall.short)
+    tall.adjoint(operands.start(tall.long), start := tall.short.zeros())
     return start
 
 
@@ -223,7 +223,7 @@ def _settings(
         if v0.shape != (length,):
             raise ValueError(f"`v0` must have shape ({length},), not {v0.shape}")
         operands.check_vector("v0", v0, length)
-    tries_blocks = which == "LM" and ncv is None and _blocks_pay(int(k), operands)
+    tries_blocks = which == "LM" and ncv is None and _prefers_blocks(int(k), operands)
     if ncv is None:
         ncv = shorter if which == "SM" and shorter <= FEW_COLUMNS else max(2 * k + 1, 20)
     return {
@@ -236,7 +236,7 @@ def _settings(
     }
 
 
-def _blocks_pay(k: int, operands: Operands) -> bool:
+def _prefers_blocks(k: int, operands: Operands) -> bool:
     """Whether the block method is the faster one.
 
     It takes more products, which are cheaper, and has a larger basis, of the shorter vectors only.
@@ -268,10 +268,10 @@ class _Bidiagonalisation:
     """
 
     def __init__(
-        self, sides: Sides, settings: dict[str, Any], image: Array, seeds: Iterator[int]
+        self, tall: TallMatrix, settings: dict[str, Any], image: Array, seeds: Iterator[int]
     ) -> None:
         """`image` is the product with noise."""
-        A, adjoint, short, long = sides
+        A, adjoint, short, long = tall
         self._products, self._tol = (A, adjoint), settings["tol"]
         room = room_for(settings["k"], settings["ncv"], short.dimension)
         self._work = [space.panel(1) for space in (short, long)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._base.types import Array
 from .generator import Generator
-from .series import TERMS_AT_ONCE, SeriesVectors, Summed
+from .series import TERMS_AT_ONCE, SeriesVectors, StepResult
 
 MOST_TERMS = 72
 # By the bits of a number: the longest step times the growth of A, and the hump, by which the
@@ -37,7 +37,7 @@ class Taylor:
     def longest_step(self) -> float:
         return min(self.usual_step, self._safe_step)
 
-    def step(self, offsets: Array) -> Summed | None:
+    def step(self, offsets: Array) -> StepResult | None:
         """Sums the series for each offset, or returns None if the step was too long."""
         A, vectors, h, length = self._A, self._vectors, offsets[-1], abs(offsets[-1])
         space, terms, sums = vectors.space, vectors.terms, vectors.sums[: len(offsets)]
@@ -67,7 +67,7 @@ class Taylor:
             return None
         if hump < self._most_hump / 8:
             self._safe_step = max(self._safe_step, 1.25 * length)
-        return Summed(A.shift * offsets, total)
+        return StepResult(A.shift * offsets, total)
 
     def _degree(self, reach: float) -> int:
         """Returns the terms that `exp(reach)` needs, so that a small part of B is not cut short."""
