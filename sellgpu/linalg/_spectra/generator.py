@@ -85,8 +85,8 @@ class Generator:
     def segment(self, length: float) -> Segment | None:
         """Returns where the eigenvalues lie, if A is `a + b * H` with a Hermitian H.
 
-        The ends are accurate to a few times `1 / length`, as a step of that length needs. Only `length`
-        sets the number of Lanczos steps, so no result depends on what earlier calls have cached.
+        The ends are accurate to a few times `1 / length`, as a step of that length needs.
+        The number of Lanczos steps depends only on `length`, so the cache changes no result.
         """
         wanted = max(2 * math.sqrt(self.growth * length) / LEAST_DEPTH, 1)
         depth = round(LEAST_DEPTH * 2 ** (math.ceil(2 * math.log2(wanted)) / 2))
