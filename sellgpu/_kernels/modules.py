@@ -57,7 +57,9 @@ MODULES = {
     "residual checks": """
         add_to_row_norms<T> scale_rows<T> clear_rounding_errors<T>""",
     "row weights": "scale_pivots weigh_rows weigh_penalties",
-    "cg": "sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>",
+    "cg": """
+        sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>
+        sweep<Scale<T>>""",
 }
 
 

@@ -28,7 +28,7 @@ def test_the_iterates_are_scipys(small_cache, rng, fused_steps, dtype):
     A, b = SELLMatrix(a, backend=small_cache), numbers(rng, 576, dtype)
     x, _ = linalg.cg(A, b, M=linalg.jacobi(A), maxiter=3)
     wanted, _ = scipy.sparse.linalg.cg(a, b, M=sp.diags_array(1 / a.diagonal()), maxiter=3)
-    assert fused_steps == ["CgRho", "CgAlpha"]
+    assert fused_steps == ["CgAlpha", "CgRho"]
     np.testing.assert_allclose(x, wanted, atol=200 * np.finfo(dtype).eps)
 
 
