@@ -39,7 +39,7 @@ WORK = {
 REVIEWS = 4  # A choice is reviewed whenever the number of solves has grown by this factor.
 CAUTION = 0.75  # of the factors' cost, since they are sure to succeed and iterations are not
 LONG_ROW = 8  # entries, beyond which an incomplete factorisation costs more for each entry
-ATTEMPT_SECONDS, ITERATION_SECONDS = 1.5e-3, 30e-6  # on the host, whatever the size
+ATTEMPT_SECONDS, ITERATION_SECONDS = 3.5e-3, 30e-6  # on the host, whatever the size
 # On a GPU, the same work takes this many times the products, and this many times the host's time.
 GPU_WORK, GPU_WAITS = 2.5, 5
 

@@ -18,6 +18,8 @@ from ._vector_space import VectorSpace
 
 MOST, KEPT = 10, 7  # vectors in the basis, and after it has been cut down
 USEFUL = 0.5  # A start must leave less than this share of b.
+# After so many starts in a row that have gained less than a digit, it rests for so many solves.
+MISSES, REST = 30, 200
 
 
 class EarlierSolutions:
@@ -30,13 +32,14 @@ class EarlierSolutions:
     def __init__(self) -> None:
         self._kind: object = None  # of the vectors
         self._first: Array | None = None  # the only solution, before there is a basis
-        self._size = 0
+        self._size = self._misses = 0
         self._solutions: Array = None  # the latest ones, as columns of coordinates in D
 
     def started(self, block: Block) -> Block:
         """Returns the block with `x0 = D c`, where c minimises `norm(W b - Q c)`."""
         system, self._start = block.system, None
-        if any(system.ranks.gather(system.vector_kind != self._kind)):
+        self._misses = (self._misses + 1) % (MISSES + REST)
+        if self._misses == MISSES or any(system.ranks.gather(system.vector_kind != self._kind)):
             self._kind, self._first, self._size = system.vector_kind, None, 0
         if self._first is not None:
             self._allocate(system)
@@ -59,7 +62,10 @@ class EarlierSolutions:
         gram[done:m, :m] = products[:m, :-1].conj().T
         self._orthonormalising = weights = _orthonormalising(gram[:m, :m], space.eps)
         projections = weights.conj().T @ products[:m, -1]
-        if not np.vdot(projections, projections).real > (1 - USEFUL**2) * products[m, -1].real:
+        whole = products[m, -1].real
+        left = whole - np.vdot(projections, projections).real  # Both are squares of norms.
+        self._misses = 0 if left < whole / 100 else self._misses
+        if not left < USEFUL**2 * whole:
             return block
         self._start = weights @ projections
         space.recombine(self._D[:m], self._start[:, None], self._D[m : m + 1])
@@ -67,6 +73,8 @@ class EarlierSolutions:
 
     def add(self, solved: System) -> None:
         """Takes the system of the latest `started`, with its solution as x0."""
+        if self._misses >= MISSES:
+            return
         if not self._size:
             self._first = solved.backend.copy(solved.x0)
             return

@@ -16,6 +16,7 @@ from simt.graphs import GraphBackend
 from support import numbers, poisson
 
 from sellgpu import SELLMatrix, _backends, linalg
+from sellgpu.linalg import _earlier_solutions
 from sellgpu.linalg._by_name import PreconditionerCache
 from sellgpu.linalg._preconditioners.preconditioner import Preconditioner
 
@@ -94,6 +95,14 @@ def test_a_combination_of_earlier_right_sides_needs_no_iteration(real_backend, r
     result = solver.solve(b)
     assert result.iterations == 0
     assert np.linalg.norm(b - 2 * a @ result.x) <= 1.01e-3
+
+
+def test_unrelated_right_sides_pause_the_search_for_a_start(rng, monkeypatch):
+    monkeypatch.setattr(_earlier_solutions, "MISSES", 4)
+    monkeypatch.setattr(_earlier_solutions, "REST", 3)
+    solver, B = linalg.Solver(poisson(8), method="cg", M=None, rtol=1e-3), numbers(rng, (4, 64))
+    needs_iterations = [solver.solve(b).iterations > 0 for b in (*B, *[B[0]] * 5)]
+    assert needs_iterations == [True] * 7 + [False] * 2
 
 
 def weighted(side, weights):

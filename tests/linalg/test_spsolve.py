@@ -133,7 +133,7 @@ def test_what_will_not_fit_is_not_started(rng, monkeypatch):
 
 
 def test_many_solves_repay_the_factors(rng):
-    A, B = SELLMatrix(cube(14), backend="cpu"), numbers(rng, (70, 14**3))
+    A, B = SELLMatrix(cube(16), backend="cpu"), numbers(rng, (70, 16**3))
     solver = linalg.Solver(A, rtol=1e-10)
     used = [solver.solve(b).preconditioner for b in B]
     assert (used[0], used[-1]) == ("jacobi", "direct")
