@@ -16,7 +16,9 @@ from .._io.writing import VECTOR_SUFFIXES, write_vector
 from .._matrix import SELLMatrix
 from ..linalg._attempts import METHODS, Choice
 from ..linalg._by_name import DIRECT, HOST_LU, PRECONDITIONERS
+from ..linalg._context import SolverContext
 from ..linalg._hints import Hints
+from ..linalg._options import Options
 from ..linalg._refinement import SOLVED
 from .arguments import (
     at_least,
@@ -89,7 +91,9 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     settings = {"rtol": rtol, "maxiter": args.maxiter, "progress": sys.stderr.isatty()}
     if name == "auto":
         settings |= {"coordinates": hints.coordinates, "gradient": hints.gradient}
-    result, seconds = timed(lambda: linalg.krylov(A, b, method=method, M=M, **settings))
+    has_defaults = name == "auto" and args.rtol is None
+    context = SolverContext(A, Options(method, M, **settings), replaces_direct=has_defaults)
+    result, seconds = timed(lambda: context.solve(b))
     # From x = 0, the first residual is the one that rtol refers to.
     first = float(result.history[0]) or 1.0
     label = _describe_attempts(result, name, first, report)

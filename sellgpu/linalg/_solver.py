@@ -65,7 +65,9 @@ class Solver(Algebra):
 
     @takes_tensors
     def __init__(self, A: Any, **options: Any) -> None:
-        self._attach(_context(A, options, solves=1), Orientation())
+        M = options.get("M", "auto")
+        has_defaults = isinstance(M, str) and M == "auto" and not options.keys() & {"rtol", "atol"}
+        self._attach(_context(A, options, 1, replaces_direct=has_defaults), Orientation())
 
     def _attach(self, context: SolverContext, orientation: Orientation) -> Solver:
         """Initialises it as one orientation of a context, which its transposes share."""

@@ -252,6 +252,16 @@ def test_solve_takes_the_mesh(run, rng, make, name, preconditioner):
     assert (facts["converged"], facts["iterations"] < 50) == (True, True)
 
 
+def test_solve_sees_through_a_weak_coupling(costly_factors, run):
+    """The solution is 1, but 0 behind the weak link would meet the default tolerance."""
+    links = np.where(np.arange(39) == 19, 1e-11, 1)
+    diagonal = np.r_[1, links] + np.r_[links, 0]
+    sellgpu.save("a.mtx", sp.diags_array([-links, diagonal, -links], offsets=[-1, 0, 1]))
+    np.save("b.npy", np.eye(40)[0])
+    run("solve a.mtx --rhs b.npy --out x.npy --backend cpu")
+    np.testing.assert_allclose(np.load("x.npy"), 1, rtol=1e-2)
+
+
 def test_coordinates_as_people_save_them():
     for text in ("0 1\n2 3\n4 5", "x,y\r\n0,1\r\n2,3\r\n4,5", "node;x;y\n1;0;1\n2;2;3\n3;4;5"):
         Path("p.csv").write_text(text)

@@ -78,7 +78,8 @@ def test_a_region_that_is_nearly_insulated(real_backend, costly_factors, contras
     b = a.sum(axis=1)
     a.data[is_inside[a.row] != is_inside[a.col]] *= contrast
     A = SELLMatrix(a + sp.diags_array(b - a.sum(axis=1)), backend=real_backend)
-    assert_allclose([linalg.spsolve(A, b), linalg.factorized(A)(b)], 1, rtol=1e-13 / contrast)
+    found = linalg.spsolve(A, b), linalg.factorized(A)(b), linalg.Solver(A)(b)
+    assert_allclose(found, 1, rtol=1e-13 / contrast)
 
 
 def test_columns_in_any_units_at_the_rounding_limit(rng):
