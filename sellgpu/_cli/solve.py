@@ -69,13 +69,7 @@ def run(args: argparse.Namespace, report: Report) -> Status:
     report.line("right side", args.rhs or "all ones, since there is no --rhs", rhs=args.rhs)
     method, name = args.method or "auto", args.preconditioner or ("none" if args.method else "auto")
     _check_choices(A, method, name)
-    hints = Hints(
-        method,
-        None if args.coordinates is None else read_points(args.coordinates, args.petsc_dtype),
-        None
-        if args.gradient is None
-        else read_matrix(args.gradient, "general", args.petsc_dtype)[0],
-    )
+    hints = _read_hints(args, method)
     hints.check(name)
     rtol = args.rtol
     if rtol is None:
@@ -144,6 +138,15 @@ def _describe_attempts(result: linalg.KrylovResult, name: str, first: float, rep
         preconditioner=used or "none",
     )
     return label
+
+
+def _read_hints(args: argparse.Namespace, method: str) -> Hints:
+    coordinates = gradient = None
+    if args.coordinates is not None:
+        coordinates = read_points(args.coordinates, args.petsc_dtype)
+    if args.gradient is not None:
+        gradient, *_ = read_matrix(args.gradient, "general", args.petsc_dtype)
+    return Hints(method, coordinates, gradient)
 
 
 def _right_side(A: SELLMatrix, path: str | None, petsc_dtype: str | None) -> Any:

@@ -118,8 +118,9 @@ def review(
     return Stage(_as_asked(asked, FACTORS), REFINING)
 
 
-def has_weak_couplings(system: System, matrix: SELLMatrix | Distributed | None) -> bool:
-    if matrix is None:
+def has_weak_couplings(system: System, cache: PreconditionerCache) -> bool:
+    """Whether, on any rank, more entries than by chance are far below their row's largest."""
+    if (matrix := cache.matrix) is None:
         return False
     return not all(system.ranks.gather(properties_of(share_of(matrix).own).has_even_couplings))
 
@@ -152,10 +153,8 @@ def _candidates(
     """Returns the properties of the matrix, and the choices that suit it, from cheap to strong."""
     entries = functools.cache(lambda: csr_of(share_of(matrix).own))  # It is decoded at most once.
     properties = _properties(system, matrix, None, entries)
-    is_definite, usual = (
-        properties.may_be_definite,
-        "cg" if properties.may_be_definite else "bicgstab",
-    )
+    is_definite = properties.may_be_definite
+    usual = "cg" if is_definite else "bicgstab"
     if hints.gradient is not None:
         return properties, [Choice("cg" if is_definite else "gmres", "auxiliary_space")]
     has_constraints = isinstance(matrix, SELLMatrix) and is_saddle_point(matrix)

@@ -35,7 +35,7 @@ class SolverContext:
     ) -> None:
         """`solves` is how many are expected, which decides what set-up is worth its cost.
 
-        If it `replaces_direct` solvers, it goes past the tolerance where that could hide an error.
+        With `replaces_direct`, a matrix with weak couplings is solved to the rounding level.
         """
         self.A, self.options = A, options
         self._tally, self._replaces_direct = Tally(solves), replaces_direct
@@ -99,18 +99,20 @@ class SolverContext:
             self.A = system.A
         if is_sparse(options.M):
             self.options = self.options._replace(M=system.M)
-        version, cache = version_of(share_of(self.A).operator), vars(self).get("_preconditioners")
-        if cache is None:
+        version = version_of(share_of(self.A).operator)
+        if not hasattr(self, "_preconditioners"):
             A = self.A if orientation != AS_GIVEN or isinstance(self.A, Distributed) else system.A
-            self._preconditioners = cache = PreconditionerCache(system, A, options.hints)
+            self._preconditioners = PreconditionerCache(system, A, options.hints)
         elif any(system.ranks.gather(version is not self._version)):
-            cache.forget_matrix()
+            self._preconditioners.forget_matrix()
             if system.M_name:
                 self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version
         # A region that is nearly insulated can be all wrong, and leave next to no residual.
         with system.backend.activate():
-            to_rounding = self._replaces_direct and has_weak_couplings(system, cache.matrix)
+            to_rounding = self._replaces_direct and has_weak_couplings(
+                system, self._preconditioners
+            )
         system.settings = {**system.settings, "to_rounding": to_rounding}
         return system
 
@@ -169,9 +171,8 @@ class SolverContext:
         """Yields what solved the latest system, renewed as far as needed, and then a new plan."""
         cache, solves = self._preconditioners, max(self._tally.to_come, system.columns)
         if self.successful and (iterations := self._tally.mean_if_due()) is not None:
-            if (
-                better := review(asked, self.successful, iterations, cache, solves)
-            ) != self.successful:
+            better = review(asked, self.successful, iterations, cache, solves)
+            if better != self.successful:
                 self._forget_preconditioner()
             self.successful = better
         if not (ageing := self._ageing).is_new:

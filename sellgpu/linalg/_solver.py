@@ -49,7 +49,8 @@ class Solver(Algebra):
     A : SELLMatrix, DistributedMatrix, sparse matrix or operator
         A sparse matrix is converted now, so later changes to it are not seen.
     **options
-        The keyword arguments of `krylov`. `method` and `M` are "auto" by default.
+        The keyword arguments of `krylov`. `method` and `M` are "auto" by default. With that `M` and
+        no tolerance, it treats very weak couplings as `spsolve` does.
 
     Examples
     --------
