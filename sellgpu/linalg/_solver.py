@@ -260,7 +260,8 @@ def _solve_once(A: Any, b: Any, **options: Any) -> KrylovResult:
 
 def _solve_sparse(A: Any, b: Any, options: dict[str, Any]) -> Any:
     """Returns a sparse x, in the format of A. Only a few columns are dense at a time."""
-    b, context = b.tocsc(), _like_a_direct_solver(A, options, b.shape[1], device_of(b.data))
+    b = b.tocsc()
+    context = _like_a_direct_solver(A, options, b.shape[1], device_of(b.data))
     parts = []
     for first in range(0, b.shape[1], DENSE_COLUMNS):
         columns = b[:, first : first + DENSE_COLUMNS].toarray()

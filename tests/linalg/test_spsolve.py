@@ -48,6 +48,7 @@ def test_a_sparse_right_side(kind):
     ours, theirs = linalg.spsolve(a, b, "colamd", False), sla.spsolve(a, b)
     assert type(ours) is type(theirs)
     assert_allclose(ours.toarray(), theirs.toarray())
+    assert_allclose(linalg.spsolve(a, b.todok()).toarray(), theirs.toarray())
     assert linalg.spsolve(a.tocsr(), b).format == "csr"
     assert_allclose(linalg.spsolve(a, b[:, [0]]), theirs.toarray()[:, 0])
 
