@@ -26,7 +26,6 @@ from sellgpu import SELLMatrix
 from sellgpu._matrix import stored_of
 from sellgpu.linalg._preconditioners.direct import cudss, direct, direct_costs
 from sellgpu.linalg._preconditioners.direct.fill import estimate_fill
-from sellgpu.linalg._preconditioners.properties import properties_of
 
 
 def load(name: str, unknowns: float) -> sp.csr_array:
@@ -47,19 +46,6 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return (time.perf_counter() - start) * 1e3, result
 
 
-def by_cudss(a: sp.csr_array, b: Any, is_symmetric: bool) -> float:
-    import cupyx.scipy.sparse
-    from nvmath.bindings.cudss import MatrixType, MatrixViewType
-    from nvmath.sparse.advanced import direct_solver
-
-    options: dict[str, Any] = {"blocking": True}
-    if is_symmetric:
-        options["sparse_system_type"] = MatrixType.SYMMETRIC
-        options["sparse_system_view"] = MatrixViewType.LOWER
-    on_gpu = cupyx.scipy.sparse.csr_matrix(sp.tril(a, format="csr") if is_symmetric else a)
-    return timed(lambda: direct_solver(on_gpu, b, options=options))[0]
-
-
 def one_round(a: sp.csr_array, backend_name: str) -> dict[str, float]:
     backend = stored_of(A := SELLMatrix(a, backend=backend_name)).backend
     b = backend.asarray(host_b := a @ np.random.default_rng(0).random(a.shape[0]))
@@ -69,7 +55,9 @@ def one_round(a: sp.csr_array, backend_name: str) -> dict[str, float]:
     found = {"estimate": estimate, "ours": estimate + set_up + solve}
     factors, csc = M._set_ups.current(M._orientation).factors, a.tocsc()
     if cudss.serves(backend):
-        found["cuDSS"] = by_cudss(a, b, properties_of(A).is_symmetric)
+        import cudss as peer
+
+        found["cuDSS"] = 1e3 * peer.solve(a, host_b)[1]
     else:
         found["splu"] = timed(lambda: splu(csc).solve(host_b))[0]
         if factors._given.is_strong:

@@ -114,7 +114,7 @@ def hard(args: argparse.Namespace) -> None:
         system = load(name, unknowns * args.scale, args.cache)
         job = partial(linalg.spsolve, Device.put(system.a), Device.put(system.b))
         job()
-        ours, peer = least_ms(job, args), 1e3 * cudss.solve(system.a, system.b, None)[1]
+        ours, peer = least_ms(job, args), 1e3 * cudss.solve(system.a, system.b)[1]
         print(f"{name:10}{ours:8.0f} ms, cuDSS {peer:8.0f} ms, ratio {ours / peer:.2f}")
 
 

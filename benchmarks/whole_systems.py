@@ -98,7 +98,7 @@ def times(name: str, args: argparse.Namespace) -> str:
     else:
         import cudss
 
-        peer = partial(cudss.solve, system.a, system.b, args.cudss)
+        peer = partial(cudss.solve, system.a, system.b)
     (result, ours), (x, theirs) = (
         min((run() for _ in range(args.repeats)), key=lambda found: found[1])
         for run in (partial(timed, job(system, args.backend)), peer)
@@ -117,7 +117,6 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="0 skips the second table")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cache", type=Path, help="a folder for the assembled systems")
-    parser.add_argument("--cudss", type=Path, help="the folder of libcudss.so.0, if not a wheel's")
     args = parser.parse_args()
     if unknown := set(args.names) - set(SIZES):
         parser.error(f"unknown systems {sorted(unknown)}; choose from {', '.join(SIZES)}")
