@@ -1,6 +1,7 @@
 """`spsolve` and `factorized`, and when "auto" factorises or uses what it is told of the mesh."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -39,7 +40,9 @@ def test_it_gives_what_scipy_does(rng, shape, dtype):
         (linalg.factorized(a)(b), sla.factorized(a)(b)),
     ]:
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        assert_allclose(ours, theirs, atol=1e3 * np.finfo(ours.dtype).eps * abs(theirs).max())
+        # cuDSS is so slow to start that iterations take its place, and they stop at 1e-10.
+        error = max(1e3 * np.finfo(ours.dtype).eps, 1e-9 if find_spec("nvmath") else 0)
+        assert_allclose(ours, theirs, atol=error * abs(theirs).max())
 
 
 @pytest.mark.parametrize("kind", [sp.csc_array, sp.csc_matrix])

@@ -17,6 +17,8 @@ from ..properties import Properties
 from .fill import needs_matching
 from .owner import Owner
 
+PEAK_DEVICE_MEMORY = 1  # its place among cuDSS's estimates of memory
+
 
 def may_serve(backend: Backend) -> bool:
     """Whether cuDSS seems to be there for this back end. It imports nothing, which takes long."""
@@ -37,8 +39,8 @@ def _loads() -> bool:
     try:
         from nvmath.bindings import cudss
 
-        # Property 0 is cuDSS's major version. An older nvmath-python has no PivotEpsilonAlg.
-        return cudss.get_property(0) == 1 and hasattr(cudss, "PivotEpsilonAlg")
+        # Property 0 is cuDSS's major version. An older nvmath-python has no MatchingAlg.
+        return cudss.get_property(0) == 1 and hasattr(cudss, "MatchingAlg")
     except (ImportError, RuntimeError):  # as if nvmath-python was installed without cuDSS
         return False
 
@@ -87,6 +89,19 @@ def _kind(properties: Properties) -> tuple[str, bool]:
     return "HERMITIAN" if properties.is_hermitian else "GENERAL", needs_matching(properties)
 
 
+def _query(solver: Any, name: str, count: int) -> list[int]:
+    """Returns some of cuDSS's statistics.
+
+    A `DirectSolver`'s own properties work only in the thread that has imported nvmath-python.
+    """
+    from nvmath.bindings import cudss
+
+    found, written = np.zeros(count, np.int64), np.zeros(1, np.uint64)
+    where = found.ctypes.data, found.nbytes, written.ctypes.data
+    cudss.data_get(solver.handle, solver.data_ptr, cudss.DataParam[name], *where)
+    return found.tolist()
+
+
 class _Solver:
     """One `DirectSolver`. Its calls run in their own thread, and end before they return."""
 
@@ -114,9 +129,12 @@ class _Solver:
         def analyse(solver: Any) -> int:
             if matches:
                 solver.plan_config.matching_algorithm = cudss.MatchingAlg.MAX_DIAG_PRODUCT
-            # By default, the least pivot is a fixed number, whatever the units of A.
-            solver.factorization_config.pivot_eps_algorithm = cudss.PivotEpsilonAlg.SCALED
-            return solver.plan().memory_estimates["peak_device_memory"].item()
+            solver.plan()
+            return _query(solver, "MEMORY_ESTIMATES", 16)[PEAK_DEVICE_MEMORY]
+
+        def factorise(solver: Any) -> int:
+            solver.factorize()
+            return _query(solver, "LU_NNZ", 1)[0]
 
         backend.synchronize()
         self._owner = Owner(partial(DirectSolver, a, b, options=options), DirectSolver.free)
@@ -127,7 +145,7 @@ class _Solver:
                 f"the factors of A would not fit: they need {needed / 1e9:,.1f} GB of the GPU's "
                 f"memory, and {free / 1e9:,.1f} GB are free"
             )
-        self.entries = self._owner.call(lambda solver: solver.factorize().lu_nnz)
+        self.entries = self._owner.call(factorise)
 
     def refactorise(self, values: Array) -> None:
         def factorise(solver: Any) -> None:
