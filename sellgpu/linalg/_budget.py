@@ -38,6 +38,7 @@ WORK = {
 }
 REVIEWS = 4  # A choice is reviewed whenever the number of solves has grown by this factor.
 CAUTION = 0.75  # of the factors' cost, since they are sure to succeed and iterations are not
+FAILURES = 0.2  # the share of that time after which failed attempts are followed by no other
 LONG_ROW = 8  # entries, beyond which an incomplete factorisation costs more for each entry
 ATTEMPT_SECONDS, ITERATION_SECONDS = 3.5e-3, 30e-6  # on the host, whatever the size
 # On a GPU, the same work takes this many times the products, and this many times the host's time.
@@ -76,17 +77,14 @@ class Budget:
 
     def affords(self, choice: Choice, iterations: float, attempts: Sequence[Attempt] = ()) -> bool:
         """Whether a solve in so many iterations is the cheaper, after those failed `attempts`."""
-        wasted = sum(
-            self._set_up(old) + old.iterations * self._iteration(old)
-            for old in attempts
-            if old.preconditioner != DIRECT
-        )
-        seconds = (wasted + self._set_up(choice)) / self._solves
+        seconds = (self._wasted(attempts) + self._set_up(choice)) / self._solves
         return self._is_within(seconds + iterations * self._iteration(choice))
 
     def affords_to_start(self, choice: Choice, attempts: Sequence[Attempt]) -> bool:
         iterations = max(_work_of(choice).iterations, choice.restart or 0)  # A cycle is not cut.
-        return self.affords(choice, iterations, attempts)
+        # Each failure makes the next one likelier, so they may take only a small share.
+        is_hopeful = self._is_within(self._wasted(attempts) / self._solves / FAILURES)
+        return is_hopeful and self.affords(choice, iterations, attempts)
 
     def affords_to_keep(self, choice: Choice, iterations: float) -> bool:
         """As `affords`, for a choice that has been set up."""
@@ -105,6 +103,10 @@ class Budget:
     def _direct(self, costs: Costs) -> float:
         products = costs.set_up / self._solves + costs.solve if costs.fits else math.inf
         return CAUTION * products * costs.product_seconds
+
+    def _wasted(self, attempts: Sequence[Attempt]) -> float:
+        iterative = (old for old in attempts if old.preconditioner != DIRECT)
+        return sum(self._set_up(old) + old.iterations * self._iteration(old) for old in iterative)
 
     def _set_up(self, choice: Choice | Attempt) -> float:
         work, (rows, _) = _work_of(choice), self._A.shape
