@@ -7,6 +7,8 @@ import os
 from functools import cache
 from pathlib import Path
 
+from threadpoolctl import LibController, register
+
 from .. import _cpu
 from .._base import cgroups
 from .._version import __version__
@@ -28,11 +30,6 @@ def thread_count(asked: int | None) -> int:
 
 
 def register_with_threadpoolctl() -> None:
-    try:
-        from threadpoolctl import LibController, register
-    except ImportError:  # absent, or older than 3.2
-        return
-
     class Controller(LibController):
         user_api = internal_api = "sellgpu"
         filename_prefixes = (Path(_cpu.__file__).name.lower(),)

@@ -94,7 +94,6 @@ def test_workers_follow_the_affinity_of_the_caller():
 
 @needs_cores
 def test_threadpoolctl_limits_the_threads():
-    pytest.importorskip("threadpoolctl", "3.2")
     run_script("""
         from threadpoolctl import threadpool_info, threadpool_limits
         def reported():
@@ -109,10 +108,6 @@ def test_threadpoolctl_limits_the_threads():
         check(A)
         assert len(workers()) == 2
     """)
-
-
-def test_threadpoolctl_is_optional():
-    run_script("check(sellgpu.SELLMatrix(a))", "import sys; sys.modules['threadpoolctl'] = None")
 
 
 def test_a_fork_during_products():

@@ -19,6 +19,6 @@ def test_importing_starts_nothing_heavy():
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=folder, text=True)
     *modules, has_cuda = printed.split()
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-    assert packages - {"threadpoolctl"} == {"sellgpu"}
+    assert packages <= {"sellgpu", "threadpoolctl"}
     assert not {"sellgpu._cuda", "sellgpu._cli", "sellgpu._io.reading", "sellgpu.mpi"} & {*modules}
     assert has_cuda == "False"

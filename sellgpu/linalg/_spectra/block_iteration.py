@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..._base.blas import few_threads
 from ..._base.types import Array
 from .._products import BoundOperator
 from .._vector_space import Panel, hermitian, inverse_factor
@@ -231,9 +232,10 @@ class BlockIteration:
             of_A[:, size:] = space.inner_products(S, AS[size:], upper=True)
         if not np.isfinite(of_A).all():
             raise ValueError(BAD_PRODUCT)
-        to_orthonormal = inverse_factor(of_B)
-        of_A = to_orthonormal.conj().T @ hermitian(of_A) @ to_orthonormal
-        values, vectors = np.linalg.eigh(of_A)
+        with few_threads(end):
+            to_orthonormal = inverse_factor(of_B)
+            of_A = to_orthonormal.conj().T @ hermitian(of_A) @ to_orthonormal
+            values, vectors = np.linalg.eigh(of_A)
         if self.largest:
             values, vectors = values[::-1], vectors[:, ::-1]
         # P spans what the old active vectors have outside of the new X (Hetmaniuk and Lehoucq).

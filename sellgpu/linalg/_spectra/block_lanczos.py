@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from ..._base.blas import few_threads
 from ..._base.indexing import ceil_div
 from ..._base.types import Array
 from .._vector_space import BLOCK, READ_PAST_WEIGHTS, Panel, VectorSpace
@@ -58,8 +59,9 @@ class BlockLanczos:
         while self._extend(steps, alternates=spread < eps**-0.25):
             # T y = t y gives the pair (t, V y), whose residual norm is |T[size:] @ y|.
             size = self._size
-            values, Y = (x[..., ::-1] for x in np.linalg.eigh(self._T[:size, :size]))
-            coupling = self._T[size : size + BLOCK, :size] @ Y
+            with few_threads(size):
+                values, Y = (x[..., ::-1] for x in np.linalg.eigh(self._T[:size, :size]))
+                coupling = self._T[size : size + BLOCK, :size] @ Y
             if not values[k - 1] > eps**0.5 * values[0]:
                 return None
             spread = values[0] / values[k - 1]

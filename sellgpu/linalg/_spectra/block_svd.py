@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base.blas import few_threads
 from ..._base.types import Array
 from .._products import BoundOperator
 from .._vector_space import BLOCK, Panel, VectorSpace, hermitian
@@ -77,17 +78,16 @@ def _rayleigh_ritz(tall: TallMatrix, V: Panel, U: Panel) -> tuple[Array, Array]:
     X, rest = V[:k], V[k : 2 * k]
     # X = Q1 R1 and A X = Q2 R2. With nearly orthogonal columns, Cholesky's method is stable.
     A(short.columns(X), long.columns(U))
-    R1, R2 = (
-        np.linalg.cholesky(hermitian(space.inner_products(panel, panel, upper=True)), upper=True)
-        for space, panel in ((short, X), (long, U))
-    )
-    # Q2.H A Q1 = R2 inv(R1) = P S Z.H
-    inverse = np.linalg.inv(R1)
-    P, _, ZH = np.linalg.svd(R2 @ inverse)
-    right = inverse @ ZH.conj().T
+    grams = short.inner_products(X, X, upper=True), long.inner_products(U, U, upper=True)
+    with few_threads(k):
+        R1, R2 = (np.linalg.cholesky(hermitian(gram), upper=True) for gram in grams)
+        # Q2.H A Q1 = R2 inv(R1) = P S Z.H
+        inverse = np.linalg.inv(R1)
+        P, _, ZH = np.linalg.svd(R2 @ inverse)
+        left, right = np.linalg.solve(R2, P), inverse @ ZH.conj().T
     # Rayleigh quotients are right to a few eps, and LAPACK's values only to a few dozen.
     values = np.linalg.norm(R2 @ right, axis=0) / np.linalg.norm(R1 @ right, axis=0)
     short.recombine(X, np.hstack([right, right * values]), V[: 2 * k])
-    long.recombine(U, np.linalg.solve(R2, P), U)
+    long.recombine(U, left, U)
     adjoint(long.columns(U), short.columns(rest), 1, short.columns(rest), -1)
     return values, np.sqrt(short.inner_products(rest, rest, upper=True).diagonal().real)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from ..._base.blas import few_threads
 from ..._base.types import Array
 
 
@@ -24,7 +25,8 @@ class SchurForm(NamedTuple):
         """Decomposes a matrix whose first `locked` columns are those of a Schur form already."""
         T, Z = H.copy(), np.eye(len(H), dtype=H.dtype)
         if locked < len(H):
-            T[locked:, locked:], Z[locked:, locked:] = scipy.linalg.schur(H[locked:, locked:])
+            with few_threads(len(H)):
+                T[locked:, locked:], Z[locked:, locked:] = scipy.linalg.schur(H[locked:, locked:])
             T[:locked, locked:] = H[:locked, locked:] @ Z[locked:, locked:]
         return cls(T, Z)
 

@@ -12,11 +12,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
+from ..._base.blas import few_threads
 from ..._base.types import Array
 from .._vector_space import hermitian
 from .accuracy import ROUNDING, CheckedPairs
@@ -215,10 +217,13 @@ class Search(RestartedMethod):
         if self._bases == 1:
             # Divide and conquer is faster than QR steps, but loses values far below the largest.
             is_graded = abs(H).max(initial=0) > GRADED * self.median_row
-            values, vectors = scipy.linalg.eigh(H, driver="ev") if is_graded else np.linalg.eigh(H)
+            eigh = partial(scipy.linalg.eigh, driver="ev") if is_graded else np.linalg.eigh
+            with few_threads(len(H)):
+                values, vectors = eigh(H)
             vectors = vectors[:, :, None]
         else:
-            left, values, right = np.linalg.svd(H[1::2, ::2])
+            with few_threads(len(H) // 2):
+                left, values, right = np.linalg.svd(H[1::2, ::2])
             vectors = np.zeros((len(H), len(values), 2), H.dtype)
             vectors[::2, :, 0], vectors[1::2, :, 1] = right.conj().T, left
         # LAPACK may choose other signs on another rank's processor.
