@@ -22,6 +22,7 @@ from .weights import UNIT, Weight, largest_exponent
 from .workspace import Vectors, Workspace
 
 X, OUT = 0, 1  # the registers that the caller provides
+MOST_NESTED = 16  # moderate factors, whose product is still in range
 
 
 class Instruction(NamedTuple):
@@ -211,6 +212,10 @@ def _fold(flow: Dataflow, dtype: DType, exponents: dict[Application, int] | None
         length, folded = application.length, []
         for linear_map, source, weight in terms:
             *extremes, last = weight.shifted(-exponent).split(dtype)
+            # A lazy map multiplies its own factors by this one, and the product must be in range.
+            is_large = abs(weight.log2 - exponent) > largest_exponent(dtype) / MOST_NESTED
+            if isinstance(linear_map, LazyMap) and is_large:
+                extremes.insert(0, ONE)
             for factor in extremes:
                 linear_map, source = None, StoredVector(length, [Term(linear_map, source, factor)])
             folded.append(Term(linear_map, source, last))

@@ -185,3 +185,14 @@ def test_other_operators_stay_as_in_scipy():
 def test_bad_blocks(call, error, message):
     with pytest.raises(error, match=message):
         call(SELLMatrix(poisson(2)))
+
+
+@pytest.mark.parametrize("factor", [1e-15, 1e15])
+def test_factors_of_nested_blocks_stay_in_range(real_backend, factor):
+    a = poisson(2)
+    nested = SELLMatrix(a / factor**2, dtype="float32", backend=real_backend)
+    for _ in range(3):
+        nested = np.float32(factor) * block_array([[nested]])
+    nested = np.float32(factor) * nested
+    x = np.arange(4, dtype="float32")
+    np.testing.assert_allclose(nested @ x, factor**2 * (a @ x), rtol=1e-5)
