@@ -259,46 +259,55 @@ def halo_rows(side: int, gpus: int, shape: str) -> np.ndarray:
     )
 
 
-def looped_back(side: int, cases: list[tuple[int, str]], halos: str) -> dict[str, Any]:
-    """A rank that is its own neighbour does all of a rank's work, with the GPU to itself."""
+def own_neighbour(own: SELLMatrix, faces: np.ndarray) -> Any:
+    """Returns `own` as a rank that sends the rows `faces` to itself, and its sums through MPI."""
     from mpi4py.MPI import COMM_SELF
 
-    from sellgpu.mpi import DistributedMatrix, _device_buffers, _halo, _layout, _local, _ranks
+    from sellgpu.mpi import DistributedMatrix, _halo, _layout, _local, _ranks
 
-    os.environ[_device_buffers.VARIABLE] = halos
-    a, b = whole_box(side)
-    own, ranks = SELLMatrix(a), _ranks.MpiRanks(COMM_SELF)
-    layouts = (_layout.Layout.even(ranks, len(b)),) * 2
+    ranks = _ranks.MpiRanks(COMM_SELF)
+    layouts = (_layout.Layout.even(ranks, own.shape[0]),) * 2
     ranks.size = 2  # so that sums take the way through MPI
-    beside, wait = arrays_of(own)
-    b, out = beside(b), beside(b.copy())
+    border, places = np.unique(faces, return_inverse=True)
+    weights = np.full(len(faces), 1e-3), (places, np.arange(len(faces)))
+    itself = _halo.Neighbours.of(np.array([len(faces)]))
+    coupling = _local.Coupling(
+        _halo.Halo(ranks.comm, itself, itself),
+        _local.Side.of(own, faces),
+        _local.Side.of(own, border, SELLMatrix(sp.coo_array(weights))),
+    )
+    rows = _local.LocalOperator(own, [coupling], ranks.new_collective())
+    return DistributedMatrix.__new__(DistributedMatrix)._join(rows, layouts, own.options)
+
+
+def looped_back(side: int, cases: list[tuple[int, str]]) -> list[dict[str, Any]]:
+    """A rank that is its own neighbour does all of a rank's work, with the GPU to itself.
+
+    Returns the times for each way that halos can take.
+    """
+    from sellgpu.mpi import _device_buffers
+
+    a, b = whole_box(side)
+    beside, wait = arrays_of(own := SELLMatrix(a))
+    b, out, iterations, ways = beside(b), beside(b.copy()), ITERATIONS // 2, []
     (product,) = median_us([partial(own.matvec, b, out=out)], wait, 20, 3)
-    (alone,) = median_us([partial(solve, own, b)], wait, 1, 3) / ITERATIONS
-    loops = []
-    for gpus, shape in cases:
-        faces = halo_rows(side, gpus, shape)
-        border, places = np.unique(faces, return_inverse=True)
-        weights = np.full(len(faces), 1e-3), (places, np.arange(len(faces)))
-        itself = _halo.Neighbours.of(np.array([len(faces)]))
-        coupling = _local.Coupling(
-            _halo.Halo(ranks.comm, itself, itself),
-            _local.Side.of(own, faces),
-            _local.Side.of(own, border, SELLMatrix(sp.coo_array(weights))),
-        )
-        rows = _local.LocalOperator(own, [coupling], ranks.new_collective())
-        A = DistributedMatrix.__new__(DistributedMatrix)._join(rows, layouts, own.options)
-        (us,) = median_us([partial(solve, A, b)], wait, 1, 1) / ITERATIONS
-        loops.append((itself.total, us))
-    is_direct, _ = answer = _device_buffers.ask_library()
-    about = {"backend": own.backend, "halos": str(answer), "is_direct": is_direct}
-    return about | {"product": product, "alone": alone, "loops": loops}
+    for setting in ("auto", "host")[: 1 + _device_buffers.ask_library().takes_device_buffers]:
+        os.environ[_device_buffers.VARIABLE] = setting
+        _device_buffers.ask_library.cache_clear()
+        halos = [halo_rows(side, gpus, shape) for gpus, shape in cases]
+        matrices = [own, *(own_neighbour(own, faces) for faces in halos)]
+        works = [partial(solve, A, b, iterations) for A in matrices]
+        alone, *loops = median_us(works, wait, 1, 3) / iterations
+        about = {"backend": own.backend, "halos": str(_device_buffers.ask_library())}
+        loops = [(len(faces), us) for faces, us in zip(halos, loops, strict=True)]
+        ways.append(about | {"product": product, "alone": alone, "loops": loops})
+    return ways
 
 
 def model(side: int, cores: int) -> None:
-    cases = [(gpus, shape) for shape in ("cubes", "slabs") for gpus in (8, 64, 1024)]
-    print_model(side, cases, found := on_ranks(1, looped_back, side, cases, "auto"))
-    if found["is_direct"]:
-        print_model(side, cases, on_ranks(1, looped_back, side, cases, "host"))
+    cases = [(8, "cubes"), (1024, "cubes"), (8, "slabs"), (64, "slabs")]
+    for found in on_ranks(1, looped_back, side, cases):
+        print_model(side, cases, found)
 
 
 def print_model(side: int, cases: list[tuple[int, str]], found: dict[str, Any]) -> None:

@@ -34,6 +34,7 @@ from sellgpu._backends.placement import launched_place
 from sellgpu._base.indexing import running_starts
 from sellgpu._sell.options import Options
 from sellgpu.mpi import DistributedMatrix, _halo, _split
+from sellgpu.mpi._device_buffers import ask_library
 from sellgpu.mpi._ranks import MpiRanks
 
 
@@ -192,6 +193,27 @@ def test_a_node_is_shared_by_all_ranks_of_the_job(monkeypatch, communicator):
     assert options.threads == 24 // SIZE
     assert options.device == launched_place()[0]
     assert sorted(COMM.allgather(options.device)) == list(range(SIZE))
+
+
+@several
+def test_mpi_gets_device_buffers_if_it_takes_them(backend, rng, monkeypatch, capsys):
+    if backend == "cpu":
+        pytest.skip("needs a GPU")
+    from cupy.cuda import runtime
+
+    A, messages, on_device = spread(a := poisson(6), "even"), _halo._messages, set()
+
+    def noting_messages(neighbours, array, address):
+        if array.dtype.kind == "f":
+            on_device.add(runtime.pointerGetAttributes(address).type == 2)  # cudaMemoryTypeDevice
+        return messages(neighbours, array, address)
+
+    monkeypatch.setattr(_halo, "_messages", noting_messages)
+    x = numbers(rng, 36)
+    assert_product(A @ native(backend, part(x, A.columns)), part(a, A.rows), x)
+    assert on_device == {ask_library().takes_device_buffers}
+    with capsys.disabled():
+        print(f"\nrank {RANK}: halos went {ask_library()}")
 
 
 def test_the_callers_stream_stays_current(backend, rng):
