@@ -55,11 +55,11 @@ MODULES = {
     "panels": """
         inner_products<T> recombine<T,false> recombine<T,true> gram_schmidt_weights<T>""",
     "residual checks": """
-        add_to_row_norms<T> scale_rows<T> clear_rounding_errors<T>""",
+        add_to_row_norms<T> scale_rows<T> clear_rounding_errors<T> times_noise<T>
+        sweep<FourNorms<T>>""",
     "row weights": "scale_pivots weigh_rows weigh_penalties",
     "cg": """
-        sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>
-        sweep<Scale<T>>""",
+        sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>""",
 }
 
 

@@ -7,9 +7,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .._base.indexing import ceil_div
 from .._base.types import Array
@@ -35,7 +34,7 @@ METHODS = {
     "fgmres": _gmres.FLEXIBLE_METHOD,
     "lsmr": _lsmr.METHOD,
 }
-CHECKED = ("rtol", "atol", "to_rounding")  # the settings that `ResidualCheck` takes
+CHECKED = itemgetter("rtol", "atol", "to_rounding")  # the settings that `ResidualCheck` takes
 RESTARTED = ("gmres", "fgmres")
 
 
@@ -70,7 +69,7 @@ class Column(NamedTuple):
     """The progress on one right-hand side, in the user's units."""
 
     outcome: Outcome = "stagnated"
-    residual: float = np.nan
+    residual: float = math.nan
     history: tuple[float, ...] = ()  # the estimated residual at the start and after each iteration
 
     @property
@@ -106,6 +105,8 @@ class Observers(NamedTuple):
 
 def split_into_blocks(system: System) -> list[Block]:
     """Returns the right-hand sides in equal blocks, each as large as a sweep allows."""
+    if system.columns == system.ranks.size == 1:
+        return [Block(system.changed(b=system.flat(system.b)), [Column()])]
     count = ceil_div(system.columns, MOST_COLUMNS)
     ends = [system.columns * block // max(count, 1) for block in range(count + 1)]
     with system.ranks.all_or_none():
@@ -162,26 +163,36 @@ def _attempt(
 ) -> Block:
     """Returns the block once each column has an outcome, or `patience` has run out."""
     binding, method = prepared.bound_for(system := block.system.changed(M=prepared.M))
-    left = iteration_limit(system) - np.array([column.iterations for column in block.columns])
-    limits = np.ceil(left * patience.share).astype(int) if patience else left
+    limit = iteration_limit(system)
+    left = [limit - column.iterations for column in block.columns]
+    limits = [math.ceil(count * patience.share) for count in left] if patience else left
     gives_up = patience and Forecast(patience, system.columns).is_too_slow
 
-    with Equations.of(system, binding=binding) as equations:
-        equations.choose_units(may_drop_x0=True)
-        check = ResidualCheck(equations, *(system.settings[name] for name in CHECKED))
-        refined = refine(check, method, limits, watch, gives_up)
-        x = equations.users_x(refined.x)
+    check = _checked(equations := Equations.placed(system, binding))
+    x, courses, _ = refine(check, method, limits, watch, gives_up)
 
     columns = []
-    for j, old in enumerate(block.columns):
-        norms = [refined.final_norms[j], refined.first_norms[j], *refined.estimates[j]]
-        with np.errstate(over="ignore", under="ignore"):
-            residual, first, *estimates = np.ldexp(norms, equations.norm_exponents[j]).tolist()
-        outcome = refined.outcomes[j]
+    for j, (old, course) in enumerate(zip(block.columns, courses, strict=True)):
+        norms = [course.best.plain, course.start.plain, *course.estimates]
+        if exponent := equations.norm_exponents[j]:
+            norms = [shifted(norm, exponent) for norm in norms]
+        (residual, first, *estimates), outcome = norms, course.outcome
+        assert outcome is not None
         if outcome == "iteration limit" and len(estimates) < left[j]:  # It had only a share.
             outcome = "stagnated"
         columns.append(Column(outcome, residual, (*(old.history or [first]), *estimates)))
-    return Block(block.system.changed(x0=x), columns)
+    return Block(block.system.changed(x0=equations.users_x(x)), columns)
+
+
+def _checked(equations: Equations) -> ResidualCheck:
+    """Returns the check, which most often shows by its first norms that no scaling is needed."""
+    tolerances = CHECKED(equations.system.settings)
+    if equations.binding.gain is not None:
+        check = ResidualCheck(equations, *tolerances)
+        if all(equations.is_like_earlier_solves(of.b[0], of.x[0]) for of in check.first_readings):
+            return check
+    equations.choose_units(may_drop_x0=True)
+    return ResidualCheck(equations, *tolerances)
 
 
 def iteration_limit(system: System) -> int:
@@ -236,7 +247,7 @@ def _watch_of(
         advance, seen = int((states["iteration"] - seen).max()), states["iteration"]
         if advance > 0 and bar is not None:
             norms = (states["residual"] * solve.norm_factors).tolist()
-            worst = max(map(shifted, norms, solve.norm_exponents.tolist()))
+            worst = max(map(shifted, norms, solve.norm_exponents))
             bar.set_postfix_str(f"residual {worst:.2e}", refresh=False)
             bar.update(advance)
         if advance > 0 and system.has_callback:

@@ -77,25 +77,37 @@ def prepare(solve: Solve) -> Run:
     multiply = solve.with_dot(solve.A, "CgAlpha")
     residual = solve.reduction("CgResidual", deferred=solve.M is not None)
     precondition = solve.with_dot(solve.M, "CgRho") if solve.M else solve.reduction("CgRho")
-    advance, copy = solve.step("CgAdvance"), solve.copier()
+    advance = solve.step("CgAdvance")
 
-    @solve.repeated
-    def first_direction() -> None:
-        precondition(r, z)
-        copy(z, p)
-
-    def iteration() -> None:
+    def step() -> None:
         multiply(p, q)  # q = A p, and alpha = rho / (p . q)
         residual(r, q, r)  # r -= alpha q
+
+    def turn() -> None:
         if solve.M:
             precondition(r, z)  # z = M r, and the next rho = r . z
         advance(x, p, z, x, p)  # x += alpha p, and p = z + (next rho / rho) p
 
+    # If an iteration ends with its step, the last one is spared a product with M. But x is then a
+    # step behind at each poll, and on ranks the step's sum would need a message of its own.
+    turns_first = solve.has_costly_M and solve.ranks.size == 1 and not solve.system.has_callback
+    halves = (turn, step) if turns_first else (step, turn)
+
+    def iteration() -> None:
+        for half in halves:
+            half()
+
     loop = Loop(solve, iteration)
 
     def run(**fields: Any) -> States:
-        solve.start(r, tests_start=True, **fields)
-        first_direction()
+        solve.start(r, tests_start=True, x_is_behind=turns_first, **fields)
+        if turns_first:
+            solve.sweeps.clear(p)
+            states = loop()
+            advance(x, p, z, x, p)
+            return states
+        precondition(r, z)
+        solve.backend.assign(p, z)
         return loop()
 
     return run

@@ -14,9 +14,10 @@ import numpy as np
 from .._base.types import Array
 from ._correction import Correction, PreparedMethod
 from ._equilibration import PLAIN
-from ._residual_check import ResidualCheck, Residuals
+from ._residual_check import ResidualCheck
 from ._scaling import Scaling
 from ._state import States, Status
+from ._tolerance import Residuals
 
 HARMLESS = 64  # times the rounding error of b, within which that of x shows no growth
 LARGE_PART = 0.25  # of x
@@ -29,7 +30,7 @@ AIMS = 0.75, 0.1, 0.01  # times that, one after another, since a method may test
 def is_well_conditioned(
     check: ResidualCheck,
     x: Array,
-    found: Residuals,
+    found: list[Residuals],
     prepared: PreparedMethod,
     scaling: Scaling | None,
     limits: Array,
@@ -40,12 +41,14 @@ def is_well_conditioned(
     `found` are its residuals. The columns whose `limits` are 0 are not tested.
     """
     equations, sweeps = check.equations, check.equations.sweeps
-    has_grown = ~found.is_within_bounds & (found.rounding > HARMLESS * check.at_zero.rounding)
+    rounding, at_zero = (np.transpose([r.rounding for r in rs]) for rs in (found, check.at_zero))
+    is_within_bounds = np.transpose([residuals.is_within_bounds for residuals in found])
+    has_grown = ~is_within_bounds & (rounding > HARMLESS * at_zero)
     if has_grown.any():
         # Boundary values in rows of the identity may leave b tiny beside the other rows. An error
         # is harmless too if the system with those values eliminated would tolerate it.
         tolerance = max(check.rtol, HARMLESS * check.epsilon)
-        has_grown &= ~(found.rounding <= tolerance * check.boundary_loads)
+        has_grown &= ~(rounding <= tolerance * check.boundary_loads())
     is_tested = has_grown.any(axis=0) & (limits > 0)
     if equations.adjoint or not is_tested.any():  # A least-squares problem always has a solution.
         return np.ones(equations.columns, bool)
@@ -56,17 +59,19 @@ def is_well_conditioned(
         if weights is not None:
             sweeps.bind_weights(weights, divides=True)(error, error)
     (sizes,) = check.norms(error)
-    shifts = np.frexp(found.rounding[kind])[1] - np.frexp(sizes[kind])[1]
+    shifts = np.frexp(rounding[kind])[1] - np.frexp(sizes[kind])[1]
     error, sizes = sweeps.shift(error, shifts.tolist()), np.ldexp(sizes, shifts)
 
     rtol = HERMITIAN_RTOL if prepared.method.needs_symmetry else GENERAL_RTOL
-    correction = Correction(prepared, equations, None, error, sizes, scaling)
+    correction = Correction(prepared, equations, None, error, sizes[PLAIN].tolist(), scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
-        states = correction.run(limits, aim * rtol * sizes, gives_up=gives_up)
+        states = correction.run(limits.tolist(), [aim * rtol] * len(limits), gives_up=gives_up)
         equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
-        of_rest, of_change = check.norms(rest, check.rounding_error_of(change))[:, kind]
-        is_small = (limits > 0) & (of_change <= LARGE_PART * found.rounding[kind])
+        of_rest, of_change = check.norms(rest, check.gauge.rounding_error_of(equations, change))[
+            :, kind
+        ]
+        is_small = (limits > 0) & (of_change <= LARGE_PART * rounding[kind])
         is_stable |= is_small & (of_rest <= rtol * sizes[kind])
         limits = np.where(is_small & ~is_stable & (states["status"] == Status.CONVERGED), limits, 0)
         if not limits.any():

@@ -47,6 +47,7 @@ class SolverContext:
         self._guard = Guard()
         self._preconditioners: PreconditionerCache  # from the first solve on
         self._version: object = None  # of A, at the latest solve
+        self._checked: tuple[object, System] | None = None  # that solve's system, less its vectors
         self._ageing = Ageing()
         self._prepared: dict[Orientation, PreparedChoice] = {}
         self._earlier: dict[Orientation, EarlierSolutions] = {}
@@ -64,8 +65,7 @@ class SolverContext:
         `rtol` replaces the tolerances of the options.
         """
         with self._guard.lock:
-            options = self.options if rtol is None else self.options._replace(rtol=rtol, atol=0.0)
-            system = self._system(b, x0, orientation, options)
+            system = self._system(b, x0, orientation, rtol)
             with system.backend.activate(), system.progress_bar(self.options.progress) as bar:
                 # What a solve works in is put back only if it ends well. So an error leaves nothing
                 # half changed, and a callback that solves too gets memory of its own.
@@ -87,7 +87,17 @@ class SolverContext:
         """Returns the one of that name, which is at hand if the latest solve has used it."""
         return self._preconditioners.get(name)
 
-    def _system(self, b: Any, x0: Any, orientation: Orientation, options: Options) -> System:
+    def _system(self, b: Any, x0: Any, orientation: Orientation, rtol: float | None) -> System:
+        """Checks what is new in the input."""
+        key = orientation, rtol, version_of(share_of(self.A).operator)
+        if self._checked and self._checked[0] == key and self._checked[1].takes(b, x0):
+            return self._checked[1].changed(b=b, x0=x0)
+        options = self.options if rtol is None else self.options._replace(rtol=rtol, atol=0.0)
+        system = self._new_system(b, x0, orientation, options)
+        self._checked = key, system.changed(b=None, x0=None)
+        return system
+
+    def _new_system(self, b: Any, x0: Any, orientation: Orientation, options: Options) -> System:
         """Checks the input, converts sparse matrices once, and notes any new values of A."""
         is_least_squares = self.is_least_squares
         system = System(
@@ -148,15 +158,16 @@ class SolverContext:
             has_changed_x = not refusal and any(map(Column.differs_from, after, before))
             if has_changed_x or not (refusal or best):
                 best = choice
-            if rate := _attempts.rate_of_gain(before, after):
-                rates[choice] = rate
-            if has_changed_x and all(column.is_solved for column in after):
+            is_solved = all(column.is_solved for column in after)
+            if has_changed_x and is_solved:
                 is_same = self.successful and self.successful.default == choice
                 self.successful = self.successful if is_same else Stage(choice, stage.patience)
                 self._ageing.note(before, after, system.settings["rtol"])
                 self._tally.add(len(after), attempts[-1].iterations)
-            if best and not any(column.may_improve(limit) for column in after):
+            if best and (is_solved or not any(column.may_improve(limit) for column in after)):
                 break
+            if rate := _attempts.rate_of_gain(before, after):
+                rates[choice] = rate
 
         assert best is not None
         return blocks, best, attempts

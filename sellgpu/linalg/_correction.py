@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-
-import numpy as np
 
 from .._base.types import Array
 from ._equations import Equations, Operators
-from ._residual_check import ResidualCheck, Residuals
+from ._residual_check import ResidualCheck
 from ._scaling import Scaling
 from ._solve import Method, Run, Solve, Watch
 from ._state import States
 from ._sweeps import Sweeps
+from ._tolerance import Residuals
 
 
 class PreparedMethod:
@@ -37,7 +36,7 @@ class PreparedMethod:
             self._latest
             and operators == self._operators
             and _are_same(scaling, self.scaling)
-            and (not scaling or parent.are_in_range(parent.sweeps.norm_table([r])))
+            and (not scaling or all(map(parent.is_in_range, parent.sweeps.norm_table([r])[0])))
         ):
             self._latest[0].system, self._latest[0].b = system, r
             return self._latest
@@ -72,81 +71,79 @@ class Correction:
         parent: Equations,
         start: Array | None,
         r: Array,
-        norms: Array,
+        norms: list[float],
         scaling: Scaling | None,
     ) -> None:
-        """`start` is None for zeros. `norms` has the norms of r, with a row for each weighting."""
-        self._norms, self._first_norms = norms, norms[0]
+        """`start` is None for zeros. `norms` are the plain norms of the columns of r."""
+        self._first_norms = norms
         self._solve, self._run = solve, _ = prepared.bound_for(parent, scaling, r)
         self._M_is_exact = prepared.M_is_exact
         self._add = add = partial(_corrected, parent, start, scaling)
         solve.to_user = lambda y: parent.users_x(add(y))
         solve.norm_exponents = parent.norm_exponents
         if scaling:
-            (self._first_norms,) = parent.sweeps.norm_table([solve.b])
-            with np.errstate(all="ignore"):
-                solve.norm_factors = np.where(
-                    self._first_norms > 0, norms[0] / self._first_norms, 1
-                )
+            (self._first_norms,) = parent.sweeps.norm_table([solve.b]).tolist()
+            pairs = zip(norms, self._first_norms, strict=True)
+            solve.norm_factors = [plain / own if own > 0 else 1.0 for plain, own in pairs]
 
     @classmethod
     def of_iterate(
         cls,
         prepared: PreparedMethod,
         start: Array | None,
-        residuals: Residuals,
+        residuals: list[Residuals],
         check: ResidualCheck,
         scaling: Scaling | None,
     ) -> Correction:
         """Returns the correction to an iterate, which has those `residuals`."""
-        parent = check.equations
+        parent, norms = check.equations, [column.plain for column in residuals]
         if start is None:
-            return cls(prepared, parent, None, parent.b, residuals.norms, scaling)
+            return cls(prepared, parent, None, parent.b, norms, scaling)
         # In a row with a penalty, mere rounding error would outweigh all other rows' residuals.
         r = check.residual_of(start)
         parent.sweeps.run("clear_rounding_errors", len(r), parent.b, float(2 * check.epsilon), r)
-        return cls(prepared, parent, start, r, residuals.norms, scaling)
+        return cls(prepared, parent, start, r, norms, scaling)
 
     def run(
         self,
-        limits: Array,
-        targets: Array,
+        limits: Sequence[int],
+        factors: Sequence[float],
         watch: Watch | None = None,
         gives_up: Callable[[States], bool] | None = None,
     ) -> States:
         """Runs the method from `start`, in the columns whose limits are not 0.
 
-        It lowers its own norm by the factor that would take each kind of norm to its target.
+        It lowers each column's norm by that column's factor, as far as the precision goes.
         """
         solve = self._solve
         solve.watch, solve.gives_up = watch, gives_up
-        done = np.zeros_like(limits)
-        if self._M_is_exact and solve.M and (limits != 1).all():
+        done: int | list[int] = 0
+        if self._M_is_exact and solve.M and 1 not in limits:
             solve.M(solve.b, solve.x)
-            solve.x_is_zero, done = False, np.sign(limits)
+            solve.x_is_zero, done = False, [min(limit, 1) for limit in limits]
         elif not solve.x_is_zero:
-            solve.clear_x(np.True_)
-        with np.errstate(all="ignore"):
-            factors = np.fmin.reduce(targets / self._norms, initial=1)
-        factors = np.maximum(factors, np.finfo(solve.x.dtype).eps / 2)
-        return self._run(iteration=done, limit=limits, atol=factors * self._first_norms)
+            solve.clear_x([True])
+        pairs, least = zip(factors, self._first_norms, strict=True), solve.epsilon / 2
+        aims = [max(factor, least) * norm for factor, norm in pairs]
+        pairs = zip(limits, self._first_norms, strict=True)
+        residuals = [norm if limit else 0 for limit, norm in pairs] if solve.x_is_zero else 0
+        return self._run(iteration=done, limit=limits, atol=aims, residual=residuals)
 
     def iterate(self) -> Array:
         """Returns the corrected x."""
         return self._add(self._solve.unscaled(self._solve.x))
 
-    def estimates(self) -> list[Array]:
+    def estimates(self) -> list[list[float]]:
         """Returns each column's residuals after each iteration, as the method estimates them."""
         pairs = zip(self._solve.estimates, self._solve.norm_factors, strict=True)
-        with np.errstate(over="ignore"):
-            return [factor * np.array(own) for own, factor in pairs]
+        return [[factor * estimate for estimate in own] for own, factor in pairs]
 
 
 def _corrected(parent: Equations, start: Array | None, scaling: Scaling | None, y: Array) -> Array:
     if scaling and scaling.columns is not None:
         parent.sweeps.bind_weights(scaling.columns)(y, x := parent.empty(), 1, start)
     elif start is not None:
-        parent.sweeps.step("LinearSum", len(y), 1, 1)(start, y, x := parent.empty())
+        parent.sweeps.kept_step("LinearSum", len(y), 1, 1)(start, y, x := parent.empty())
     else:
         x = parent.backend.copy(y)  # which the next run overwrites
     return x

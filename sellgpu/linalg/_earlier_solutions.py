@@ -119,8 +119,8 @@ class EarlierSolutions:
     def _bind(self, system: System) -> None:
         """Binds A and W for the current values, and for vectors in the user's order."""
         system, self._version = system.changed(M=None, x0=None), version_of(system.A)
-        with Equations.of(system, binding=Binding(system, in_order=False)) as equations:
-            self._A, weightings = equations.A, equilibrate(equations).weightings
+        equations = Equations.placed(system, Binding(system, in_order=False))
+        self._A, weightings = equations.A, equilibrate(equations).weightings
         self._row_weights = weightings[BY_ROWS].weights if len(weightings) > 1 else None
 
     def _weigh(self, x: Array, out: Array) -> None:

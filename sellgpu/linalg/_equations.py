@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from ._products import Apply, common_order, minus_identity, product_with
 from ._sweeps import Sweeps, shifted
 from ._system import System
 from ._units import Probe, Units, exponent_of, gain, safe_exponent, scaled
+
+UNSCALED = Units()
 
 
 class Operators(NamedTuple):
@@ -42,12 +45,17 @@ class Binding:
         self.operators = Operators(
             minus_identity(A, shift, self.sweeps) if shift else A, M, adjoint
         )
-        self.waits = any(product.waits for product in self._bound)
+        self.A_is_foreign, self.waits = A.is_foreign, any(product.waits for product in self._bound)
         # A foreign operator may change unseen, and so may another rank's.
         is_ours = not any(product.is_foreign for product in self._bound)
         self.keeps_gain = is_ours and system.ranks.size == 1 and not with_adjoint
         # The power of two by which A changes a norm, once A and M are known to need no scaling.
         self.gain: int | None = None
+        self.gauge: Any = None  # the `Gauge` of the latest check
+        self.epsilon, self.safe_exponent = (
+            float(np.finfo(system.dtype).eps),
+            safe_exponent(system.dtype),
+        )
 
     @property
     def has_expired(self) -> bool:
@@ -78,43 +86,47 @@ class Equations:
         self.columns = k = system.columns
         self.binding, self.sweeps, self.order = binding, sweeps, binding.order
         (self.A, self.M, self.adjoint), self.b = operators, b
-        self.x, self.x_is_zero = self.zeros(system.shape[1] * k), True
-        self.column_units, self.has_safe_units = [Units()] * k, False
+        self.size, self.x_is_zero, self.epsilon = system.shape[1] * k, True, binding.epsilon
+        self.column_units, self.has_safe_units = [UNSCALED] * k, False
+        self._x_exponents = [0] * k
         # A residual's norm times its factor, and two to its exponent, is that of the user's system.
-        self.norm_factors, self.norm_exponents = np.ones(k), np.zeros(k, int)
+        self.norm_factors, self.norm_exponents = [1.0] * k, [0] * k
         self.b_has_image = [False] * k  # whether `choose_units` found a product with b other than 0
+
+    @cached_property
+    def x(self) -> Array:
+        """The iterate, which is zeros unless one has been given."""
+        return self.zeros()
 
     @classmethod
     @contextmanager
-    def of(
-        cls, system: System, with_adjoint: bool = False, binding: Binding | None = None
-    ) -> Iterator[Self]:
-        """Places the system on its back end, which is active within the block."""
+    def of(cls, system: System, with_adjoint: bool = False) -> Iterator[Self]:
+        """Binds the system and places it on its back end, which is active within the block."""
         with system.backend.activate():
             with system.ranks.all_or_none():
-                new = cls._placed(system, binding or Binding(system, with_adjoint))
-            if isinstance(system.x0, str):
-                system.backend.assign(new.x, new.preconditioned(new.b, new.empty()))
-            elif system.x0 is not None and not system.is_native(system.A):
-                # As in SciPy, a start of zeros costs the user's operator no product.
-                new.x_is_zero = not any(norm.fraction for norm in new.sweeps.norms(new.x))
-            yield new
+                binding = Binding(system, with_adjoint)
+            yield cls.placed(system, binding)
 
     @classmethod
-    def _placed(cls, system: System, binding: Binding) -> Self:
-        backend, k, (rows, unknowns) = system.backend, system.columns, system.shape
-        order = binding.order
+    def placed(cls, system: System, binding: Binding) -> Self:
+        """Puts b and x0 on the back end, which must be active."""
+        backend, k, order, x0 = system.backend, system.columns, binding.order, system.x0
 
         def to_user(x: Array) -> Array:
             x = primitives.gather(backend, x, order.places) if order else x
             return x if k == 1 else x.reshape(-1, k)
 
-        b = system.vector("b", system.b, rows, k)
-        new = cls(system, binding, binding.sweeps, binding.operators, b)
-        new.to_user = to_user
-        new.b, new.x_is_zero = new.in_order(b), system.x0 is None
-        if system.x0 is not None and not isinstance(system.x0, str):
-            backend.assign(new.x, new.in_order(system.vector("x0", system.x0, unknowns, k)))
+        new = cls(system, binding, binding.sweeps, binding.operators, None)
+        new.to_user, new.x_is_zero = to_user, x0 is None
+        with system.ranks.all_or_none():
+            new.b = new.in_order(system.flat(system.b))
+            if x0 is not None and not isinstance(x0, str):
+                new.x = (new.in_order if order else backend.copy)(system.flat(x0))
+        if isinstance(x0, str):
+            backend.assign(new.x, new.preconditioned(new.b, new.empty()))
+        elif x0 is not None and binding.A_is_foreign:
+            # As in SciPy, a start of zeros costs the user's operator no product.
+            new.x_is_zero = not any(norm.fraction for norm in new.sweeps.norms(new.x))
         return new
 
     # Vectors.
@@ -122,10 +134,10 @@ class Equations:
     def empty(self, length: int | None = None) -> Array:
         if self.columns > 1:  # a user's operator is also given the columns that nothing has written
             return self.zeros(length)
-        return self.backend.xp.empty(len(self.x) if length is None else length, self.system.dtype)
+        return self.backend.xp.empty(self.size if length is None else length, self.system.dtype)
 
     def zeros(self, length: int | None = None) -> Array:
-        return self.backend.xp.zeros(len(self.x) if length is None else length, self.system.dtype)
+        return self.backend.xp.zeros(self.size if length is None else length, self.system.dtype)
 
     def in_order(self, given: Array) -> Array:
         """Takes a vector from the user's order into the solve's."""
@@ -138,24 +150,24 @@ class Equations:
         self.M(r, z)
         return z
 
-    def mixed(self, flags: Array, x: Array | None, other: Array | None) -> Array | None:
+    def mixed(self, flags: Sequence[bool], x: Array | None, other: Array | None) -> Array | None:
         """Returns x in the flagged columns and the other in the rest, where None is zeros.
 
         The result may be one of the two.
         """
-        if flags.all() or not flags.any():
-            return x if flags.all() else other
+        if all(flags) or not any(flags):
+            return x if all(flags) else other
         result, k = self.zeros() if other is None else self.backend.copy(other), self.columns
-        for j in flags.nonzero()[0]:
+        for j in np.flatnonzero(flags):
             self.backend.assign(result[j::k], self.zeros(1) if x is None else x[j::k])
         return result
 
-    def clear_x(self, flags: Array) -> None:
+    def clear_x(self, flags: Sequence[bool]) -> None:
         """Sets the flagged columns of x to zero."""
-        if flags.all():
+        if all(flags):
             self.sweeps.clear(self.x)
             self.x_is_zero = True
-        elif flags.any():
+        elif any(flags):
             self.backend.assign(self.x, self.mixed(flags, None, self.x))
 
     def users_x(self, x: Array | None = None) -> Array:
@@ -182,8 +194,6 @@ class Equations:
         self.has_safe_units = True
         sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
         safe, is_bound = safe_exponent(dtype), self.A is self.binding.operators.A
-        if is_bound and self._is_like_earlier_solves():
-            return
         b = v = Probe.of(self.b, sweeps)
         of_b, of_A, of_M = b.exponents, None, None
         if any(exponent is not None for exponent in of_b):
@@ -200,7 +210,7 @@ class Equations:
                 if size is None or of_Ax is None:
                     of_b[j] = of_Ax if size is None else size
                 elif may_drop_x0 and of_Ax - size > np.finfo(dtype).nmant + 1:
-                    self.clear_x(np.arange(self.columns) == j)
+                    self.clear_x([column == j for column in range(self.columns)])
                 elif of_Ax - size > safe:
                     of_b[j] = size + (of_Ax - size) // 2  # b's square must fit, and the residual's
         parts = of_A, exponent_of(settings.get("damp", 0))  # A damping is a part of the matrix.
@@ -211,23 +221,22 @@ class Equations:
         elif is_bound and self.binding.keeps_gain and all(self.b_has_image):
             self.binding.gain = of_A
 
-    def _is_like_earlier_solves(self) -> bool:
-        """Whether A and M are known to be in range, and b and the start are so too."""
-        if (gain := self.binding.gain) is None:
-            return False
-        of_b, *of_x = self.sweeps.norm_table([self.b] if self.x_is_zero else [self.b, self.x])
-        factor = 2.0 ** (safe_exponent(self.system.dtype) // 4 - gain)
-        return self.are_in_range(of_b) and all((norms <= factor * of_b).all() for norms in of_x)
+    def is_like_earlier_solves(self, b_norm: float, x_norm: float) -> bool:
+        """Whether a column of b and of x need no scaling, once A and M are known to need none."""
+        assert self.binding.gain is not None
+        factor = 2.0 ** (self.binding.safe_exponent // 4 - self.binding.gain)
+        return self.is_in_range(b_norm) and (self.x_is_zero or x_norm <= factor * b_norm)
 
-    def are_in_range(self, norms: Array) -> bool:
-        """Whether right-hand sides with these norms need no scaling."""
-        safe = 2.0 ** (safe_exponent(self.system.dtype) - 1)
-        return all(1 / safe <= norm <= safe for norm in norms.ravel().tolist())
+    def is_in_range(self, norm: float) -> bool:
+        """Whether a right-hand side with this norm needs no scaling."""
+        safe = 2.0 ** (self.binding.safe_exponent - 1)
+        return 1 / safe <= norm <= safe
 
     def _scale(self, units: list[Units]) -> None:
         sweeps, self.column_units, common = self.sweeps, units, units[0]
-        self.norm_exponents = np.array([u.b + (u.A if self.adjoint else 0) for u in units])
+        self.norm_exponents = [u.b + (u.A if self.adjoint else 0) for u in units]
         self.b = sweeps.shift(self.b, [-column.b for column in units])
+        self._x_exponents = [column.x for column in units]
         sweeps.shift(self.x, [-column.x for column in units], self.x)
         self.A = scaled(self.A, common.A, sweeps, self.x)
         self.M = self.M and scaled(self.M, common.M, sweeps, self.x)
@@ -243,10 +252,9 @@ class Equations:
 
     def unscaled(self, x: Array) -> Array:
         """Returns a vector like x in the units of the equations as they were given. It may be x."""
-        exponents = [units.x for units in self.column_units]
-        return self.sweeps.shift(x, exponents) if any(exponents) else x
+        return self.sweeps.shift(x, self._x_exponents) if any(self._x_exponents) else x
 
     def round_to_range(self, x: Array) -> None:
         """Applies to x, in place, any overflow or underflow that unscaling x would cause."""
         if (unscaled := self.unscaled(x)) is not x:
-            self.sweeps.shift(unscaled, [-units.x for units in self.column_units], x)
+            self.sweeps.shift(unscaled, [-exponent for exponent in self._x_exponents], x)

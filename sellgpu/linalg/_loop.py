@@ -13,6 +13,7 @@ from ._state import HISTORY, States, Status, any_runs, status_of
 # Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
 MOST_CALLS = 8  # between two polls, on several ranks
+OVERSHOOT = 8  # the most by which a residual counts as lower than its aim
 
 
 class Loop:
@@ -46,7 +47,9 @@ class Loop:
 
     def __call__(self) -> States:
         solve = self._solve
-        states = first = solve.poll()
+        # A graph that has run before need not wait for a start whose residual is known.
+        foreseen, solve.foreseen = solve.foreseen, None
+        states = first = foreseen if foreseen is not None and self._replay else solve.poll()
         if any_runs(states) and self._per_graph and not self._replay:
             self._replay = solve.record(self._iteration, self._per_graph)
         # On ranks there is no graph, but the host need not wait for the states after each call.
@@ -62,7 +65,8 @@ class Loop:
                 self._rate = _rate(first, states)
         if status_of(states[0]) != Status.OUT_OF_RANGE:
             solve.x_is_zero = False
-            solve.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
+            if 0 in states["b_norm"].tolist():
+                solve.clear_x((states["b_norm"] == 0) & (states["residual"] != 0))
         return states
 
     def _likely_iterations(self, states: States) -> float:
@@ -76,24 +80,29 @@ class Loop:
 
     def _count_replays(self, states: States) -> int:
         """Products go on after the stop, so this queues little more than is likely to be needed."""
-        done, per_call = int(states["iteration"].max()), self._per_graph * self._length
-        likely = self._likely_iterations(states) / per_call
-        # Take an eighth of the work so far or, at the start, what the last run's rate suggests.
-        batch = done // per_call // 8 if done or likely == math.inf else likely
+        done, per_call = max(states["iteration"].tolist()), self._per_graph * self._length
+        likely, made = self._likely_iterations(states) / per_call, done // per_call
+        # Take an eighth of the work so far, or up to half of it while the end seems far away. At
+        # the start, take what the last run's rate suggests.
+        batch = max(made / 8, min(made / 2, likely / 3))
+        if not done and likely < math.inf:
+            likely = batch = math.ceil(likely)
         if self._solve.gives_up:  # whose answer must not depend on a timing
             return max(1, int(min(batch, likely, self._most_between_forecasts)))
         wanted = max(batch, self._per_second * SHORTEST_WAIT)
-        left = ceil_div(int(states["limit"].max()) * self._length - done, per_call)
+        left = ceil_div(max(states["limit"].tolist()) * self._length - done, per_call)
         most = min(left, self._per_second * LONGEST_WAIT, HISTORY // (2 * per_call))
         return max(1, int(min(wanted, likely, most)))
 
 
 def _rate(first: States, now: States) -> float:
     """Returns the mean rate of a run so far, in the first column that has one; or else 0."""
-    for before, after in zip(first, now, strict=True):
-        iterations = after["iteration"] - before["iteration"]
-        if iterations > 0 and 0 < after["residual"] < before["residual"]:
-            return (math.log(before["residual"]) - math.log(after["residual"])) / int(iterations)
+    begun = first["iteration"].tolist(), first["residual"].tolist()
+    fields = (now[name].tolist() for name in ("iteration", "residual", "atol"))
+    for skipped, before, done, after, aim in zip(*begun, *fields, strict=True):
+        # A last step far below the aim says nothing of the next run.
+        if done > skipped and 0 < (after := max(after, aim / OVERSHOOT)) < before:
+            return (math.log(before) - math.log(after)) / (done - skipped)
     return 0.0
 
 

@@ -63,7 +63,12 @@ class Placement:
         if columns == 1 and x.shape == (1, length):  # as a product with a `numpy.matrix` is
             x = x[0]
         self.check_vector(name, x, length, columns)
-        return self.backend.asarray(x, self.dtype).reshape(length * columns)
+        return self.flat(x)
+
+    def flat(self, x: Array) -> Array:
+        """As `vector`, for an array that has been checked."""
+        x = self.backend.asarray(x, self.dtype)
+        return x if x.ndim == 1 else x.reshape(x.size)
 
     def moved(self, x: Array, device: int | None) -> Array:
         """Moves one of the back end's vectors to that GPU, or to the host for None."""
@@ -100,6 +105,8 @@ class Placement:
 
     def progress_bar(self, is_wanted: bool, **options: Any) -> AbstractContextManager[Any]:
         """Gives a bar of tqdm's on the first rank if one is wanted, and otherwise None."""
+        if not is_wanted and self.ranks.size == 1:
+            return nullcontext()
         with self.ranks.all_or_none():
             if not is_wanted or self.ranks.rank != 0:
                 return nullcontext()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from .._base.types import Array
 from ._correction import PreparedMethod
 from ._equilibration import EQUAL
@@ -41,9 +39,9 @@ def solve_with_info(
             return solve.solution(), limit
         if _is_inverted_by_M(solve, method, states[0]):
             return solve.solution(), 0
-        check, limits = ResidualCheck(solve, max(rtol, 0), atol), np.array([min(limit, 2**52)])
+        check, limits = ResidualCheck(solve, max(rtol, 0), atol), [min(limit, 2**52)]
         refined = refine(check, PreparedMethod(method), limits, solve.watch, first_run=states)
-        (outcome,), (last,) = refined.outcomes, refined.states
+        outcome, (last,) = refined.courses[0].outcome, refined.states
         is_numbered = outcome == "breakdown" and last["reason"] < 0
         info = 0 if outcome in SOLVED else int(last["reason"]) if is_numbered else limit
         return solve.solution(refined.x), info

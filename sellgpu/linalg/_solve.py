@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._backends.mirror import Mirror
 from .._base.types import Array
 from .._matrix import SELLMatrix
 from ._equations import Equations
 from ._products import Apply, BoundOperator
 from ._state import HISTORY, States, Status, Struct, layout, status_of
 from ._sweeps import Step
-from ._units import safe_exponent
 
 Watch: TypeAlias = Callable[["Solve", States], None]
 # Runs a method from the x of its solve. It takes the first values of the states' fields by name.
@@ -40,6 +40,7 @@ class Solve(Equations):
     gives_up: Callable[[States], bool] | None = None  # It is asked after `watch`.
     keeps_estimates = False  # whether a run records its residuals, in `estimates`
     _recording = False
+    foreseen: States = None  # the first states of a run that was given its first `residual`
 
     # Steps.
 
@@ -73,56 +74,61 @@ class Solve(Equations):
         """Makes room for the states, before any step is bound. `more_bytes` follow each."""
         self._layout = layout(struct, self.sweeps.sum_type, more_bytes)
         # The columns' rings of residuals come first, so that one copy brings all that a poll needs.
-        self._ring_bytes = 8 * HISTORY * self.columns if self.keeps_estimates else 0
-        size = self._ring_bytes + self.columns * self._layout.itemsize
-        self._memory = self.backend.xp.empty(size, np.uint8)
-        self._read_bytes = size - more_bytes
-        address = self.backend.address(self._memory)
-        self.sweeps.use_state(address + self._ring_bytes, self._layout.itemsize)
+        self._ring_bytes = rings = 8 * HISTORY * self.columns if self.keeps_estimates else 0
+        size = rings + self.columns * self._layout.itemsize
+        self._memory = Mirror(self.backend, (size,), np.dtype(np.uint8))
+        self._read_bytes, self._host = size - more_bytes, memoryview(self._memory.host)
+        address = self.backend.address(self._memory.device)
+        self.sweeps.use_state(address + rings, self._layout.itemsize)
+        self._measure_start: Step | None = None  # bound once the method has room for its sums
+
+        self._blank = bytearray(size - rings)  # what the states of all runs start from
+        states = np.frombuffer(self._blank, self._layout)
+        states["epsilon"], states["preconditioned"] = self.epsilon, self.M is not None
+        states["safe_range"] = 0 if self.has_safe_units else 2.0**self.binding.safe_exponent
+        if self.keeps_estimates:
+            states["history"] = range(address, address + rings, 8 * HISTORY)
 
     def start(self, r: Array, **fields: Any) -> None:
         """Resets the states to these `fields`, and computes the first residual in `r`.
 
         A field has one value, or one for each column.
         """
-        dtype, backend = self.system.dtype, self.backend
-        memory = np.zeros(self.columns * self._layout.itemsize, np.uint8)
-        states = np.frombuffer(memory, self._layout)
-        states["epsilon"], states["preconditioned"] = np.finfo(dtype).eps, self.M is not None
-        states["safe_range"] = 0 if self.has_safe_units else 2.0 ** safe_exponent(dtype)
-        if self.keeps_estimates:
-            first = backend.address(self._memory)
-            states["history"] = range(first, first + self._ring_bytes, 8 * HISTORY)
-            self.estimates: list[list[float]] = [[] for _ in range(self.columns)]
+        states = np.frombuffer(memory := self._blank.copy(), self._layout)
         for name, value in fields.items():
             states[name] = value
         if self.columns > 1:  # A column with a limit of 0 takes no part.
             states["status"][states["limit"] == 0] = Status.ITERATION_LIMIT
-        backend.assign(self._memory[self._ring_bytes :], backend.asarray(memory))
+        self.foreseen = states if fields.get("residual") else None
+        self.estimates: list[list[float]] = [[] for _ in range(self.columns)]
+        self._host[self._ring_bytes :] = memory
+        self._memory.upload()
         self.sweeps.drop_deferred()
         if self.x_is_zero:
-            backend.assign(r, self.b)
+            self.backend.assign(r, self.b)
         else:
             self.A(self.x, r, -1, self.b)
-        self.sweeps.reduction("Start", len(r))(self.b, r)
+        self._measure_start = self._measure_start or self.sweeps.reduction("Start", len(r))
+        self._measure_start(self.b, r)
 
     def read(self) -> States:
         """Returns a copy of the states, once the work queued so far is done."""
-        found, rings = self.backend.to_host(self._memory[: self._read_bytes]), self._ring_bytes
-        memory = np.empty(len(self._memory) - rings, np.uint8)
-        memory[: len(found) - rings] = found[rings:]
+        self._memory.download()
+        found = self._host[self._ring_bytes : self._read_bytes]
+        memory = np.empty(len(self._blank), np.uint8)
+        memory.data[: len(found)] = found
         states = np.frombuffer(memory, self._layout)
         if self.keeps_estimates:
-            self._note_estimates(states, found[:rings].view(np.float64).reshape(-1, HISTORY))
+            self._note_estimates(states)
         return states
 
-    def _note_estimates(self, states: States, rings: Array) -> None:
-        for own, ring, done in zip(
-            self.estimates, rings, states["iteration"].tolist(), strict=True
-        ):
+    def _note_estimates(self, states: States) -> None:
+        rings = self._host[: self._ring_bytes].cast("d")
+        for j, done in enumerate(states["iteration"].tolist()):
+            own = self.estimates[j]
             kept = max(len(own) - 1, 0)  # gmres replaces its last estimate by the true residual
             assert done - kept <= HISTORY
-            own[kept:] = ring.take(range(kept + 1, done + 1), mode="wrap").tolist()
+            own[kept:] = [rings[j * HISTORY + i % HISTORY] for i in range(kept + 1, done + 1)]
 
     def peek(self) -> States | None:
         """Reads the states, so that idle work can be skipped, unless a graph is being recorded."""
@@ -158,18 +164,6 @@ class Solve(Equations):
             return self.backend.record(repeated)
         finally:
             self._recording = False
-
-    def repeated(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Returns a function that does `work`, from a graph once it is called a second time."""
-        calls, replay = 0, work
-
-        def run() -> None:
-            nonlocal calls, replay
-            if (calls := calls + 1) == 2:
-                replay = self.record(work) or work
-            replay()
-
-        return run
 
     def replayed(self, product: Apply) -> Step:
         """Binds `product(x, out)` as a graph of its own, between two copies, if it can be one."""

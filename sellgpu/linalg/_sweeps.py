@@ -52,6 +52,11 @@ class Norm(NamedTuple):
         return shifted(self.fraction, self.exponent)
 
 
+def norm_of_classes(small: float, medium: float, large: float) -> float:
+    """Returns `Norm.of_classes` as a float."""
+    return float(Norm.of_classes(small, medium, large)) if small or large else math.sqrt(medium)
+
+
 def shifted(value: float, exponent: int) -> float:
     """`value * 2 ** exponent`, which is infinite if it overflows."""
     try:
@@ -75,6 +80,7 @@ class Sweeps:
         self._stride = 0
         self._scratch = Scratch(backend)
         self._sweepers: dict[tuple[int, ...], Sweeper] = {}
+        self._kept: dict[tuple[object, ...], Step] = {}
         self._unconcluded: list[Step] = []
         if ranks.size > 1:
             self.reserve_sums(0)
@@ -109,6 +115,12 @@ class Sweeps:
     def step(self, name: str, length: int, *factors: complex) -> Step:
         """Binds a step that sums nothing. One with `factors` treats all columns alike."""
         return self.bind(self.sweeper(length, columns=1 if factors else None), name, *factors)
+
+    def kept_step(self, name: str, length: int, *factors: complex) -> Step:
+        """As `step`, but bound only once. It must need no state, and its `factors` seldom vary."""
+        if (key := (name, length, factors)) not in self._kept:
+            self._kept[key] = self.step(name, length, *factors)
+        return self._kept[key]
 
     def on_states(self, name: str) -> Step:
         """Binds a step that has no vectors, for one thread to do on each column's state."""
@@ -161,7 +173,7 @@ class Sweeps:
 
     def clear(self, *vectors: Array) -> None:
         for x in vectors:
-            self.step("Fill", len(x), 0)(x)
+            self.kept_step("Fill", len(x), 0)(x)
 
     def norm(self, x: Array) -> Norm:
         """Returns what `norms` does, if there is one column."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -72,6 +71,10 @@ class System(Placement):
             must_match.update(solver=solver, A=name_on_all_ranks(self.A, ranks))
             must_match.update(self.settings, x0="a vector" if is_vector else x0, M=kind_of_M)
             must_match.update({"the dtype": dtype, "the columns of b": self.columns})
+        # Ranks must check their input together, and a foreign operator may change unseen.
+        is_settled = self.is_native(self.A) and (M is None or self.is_native(self.M))
+        is_settled &= ranks.size == 1 and not least_squares
+        self._kind_of_b = is_settled and _kind_of(self.b)
         self.whole_shape: tuple[int, ...] = share.whole_shape or self.shape
         has_foreign_M = M is not None and not self.is_native(self.M)
         of_ranks = ranks.gather((callback is not None, has_foreign_M))
@@ -80,7 +83,7 @@ class System(Placement):
 
     def part(self, columns: slice) -> System:
         """Returns the system of some right-hand sides, which it puts on the back end once."""
-        part = copy.copy(self)
+        part = self.changed()
         if self.columns > 1:
             part.b = self.b[:, columns]
             part.columns = part.b.shape[1]
@@ -92,8 +95,13 @@ class System(Placement):
 
     def changed(self, **parts: Any) -> System:
         """Returns the same with another x0 or M. The latter must be ours, or the only rank's."""
-        vars(other := copy.copy(self)).update(parts)
+        other = object.__new__(System)
+        other.__dict__ = self.__dict__ | parts
         return other
+
+    def takes(self, b: Any, x0: Any) -> bool:
+        """Whether its checks hold for this b and x0 too, since they are arrays just like its b."""
+        return self._kind_of_b == _kind_of(b) and (x0 is None or self._kind_of_b == _kind_of(x0))
 
     @property
     def vector_kind(self) -> tuple[object, ...]:
@@ -109,6 +117,12 @@ def stopping_rule(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
     """Checks the settings that most solvers have. As in SciPy, `rtol` may be negative."""
     tolerances = {"rtol": check_real("rtol", rtol), "atol": check_tolerance("atol", atol)}
     return tolerances | {"maxiter": check_count("maxiter", maxiter)}
+
+
+def _kind_of(x: Any) -> tuple[object, ...] | None:
+    if type(x) is np.ndarray:
+        return x.dtype, x.shape
+    return (x.dtype, x.shape, x.device.id) if is_cupy(x) else None
 
 
 def _operators(A: Any, M: Any, is_on_gpu: bool, least_squares: bool) -> tuple[Any, Any]:

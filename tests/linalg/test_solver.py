@@ -16,7 +16,8 @@ from simt.graphs import GraphBackend
 from support import numbers, poisson
 
 from sellgpu import SELLMatrix, _backends, linalg
-from sellgpu.linalg import _earlier_solutions
+from sellgpu._backends.mirror import Mirror
+from sellgpu.linalg import _earlier_solutions, _loop
 from sellgpu.linalg._by_name import PreconditionerCache
 from sellgpu.linalg._preconditioners.preconditioner import Preconditioner
 
@@ -53,7 +54,22 @@ def test_the_graphs_serve_every_solve(rng, monkeypatch, method, M):
     monkeypatch.setattr(GraphBackend, "made", 0)
     for b in numbers(rng, (3, 9)):
         assert relative_residual(a, solver(b), b) <= 1e-5
-    assert GraphBackend.made == 1 + (method == "cg")  # which has one for its first direction
+    assert GraphBackend.made == 1
+
+
+def test_a_kept_solve_binds_nothing_and_seldom_waits(rng, monkeypatch):
+    monkeypatch.setitem(_backends.FACTORIES, "graphs", GraphBackend)
+    solver = linalg.Solver(
+        SELLMatrix(poisson(4), backend="graphs"), method="cg", M="chebyshev", rtol=1e-9
+    )
+    b, waits = numbers(rng, 16), []
+    x = [solver(b, 0 * b) for _ in range(2)][-1]
+    monkeypatch.setattr(_loop, "LONGEST_WAIT", 1e9)  # since the shim is slow
+    monkeypatch.setattr(Mirror, "download", lambda *_, **__: waits.append(1))
+    for name in ("to_host", "bind_sweep", "record"):
+        monkeypatch.setattr(GraphBackend, name, None)
+    assert (solver.solve(b, x).iterations, len(waits)) == (0, 1)
+    assert (solver.solve(b, 0 * b).iterations > 2, len(waits)) == (True, 1 + 3)
 
 
 def test_results_and_inputs_stay_the_users(real_backend, rng):
