@@ -16,19 +16,21 @@ def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
 
     If one has been `conjugated`, imaginary parts that are zero may differ in sign.
     """
-    if a.shape != b.shape or len(a.indices) != len(b.indices):
-        return False
+    return have_same_pattern(backend, a, b) and _are_same(backend, a.data, b.data, conjugated)
 
-    def are_same(first: Array, second: Array, conjugated: bool = False) -> bool:
-        first, second = as_words(first), as_words(second)
-        pair = (len(first), first, second, conjugated)
-        return primitives.find(backend, "find_difference", (first.dtype,), *pair) is None
 
+def have_same_pattern(backend: Backend, a: Csr, b: Csr) -> bool:
     return (
-        are_same(a.indptr, b.indptr)
-        and are_same(a.indices, b.indices)
-        and are_same(a.data, b.data, conjugated)
+        (a.shape, len(a.indices)) == (b.shape, len(b.indices))
+        and _are_same(backend, a.indptr, b.indptr)
+        and _are_same(backend, a.indices, b.indices)
     )
+
+
+def _are_same(backend: Backend, first: Array, second: Array, conjugated: bool = False) -> bool:
+    first, second = as_words(first), as_words(second)
+    pair = (len(first), first, second, conjugated)
+    return primitives.find(backend, "find_difference", (first.dtype,), *pair) is None
 
 
 def find(backend: Backend, wanted: Csr, within: Csr) -> Array:

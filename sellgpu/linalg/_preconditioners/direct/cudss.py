@@ -11,6 +11,7 @@ import numpy as np
 from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
+from ...._csr.pattern import have_same_pattern
 from ...._csr.transposes import transpose
 from ..factorisation.input_matrix import InputMatrix
 from ..properties import Properties
@@ -64,8 +65,8 @@ class Cudss:
     def refreshed(self, A: InputMatrix) -> Cudss:
         """It factorises in place, since the analysis cannot be copied."""
         # New values can change the pattern of a lazy sum.
-        has_same_nnz = len(A.csr.indices) == len(self._forward.csr.indices)
-        if not has_same_nnz or _kind(A.properties) != self._kind:
+        is_same = have_same_pattern(A.backend, A.csr, self._forward.csr)
+        if not is_same or _kind(A.properties) != self._kind:
             return Cudss(A)
         self._forward.refactorise(A.csr.data)
         if self._backward and self._backward is not self._forward:
