@@ -20,11 +20,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import applied
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg
-import suite
+from loading import cached
 
 from sellgpu import SELLMatrix, linalg
 
@@ -55,8 +54,11 @@ class Bench:
             self.xp, self.peer = cupy, cupyx.scipy.sparse.linalg
             self.csr = cupyx.scipy.sparse.csr_matrix
 
-    def matrix(self, family: Callable[..., sp.csr_array]) -> Any:
-        return self.csr(family(self.scale, np.random.default_rng(0)))
+    def generated(self, name: str) -> sp.csr_array:
+        return sp.csr_array(sp.load_npz(cached(name, None, self.scale, 0)))
+
+    def matrix(self, name: str) -> Any:
+        return self.csr(self.generated(name))
 
     def real(self, name: str) -> sp.csr_array | None:
         if self.folder is None:
@@ -99,7 +101,7 @@ def report(what: str, times: list[float], remark: str) -> None:
 
 
 def eigsh(bench: Bench) -> None:
-    a = bench.matrix(applied.spins)
+    a = bench.matrix("spins")
     # CuPy's tolerance is absolute, so there ours is divided by the largest eigenvalue's size.
     size = abs(float(linalg.eigsh(a, 1, which="SA", tol=1e-3)[0][0])) if bench.on_gpu else 1
     for k in (1, 6):
@@ -114,7 +116,7 @@ def eigsh(bench: Bench) -> None:
 
 
 def lobpcg(bench: Bench) -> None:
-    a = bench.matrix(applied.heat)
+    a = bench.matrix("heat")
     options = {"tol": 1e-30, "maxiter": ITERATIONS - 1, "largest": False}  # both make one more
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         times, results = bench.race(
@@ -126,15 +128,15 @@ def lobpcg(bench: Bench) -> None:
     report(f"lobpcg, heat {a.shape[0]:,}, each", [t / ITERATIONS for t in times], f"sums {sums}")
 
 
-def ratings(scale: float, rng: suite.Rng) -> sp.csr_array:
+def ratings(bench: Bench) -> Any:
     """A quarter of the columns of a power-law graph, as of users and what they have rated."""
-    graph = abs(suite.powerlaw(scale, rng))
-    return sp.csr_array(graph[:, : graph.shape[1] // 4])
+    graph = abs(bench.generated("powerlaw"))
+    return bench.csr(graph[:, : graph.shape[1] // 4])
 
 
 def svds(bench: Bench) -> None:
     """SciPy's and ours square `tol`. CuPy's takes no start, and an absolute `tol` for `A.H @ A`."""
-    a, tol = bench.matrix(ratings), TOLERANCE**0.5
+    a, tol = ratings(bench), TOLERANCE**0.5
     least = float(linalg.svds(a, 10, tol=0.1, return_singular_vectors=False).min())
 
     def peer(v0: Any) -> Any:
@@ -207,7 +209,7 @@ def heat_kernel(bench: Bench) -> None:
 
 
 def expm_multiply(bench: Bench) -> None:
-    a = bench.matrix(applied.spins)
+    a = bench.matrix("spins")
     n, H, products = a.shape[0], bench.ours(a), 0
     if not bench.on_gpu:  # CuPy has none
         times, results = bench.race(
@@ -240,7 +242,7 @@ def expm_multiply(bench: Bench) -> None:
 
 def memory(bench: Bench) -> None:
     """The peak beside the matrix and the input, in vectors, with the result."""
-    A = bench.ours(bench.matrix(applied.spins))
+    A = bench.ours(bench.matrix("spins"))
     v0, X = bench.random(0, A.shape[0]), bench.random(0, A.shape[0], BLOCK)
     works = {
         "eigsh, k=6": lambda: linalg.eigsh(A, 6, which="SA", v0=v0, tol=1e-4),
@@ -277,7 +279,7 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {', '.join(parts)}")
-    scale = args.scale or (1 / 4 if args.backend == "cpu" else 1)
+    scale = args.scale or (1 / 4 if args.backend == "cpu" else 1.0)
     clock = time.process_time if args.cpu_time else time.perf_counter
     bench = Bench(args.backend, scale, args.starts, clock, args.matrices)
     peer = "cupyx" if bench.on_gpu else "SciPy"
