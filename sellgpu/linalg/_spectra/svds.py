@@ -204,7 +204,7 @@ def _settings(
     rows, shorter = operands.shape[0], min(operands.shape)
     if shorter == 0:
         raise ValueError("`A` must not be empty.")
-    if int(k) != k or not 0 < k <= shorter - (solver != "propack"):
+    if k is None or int(k) != k or not 0 < k <= shorter - (solver != "propack"):
         raise ValueError(f"`k` must be an integer satisfying `0 < k < {shorter}`, not {k!r}")
     if solver != "arpack":
         ncv = None
