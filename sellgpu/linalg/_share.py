@@ -32,6 +32,14 @@ class Share(NamedTuple):
         if self.whole_shape and self.numbering != A.numbering:
             raise ValueError(f"{name} must be spread over the ranks like A; make it with split=A")
 
+    def check_part(self, name: str, x: Any) -> None:
+        """Raises if the matrix is distributed, and the array `x` does not fit this rank's rows."""
+        if self.whole_shape and (rows := len(self.rows)) not in (x.size, *x.shape[:1]):
+            raise ValueError(
+                f"{name} must have shape ({rows},), for this rank's part of the "
+                f"{self.whole_shape[0]} rows, not {x.shape}; scatter_vector cuts a whole vector"
+            )
+
     def check_square(self) -> None:
         """Raises unless the whole matrix is square, and so is this rank's part of it."""
         rows, columns = self.operator.shape
@@ -49,6 +57,10 @@ class Distributed:
     """A matrix whose rows are spread over ranks."""
 
     _share: Share
+
+    def _shifted(self, sigma: complex, M: Distributed | None) -> Distributed:
+        """Returns the lazy sum `self - sigma * M`, where None stands for the identity."""
+        raise NotImplementedError
 
 
 def share_of(a: Any) -> Share:

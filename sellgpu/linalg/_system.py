@@ -51,6 +51,7 @@ class System(Placement):
             share_of(M).check_numbered_like("M", share)
             is_vector = x0 is not None and not isinstance(x0, str)
             self.x0, b = as_array("x0", x0) if is_vector else x0, as_array("b", b)
+            share.check_part("b", b)
             A, M = _operators(share.operator, share_of(M).operator, is_cupy(b), least_squares)
             self.shape = tuple(map(int, A.shape))
             self.b, self.columns = _right_side(b, self.shape, least_squares, takes_blocks)

@@ -25,11 +25,12 @@ class GivenPattern:
         """`a` is the user's matrix `given` as a COO array."""
         form, flags = getattr(given, "format", None), np.ones(a.nnz, bool)
         index = scipy.sparse.get_index_dtype(maxval=max(*a.shape, a.nnz))
-        columns = a.col.astype(index)
-        if form == "csr" and scipy.sparse.issparse(given):  # which takes half the memory
-            self._a = scipy.sparse.csr_array((flags, columns, given.indptr.astype(index)), a.shape)
+        if form in ("csr", "csc") and scipy.sparse.issparse(given):  # which takes half the memory
+            indices = (a.col if form == "csr" else a.row).astype(index)
+            self._a = type(given)((flags, indices, given.indptr.astype(index)), a.shape)
         else:
-            self._a = scipy.sparse.coo_array((flags, (a.row.astype(index), columns)), a.shape)
+            coords = tuple(axis.astype(index) for axis in a.coords)
+            self._a = scipy.sparse.coo_array((flags, coords), a.shape)
         self._is_by_columns = form == "csc"
         # The triplets of a DIA matrix or a SELLMatrix are not in the order of any `data`.
         shape = (-1, *given.blocksize) if form == "bsr" else -1
@@ -63,6 +64,8 @@ class GivenPattern:
 
     def values_of(self, host: Backend, matrix: Any, dtype: DType, transposed: bool) -> Array:
         """Returns the values of the triplets that add up to a matrix within the pattern."""
+        if _is_stored_like(matrix, self._a.T if transposed else self._a):
+            return matrix.data
         new, old = triplets("values", matrix), self.triplets(transposed)
         if new.shape != old.shape:
             raise ValueError(f"values has shape {new.shape}, but this rank gave {old.shape}")
@@ -95,6 +98,16 @@ class _CsrOrder(NamedTuple):
 
     orders: ValueOrders
     from_csr: Gather | None
+
+
+def _is_stored_like(a: Any, pattern: Any) -> bool:
+    """Whether `a` has the very index arrays of `pattern`, so that they need no other check."""
+    if not scipy.sparse.issparse(a) or a.format != pattern.format:
+        return False
+    if (a.shape, a.data.shape) != (pattern.shape, pattern.data.shape):
+        return False
+    names = ("row", "col") if a.format == "coo" else ("indptr", "indices")
+    return all(np.array_equal(getattr(a, name), getattr(pattern, name)) for name in names)
 
 
 def _keys(a: Any) -> Array:

@@ -79,6 +79,7 @@ class DistributedMatrix(DistributedOperator):
         with ranks.all_or_none() as must_match:
             a = triplets("local_rows", local_rows)
             must_match["the number of columns of local_rows"] = a.shape[1]
+        a = _typed_like_others(ranks, a)
         rows = Layout(ranks, running_starts(ranks.gather(a.shape[0])))
         columns = _columns_for(rows, a.shape[1], local_columns)
         self._take(Blocks(local_rows, a, columns, None, dtype, options), rows, columns)
@@ -117,8 +118,11 @@ class DistributedMatrix(DistributedOperator):
         ranks = MpiRanks.of(comm)
         with ranks.all_or_none() as must_match:
             coo = triplets("a", a)
-            must_match["the shape of a"], must_match["the dtype of a"] = coo.shape, coo.dtype
+            must_match["the shape of a"] = coo.shape
             must_match["split"] = _name_of_split(ranks, split, None)
+        coo = _typed_like_others(ranks, coo)
+        with ranks.all_or_none() as must_match:
+            must_match["the dtype of a"] = coo.dtype
         if split is None:
             rows = Layout.of_lengths(ranks, "local_rows", local_rows, coo.shape[0], "rows")
             rows = rows or Layout.even(ranks, coo.shape[0])
@@ -222,6 +226,12 @@ class DistributedMatrix(DistributedOperator):
         sides = (c.outgoing if self._is_transposed else c.incoming for c in self._couplings)
         blocks = [self._own, *(side.matrix for side in sides)]
         self._blocks.set_values(blocks, self._is_transposed, values, order)
+
+
+def _typed_like_others(ranks: MpiRanks, a: Any) -> Any:
+    """A rank that gives no entries takes the dtype of the first that gives some."""
+    dtypes = [dtype for dtype, count in ranks.gather((a.dtype, a.nnz)) if count]
+    return scipy.sparse.coo_array(a.shape, dtype=dtypes[0]) if dtypes and not a.nnz else a
 
 
 def _columns_for(rows: Layout, total: int, local_columns: int | None) -> Layout:

@@ -95,8 +95,8 @@ class DistributedOperator(Distributed):
         Parameters
         ----------
         x : array_like or None
-            Only that of `root` is read. It is cut like the columns if it is as long as they are,
-            and otherwise like the rows.
+            Only that of `root` is read. Each rank gets ``x[A.columns]`` if its length is
+            ``A.shape[1]``, and otherwise ``x[A.rows]``.
         root : int, default 0
             The rank that has it.
 
@@ -234,8 +234,9 @@ class DistributedOperator(Distributed):
             number = check_number("the factor of a DistributedMatrix", number)
             own = operation(self._own, number)
             couplings = [c.scaled(lambda A: operation(A, number)) for c in self._couplings]
-            name = name_on_all_ranks(self._operator, self._ranks)
-            must_match["the operation"] = f"{operation.__name__}({name}, {number}) in {own.dtype}"
+            must_match["the operation"] = operation.__name__
+            must_match["the matrix"] = name_on_all_ranks(self._operator, self._ranks)
+            must_match["the factor"] = f"{number} in {own.dtype}"
         return self._lazy(own, couplings)
 
     def __add__(self, other: Any) -> Self:
@@ -268,6 +269,9 @@ class DistributedOperator(Distributed):
 
     def __rsub__(self, other: Any) -> Self:
         return -self + other
+
+    def _shifted(self, sigma: complex, M: Any) -> Self:
+        return self - sigma * (self._lazy(self._own**0, []) if M is None else M)
 
     def _lazy(self, own: Any, couplings: Sequence[Coupling]) -> Self:
         operator = operator_of(self._ranks, own, couplings)

@@ -70,8 +70,20 @@ def test_the_order_of_flat_values(backend, rng, form):
             A.set_values(canonical.data)
     A.set_values(native(backend, 2 * canonical.data), order="csr")
     check_products(rng, A, 2 * stacked(new), [()])
+    A.set_values(with_data(new, 3 * new.data))
+    check_products(rng, A, 3 * stacked(new), [()])
     A.set_values(some := sp.triu(new, 3).tocsc())
     check_products(rng, A, stacked(some), [()])
+
+
+@pytest.mark.parametrize("make", [DistributedMatrix, DistributedMatrix.assemble])
+def test_a_rank_with_no_entries_need_not_know_the_dtype(rng, make):
+    a = power_law(rng, 20, 20, "complex64")
+    nothing = sp.coo_array((0 if make is DistributedMatrix else 20, 20))
+    A = make(on_last(a, nothing))
+    check_products(rng, A, a, [()])
+    A.set_values(on_last(2 * a, nothing))
+    check_products(rng, A, 2 * a, [()])
 
 
 def test_bad_values_change_no_rank(rng):
