@@ -19,6 +19,7 @@ from spectra_support import (
 from support import numbers, poisson
 
 from sellgpu import linalg
+from sellgpu.linalg._context import SolverContext
 
 
 def whole(x):
@@ -58,6 +59,20 @@ def test_a_mass_matrix_and_a_shift():
     assert_pairs(a, w, whole(v), exact[-2:], m)
     w, v = linalg.eigsh(spread(a), 1, sigma=0.5)
     assert_pairs(a, w, whole(v), poisson_eigenvalues(3)[:1])
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+def test_the_solves_with_a_shift_are_preconditioned(monkeypatch, rows):
+    used, solve = set(), SolverContext.solve
+
+    def noting_solve(*arguments):
+        used.add((result := solve(*arguments)).preconditioner)
+        return result
+
+    monkeypatch.setattr(SolverContext, "solve", noting_solve)
+    w, _ = linalg.eigsh(spread(line(140), rows), 2, sigma=-1e-4)
+    assert_allclose(w, line_eigenvalues(140)[:2])
+    assert used == {"multigrid"}
 
 
 @pytest.mark.parametrize("rows", ["uneven", "first has none"])

@@ -14,6 +14,7 @@ from ..._matrix import SELLMatrix, converted
 from .._foreign import BackendFunction
 from .._placement import common_type
 from .._products import BoundOperator
+from .._share import Distributed
 from .._solver import Solver, solve_to
 from .._sweeps import shifted
 from .operands import Operands
@@ -64,6 +65,8 @@ class InnerSystem:
             first, *rest = (np.asarray(a.toarray() if hasattr(a, "toarray") else a) for a in parts)
             first = first.astype(self.space.dtype)
             return first - sigma * (rest or [np.eye(len(first), dtype=first.dtype)])[0]
+        if isinstance(first := parts[0], Distributed):
+            return first._shifted(sigma, (*parts, None)[1]) if sigma else first  # noqa: SLF001
         first, *rest = map(self._widened, parts)
         if not sigma:
             return first

@@ -47,9 +47,9 @@ def inverse_of(system: InnerSystem, may_move: bool) -> BoundOperator:
     if system.name in operands.operators:
         return system.given_inverse()
     names = "M" if system.sigma is None else "AM" if system.sigma else "A"
-    parts = [operands.operators[name] for name in names if name in operands.operators]
-    are_readable = all(operands.is_native(a) or isinstance(a, np.ndarray) for a in parts)
-    if operands.ranks.size > 1 or not are_readable:
+    known = operands.distributed if operands.ranks.size > 1 else operands.operators
+    parts = [known.get(name) for name in names if name in operands.operators]
+    if not all(isinstance(a, np.ndarray | Distributed) or operands.is_native(a) for a in parts):
         return _matrix_free(system, may_move)
     if isinstance(matrix := system.sum(parts), np.ndarray):
         factorise = partial(_dense_factors, system)

@@ -38,6 +38,7 @@ class Operands(Placement):
         Every check is made here, so that bad input on one rank is an error on all.
         """
         self.share = share = share_of(operators["A"])
+        self.distributed = {name: a for name, a in operators.items() if isinstance(a, Distributed)}
         with share.ranks.all_or_none() as must_match:
             self.operators: dict[str, Any] = {}
             for name, given in operators.items():
