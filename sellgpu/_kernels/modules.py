@@ -56,7 +56,10 @@ MODULES = {
         inner_products<T> recombine<T,false> recombine<T,true> gram_schmidt_weights<T>""",
     "residual checks": """
         add_to_row_norms<T> scale_rows<T> clear_rounding_errors<T> times_noise<T>
-        sweep<FourNorms<T>>""",
+        sweep<FourNorms<T>> keep_balanced<T>""",
+    "regions": "join_regions<T> measure_regions<T> count_barrier_rows<T>",
+    "listing regions": "label_regions flag_insulated weigh_members",
+    "errors in regions": "sum_regions<T> find_peaks<T>",
     "row weights": "scale_pivots weigh_rows weigh_penalties",
     "cg": """
         sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>""",

@@ -34,7 +34,7 @@ METHODS = {
     "fgmres": _gmres.FLEXIBLE_METHOD,
     "lsmr": _lsmr.METHOD,
 }
-CHECKED = itemgetter("rtol", "atol", "to_rounding")  # the settings that `ResidualCheck` takes
+CHECKED = itemgetter("rtol", "atol", "replaces_direct")  # the settings that `ResidualCheck` takes
 RESTARTED = ("gmres", "fgmres")
 
 

@@ -118,13 +118,6 @@ def review(
     return Stage(_as_asked(asked, FACTORS), REFINING)
 
 
-def has_weak_couplings(system: System, cache: PreconditionerCache) -> bool:
-    """Whether, on any rank, more entries than by chance are far below their row's largest."""
-    if (matrix := cache.matrix) is None:
-        return False
-    return not all(system.ranks.gather(properties_of(share_of(matrix).own).has_even_couplings))
-
-
 def first_method(A: SELLMatrix) -> str:
     """Returns the method that `method="auto"` starts with, if there is no preconditioner."""
     if A.shape[0] != A.shape[1]:

@@ -8,19 +8,15 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import scipy.sparse
-
-from .._base.arrays import is_cupy
 from .._base.checks import bad_value, listed
 from .._matrix import SELLMatrix
 from .._operators.algebra import Expression
 from .._operators.interface import NoEntries
+from ._entries import readable_matrix
 from ._hints import Hints
 from ._preconditioners.auxiliary_space import auxiliary_space
 from ._preconditioners.block_jacobi import block_jacobi
 from ._preconditioners.chebyshev import chebyshev
-from ._preconditioners.diagonal import sparse_square_share
 from ._preconditioners.direct import direct
 from ._preconditioners.field_split import field_split
 from ._preconditioners.ilu import bounded_ilu, ilu
@@ -131,17 +127,7 @@ class PreconditionerCache:
 
     @cached_property
     def matrix(self) -> Any:
-        """A as a `SELLMatrix` or a `DistributedMatrix`.
-
-        It is None if the entries cannot be read, or are those of a lazy product that is not sparse.
-        """
-        A = self._A
-        if isinstance(A, np.ndarray) or is_cupy(A):
-            return self._system.converted(scipy.sparse.csr_array(self._system.moved(A, None)))
-        if isinstance(A, Expression):
-            with suppress(NoEntries):
-                A = sparse_square_share(A).own
-        return A if isinstance(A, SELLMatrix | Distributed) else None
+        return readable_matrix(self._system, self._A)
 
     def get(self, name: str | None, is_bounded: bool = False) -> Any:
         """Returns the preconditioner of that name, or for None the user's own M, if any."""

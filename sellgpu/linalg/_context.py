@@ -13,7 +13,7 @@ from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
 from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
-from ._auto import Stage, has_weak_couplings, plan, review
+from ._auto import Stage, plan, review
 from ._budget import Tally
 from ._by_name import PreconditionerCache
 from ._earlier_solutions import EarlierSolutions
@@ -35,7 +35,7 @@ class SolverContext:
     ) -> None:
         """`solves` is how many are expected, which decides what set-up is worth its cost.
 
-        With `replaces_direct`, a matrix with weak couplings is solved to the rounding level.
+        With `replaces_direct`, a matrix with very weak links is solved to the rounding level.
         """
         self.A, self.options = A, options
         self._tally, self._replaces_direct = Tally(solves), replaces_direct
@@ -118,12 +118,7 @@ class SolverContext:
             if system.M_name:
                 self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version
-        # A region that is nearly insulated can be all wrong, and leave next to no residual.
-        with system.backend.activate():
-            to_rounding = self._replaces_direct and has_weak_couplings(
-                system, self._preconditioners
-            )
-        system.settings = {**system.settings, "to_rounding": to_rounding}
+        system.settings = {**system.settings, "replaces_direct": self._replaces_direct}
         return system
 
     def _search(

@@ -24,7 +24,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import aslinearoperator
 
 from .. import _primitives as primitives
 from .._base.arrays import is_cupy, is_sparse
@@ -35,8 +34,10 @@ from .._operators import changes
 from .._operators.interface import NoEntries
 from .._operators.products import linear_map_of
 from .._primitives import LIGHT
+from ._entries import unwrapped
 from ._equations import Equations
 from ._foreign import BackendFunction
+from ._insulation import Insulation
 from ._products import Apply
 
 # Weights within this factor of each other count as equal, as in LAPACK's dlaqge.
@@ -48,7 +49,6 @@ LOOSE = 2.0**-8  # a scaled coupling that marks a penalty, as `kPenalised` in eq
 TIE_SIZE, TIE_SHARE = 2.0**20, 0.25  # Ties are this much above the median row, and at most so many.
 SAMPLE = 1024  # rows of each rank, for a median
 FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a sixth
-MATRIX_OPERATOR = type(aslinearoperator(np.eye(1)))  # SciPy's wrapper, whose `A` is the matrix
 
 
 class Weighting(NamedTuple):
@@ -67,10 +67,11 @@ class Equilibration(NamedTuple):
     weightings: tuple[Weighting, ...] = (Weighting(None),)
     spread: float = 1.0  # the largest ratio of two weights, by rows or symmetric
     constraints: Array | None = None  # 1 in the rows that have no pivot, if there may be any
+    insulation: Insulation | None = None  # of a square matrix whose diagonal can be read
 
     @property
     def nbytes(self) -> int:
-        parts = (self.constraints, *itertools.chain.from_iterable(self.weightings))
+        parts = (self.constraints, self.insulation, *itertools.chain.from_iterable(self.weightings))
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
     def with_more(self, *weightings: Weighting) -> Equilibration:
@@ -100,6 +101,12 @@ def _of_square_matrix(equations: Equations) -> Equilibration:
     if (diagonal := _diagonal_magnitudes(equations)) is None:
         norms = _row_norms(equations, equations.A, FEW_PROBES)
         return _weigh(equations, backend.xp.zeros(rows, np.float64), norms)[0]
+    found = _with_diagonal(equations, diagonal)
+    return found._replace(insulation=Insulation(equations, diagonal, found.spread))
+
+
+def _with_diagonal(equations: Equations, diagonal: Array) -> Equilibration:
+    backend, rows = equations.backend, len(diagonal)
     # One probe is enough to show whether any row is much larger than its diagonal entry.
     found, has_weak_rows = _weigh(equations, diagonal, _row_norms(equations, equations.A, 1))
     if has_weak_rows:
@@ -170,7 +177,7 @@ def _sample(equations: Equations, sizes: Array) -> Array:
 def _diagonal_magnitudes(equations: Equations) -> Array | None:
     """Returns them in the equations' units and order, or None if any rank cannot read them."""
     system, backend, sweeps, diagonal = equations.system, equations.backend, equations.sweeps, None
-    matrix = system.A.A if isinstance(system.A, MATRIX_OPERATOR) else system.A
+    matrix = unwrapped(system.A)
     if isinstance(matrix, np.ndarray) or is_cupy(matrix) or is_sparse(matrix):
         diagonal = matrix.diagonal().reshape(-1)
     elif system.is_native(system.A):

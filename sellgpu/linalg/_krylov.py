@@ -33,7 +33,8 @@ def krylov(
 
     When the method stops, the true residual ``b - A @ x`` is computed. It must be small both as it
     is and with the rows of `A` equilibrated, so that a penalty or a field in other units cannot
-    hide the rest. Otherwise the method goes on with a correction to `x`, for as long as this helps.
+    hide the rest. Nor may it hide a large error in a region that is nearly insulated. Otherwise the
+    method goes on with a correction to `x`, for as long as this helps.
     The units of `A`, `b` and `M` do not matter.
 
     With ``method="auto", M="auto"`` it starts with what is cheap for such a matrix, and moves on to

@@ -92,7 +92,7 @@ class Course:
             if norm > 0:
                 target = max(aim / MARGIN ** min(self.runs, 32), error / BELOW_ROUNDING)
                 factor = min(factor, target / norm)
-        return left, factor
+        return left, min(factor, before.hidden_aim / before.plain) if before.plain else factor
 
     def end_run(
         self, found: Residuals, status: int, iterations: int, estimates: list[float]
@@ -121,9 +121,15 @@ class Course:
         an x that has grown until its residual is mostly rounding error is not accepted.
         """
         kinds = found.norms, found.noise, self._least, self.start.norms, self.zero.norms
-        is_better = found.is_converged or any(
-            norm <= gain * least and norm + NOISE_MARGIN * noise <= max(start, SIGNIFICANT * zero)
-            for norm, noise, least, start, zero in zip(*kinds, strict=True)
+        has_lost_error = found.is_near_rounding and self.best.hides_an_error
+        is_better = (
+            found.is_converged
+            or has_lost_error
+            or any(
+                norm <= gain * least
+                and norm + NOISE_MARGIN * noise <= max(start, SIGNIFICANT * zero)
+                for norm, noise, least, start, zero in zip(*kinds, strict=True)
+            )
         )
         if is_better:
             self.best, self._least = found, list(map(min, self._least, found.norms))

@@ -25,9 +25,13 @@ class ResidualCheck:
     """
 
     def __init__(
-        self, equations: Equations, rtol: float, atol: float, to_rounding: bool = False
+        self, equations: Equations, rtol: float, atol: float, replaces_direct: bool = False
     ) -> None:
-        """It measures b and the x of the equations, which is the `start`, after a single wait."""
+        """It measures b and the x of the equations, which is the `start`, after a single wait.
+
+        If the solve `replaces_direct` and A has very weak links, it must reach the rounding level.
+        Those links may hide errors that are not constant in any region, as in a mixed method.
+        """
         self.equations, self.rtol = equations, rtol
         self.equilibration = equilibrate(equations)
         weightings, binding = self.equilibration.weightings, equations.binding
@@ -36,6 +40,10 @@ class ResidualCheck:
             binding.gauge = None  # first, so that its memory is free
             binding.gauge = Gauge(equations, weightings)
         self.gauge, self.epsilon = binding.gauge, equations.epsilon
+        insulation = self.equilibration.insulation
+        to_rounding = bool(
+            replaces_direct and insulation and insulation.has_very_weak_links(equations)
+        )
 
         self.start = None if equations.x_is_zero else equations.x
         # Unless A is known to be finite, even zeros are multiplied, to detect a NaN in it.
@@ -93,8 +101,32 @@ class ResidualCheck:
                 # Far above the rounding error, the noise of a start decides nothing.
                 most = NEAR_ROUNDING * MOST_NOISE
                 is_clear &= is_start and all(map(lambda n, e: n / most > e, norms, rounding))
-        if is_clear or x is None:
+        if x is None:
             return found
+        return self._with_hidden_errors(x, found if is_clear else self._with_noise(x, found))
+
+    def _with_hidden_errors(self, x: Array, found: list[Residuals]) -> list[Residuals]:
+        """Withdraws the success of the columns that are wrong in a nearly insulated region."""
+        insulation, ratios = self.equilibration.insulation, [t.ratio for t in self.tolerances]
+        passed = [j for j, own in enumerate(found) if own.is_converged or own.is_near_rounding]
+        passed = [
+            j
+            for j in passed
+            if insulation and insulation.may_hide_errors(self.equations, ratios[j])
+        ]
+        if insulation and passed:
+            errors = insulation.hidden_errors(self.equations, x, self.gauge.residual, ratios)
+            for j in passed:
+                if error := errors[j]:
+                    found[j] = found[j]._replace(
+                        is_converged=False,
+                        is_near_rounding=error.is_near_rounding,
+                        hidden_aim=error.aim,
+                    )
+        return found
+
+    def _with_noise(self, x: Array, found: list[Residuals]) -> list[Residuals]:
+        """Judges the residuals again, by the rounding errors that can be observed."""
         for j, observed in enumerate(self._observed_noise(x).T):
             norms, estimate = found[j].norms, np.array(found[j].rounding)
             noise = np.fmax(estimate, observed)

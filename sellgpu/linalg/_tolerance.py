@@ -24,10 +24,15 @@ class Residuals(NamedTuple):
     is_within_bounds: Sequence[bool]
     is_converged: bool
     is_near_rounding: bool  # It misses its bounds only in norms that are mostly rounding error.
+    hidden_aim: float = math.inf  # for the plain norm, if that hides a large error in some region
 
     @property
     def plain(self) -> float:
         return self.norms[0]
+
+    @property
+    def hides_an_error(self) -> bool:
+        return self.hidden_aim < math.inf and not self.is_near_rounding
 
 
 class Tolerance:
@@ -52,6 +57,7 @@ class Tolerance:
         With `to_rounding`, a residual must also be as small as a direct solver leaves it.
         """
         self._to_rounding, self._is_least_squares = to_rounding, is_least_squares
+        self.ratio = ratio
         self.aims: list[float] = []
         self._rules: list[tuple[float, float, float, bool]] = []
         for weighting, size in zip(weightings, sizes_of_b, strict=True):

@@ -132,6 +132,9 @@ def solvers(convert, put, rng):
     penalised = a + sp.diags_array([1e12, 0, 0, 0])
     result = linalg.krylov(convert(penalised), put(penalised @ b), rtol=0)
     np.testing.assert_allclose(host(result.x), b)
+    links = sp.diags_array([-1, -1e-9, -1], offsets=1)
+    insulated = links + links.T + sp.diags_array([2, 1 + 1e-9, 1 + 1e-9, 1])
+    np.testing.assert_allclose(host(linalg.cg(convert(insulated), put(np.eye(4)[0]))[0]), 1, 1e-4)
     np.testing.assert_allclose((A @ A + A).diagonal(), (a @ a + a).diagonal())
 
 

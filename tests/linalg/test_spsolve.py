@@ -10,12 +10,14 @@ import scipy.sparse.linalg as sla
 import skfem
 import systems
 from general_systems import convection, relative_residual, tridiagonal
+from insulated_systems import insulated
 from numpy.testing import assert_allclose
 from skfem.models.poisson import laplace, unit_load
 from support import numbers, poisson
 from test_hard_systems import neumann
 
 from sellgpu import SELLMatrix, linalg
+from sellgpu._sell.stored import Stored
 from sellgpu.linalg import _budget
 from sellgpu.linalg._preconditioners.direct import costs
 
@@ -84,6 +86,21 @@ def test_a_region_that_is_nearly_insulated(real_backend, costly_factors, contras
     A = SELLMatrix(a + sp.diags_array(b - a.sum(axis=1)), backend=real_backend)
     found = linalg.spsolve(A, b), linalg.factorized(A)(b), linalg.Solver(A)(b)
     assert_allclose(found, 1, rtol=1e-13 / contrast)
+
+
+def test_an_insulated_region_whose_unknowns_have_any_signs(real_backend, costly_factors, rng):
+    """No constant is nearly a null vector there, so only the rounding level is safe."""
+    a, b = insulated("thin", 1e-11, rng)
+    signs = sp.diags_array(rng.choice([-1.0, 1.0], len(b)))
+    x = linalg.spsolve(SELLMatrix(signs @ a @ signs, backend=real_backend), signs @ b)
+    assert_allclose(signs @ x, np.linalg.solve(a.toarray(), b), rtol=0.01)
+
+
+def test_the_matrix_is_decoded_once(real_backend, costly_factors, monkeypatch):
+    decoded, entries = [], Stored.entries
+    monkeypatch.setattr(Stored, "entries", lambda A: decoded.append(1) or entries(A))
+    linalg.spsolve(SELLMatrix(cube(6), backend=real_backend), np.ones(216))
+    assert len(decoded) == 1
 
 
 def test_columns_in_any_units_at_the_rounding_limit(rng):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from insulated_systems import insulated
 from numpy.testing import assert_allclose
 from on_ranks import LAST, RANK, part, several, spread
 from on_ranks import backend as backend
@@ -52,6 +53,19 @@ def test_solvers(rng, name, dtype, rows):
 def test_preconditioned_solvers(rng, name, precondition):
     a, b = system(rng, "cg", side=7)
     assert_like_serial(name, a, b, "first has none", precondition)
+
+
+@pytest.mark.parametrize("rows", ["uneven", "first has none"])
+@pytest.mark.parametrize("kind", ["layer", "nested", "thick", "scaled rows"])
+def test_a_region_that_is_nearly_insulated(rng, kind, rows):
+    a, b = insulated(kind, 1e-9, rng, side=10)
+    if kind != "layer":  # so that each rank has many parts of each region
+        order = rng.permutation(len(b))
+        a, b = a[order][:, order], b[order]
+    A, solve = spread(a, rows), linalg.bicgstab if kind == "scaled rows" else linalg.cg
+    x, info = solve(A, part(b, A.rows), M="jacobi")
+    assert info == 0
+    assert_allclose(x, part(np.linalg.solve(a.toarray(), b), A.rows), rtol=0.02)
 
 
 @pytest.mark.parametrize("name", SQUARE)

@@ -13,7 +13,7 @@ struct PropertyFindings {
   i64 not_finite, empty, zero_diagonal;
   i64 weak_diagonal, not_positive, not_negative, negative_minor;
   i64 unmirrored, not_symmetric, not_hermitian;
-  i64 weak_couplings;  // a count, from kNothing on
+  i64 weakest_link;  // the bits of a double
 };
 
 // Whether a diagonal entry is too small for a pivot, beside the largest entry of its row.
@@ -24,8 +24,30 @@ SELL_INLINE bool is_weak(double diagonal, double row_maximum) {
 // A pair is far from symmetric if it differs by this share of its rows' largest couplings.
 constexpr double kSkewed = 0.5;
 
-// A coupling is weak if it is under this share of its row's largest, and yet no rounding error.
-constexpr double kWeakCoupling = 1e-6;
+// A link is weak if its entry is under this share of the diagonal entry.
+constexpr double kWeakLink = 0x1p-10;
+constexpr i64 kMostDetours = 64;  // which bounds the work in a long row
+
+// Returns the strength of a row's link, or that of a stronger path through a third row. On a mesh,
+// an entry that is small by chance has such a path. Once that is `enough`, it looks no further. A
+// row with no strong link at all is held by its diagonal, so its links are strong enough.
+template <class W>
+SELL_INLINE double bridged_strength(Csr<W> a, const double* diagonal, i64 row, i64 entry,
+                                    double enough) {
+  double best = magnitude(a.values[entry]) / diagonal[row], strongest = 0;
+  const i64 end = lesser(a.indptr[row + 1], a.indptr[row] + kMostDetours);
+  for (i64 first = a.indptr[row]; first < end && best < enough; ++first) {
+    const i32 via = a.columns[first];
+    const double strength = via == row ? 0 : magnitude(a.values[first]) / diagonal[row];
+    strongest = greater(strongest, strength);
+    const i64 second =
+        strength > best ? find_entry(a.indptr, a.columns, via, a.columns[entry]) : -1;
+    if (second >= 0 && diagonal[via] > 0) {
+      best = greater(best, lesser(strength, magnitude(a.values[second]) / diagonal[via]));
+    }
+  }
+  return strongest < kWeakLink && end == a.indptr[row + 1] ? enough : best;
+}
 
 // Finds |a_ii| and the scale 1 / sqrt|a_ii|, which is 0 if there is no diagonal entry.
 template <class W>
@@ -48,12 +70,12 @@ __global__ void check_diagonal(i64 rows, Csr<W> a, const i32* users_rows, double
 }
 
 // Finds each row's largest |a_ij| / sqrt|a_jj| off the diagonal. `couplings` start at 0 and get the
-// bits of those numbers, since doubles that are not negative sort as their bits do. It counts the
-// weak couplings until there are `many`.
+// bits of those numbers, since doubles that are not negative sort as their bits do. It also finds
+// the weakest link that is above the rounding error `eps`.
 template <class W>
 __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users_rows,
                                  const double* diagonal, const double* scales, double tolerance,
-                                 i64 many, i64* couplings, PropertyFindings* found) {
+                                 double eps, i64* couplings, PropertyFindings* found) {
   for_each_row_part(items, rows, a.indptr, [&](i64 row, i64 first, i64 end) {
     double largest = 0, coupling = 0;
     bool all_finite = true;
@@ -69,12 +91,14 @@ __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users
     if (largest > 0 && is_weak(diagonal[row], largest)) keep_least(found->weak_diagonal, row);
     if (coupling * scales[row] > 1 + tolerance) keep_least(found->negative_minor, row);
     keep_greatest(couplings[row], bit_cast<i64>(coupling));
-    i64 weak = 0;
     for (i64 entry = first; entry < end; ++entry) {
-      const double size = a.columns[entry] == row ? 0 : magnitude(a.values[entry]);
-      weak += tolerance * largest < size && size < kWeakCoupling * largest;
+      const double size = magnitude(a.values[entry]);
+      if (!(eps * diagonal[row] < size && size < kWeakLink * diagonal[row])) continue;
+      const i64 known = peek(found->weakest_link);
+      const double weakest = known == kNothing ? kWeakLink : bit_cast<double>(known);
+      const double strength = bridged_strength(a, diagonal, row, entry, weakest);
+      if (strength < weakest) keep_least(found->weakest_link, bit_cast<i64>(strength));
     }
-    if (weak && peek(found->weak_couplings) < many) add_to(found->weak_couplings, weak);
   });
 }
 

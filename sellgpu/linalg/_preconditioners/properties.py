@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _primitives as primitives
+from ..._base.types import Array
 from ..._csr.arrays import Csr, on_entries
 from ..._csr.permutation import Order
 from ..._csr.values import in_double
@@ -16,7 +17,7 @@ from ..._operators import changes
 
 ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
 FEW = 0.05  # of the entries
-BY_CHANCE = 2e-5  # of the entries: on a mesh, fewer are weak by chance, as beside a right angle
+WEAK_LINK = 2.0**-10  # as `kWeakLink` in precondition/properties.cuh
 
 
 class Properties(NamedTuple):
@@ -36,16 +37,17 @@ class Properties(NamedTuple):
     may_be_definite: bool = True  # Hermitian, with a diagonal of one sign and no negative 2x2 minor
     has_positive_diagonal: bool = True  # in the rows that are not all zeros
     has_pivots: bool = True  # Each diagonal entry is large enough to divide by.
-    has_even_couplings: bool = True  # Hardly any is a million times below its row's largest.
     first_not_finite: int | None = None  # These three are the first rows of their kinds.
     first_empty: int | None = None  # all zeros
     first_zero_diagonal: int | None = None  # but not all zeros
+    # The least |a_ij / a_ii| that no stronger path through a third row bridges, up to WEAK_LINK.
+    weakest_link: float = WEAK_LINK
 
     @classmethod
     def common_to(cls, blocks: Iterable[Properties]) -> Properties:
         """Returns the flags that hold for all of them, and no rows."""
-        *flags, _, _, _ = zip(*blocks, strict=True)
-        return cls._make([*map(all, flags), None, None, None])
+        *flags, _, _, _, links = zip(*blocks, strict=True)
+        return cls._make([*map(all, flags), None, None, None, min(links)])
 
     @property
     def nbytes(self) -> int:
@@ -68,24 +70,50 @@ def properties_of(
 
     def find() -> Properties:
         with (backend := stored.backend).activate():
-            return find_properties(A, in_double(backend, (entries or stored.entries)()), order)
+            found = find_properties(A, in_double(backend, (entries or stored.entries)()), order)
+        changes.cached(stored, WEAK_LINK, lambda: np.float64(found.weakest_link))
+        return found
 
     return changes.cached(stored, Properties, find)
 
 
-def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Properties:
-    """`a` is in double precision, with the rounding errors of `like`, whose back end is active."""
+def weakest_link_of(A: SELLMatrix) -> float:
+    """Returns that property alone, which spares the test of symmetry. A's back end is active."""
+    stored = stored_of(A)
+
+    def find() -> np.float64:
+        *_, found = _check_sizes(A, in_double(stored.backend, stored.entries()), None)
+        return _as_link(primitives.last(stored.backend, found))
+
+    return float(changes.cached(stored, WEAK_LINK, find))
+
+
+def _as_link(finding: int) -> np.float64:
+    return np.float64(WEAK_LINK) if finding == primitives.NOTHING else np.int64(finding).view(float)
+
+
+def _check_sizes(
+    like: SELLMatrix, a: Csr, order: Order | None
+) -> tuple[Array, Array, float, Array]:
+    """Runs the first two kernels, and returns the arguments that the third takes from them."""
     backend = stored_of(like).backend
-    tolerance = ROUNDINGS * float(np.finfo(stored_of(like).layout.values.dtype).eps)
+    eps = float(np.finfo(stored_of(like).layout.values.dtype).eps)
+    tolerance = ROUNDINGS * eps
     types, rows, users_rows = (a.data.dtype,), a.shape[0], order.rows if order else None
     diagonal, scales, couplings = (backend.xp.zeros(rows, np.float64) for _ in range(3))
     found = primitives.findings(backend, 11)  # `PropertyFindings` in precondition/properties.cuh
     backend.run("check_diagonal", types, rows, a, users_rows, diagonal, scales, found)
-    many = int(BY_CHANCE * len(a.data))
     on_entries(
         backend, "check_magnitudes", types, a,
-        users_rows, diagonal, scales, tolerance, many, couplings.view(np.int64), found,
+        users_rows, diagonal, scales, tolerance, eps, couplings.view(np.int64), found,
     )  # fmt: skip
+    return scales, couplings, tolerance, found
+
+
+def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Properties:
+    """`a` is in double precision, with the rounding errors of `like`, whose back end is active."""
+    backend, types, rows = stored_of(like).backend, (a.data.dtype,), a.shape[0]
+    scales, couplings, tolerance, found = _check_sizes(like, a, order)
     # The upper triangle is enough, unless some entry below the diagonal has no mirror entry.
     unpaired, skewed = (backend.xp.zeros(rows + 1, np.int64) for _ in range(2))
     arguments = (scales, couplings, tolerance, unpaired, skewed, found)
@@ -94,7 +122,7 @@ def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Pro
     if primitives.last(backend, unpaired):
         on_entries(backend, "check_symmetry", types, a, *arguments, True)
 
-    *rows_found, weak_couplings = backend.to_host(found).tolist()
+    *rows_found, link = backend.to_host(found).tolist()
     cells = [None if row == primitives.NOTHING else row for row in rows_found]
     not_finite, empty, zero_diagonal = cells[:3]
     strong_diagonal, positive, negative, minors, mirrored, symmetric, hermitian = (
@@ -112,8 +140,8 @@ def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Pro
         may_be_definite=may_be_definite,
         has_positive_diagonal=positive,
         has_pivots=(strong_diagonal or may_be_definite) and empty is None,
-        has_even_couplings=weak_couplings < many,
         first_not_finite=not_finite,
         first_empty=empty,
         first_zero_diagonal=zero_diagonal,
+        weakest_link=float(_as_link(link)),
     )

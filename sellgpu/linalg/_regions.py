@@ -1,0 +1,202 @@
+"""Finds the sets of unknowns that are strongly linked to each other, and hardly to the rest.
+
+A *region* is a connected component of the links that are stronger than some threshold. It is nearly
+insulated if its rows sum to almost 0 within it, so that a constant there is almost a null vector.
+The threshold falls level by level. That finds regions within regions, and also those around which
+the links grow weaker only by degrees.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from .. import _primitives as primitives
+from .._backends.protocol import Grain
+from .._base.indexing import running_starts
+from .._base.types import Array
+from .._csr.arrays import on_entries
+from .._operators.ranks import Ranks
+from .._primitives import FOLDING, LIGHT, NOTHING
+from ._preconditioners.multigrid.numbering import Numbering, put, take
+from ._preconditioners.multigrid.rows import Rows
+
+LEVEL_RATIO = 2.0**-6  # of the weakest link that a level joins to the strongest
+THICKEST = 256  # rows, which bounds the estimate of a barrier's thickness
+CHUNK = 128  # members that one thread sums
+CHUNKS = Grain(per_cpu_thread=512)
+
+
+class Sums(NamedTuple):
+    """`RegionSums` of regions.cuh, with a row for each region and a column for each column."""
+
+    of_r: Array
+    of_x: Array
+    squares: Array
+
+
+class Regions(NamedTuple):
+    """The nearly insulated regions of one level. The arrays on the back end are a rank's parts."""
+
+    numbering: Numbering
+    total: int  # on all ranks
+    regions: Array  # of each chunk, on the host
+    starts: Array  # of the chunks
+    members: Array  # the rows, region by region
+    weights: Array  # of the members' equations
+    shares: Array  # the weights times the sizes of the diagonal entries
+    thickness: float  # of the poor conductor around them, in rows
+    leaks: Array = None  # on the host: the weighted flux out of each region, if x is 1 there
+
+    def sums(self, r: Array, x: Array | None = None, columns: int = 1, unit: float = 1) -> Sums:
+        """Waits, and returns the sums over all ranks. The default x is ones."""
+        backend, chunks = self.numbering.backend, len(self.regions)
+        parts = backend.xp.empty((chunks, columns, 4), np.float64)
+        backend.run(
+            "sum_regions", (r.dtype,), chunks * columns, columns, self.starts, self.members,
+            self.weights, self.shares, float(unit), r, x, parts, grain=CHUNKS,
+        )  # fmt: skip
+        np.add.at(
+            totals := np.zeros((self.total, columns, 4)), self.regions, backend.to_host(parts)
+        )
+        self.numbering.ranks.add_up(totals.reshape(-1))
+        return Sums(np.hypot(totals[..., 0], totals[..., 1]), totals[..., 2], totals[..., 3])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self.starts, self.members, self.weights, self.shares))
+
+
+def insulated_regions(
+    rows: Rows, shift: float, is_symmetric: bool, eps: float
+) -> Iterator[Regions]:
+    """Yields those of `A - shift * I`, level by level.
+
+    A region whose links to the rest are lost in the rounding errors of its diagonal is singular to
+    working precision, and gets an infinite leak.
+    """
+    numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, widens=False).csr
+    backend, own, known, types = numbering.backend, numbering.own, numbering.known, (a.data.dtype,)
+    diagonal, scales = (backend.xp.empty(known, np.float64) for _ in range(2))
+    backend.run(
+        "check_diagonal", types, known, a, None, diagonal, scales, primitives.findings(backend, 11)
+    )
+    scales = None if is_symmetric else scales
+    parents, labels = primitives.findings(backend, known), primitives.arange(backend, known)
+    leaks, cuts = (backend.xp.empty(own, a.data.dtype) for _ in range(2))
+    least, shared = math.inf, None
+
+    while True:
+        records = primitives.findings(backend, 3 * known).reshape(known, 3)  # `RegionRecord`
+        arguments = a, float(shift), diagonal, scales, labels, least, leaks, cuts, records
+        strongest = primitives.find(backend, "measure_regions", types, own, *arguments)
+        if shared and (found := _list(shared, labels, records, diagonal, cuts, is_symmetric)):
+            (leak, sizes, _), (cut, _, _) = found.sums(leaks), found.sums(cuts)
+            if (is_regular := cut > eps / 4 * sizes).any():
+                # Through a barrier, x falls not over one link but over many in series.
+                leak = np.maximum(leak - cut, 0) + cut / found.thickness
+                yield found._replace(leaks=np.where(is_regular, leak, np.inf))
+        if not (least := LEVEL_RATIO * _greatest(numbering.ranks, strongest)):
+            return
+        on_entries(backend, "join_regions", types, a, scales, least, parents)
+        shared = _label(numbering, parents, labels)
+
+
+class _Shared(NamedTuple):
+    """The regions that reach across ranks."""
+
+    numbering: Numbering
+    roots: Array  # this rank's labels for those that it knows, in ascending order
+    places: Array  # of those in `names`
+    names: Array  # the global index of a row in each
+
+
+def _label(numbering: Numbering, parents: Array, labels: Array) -> _Shared:
+    """Labels each row with the first that this rank knows of its region."""
+    backend = numbering.backend
+    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
+    if numbering.is_whole:
+        return _Shared(numbering, *np.empty((3, 0), np.int64))
+    from scipy.sparse.csgraph import connected_components  # which is slow to import
+
+    # A ghost ties the part that it is in here to the part that it is in at its owner.
+    of_asked, of_ghosts = (
+        take(backend, labels, numbering.asked),
+        backend.to_host(labels[numbering.own :]),
+    )
+    ties = [numbering.to_global(of_ghosts), numbering.from_owners(numbering.to_global(of_asked))]
+    ties_of_all = np.concatenate(numbering.ranks.gather(np.unique(ties, axis=1)), axis=1)
+    parts, ends = np.unique(ties_of_all.ravel(), return_inverse=True)
+    graph = scipy.sparse.coo_array(
+        (np.ones(len(ends) // 2), ends.reshape(2, -1)), (len(parts),) * 2
+    )
+    groups = connected_components(graph, directed=False)[1]
+
+    # Parts of this rank may be linked only through other ranks.
+    roots = np.union1d(of_asked, of_ghosts)
+    places = groups[np.searchsorted(parts, numbering.to_global(roots))]
+    _, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
+    put(backend, parents, roots, np.where(roots == (new := roots[firsts][inverse]), NOTHING, new))
+    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
+    firsts.sort()
+    names = parts[np.unique(groups, return_index=True)[1]]
+    return _Shared(numbering, roots[firsts], places[firsts], names)
+
+
+def _list(
+    shared: _Shared, labels: Array, records: Array, diagonal: Array, cuts: Array, is_symmetric: bool
+) -> Regions | None:
+    """Returns the regions that are nearly insulated, if any rank has one."""
+    numbering, roots, places, names = shared
+    backend, ranks = numbering.backend, numbering.ranks
+    if len(names):
+        table = np.full((len(names), 3), NOTHING)
+        table[places] = take(backend, records, roots)
+        put(backend, records, roots, np.max(ranks.gather(table), axis=0)[places])
+    flags = backend.xp.empty(numbering.own, np.uint8)
+    backend.run("flag_insulated", (), len(flags), labels, records, flags, grain=LIGHT)
+    if not any(ranks.gather(len(members := primitives.flagged(backend, flags)))):
+        return None
+
+    order = primitives.sort_order(backend, primitives.gather(backend, labels, members), len(labels))
+    members = primitives.gather(backend, members, order)
+    of_members = primitives.gather(backend, labels, members)
+    bounds = backend.to_host(primitives.run_starts(backend, of_members))
+    keys = numbering.to_global(own_roots := take(backend, of_members, bounds[:-1]))
+    is_shared = np.isin(own_roots, roots)
+    keys[is_shared] = names[places[np.searchsorted(roots, own_roots[is_shared])]]
+    keys_of_all = np.unique(np.concatenate(ranks.gather(keys)))
+
+    # Each region is cut into chunks, so that its sum is taken in parallel and in a fixed order.
+    chunks = -(-np.diff(bounds) // CHUNK)
+    offsets = np.repeat(bounds[:-1] - CHUNK * running_starts(chunks)[:-1], chunks)
+    starts = np.append(offsets + CHUNK * np.arange(len(offsets)), len(members))
+    weights, shares = (backend.xp.empty(len(members), np.float64) for _ in range(2))
+    arguments = members, labels, records, diagonal, is_symmetric, weights, shares
+    bits = primitives.find(backend, "weigh_members", (), len(members), *arguments)
+    thickness = _estimate_thickness(numbering, flags, cuts, diagonal, _greatest(ranks, bits))
+    regions = np.repeat(np.searchsorted(keys_of_all, keys), chunks)
+    arrays = regions, backend.asarray(starts), members, weights, shares
+    return Regions(numbering, len(keys_of_all), *arrays, thickness)
+
+
+def _estimate_thickness(
+    numbering: Numbering, flags: Array, cuts: Array, diagonal: Array, largest: float
+) -> float:
+    """Divides the number of poorly conducting rows by that of the rows on the regions' borders."""
+    backend, counts = numbering.backend, numbering.backend.xp.zeros(1, np.int64)
+    arguments = flags, cuts, diagonal, largest, counts
+    backend.run("count_barrier_rows", (cuts.dtype,), len(flags), *arguments, grain=FOLDING)
+    borders, poor = np.sum(
+        numbering.ranks.gather(divmod(primitives.last(backend, counts), 2**32)), 0
+    )
+    return float(np.clip(poor / borders, 1, THICKEST))
+
+
+def _greatest(ranks: Ranks, bits: int | None) -> float:
+    """Takes each rank's finding of a positive double, and returns the greatest, or else 0."""
+    return float(np.int64(max(ranks.gather(bits or 0))).view(np.float64))
