@@ -47,7 +47,8 @@ class SolverContext:
         self._guard = Guard()
         self._preconditioners: PreconditionerCache  # from the first solve on
         self._version: object = None  # of A, at the latest solve
-        self._checked: tuple[object, System] | None = None  # that solve's system, less its vectors
+        # That solve's system without its vectors, after all that it was made for.
+        self._checked: tuple[object, Options, System] | None = None
         self._ageing = Ageing()
         self._prepared: dict[Orientation, PreparedChoice] = {}
         self._earlier: dict[Orientation, EarlierSolutions] = {}
@@ -90,11 +91,13 @@ class SolverContext:
     def _system(self, b: Any, x0: Any, orientation: Orientation, rtol: float | None) -> System:
         """Checks what is new in the input."""
         key = orientation, rtol, version_of(share_of(self.A).operator)
-        if self._checked and self._checked[0] == key and self._checked[1].takes(b, x0):
-            return self._checked[1].changed(b=b, x0=x0)
+        if self._checked:
+            old_key, options, system = self._checked
+            if key == old_key and options is self.options and system.takes(b, x0):
+                return system.changed(b=b, x0=x0)
         options = self.options if rtol is None else self.options._replace(rtol=rtol, atol=0.0)
         system = self._new_system(b, x0, orientation, options)
-        self._checked = key, system.changed(b=None, x0=None)
+        self._checked = key, self.options, system.changed(b=None, x0=None)
         return system
 
     def _new_system(self, b: Any, x0: Any, orientation: Orientation, options: Options) -> System:
