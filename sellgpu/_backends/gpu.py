@@ -69,6 +69,13 @@ class GpuBackend(GridBackend):
     def is_addressable(self, array: Array) -> bool:
         return super().is_addressable(array) and array.device.id == self.device
 
+    def assign(self, target: Array, source: Array) -> None:
+        is_alike = source.dtype == target.dtype and source.shape == target.shape
+        if not (is_alike and source.flags.c_contiguous and target.flags.c_contiguous):
+            super().assign(target, source)
+        elif (size := source.nbytes) and (to := target.data.ptr) != (start := source.data.ptr):
+            runtime.memcpyAsync(to, start, size, runtime.memcpyDefault, get_current_stream().ptr)
+
     def accumulate(self, numbers: Array) -> None:
         # Each piece starts with the last sum of the piece before it.
         for start in range(0, len(numbers) - 1, LONGEST_SCAN):

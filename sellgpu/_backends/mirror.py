@@ -31,21 +31,23 @@ class Mirror:
             # The pool must not hand the memory on while a copy still reads it.
             weakref.finalize(self, lambda memory: event.synchronize(), pinned).atexit = False
 
-    def download(self, stream: Any = None) -> None:
-        """Waits for `stream`, by default the current one, even if there is nothing to copy."""
+    def download(self, stream: Any = None, size: int | None = None) -> None:
+        """Copies all bytes, or the first `size`. It waits for `stream`, by default the current."""
         if self.host is not self.device:
-            self._copy(_cpu.address(self.host), self._address, stream).synchronize()
+            size = self.host.nbytes if size is None else size
+            self._copy(_cpu.address(self.host), self._address, size, stream).synchronize()
 
-    def upload(self, stream: Any = None) -> None:
+    def upload(self, stream: Any = None, skipped: int = 0) -> None:
         """Does not wait: leave `host` alone until the stream has been waited for."""
         if self.host is not self.device:
-            self.uploaded.record(self._copy(self._address, _cpu.address(self.host), stream))
+            target, source = self._address + skipped, _cpu.address(self.host) + skipped
+            self.uploaded.record(self._copy(target, source, self.host.nbytes - skipped, stream))
 
-    def _copy(self, target: int, source: int, stream: Any) -> Any:
+    def _copy(self, target: int, source: int, size: int, stream: Any) -> Any:
         """Returns the stream that it used."""
         cuda = self._backend.xp.cuda
         stream = stream or cuda.get_current_stream()
-        if size := self.host.nbytes:
+        if size:
             cuda.runtime.memcpyAsync(target, source, size, cuda.runtime.memcpyDefault, stream.ptr)
         return stream
 

@@ -102,7 +102,7 @@ class Solve(Equations):
         self.foreseen = states if fields.get("residual") else None
         self.estimates: list[list[float]] = [[] for _ in range(self.columns)]
         self._host[self._ring_bytes :] = memory
-        self._memory.upload()
+        self._memory.upload(skipped=self._ring_bytes)
         self.sweeps.drop_deferred()
         if self.x_is_zero:
             self.backend.assign(r, self.b)
@@ -113,7 +113,7 @@ class Solve(Equations):
 
     def read(self) -> States:
         """Returns a copy of the states, once the work queued so far is done."""
-        self._memory.download()
+        self._memory.download(size=self._read_bytes)
         found = self._host[self._ring_bytes : self._read_bytes]
         memory = np.empty(len(self._blank), np.uint8)
         memory.data[: len(found)] = found
