@@ -79,7 +79,7 @@ class SolverContext:
                 observers = Observers(self.options.callback, bar)
                 blocks, choice, attempts = self._search(system, blocks, orientation, observers)
                 if earlier and blocks[0].columns[0].is_solved:
-                    earlier.add(blocks[0].system)
+                    earlier.add(blocks[0])
                     self._earlier[orientation] = earlier
                 x = _attempts.joined_x(system, [block.system.x0 for block in blocks])
                 return result_of(x, _columns(blocks), choice, attempts)

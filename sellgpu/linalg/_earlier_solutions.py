@@ -19,7 +19,7 @@ from ._vector_space import VectorSpace
 MOST, KEPT = 10, 7  # vectors in the basis, and after it has been cut down
 USEFUL = 0.5  # A start must leave less than this share of b.
 # After so many starts in a row that have gained less than a digit, it rests for so many solves.
-MISSES, REST = 30, 200
+MISSES, REST = 10, 200
 
 
 class EarlierSolutions:
@@ -39,6 +39,8 @@ class EarlierSolutions:
         """Returns the block with `x0 = D c`, where c minimises `norm(W b - Q c)`."""
         system, self._start = block.system, None
         self._misses = (self._misses + 1) % (MISSES + REST)
+        if self._misses > MISSES:
+            return block
         if self._misses == MISSES or any(system.ranks.gather(system.vector_kind != self._kind)):
             self._kind, self._first, self._size = system.vector_kind, None, 0
         if self._first is not None:
@@ -58,9 +60,11 @@ class EarlierSolutions:
         if not np.isfinite(products).all():
             self._kind, self._size = None, 0
             return block
-        gram[:m, done:m], self._in_gram = products[:m, :-1], m
-        gram[done:m, :m] = products[:m, :-1].conj().T
-        self._orthonormalising = weights = _orthonormalising(gram[:m, :m], space.eps)
+        if done < m:
+            gram[:m, done:m], self._in_gram = products[:m, :-1], m
+            gram[done:m, :m] = products[:m, :-1].conj().T
+            self._orthonormalising = _orthonormalising(gram[:m, :m], space.eps)
+        weights = self._orthonormalising
         projections = weights.conj().T @ products[:m, -1]
         whole = products[m, -1].real
         left = whole - np.vdot(projections, projections).real  # Both are squares of norms.
@@ -71,9 +75,10 @@ class EarlierSolutions:
         space.recombine(self._D[:m], self._start[:, None], self._D[m : m + 1])
         return block._replace(system=system.changed(x0=space.vector(self._D, m)))
 
-    def add(self, solved: System) -> None:
-        """Takes the system of the latest `started`, with its solution as x0."""
-        if self._misses >= MISSES:
+    def add(self, block: Block) -> None:
+        """Takes the block of the latest `started`, once it is solved."""
+        solved, (progress,) = block
+        if self._misses >= MISSES or (self._start is not None and not progress.iterations):
             return
         if not self._size:
             self._first = solved.backend.copy(solved.x0)

@@ -72,6 +72,21 @@ def test_a_kept_solve_binds_nothing_and_seldom_waits(rng, monkeypatch):
     assert (solver.solve(b, 0 * b).iterations > 2, len(waits)) == (True, 1 + 3)
 
 
+def test_later_input_is_checked_too(real_backend, rng):
+    solver = linalg.Solver(SELLMatrix(poisson(4), backend=real_backend), M=None, rtol=1e-9)
+    x = solver(b := numbers(rng, 16))
+    for given, error in [
+        ((b[1:],), ValueError),
+        ((b, x[1:]), ValueError),
+        ((b, 1j * x), TypeError),
+    ]:
+        with pytest.raises(error):
+            solver(*given)
+    assert_allclose(
+        [solver(1j * b) / 1j, solver(np.repeat(b, 2)[::2]), solver(list(b))], [x] * 3, 1e-6
+    )
+
+
 def test_results_and_inputs_stay_the_users(real_backend, rng):
     solver = linalg.Solver(SELLMatrix(poisson(8), backend=real_backend), M=None)
     B = numbers(rng, (15, 64))
@@ -99,7 +114,10 @@ def test_time_steps_start_from_earlier_solutions(real_backend, rng, penalty):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_a_combination_of_earlier_right_sides_needs_no_iteration(real_backend, rng, dtype):
+def test_a_combination_of_earlier_right_sides_needs_no_iteration(
+    real_backend, rng, monkeypatch, dtype
+):
+    monkeypatch.setattr(_earlier_solutions, "MISSES", 30)
     a = convection(8, 1).astype(dtype)
     A, B = SELLMatrix(a, backend=real_backend), numbers(rng, (25, 64), dtype)
     solver = linalg.Solver(A, method="gmres", M=None, atol=1e-3, rtol=0)
