@@ -164,6 +164,11 @@ def find(
     return None if found == NOTHING else found
 
 
+def as_double(bits: int) -> float:
+    """Returns the number in a finding that holds the bits of a double."""
+    return struct.unpack("d", struct.pack("q", bits))[0]
+
+
 def first_outside(backend: Backend, indices: Array, least: int, bound: int) -> int | None:
     """Waits, and returns the position of the first index that is not in `range(least, bound)`."""
     return find(backend, "find_outside", (indices.dtype,), indices.size, indices, least, bound)

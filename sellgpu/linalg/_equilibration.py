@@ -138,11 +138,15 @@ def _for_ties(
 ) -> list[Weighting]:
     """Returns a weighting if a few huge rows are coupled to each other, and hardly to the rest."""
     backend, ranks = equations.backend, equations.ranks
-    sizes, sample = backend.to_host(diagonal), _sample(equations, diagonal)
-    median = np.median(sample) if len(sample) else np.inf
+    median = np.median(sample) if len(sample := _sample(equations, diagonal)) else np.inf
+    bits = primitives.find(backend, "find_peaks", (diagonal.dtype,), len(diagonal), 1, diagonal)
+    is_few = len(sample) and np.mean(sample / TIE_SIZE > median) <= TIE_SHARE
+    if not (is_few and primitives.as_double(max(ranks.gather(bits or 0))) / TIE_SIZE > median):
+        return []
+    sizes = backend.to_host(diagonal)
     is_huge = sizes / TIE_SIZE > median
     is_tie = is_huge & (backend.to_host(penalty_inverses) == 0)
-    if not any(ranks.gather(is_tie.any())) or np.mean(sample / TIE_SIZE > median) > TIE_SHARE:
+    if not any(ranks.gather(is_tie.any())):
         return []
     scales = backend.to_host(symmetric)
     of_others = backend.asarray(np.where(is_huge, 0, scales))

@@ -199,4 +199,4 @@ def _estimate_thickness(
 
 def _greatest(ranks: Ranks, bits: int | None) -> float:
     """Takes each rank's finding of a positive double, and returns the greatest, or else 0."""
-    return float(np.int64(max(ranks.gather(bits or 0))).view(np.float64))
+    return primitives.as_double(max(ranks.gather(bits or 0)))

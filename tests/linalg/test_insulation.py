@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from insulated_systems import diffusion, insulated
 from numpy.testing import assert_allclose
-from support import poisson
+from support import box_grid, poisson, reorder_at_any_size
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._sell.stored import Stored
@@ -122,6 +122,18 @@ def test_other_forms_of_the_matrix(real_backend, rng):
     a, b = insulated("thin", 3e-5, rng, side=12)
     single = SELLMatrix(a, dtype="float32", backend=real_backend)
     assert error(a, linalg.cg(single, b.astype("float32"), rtol=1e-4)[0], b) < 0.1
+
+
+def test_in_the_order_that_a_mesh_is_stored_in(real_backend, rng, monkeypatch):
+    reorder_at_any_size(monkeypatch)
+    links, places = sp.coo_array(box_grid(70, 2)), rng.permutation(70**2)
+    sizes = np.where((links.row < 2450) == (links.col < 2450), 1, 1e-9)
+    links = sp.csr_array((sizes, (places[links.row], places[links.col])))
+    b = np.isin(np.arange(70**2), places[:70]).astype(float)
+    a = sp.diags_array(links.sum(axis=1) + b) - links
+    A = SELLMatrix(a, backend=real_backend)
+    assert A._stored.order
+    assert_allclose(linalg.cg(A, b)[0], 1, rtol=1e-3)
 
 
 def test_new_values_are_searched_anew(real_backend, rng):

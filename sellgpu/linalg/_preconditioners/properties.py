@@ -89,7 +89,7 @@ def weakest_link_of(A: SELLMatrix) -> float:
 
 
 def _as_link(finding: int) -> np.float64:
-    return np.float64(WEAK_LINK) if finding == primitives.NOTHING else np.int64(finding).view(float)
+    return np.float64(WEAK_LINK if finding == primitives.NOTHING else primitives.as_double(finding))
 
 
 def _check_sizes(
