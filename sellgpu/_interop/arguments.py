@@ -61,7 +61,7 @@ def _needs_view(x: object) -> bool:
 
 def _holds_foreign(values: Any) -> bool:
     for value in values:
-        if type(value) in _NATIVE:
+        if type(value) in _NATIVE or is_cupy(value):
             continue
         if _holds_foreign(value) if isinstance(value, list | tuple) else _needs_view(value):
             return True

@@ -60,6 +60,8 @@ def cached(
     messages, its `ranks` all call it or none does.
     """
     known = linear_map.derived.get(key)
+    if known and known[0] == _latest and not (_changed_by_graphs or (ranks and ranks.size > 1)):
+        return known[1]
     may_be_replayed = _changed_by_graphs and any(
         part in _changed_by_graphs for part in parts_first(linear_map, lambda p: _parts_of(p) or ())
     )

@@ -74,7 +74,7 @@ class Column(NamedTuple):
 
     @property
     def iterations(self) -> int:
-        return max(len(self.history) - 1, 0)
+        return len(self.history) - 1 if self.history else 0
 
     @property
     def is_solved(self) -> bool:
@@ -106,7 +106,8 @@ class Observers(NamedTuple):
 def split_into_blocks(system: System) -> list[Block]:
     """Returns the right-hand sides in equal blocks, each as large as a sweep allows."""
     if system.columns == system.ranks.size == 1:
-        return [Block(system.changed(b=system.flat(system.b)), [Column()])]
+        b = system.flat(system.b)
+        return [Block(system if b is system.b else system.changed(b=b), [Column()])]
     count = ceil_div(system.columns, MOST_COLUMNS)
     ends = [system.columns * block // max(count, 1) for block in range(count + 1)]
     with system.ranks.all_or_none():
@@ -206,9 +207,9 @@ def summarise(choice: Choice, before: list[Column], after: list[Column], refusal
     def badness(column: Column) -> tuple[bool, bool, float]:
         return not column.is_solved, column.outcome != "converged", column.residual
 
-    worst = max(after, key=badness, default=Column("converged", 0.0))
-    taken = (new.iterations - old.iterations for old, new in zip(before, after, strict=True))
-    return Attempt(*choice, refusal or worst.outcome, max(taken, default=0), worst.residual)
+    worst = max(after, key=badness) if after else Column("converged", 0.0)
+    taken = [new.iterations - old.iterations for old, new in zip(before, after, strict=True)]
+    return Attempt(*choice, refusal or worst.outcome, max(taken or [0]), worst.residual)
 
 
 def rate_of_gain(before: list[Column], after: list[Column]) -> float | None:

@@ -44,6 +44,7 @@ class BoundOperator:
         self.name, self.exponent = name, 0
         self._backend, self._dtype, self._columns = placement.backend, placement.dtype, columns
         self._rows, self._is_replayed = int(operator.shape[adjoint]), is_replayed
+        self._shares_errors = shares_errors
         self._guard = placement.sharing_errors if shares_errors else nullcontext
         self._map = self._foreign = None
         if placement.is_native(operator):
@@ -77,14 +78,17 @@ class BoundOperator:
         # A workspace expires when `set_values` in a callback moves or changes a matrix.
         if columns != self._workspace.count or self._workspace.has_expired:
             self._prepare(columns)
-        addend, beta = (None, ZERO) if y is None or not beta else (self._vectors(y), complex(beta))
+        vectors = self._backend.address if columns == 1 else self._vectors
+        addend, beta = (None, ZERO) if y is None or not beta else (vectors(y), complex(beta))
         alpha = complex(alpha * 2.0**-self.exponent)
+        if not (self._foreign or self._shares_errors):
+            return self._launch(vectors(x), addend, vectors(out), alpha, beta)
         with self._guard():
             if self._foreign:
                 x = self._foreign(x.reshape(-1, columns) if self._columns > 1 else x)
                 if alpha == 1 and addend is None:  # A copy is faster than the launch.
                     return self._backend.assign(out, x.reshape(out.shape))
-            self._launch(self._vectors(x), addend, self._vectors(out), alpha, beta)
+            self._launch(vectors(x), addend, vectors(out), alpha, beta)
 
     def _vectors(self, x: Array) -> Vectors:
         address = self._backend.address(x)

@@ -64,14 +64,19 @@ def result_of(
     choice: _attempts.Choice,
     attempts: list[_attempts.Attempt],
 ) -> KrylovResult:
-    outcomes = np.array([column.outcome for column in columns], str)
-    iterations = np.array([column.iterations for column in columns], int)
-    residuals = np.array([column.residual for column in columns], float)
-    histories = tuple(np.array(column.history) for column in columns)
-    report: tuple[Any, Any, Any, Any] = outcomes, iterations, residuals, histories
+    report: tuple[Any, Any, Any, Any]
     if len(columns) == 1:
-        report = outcomes.item(), iterations.item(), residuals.item(), histories[0]
-    return KrylovResult(x, *report, *choice, tuple(attempts))
+        (only,) = columns
+        report = only.outcome, only.iterations, only.residual, np.array(only.history)
+    else:
+        report = (
+            np.array([column.outcome for column in columns], str),
+            np.array([column.iterations for column in columns], int),
+            np.array([column.residual for column in columns], float),
+            tuple(np.array(column.history) for column in columns),
+        )
+    outcome, iterations, residual, history = report
+    return KrylovResult(x, outcome, iterations, residual, history, *choice, tuple(attempts))
 
 
 def solution_of(result: KrylovResult) -> Array:
