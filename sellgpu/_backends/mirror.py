@@ -24,12 +24,7 @@ class Mirror:
         self.host: Array = self.device
         self._address = backend.address(self.device)
         if backend.device is not None:
-            size = math.prod(shape)
-            pinned = backend.xp.cuda.alloc_pinned_memory(max(size, 1) * dtype.itemsize)
-            self.host = np.frombuffer(pinned, dtype, size).reshape(shape)
-            self.uploaded = event = backend.xp.cuda.Event(disable_timing=True)
-            # The pool must not hand the memory on while a copy still reads it.
-            weakref.finalize(self, lambda memory: event.synchronize(), pinned).atexit = False
+            self.host, self.uploaded = _pinned(backend, shape, dtype)
 
     def download(self, stream: Any = None, size: int | None = None) -> None:
         """Copies all bytes, or the first `size`. It waits for `stream`, by default the current."""
@@ -50,6 +45,39 @@ class Mirror:
         if size:
             cuda.runtime.memcpyAsync(target, source, size, cuda.runtime.memcpyDefault, stream.ptr)
         return stream
+
+
+class Mapped:
+    """A few numbers in pinned host memory, which kernels write and read there, with no copies."""
+
+    def __init__(self, backend: Backend, count: int, dtype: DType) -> None:
+        self.host, self._written = np.empty(count, dtype), None
+        if backend.device is not None:
+            self.host, self._written = _pinned(backend, (count,), dtype)
+        self.host.fill(0)
+        self.address = _cpu.address(self.host)
+
+    def mark_written(self) -> None:
+        """Call this after queuing a kernel that writes to it."""
+        if self._written:
+            self._written.record()
+
+    def wait(self) -> Array:
+        """Returns the numbers, once they are written. Later kernels see what the host changes."""
+        if self._written:
+            self._written.synchronize()
+        return self.host
+
+
+def _pinned(backend: Backend, shape: tuple[int, ...], dtype: DType) -> tuple[Array, Any]:
+    """Returns an array in pinned memory, and an event to record after the GPU's use of it."""
+    size, cuda = math.prod(shape), backend.xp.cuda
+    memory = cuda.alloc_pinned_memory(max(size, 1) * dtype.itemsize)
+    array = np.frombuffer(memory, dtype, size).reshape(shape)
+    event = cuda.Event(disable_timing=True)
+    # The pool must not hand the memory on while the GPU still uses it.
+    weakref.finalize(array, lambda memory: event.synchronize(), memory).atexit = False
+    return array, event
 
 
 class Relay:

@@ -12,7 +12,7 @@ from ._state import HISTORY, States, Status, any_runs, status_of
 
 # Seconds of work queued between two polls: enough to amortise a poll, but Ctrl-C stays responsive.
 SHORTEST_WAIT, LONGEST_WAIT = 1e-3, 0.1
-MOST_CALLS = 8  # between two polls, on several ranks
+MOST_CALLS = 32  # between two polls, on several ranks
 OVERSHOOT = 8  # the most by which a residual counts as lower than its aim
 
 
@@ -76,7 +76,8 @@ class Loop:
         """All ranks must make as many, so this reads only the states, which they share."""
         done = int(states["iteration"].max())
         likely, left = self._likely_iterations(states), int(states["limit"].max()) - done
-        return max(1, int(min(done // 8, likely / 2, left, MOST_CALLS)))
+        most = MOST_CALLS // 4 if self._solve.gives_up else MOST_CALLS
+        return max(1, int(min(done / 2, likely / 3, left, most)))
 
     def _count_replays(self, states: States) -> int:
         """Products go on after the stop, so this queues little more than is likely to be needed."""

@@ -64,7 +64,7 @@ class Solve(Equations):
             product(x, out)
             dot(x, out)
 
-        if isinstance(product, BoundOperator) and self.ranks.size == 1:
+        if isinstance(product, BoundOperator):
             return product.fused(name, self.sweeps, apart)
         return apart
 

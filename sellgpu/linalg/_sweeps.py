@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend, Scratch
-from .._backends.mirror import Mirror
+from .._backends.mirror import Mapped, Mirror
 from .._base.types import Array, DType
 from .._operators.ranks import Ranks
 from .._steps.sweep import Stage, Sweeper
@@ -83,7 +83,7 @@ class Sweeps:
         self._kept: dict[tuple[object, ...], Step] = {}
         self._unconcluded: list[Step] = []
         if ranks.size > 1:
-            self.reserve_sums(0)
+            self._of_steps = Mapped(backend, 2 * MOST_SUMS * columns, self.sum_type)
 
     def use_state(self, address: int, bytes_per_column: int = 0) -> None:
         self.state, self._stride = address, bytes_per_column if self.columns > 1 else 0
@@ -92,8 +92,7 @@ class Sweeps:
         """Returns the address of room for `count` sums a column, which `add_up` makes totals."""
         if self._ranks.size == 1:
             return self._scratch.empty(count * self.columns, self.sum_type)
-        count = max(count, 2 * MOST_SUMS) * self.columns
-        self._sums = Mirror(self._backend, (count,), self.sum_type)
+        self._sums = Mirror(self._backend, (count * self.columns,), self.sum_type)
         return self._backend.address(self._sums.device)
 
     def sweeper(
@@ -132,40 +131,45 @@ class Sweeps:
         The sums of a `deferred` step travel in one message with those of the next reduction, and
         it concludes only then. That next reduction must not be deferred too.
         """
+        return self._reduction(self.sweeper(length), name, deferred)
+
+    def _reduction(self, sweeper: Sweeper, name: str, deferred: bool = False) -> Step:
         if self._ranks.size == 1:
-            return self.step(name, length)
-        at = self._backend.address(self._sums.device)
+            return self.bind(sweeper, name)
+        at = self._of_steps.address
         at += MOST_SUMS * self.columns * self.sum_type.itemsize if deferred else 0
-        leave = self.bind(self.sweeper(length), name, stage=Stage.LEAVE_SUMS, exchanged=at)
+        leave = self.bind(sweeper, name, stage=Stage.LEAVE_SUMS, exchanged=at)
         conclude = self.bind(self.sweeper(0), name, stage=Stage.TAKE_TOTALS, exchanged=at)
 
         def step(*vectors: Array) -> None:
             leave(*vectors)
+            self._of_steps.mark_written()
             self._unconcluded.append(conclude)
             if not deferred:
-                self.add_up()
+                self.conclude_deferred()
 
         return step
 
     def from_parts(self, name: str, parts: Array) -> Step:
-        """Binds a `DotStep` whose terms a product has summed into `parts`, on a single rank."""
+        """Binds a `DotStep` whose terms a product has summed into `parts`."""
         # A solver's state is the same in either precision.
         sweeper = Sweeper(self._backend, self._scratch, parts.dtype, len(parts))
         ones = primitives.full(self._backend, len(parts), 1, parts.dtype)
-        return partial(self.bind(sweeper, name), ones, parts)
+        return partial(self._reduction(sweeper, name), ones, parts)
 
-    def add_up(self, count: int = 2 * MOST_SUMS) -> None:
-        """Makes totals of the first sums that steps have left, and lets those steps conclude."""
+    def add_up(self, count: int) -> None:
+        """Makes totals of the first sums in the room of `reserve_sums`."""
         if self._ranks.size > 1:
             self._sums.download()
             self._ranks.add_up(self._sums.host[: count * self.columns])
             self._sums.upload()
-            while self._unconcluded:
-                self._unconcluded.pop(0)()
 
     def conclude_deferred(self) -> None:
+        """Makes totals of the sums that reductions have left, and lets those conclude."""
         if self._unconcluded:
-            self.add_up()
+            self._ranks.add_up(self._of_steps.wait())
+            while self._unconcluded:
+                self._unconcluded.pop(0)()
 
     def drop_deferred(self) -> None:
         """Forgets the sums that the last run has left."""

@@ -17,10 +17,11 @@ import numpy as np
 import scipy.sparse
 
 from .._backends.mirror import Relay
+from .._backends.protocol import Grain
 from .._base.types import Array
 from .._matrix import SELLMatrix, snapshot_of
 from .._operators.algebra import Algebra, Convert, converter_of, flip
-from .._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
+from .._operators.interface import ONE, ZERO, Launch, LinearMap, ProductWithDot, prepare_identity
 from .._operators.products import linear_map_of
 from .._operators.ranks import Collective
 from .._operators.workspace import Vectors, Workspace
@@ -76,8 +77,11 @@ class Coupling(NamedTuple):
     def copy(self) -> Coupling:
         return Coupling(self.halo, *(side.mapped(lambda a: a.copy()) for side in self[1:]))
 
-    def prepare(self, workspace: Workspace) -> Callable[..., None]:
-        """Returns a function of x, out, alpha and the work that overlaps the exchange."""
+    def prepare(self, workspace: Workspace) -> Callable[[Vectors, Callable[[], None]], Vectors]:
+        """Returns a function of x and of the work that overlaps the exchange.
+
+        That returns the neighbours' share of the product, for the rows of `incoming`.
+        """
         (halo, outgoing, incoming), backend = self, workspace.backend
         # All the vectors of a block travel in one exchange.
         shapes = (halo.targets.total, workspace.count), (halo.sources.total, workspace.count)
@@ -86,7 +90,7 @@ class Coupling(NamedTuple):
         to_send, ghosts = (
             workspace.vectors_at(workspace.keep(array)) for array in (relay.sent, relay.received)
         )
-        sources, targets = (backend.address(workspace.hold(side.rows)) for side in self[1:])
+        sources = backend.address(workspace.hold(outgoing.rows))
         pick = prepare_identity(workspace, len(outgoing.rows), sources=sources)
         before, picked = None, to_send
         if outgoing.matrix is not None:
@@ -94,17 +98,16 @@ class Coupling(NamedTuple):
             picked = workspace.vectors(len(outgoing.rows))
         after = linear_map_of(incoming.matrix).prepare(workspace)
         sums = workspace.vectors(len(incoming.rows))
-        add_to_border = prepare_identity(workspace, len(incoming.rows), targets=targets)
 
-        def add_product(x: Vectors, out: Vectors, alpha: complex, work: Callable[[], None]) -> None:
+        def border_sums(x: Vectors, work: Callable[[], None]) -> Vectors:
             pick(x, None, picked, ONE, ZERO)
             if before:
                 before(picked, None, to_send, ONE, ZERO)
             relay.during(work)
             after(ghosts, None, sums, ONE, ZERO)
-            add_to_border(sums, out, out, alpha, ONE)
+            return sums
 
-        return add_product
+        return border_sums
 
 
 class LocalMap(LinearMap):
@@ -126,14 +129,37 @@ class LocalMap(LinearMap):
         own_part = self._own.prepare(workspace)
         if not self._couplings:
             return own_part
-        first, *others = (coupling.prepare(workspace) for coupling in self._couplings)
+        steps = []
+        for coupling in self._couplings:
+            targets = self.backend.address(rows := workspace.hold(coupling.incoming.rows))
+            add_to_border = prepare_identity(workspace, len(rows), targets=targets)
+            steps.append((coupling.prepare(workspace), add_to_border))
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
-            first(x, out, alpha, partial(own_part, x, y, out, alpha, beta))
-            for add_product in others:
-                add_product(x, out, alpha, lambda: None)
+            work: Callable[[], None] = partial(own_part, x, y, out, alpha, beta)
+            for border_sums, add_to_border in steps:
+                add_to_border(border_sums(x, work), out, out, alpha, ONE)
+                work = lambda: None  # noqa: E731
 
         return launch
+
+    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
+        own = self._own.prepare_with_dot(workspace) if len(self._couplings) < 2 else None
+        if own is None or not self._couplings:
+            return own
+        (coupling,) = self._couplings
+        border_sums, rows = coupling.prepare(workspace), workspace.hold(coupling.incoming.rows)
+        parts = self.backend.xp.empty(max(len(rows), len(own.parts)), own.parts.dtype)
+        add_border = self.backend.bind_arrays(
+            "add_border_with_dot", (workspace.dtype,), len(parts),
+            len(rows), rows, len(own.parts), own.parts, parts, grain=Grain(per_block=256),
+        )  # fmt: skip
+
+        def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
+            assert (alpha, beta) == (ONE, ZERO)
+            add_border(x, border_sums(x, partial(own.launch, x, y, out, alpha, beta)), out)
+
+        return ProductWithDot(launch, workspace.hold(parts))
 
 
 class LocalOperator(Algebra):

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from insulated_systems import insulated
 from numpy.testing import assert_allclose
-from on_ranks import LAST, RANK, part, several, spread
+from on_ranks import LAST, RANK, SIZE, part, several, spread
 from on_ranks import backend as backend
+from simt import SimtBackend
 from support import (
     host,
     load_real,
@@ -16,8 +18,9 @@ from support import (
 )
 from test_linalg import METHODS, SQUARE, counted, system
 
-from sellgpu import SELLMatrix, linalg
+from sellgpu import SELLMatrix, _backends, linalg
 from sellgpu.linalg._solve import Solve
+from sellgpu.linalg._sweeps import Sweeps
 from sellgpu.mpi._ranks import MpiRanks
 
 
@@ -161,6 +164,24 @@ def test_reductions_per_iteration(rng, monkeypatch, name, each):
             getattr(linalg, name)(A, b, **limit, **options)
             counts.append(len(calls))
         assert counts[1] - counts[0] == 2 * each
+
+
+@several
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_fused_dot_product_includes_the_halo(backend, rng, monkeypatch, dtype):
+    if backend == "cpu" and SIZE != 3:
+        pytest.skip("the shim runs once, on 3 ranks")
+    monkeypatch.setitem(_backends.FACTORIES, "simt", SimtBackend)
+    monkeypatch.setattr("sellgpu._sell.launch_plan.fused_dot_pays", lambda rows, _: RANK > 0)
+    fused, from_parts = [], Sweeps.from_parts
+    monkeypatch.setattr(Sweeps, "from_parts", lambda *given: fused.append(1) or from_parts(*given))
+    upper = sp.diags_array([numbers(rng, 90 - k, dtype) for k in (1, 9)], offsets=[1, 9])
+    a = sp.csr_array(upper + upper.conj().T + 9 * sp.eye_array(90), dtype=dtype)
+    A, b = spread(a, backend="simt" if backend == "cpu" else backend), numbers(rng, 90, dtype)
+    x, _ = linalg.cg(A, part(b, A.rows), maxiter=3)
+    wanted, _ = scipy.sparse.linalg.cg(a, b, maxiter=3)
+    assert len(fused) == (RANK > 0)  # Ranks need not agree on it.
+    assert_allclose(x, part(wanted, A.rows), atol=200 * np.finfo(dtype).eps)
 
 
 @several
