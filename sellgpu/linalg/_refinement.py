@@ -109,9 +109,8 @@ class Course:
         self.estimates += estimates
         self.fruitless, self._before_run = self.fruitless + 1, self._least
         is_accepted = self.takes(found, gain)
-        self.has_strayed = not is_accepted or (
-            status in CUT_SHORT and bool(estimates) and estimates[-1] / DIVERGED > min(estimates)
-        )
+        has_diverged = bool(estimates) and estimates[-1] / DIVERGED > min(estimates)
+        self.has_strayed = not is_accepted or (has_diverged and status in CUT_SHORT)
         return is_accepted
 
     def takes(self, found: Residuals, gain: float = 1) -> bool:
@@ -121,17 +120,12 @@ class Course:
         an x that has grown until its residual is mostly rounding error is not accepted.
         """
         kinds = found.norms, found.noise, self._least, self.start.norms, self.zero.norms
-        has_lost_error = found.is_near_rounding and self.best.hides_an_error
-        is_better = (
-            found.is_converged
-            or has_lost_error
-            or any(
-                norm <= gain * least
-                and norm + NOISE_MARGIN * noise <= max(start, SIGNIFICANT * zero)
-                for norm, noise, least, start, zero in zip(*kinds, strict=True)
-            )
+        is_lower = any(
+            norm <= gain * least and norm + NOISE_MARGIN * noise <= max(start, SIGNIFICANT * zero)
+            for norm, noise, least, start, zero in zip(*kinds, strict=True)
         )
-        if is_better:
+        is_mended = found.is_near_rounding and self.best.hides_an_error
+        if is_better := found.is_converged or is_lower or is_mended:
             self.best, self._least = found, list(map(min, self._least, found.norms))
             if any(map(lambda now, old: now < PROGRESS * old, self._least, self._before_run)):
                 self.fruitless = 0

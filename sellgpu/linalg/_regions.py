@@ -24,6 +24,7 @@ from .._operators.ranks import Ranks
 from .._primitives import FOLDING, LIGHT, NOTHING
 from ._preconditioners.multigrid.numbering import Numbering, put, take
 from ._preconditioners.multigrid.rows import Rows
+from ._preconditioners.properties import read_diagonal
 
 LEVEL_RATIO = 2.0**-6  # of the weakest link that a level joins to the strongest
 THICKEST = 256  # rows, which bounds the estimate of a barrier's thickness
@@ -34,9 +35,9 @@ CHUNKS = Grain(per_cpu_thread=512)
 class Sums(NamedTuple):
     """`RegionSums` of regions.cuh, with a row for each region and a column for each column."""
 
-    of_r: Array
-    of_x: Array
-    squares: Array
+    of_r: Array  # the magnitude of the weighted sum
+    of_x: Array  # the sum of the magnitudes, times the shares
+    squares: Array  # of the weights
 
 
 class Regions(NamedTuple):
@@ -60,9 +61,8 @@ class Regions(NamedTuple):
             "sum_regions", (r.dtype,), chunks * columns, columns, self.starts, self.members,
             self.weights, self.shares, float(unit), r, x, parts, grain=CHUNKS,
         )  # fmt: skip
-        np.add.at(
-            totals := np.zeros((self.total, columns, 4)), self.regions, backend.to_host(parts)
-        )
+        totals = np.zeros((self.total, columns, 4))
+        np.add.at(totals, self.regions, backend.to_host(parts))
         self.numbering.ranks.add_up(totals.reshape(-1))
         return Sums(np.hypot(totals[..., 0], totals[..., 1]), totals[..., 2], totals[..., 3])
 
@@ -81,10 +81,7 @@ def insulated_regions(
     """
     numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, widens=False).csr
     backend, own, known, types = numbering.backend, numbering.own, numbering.known, (a.data.dtype,)
-    diagonal, scales = (backend.xp.empty(known, np.float64) for _ in range(2))
-    backend.run(
-        "check_diagonal", types, known, a, None, diagonal, scales, primitives.findings(backend, 11)
-    )
+    diagonal, scales, _ = read_diagonal(backend, a)
     scales = None if is_symmetric else scales
     parents, labels = primitives.findings(backend, known), primitives.arange(backend, known)
     leaks, cuts = (backend.xp.empty(own, a.data.dtype) for _ in range(2))
@@ -124,16 +121,13 @@ def _label(numbering: Numbering, parents: Array, labels: Array) -> _Shared:
     from scipy.sparse.csgraph import connected_components  # which is slow to import
 
     # A ghost ties the part that it is in here to the part that it is in at its owner.
-    of_asked, of_ghosts = (
-        take(backend, labels, numbering.asked),
-        backend.to_host(labels[numbering.own :]),
-    )
+    of_asked = take(backend, labels, numbering.asked)
+    of_ghosts = backend.to_host(labels[numbering.own :])
     ties = [numbering.to_global(of_ghosts), numbering.from_owners(numbering.to_global(of_asked))]
     ties_of_all = np.concatenate(numbering.ranks.gather(np.unique(ties, axis=1)), axis=1)
     parts, ends = np.unique(ties_of_all.ravel(), return_inverse=True)
-    graph = scipy.sparse.coo_array(
-        (np.ones(len(ends) // 2), ends.reshape(2, -1)), (len(parts),) * 2
-    )
+    triplets = np.ones(len(ends) // 2), ends.reshape(2, -1)
+    graph = scipy.sparse.coo_array(triplets, (len(parts), len(parts)))
     groups = connected_components(graph, directed=False)[1]
 
     # Parts of this rank may be linked only through other ranks.
@@ -162,6 +156,7 @@ def _list(
     if not any(ranks.gather(len(members := primitives.flagged(backend, flags)))):
         return None
 
+    # The members are sorted by region, and the regions are numbered alike on all ranks.
     order = primitives.sort_order(backend, primitives.gather(backend, labels, members), len(labels))
     members = primitives.gather(backend, members, order)
     of_members = primitives.gather(backend, labels, members)
@@ -191,9 +186,8 @@ def _estimate_thickness(
     backend, counts = numbering.backend, numbering.backend.xp.zeros(1, np.int64)
     arguments = flags, cuts, diagonal, largest, counts
     backend.run("count_barrier_rows", (cuts.dtype,), len(flags), *arguments, grain=FOLDING)
-    borders, poor = np.sum(
-        numbering.ranks.gather(divmod(primitives.last(backend, counts), 2**32)), 0
-    )
+    own = divmod(primitives.last(backend, counts), 2**32)
+    borders, poor = np.sum(numbering.ranks.gather(own), axis=0)
     return float(np.clip(poor / borders, 1, THICKEST))
 
 

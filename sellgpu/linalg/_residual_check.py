@@ -40,15 +40,27 @@ class ResidualCheck:
             binding.gauge = None  # first, so that its memory is free
             binding.gauge = Gauge(equations, weightings)
         self.gauge, self.epsilon = binding.gauge, equations.epsilon
-        insulation = self.equilibration.insulation
-        to_rounding = bool(
-            replaces_direct and insulation and insulation.has_very_weak_links(equations)
-        )
+        insulation = self.equilibration.insulation if replaces_direct else None
+        to_rounding = insulation is not None and insulation.has_very_weak_links(equations)
 
         self.start = None if equations.x_is_zero else equations.x
         # Unless A is known to be finite, even zeros are multiplied, to detect a NaN in it.
         x = equations.x if binding.gain is None else self.start
         self.first_readings = readings = self._read(x, self.start is None)
+        self._set_tolerances(readings, rtol, atol, to_rounding)
+        if x is None:
+            self.at_start = self.at_zero
+            return
+        if self.start is not None and not all(zero.plain for zero in self.at_zero):
+            is_trivial = [norm.fraction == 0 for norm in equations.sweeps.norms(equations.b)]
+            equations.clear_x(is_trivial)
+            self.start, readings = None if all(is_trivial) else x, self._read(x)
+        self.at_start = self._judged(self.start, readings, is_start=True)
+
+    def _set_tolerances(
+        self, readings: list[Reading], rtol: float, atol: float, to_rounding: bool
+    ) -> None:
+        equations, weightings, eps = self.equations, self.gauge.weightings, self.epsilon
         self.tolerances: list[Tolerance] = []
         self.at_zero: list[Residuals] = []
         for j, sizes in enumerate(self._sizes_of_b(readings)):
@@ -58,21 +70,10 @@ class ResidualCheck:
                 of_b[0] = math.nan
             limit = max(of_b[0] and rtol * of_b[0], shifted(atol, -equations.norm_exponents[j]))
             ratio = limit / of_b[0] if of_b[0] else math.inf
-            tolerance = Tolerance(
-                weightings, sizes, limit, ratio, self.epsilon, to_rounding, bool(equations.adjoint)
-            )
-            rounding = [self.epsilon * norm for norm in of_b]
-            self.tolerances.append(tolerance)
+            rules = limit, ratio, eps, to_rounding, bool(equations.adjoint)
+            self.tolerances.append(tolerance := Tolerance(weightings, sizes, *rules))
+            rounding = [eps * norm for norm in of_b]
             self.at_zero.append(tolerance.judge(of_b, rounding, rounding))
-
-        if x is None:
-            self.at_start = self.at_zero
-            return
-        if self.start is not None and not all(zero.plain for zero in self.at_zero):
-            is_trivial = [norm.fraction == 0 for norm in equations.sweeps.norms(equations.b)]
-            equations.clear_x(is_trivial)
-            self.start, readings = None if all(is_trivial) else x, self._read(x)
-        self.at_start = self._judged(self.start, readings, is_start=True)
 
     def measure(self, x: Array) -> list[Residuals]:
         """Returns each column's residuals, once x is rounded as the user will get it."""
@@ -107,22 +108,15 @@ class ResidualCheck:
 
     def _with_hidden_errors(self, x: Array, found: list[Residuals]) -> list[Residuals]:
         """Withdraws the success of the columns that are wrong in a nearly insulated region."""
-        insulation, ratios = self.equilibration.insulation, [t.ratio for t in self.tolerances]
+        if not (insulation := self.equilibration.insulation):
+            return found
+        equations, ratios = self.equations, [tolerance.ratio for tolerance in self.tolerances]
         passed = [j for j, own in enumerate(found) if own.is_converged or own.is_near_rounding]
-        passed = [
-            j
-            for j in passed
-            if insulation and insulation.may_hide_errors(self.equations, ratios[j])
-        ]
-        if insulation and passed:
-            errors = insulation.hidden_errors(self.equations, x, self.gauge.residual, ratios)
-            for j in passed:
+        if doubtful := [j for j in passed if insulation.may_hide_errors(equations, ratios[j])]:
+            errors = insulation.hidden_errors(equations, x, self.gauge.residual, ratios)
+            for j in doubtful:
                 if error := errors[j]:
-                    found[j] = found[j]._replace(
-                        is_converged=False,
-                        is_near_rounding=error.is_near_rounding,
-                        hidden_aim=error.aim,
-                    )
+                    found[j] = found[j].with_hidden_error(*error)
         return found
 
     def _with_noise(self, x: Array, found: list[Residuals]) -> list[Residuals]:

@@ -30,6 +30,9 @@ class Residuals(NamedTuple):
     def plain(self) -> float:
         return self.norms[0]
 
+    def with_hidden_error(self, aim: float, is_near_rounding: bool) -> Residuals:
+        return self._replace(is_converged=False, is_near_rounding=is_near_rounding, hidden_aim=aim)
+
     @property
     def hides_an_error(self) -> bool:
         return self.hidden_aim < math.inf and not self.is_near_rounding

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _primitives as primitives
+from ..._backends import Backend
 from ..._base.types import Array
 from ..._csr.arrays import Csr, on_entries
 from ..._csr.permutation import Order
@@ -88,6 +89,14 @@ def weakest_link_of(A: SELLMatrix) -> float:
     return float(changes.cached(stored, WEAK_LINK, find))
 
 
+def read_diagonal(backend: Backend, a: Csr, users_rows: Array = None) -> tuple[Array, Array, Array]:
+    """Returns `|a_ii|`, `1 / sqrt|a_ii|` or 0, and `PropertyFindings` of properties.cuh so far."""
+    diagonal, scales = (backend.xp.empty(a.shape[0], np.float64) for _ in range(2))
+    arrays = diagonal, scales, primitives.findings(backend, 11)
+    backend.run("check_diagonal", (a.data.dtype,), a.shape[0], a, users_rows, *arrays)
+    return arrays
+
+
 def _as_link(finding: int) -> np.float64:
     return np.float64(WEAK_LINK if finding == primitives.NOTHING else primitives.as_double(finding))
 
@@ -99,10 +108,9 @@ def _check_sizes(
     backend = stored_of(like).backend
     eps = float(np.finfo(stored_of(like).layout.values.dtype).eps)
     tolerance = ROUNDINGS * eps
-    types, rows, users_rows = (a.data.dtype,), a.shape[0], order.rows if order else None
-    diagonal, scales, couplings = (backend.xp.zeros(rows, np.float64) for _ in range(3))
-    found = primitives.findings(backend, 11)  # `PropertyFindings` in precondition/properties.cuh
-    backend.run("check_diagonal", types, rows, a, users_rows, diagonal, scales, found)
+    types, users_rows = (a.data.dtype,), order.rows if order else None
+    diagonal, scales, found = read_diagonal(backend, a, users_rows)
+    couplings = backend.xp.zeros(a.shape[0], np.float64)
     on_entries(
         backend, "check_magnitudes", types, a,
         users_rows, diagonal, scales, tolerance, eps, couplings.view(np.int64), found,
