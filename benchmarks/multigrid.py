@@ -1,18 +1,27 @@
 """Times multigrid's whole job: conversion, set-up, and cg to a true relative residual of 1e-8.
 
-    python multigrid.py [NAME ...] [--backend cpu] [--scale 0.25]
+    python multigrid.py [NAME ...] [--backend cpu] [--scale 0.25] [--cache FOLDER [--build]]
 
 A GPU starts from a cupyx matrix, and is compared with hypre's times from a separate run. A CPU is
 compared with the best of PyAMG's solvers, in the same run. Each time is the least of `--repeats`.
+The finite-element meshes are solved with "auto". PyTorch's profiler, if it is installed, counts a
+set-up's launches and waits on a GPU.
+
+Building the matrices takes far longer than solving them, so `--cache` keeps them. `--build` only
+fills that folder, on all cores.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
+import pickle
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import applied
@@ -30,12 +39,31 @@ HYPRE_SECONDS = {
     "poisson2d": 0.188, "reservoir": 0.216, "heat": 0.090, "mesh": 0.076, "solid": 0.149,
     "topology": 0.196,
 }  # fmt: skip
+MESHES = ("tri_p2", "tet_p1", "tet_p2")
+SMALL = 100_000  # unknowns, at which a set-up is bound by its launches
+
+Problem = tuple[sp.csr_array, np.ndarray, dict[str, Any]]  # with b, and multigrid's options
 
 
-def problem(name: str, scale: float) -> tuple[sp.csr_array, np.ndarray, dict[str, Any]]:
-    """The matrix, the right side, and multigrid's options."""
-    a = (applied.FAMILIES.get(name) or getattr(suite, name))(scale, np.random.default_rng(0))
+def matrix(name: str, scale: float, cache: Path | None) -> sp.csr_array:
+    path = cache and cache / f"{name}_at_{scale:g}.pickle"
+    if path and path.exists():
+        return pickle.loads(path.read_bytes())
+    module = importlib.import_module("meshes") if name in MESHES else suite
+    a = (applied.FAMILIES.get(name) or getattr(module, name))(scale, np.random.default_rng(0))
     a.indices, a.indptr = a.indices.astype(np.int32), a.indptr.astype(np.int32)
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(a))
+    return a
+
+
+def build(name: str, scale: float, cache: Path) -> None:
+    matrix(name, scale, cache)
+
+
+def problem(name: str, scale: float, cache: Path | None = None) -> Problem:
+    a = matrix(name, scale, cache)
     options = {}
     if name in ("solid", "topology"):
         nodes = np.indices((suite.side_for(a.shape[0] / 3, 3),) * 3).reshape(3, -1).T
@@ -85,38 +113,99 @@ def check(a: sp.csr_array, x: Any, b: np.ndarray) -> bool:
     return np.linalg.norm(b - a @ x) <= 1.01 * TOLERANCE * np.linalg.norm(b)
 
 
-def ours(name: str, scale: float, backend: str, repeats: int) -> dict[str, float]:
-    place = Host if backend == "cpu" else Device
-    a, b, options = problem(name, scale)
-    given, rhs = place.put(a), place.put(b)
+def launches_and_waits(work: Callable[[], object]) -> dict[str, float]:
+    """Counts kernels, copies and clearings of memory; and the host's waits for the device."""
+    if not importlib.util.find_spec("torch"):
+        return {}
+    from torch.autograd import DeviceType
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]) as record:
+        work()
+    return {
+        "launches": sum(event.device_type == DeviceType.CUDA for event in record.events()),
+        "waits": sum("StreamSynchronize" in event.name for event in record.events()),
+    }
+
+
+def timed(backend: str, work: Callable[[], Any]) -> tuple[Any, float]:
+    """Returns the result, and the milliseconds until the device is idle."""
+    wait = (Host if backend == "cpu" else Device).wait
+    wait()
+    start, result = time.perf_counter(), work()
+    wait()
+    return result, 1e3 * (time.perf_counter() - start)
+
+
+def solved(a: sp.csr_array, b: np.ndarray, result: Any) -> int:
+    if not check(a, result.x, b):
+        raise SystemExit(f"a solve ended as {result.outcome!r}, short of its tolerance")
+    return result.iterations
+
+
+def ours(given: Problem, backend: str, repeats: int) -> dict[str, float]:
+    """With no `repeats`, it only counts the iterations."""
+    place, (a, b, options) = Host if backend == "cpu" else Device, given
+    there, rhs = place.put(a), place.put(b)
     options = {key: place.put(value) for key, value in options.items()}
-
-    def clock() -> float:
-        place.wait()
-        return time.perf_counter()
-
     runs = []
     for _ in range(repeats + 1):  # The first warms the process.
-        marks = [clock()]
-        A = SELLMatrix(given, backend=backend)
-        marks.append(clock())
-        M = linalg.multigrid(A, **options)
-        marks.append(clock())
-        result = linalg.krylov(A, rhs, method="cg", M=M, rtol=TOLERANCE, maxiter=500)
-        marks.append(clock())
-        M.refresh()
-        runs.append(np.diff([*marks, clock()]))
-        del M
-    if not check(a, result.x, b):
-        raise SystemExit(f"{name}: the solve ended as {result.outcome!r}, short of its tolerance")
-    convert, set_up, solve, refresh = min(runs[1:], key=lambda run: run[:3].sum())
-    csr_bytes = a.data.nbytes + a.indices.nbytes + a.indptr.nbytes
-    kept, peak = np.divide(place.memory(partial(linalg.multigrid, A, **options)), csr_bytes)
-    return {
-        "iterations": result.iterations, "convert ms": 1e3 * convert, "set-up ms": 1e3 * set_up,
-        "solve ms": 1e3 * solve, "whole ms": 1e3 * (convert + set_up + solve),
-        "refresh": refresh / set_up, "peak": peak, "kept": kept,
+        A, convert = timed(backend, partial(SELLMatrix, there, backend=backend))
+        M, set_up = timed(backend, partial(linalg.multigrid, A, **options))
+        solve = partial(linalg.krylov, A, rhs, M=M, rtol=TOLERANCE, maxiter=500)
+        result, by_cg = timed(backend, partial(solve, method="cg"))
+        if not repeats:
+            return {"iterations": solved(a, b, result)}
+        runs.append((convert, set_up, by_cg))
+    convert, set_up, by_cg = min(runs[1:], key=sum)
+
+    def least(work: Callable[[], Any]) -> float:
+        return min(timed(backend, work)[1] for _ in range(2))
+
+    row = {
+        "iterations": solved(a, b, result), "convert ms": convert, "set-up ms": set_up,
+        "solve ms": by_cg, "whole ms": convert + set_up + by_cg,
     }  # fmt: skip
+    by_gmres = partial(solve, method="gmres", restart=50)
+    solved(a, b, by_gmres())
+    row["gmres"] = least(by_gmres) / least(partial(solve, method="cg"))
+    refreshes = []
+    for _ in range(3):
+        A.set_values(there.data)  # which also expires what was found out about the old ones
+        refreshes.append(timed(backend, M.refresh)[1])
+    row["refresh"] = min(refreshes) / set_up
+    del M, solve, by_gmres
+    make = partial(linalg.multigrid, SELLMatrix(there, backend=backend), **options)
+    csr_bytes = a.data.nbytes + a.indices.nbytes + a.indptr.nbytes
+    row["kept"], row["peak"] = np.divide(place.memory(make), csr_bytes)
+    if backend != "cpu":
+        A = SELLMatrix(there, backend=backend)
+        row |= launches_and_waits(partial(linalg.multigrid, A, **options))
+    return row
+
+
+def automatic(a: sp.csr_array, backend: str, repeats: int) -> str:
+    place = Host if backend == "cpu" else Device
+    b = a @ np.random.default_rng(0).random(a.shape[0])
+    there, rhs = place.put(a), place.put(b)
+
+    def job() -> Any:
+        A = SELLMatrix(there, backend=backend)
+        return linalg.krylov(A, rhs, method="auto", M="auto", rtol=TOLERANCE)
+
+    result, least = min((timed(backend, job) for _ in range(repeats + 1)), key=lambda run: run[1])
+    attempts = (f"{one.iterations} with {one.preconditioner}" for one in result.attempts)
+    solved(a, b, result)
+    return f"{least:.0f} ms with 'auto'; iterations: {', '.join(attempts)}"
+
+
+def small_set_ups(backend: str, repeats: int) -> str:
+    place, times = Host if backend == "cpu" else Device, []
+    for axes in (2, 3):
+        there = place.put(suite.grid(suite.side_for(SMALL, axes), axes, box=False))
+        matrices = [SELLMatrix(there, backend=backend) for _ in range(repeats + 2)]
+        times.append(min(timed(backend, partial(linalg.multigrid, A))[1] for A in matrices))
+    return f"set-up for {SMALL:,} unknowns: {times[0]:.1f} ms in 2D, and {times[1]:.1f} ms in 3D"
 
 
 def pyamg_set_ups(a: sp.csr_matrix, options: dict[str, Any]) -> Iterator[Callable[[], Any]]:
@@ -131,9 +220,9 @@ def pyamg_set_ups(a: sp.csr_matrix, options: dict[str, Any]) -> Iterator[Callabl
         yield partial(pyamg.smoothed_aggregation_solver, blocks, options.get("modes"), **settings)
 
 
-def time_pyamg(name: str, scale: float, settings: Iterable[int] | None = None) -> dict[int, float]:
+def time_pyamg(given: Problem, settings: Iterable[int] | None = None) -> dict[int, float]:
     """The least time of each of these set-ups. SciPy's cg is quicker than PyAMG's own."""
-    a, b, options = problem(name, scale)
+    a, b, options = given
     set_ups, times = list(pyamg_set_ups(sp.csr_matrix(a), options)), {}
     for number in range(len(set_ups)) if settings is None else settings:
         start = time.perf_counter()
@@ -144,28 +233,41 @@ def time_pyamg(name: str, scale: float, settings: Iterable[int] | None = None) -
     return times
 
 
-def best_of_pyamg(name: str, scale: float, repeats: int) -> float:
+def best_of_pyamg(given: Problem, tenth: Problem, repeats: int) -> float:
     """A setting that loses threefold at a tenth of the size is not tried at the full one."""
-    trial = time_pyamg(name, scale / 10)
+    trial = time_pyamg(tenth)
     close = [number for number, seconds in trial.items() if seconds < 3 * min(trial.values())]
-    times = time_pyamg(name, scale, close)
+    times = time_pyamg(given, close)
     best = min(times, key=times.__getitem__)
-    return min(times[best], *time_pyamg(name, scale, [best] * max(repeats - 1, 1)).values())
+    return min(times[best], *time_pyamg(given, [best] * max(repeats - 1, 1)).values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("names", nargs="*", default=list(HYPRE_SECONDS), metavar="NAME")
-    parser.add_argument("--backend", default=sellgpu.backends()[0])
+    parser.add_argument("names", nargs="*", default=[*HYPRE_SECONDS, *MESHES], metavar="NAME")
+    parser.add_argument("--backend")
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cache", type=Path, help="a folder for the matrices")
+    parser.add_argument("--build", action="store_true", help="only fill that folder")
     args, ratios = parser.parse_args(), []
+    meshes = [name for name in args.names if name in MESHES]
+    names = [name for name in args.names if name not in MESHES]
+    if args.build:
+        if not args.cache:
+            parser.error("--build needs --cache")
+        scales = [args.scale] * len(args.names) + [args.scale / 10] * len(names)
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(build, cache=args.cache), meshes + names + names, scales))
+        return
+    args.backend = args.backend or sellgpu.backends()[0]  # not before a fork
     peer = "PyAMG" if args.backend == "cpu" else "hypre"
-    for name in args.names:
-        row = ours(name, args.scale, args.backend, args.repeats)
-        row["at a tenth"] = ours(name, args.scale / 10, args.backend, 1)["iterations"]
+    for name in names:
+        given, tenth = (problem(name, args.scale / part, args.cache) for part in (1, 10))
+        row = ours(given, args.backend, max(args.repeats, 1))
+        row["at a tenth"] = ours(tenth, args.backend, 0)["iterations"]
         if args.backend == "cpu":
-            row["PyAMG ms"] = 1e3 * best_of_pyamg(name, args.scale, args.repeats)
+            row["PyAMG ms"] = 1e3 * best_of_pyamg(given, tenth, args.repeats)
         else:
             row["hypre ms"] = 1e3 * HYPRE_SECONDS.get(name, np.nan) if args.scale == 1 else np.nan
         row["speed-up"] = row[f"{peer} ms"] / row["whole ms"]
@@ -174,9 +276,14 @@ def main() -> None:
         cells = (f"{value:10.{2 * (value < 10 and value % 1 > 0)}f}" for value in row.values())
         print(f"{name:10}", *cells, flush=True)
         ratios.append(row["speed-up"])
-    mean = np.exp(np.log(ratios).mean())
-    print(f"over {peer}: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
-    print("refresh is in set-ups; peak and kept are the set-up's memory, in the CSR arrays")
+    if ratios:
+        mean = np.exp(np.log(ratios).mean())
+        print(f"over {peer}: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
+        print("gmres is in solves by cg, refresh in set-ups, and kept and peak in the CSR arrays")
+    print(small_set_ups(args.backend, args.repeats), flush=True)
+    for name in meshes:
+        a = matrix(name, args.scale, args.cache)
+        print(f"{name:10}", automatic(a, args.backend, args.repeats), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@
 #include "csr/bits.cuh"
 #include "csr/checks.cuh"
 #include "csr/pattern.cuh"
-#include "csr/permutation.cuh"
 #include "csr/terms.cuh"
 #include "product/side_passes.cuh"
 
@@ -82,11 +81,6 @@ inline void add_ordering(Catalog& kernels) {
   SELL_ADD(number_cells, void);
   SELL_ADD(link_cells, void);
   SELL_ADD(key_nodes, void);
-  SELL_ADD(measure_permuted, void);
-  SELL_ADD(key_long_rows, void);
-  SELL_ADD(permute_entries, 4);
-  SELL_ADD(permute_entries, 8);
-  SELL_ADD(permute_entries, 16);
 }
 
 inline void add_column_values(Catalog& kernels) {

@@ -12,9 +12,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(count_unrelaxed, T);    \
   SELL_ADD(flag_sliver_rows, T);   \
   SELL_ADD(weigh_by_responses, T); \
-  SELL_ADD(vote_on_saddle, T);     \
-  SELL_ADD(vote_on_numberings, T); \
-  SELL_ADD(separate_components, T);
+  SELL_ADD(vote_on_saddle, T);
   SELL_ADD_TYPED(float64)
   SELL_ADD_TYPED(complex128)
 }

@@ -36,7 +36,7 @@ class GridBackend(Backend):
     ) -> BoundKernel:
         if items == 0:
             return lambda *rest: None
-        geometry = Geometry(self._count_blocks(items, grain), grain.per_block)
+        geometry = Geometry(self._count_blocks(items, grain), grain.per_block, early=grain.is_early)
         return self.bind(instantiation(kernel, types), geometry, items, *arguments)
 
     def _count_blocks(self, items: int, grain: Grain) -> int:

@@ -40,6 +40,7 @@ class Grain(NamedTuple):
     per_cpu_thread: int = 8192  # fewer are done before another thread has woken
     per_block: int = 64
     waves: float | None = None  # the most threads on a GPU, in those that it can run at once
+    is_early: bool = False  # as `Geometry.early`, for a bound kernel that calls `wait_for_stream`
 
 
 FINE = Grain()

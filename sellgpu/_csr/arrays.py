@@ -13,6 +13,7 @@ from .._base.types import Array
 
 MAX_DIMENSION = 2**31 - LANES  # Row numbers stay int32 when the last slice is padded.
 ENTRIES = Grain(64, 128)  # for kernels that are written with `for_each_entry`
+ENTRIES_PER_THREAD = 1 << 15  # Fewer are done before another CPU thread has woken.
 
 
 class Csr(NamedTuple):
@@ -35,16 +36,45 @@ class Unsorted(NamedTuple):
 
     shape: tuple[int, int]
     entries: int
-    sorted_indptr: Array  # the `indptr` that it will have as a `Csr`
+    longest: int  # a bound on the length of a row
     begins: Array
     ends: Array
     indices: Array
     data: Array
+    sorted_indptr: Array = None  # the `indptr` that it will have as a `Csr`, if that is known
 
     @classmethod
     def of(cls, csr: Csr) -> Unsorted:
         shape, indptr, indices, data = csr
-        return cls(shape, len(indices), indptr, indptr[:-1], indptr[1:], indices, data)
+        longest = min(len(indices), shape[1])
+        return cls(shape, len(indices), longest, indptr[:-1], indptr[1:], indices, data, indptr)
+
+
+def on_rows(
+    backend: Backend,
+    kernel: str,
+    types: Sequence[object],
+    matrix: Csr | Unsorted,
+    *rest: Any,
+    per_lane: float = 2,
+    waves: float | None = None,
+) -> None:
+    """Run a kernel that is written with `for_each_row` or `fold_rows` (`_kernels/csr/teams.cuh`).
+
+    Its first parameters are the number of items, the number of rows and the matrix. A fold should
+    have few `waves`, since each ends in atomic operations.
+    """
+    rows = matrix.shape[0]
+    entries = len(matrix.indices) if isinstance(matrix, Csr) else matrix.entries
+    items = rows * team_size(backend, rows, entries, per_lane)
+    grain = Grain(ENTRIES_PER_THREAD * rows // (entries + rows + 1) + 1, 256, waves)
+    backend.run(kernel, types, items, rows, matrix, *rest, grain=grain)
+
+
+def team_size(backend: Backend, rows: int, entries: int, per_lane: float) -> int:
+    """Return the most lanes to a row that leave each `per_lane` entries of an average row."""
+    most = min(int(entries / max(rows, 1) / per_lane), backend.limits.gang_threads)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def on_entries(

@@ -13,15 +13,15 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
-from .._backends.protocol import ROW_WALKS, Grain
+from .._backends.protocol import Grain
 from .._base.types import Array
-from .arrays import Csr, Unsorted
+from .arrays import Csr, Unsorted, on_rows, team_size
 from .pattern import spread
 from .permutation import sort_rows
 from .products import multiply, multiply_unsorted
 
-BLOCK_ROWS = ROW_WALKS._replace(per_cpu_thread=256)
-PER_THREAD = 3  # elements of a block that a GPU thread computes, as in blocks.cuh
+BLOCK_ROWS = Grain(256, 256)
+TILE = 3  # the side of the part of a block that a GPU thread computes, as in blocks.cuh
 
 
 def fill_blocks(backend: Backend, a: Csr, size: int) -> Csr:
@@ -29,7 +29,11 @@ def fill_blocks(backend: Backend, a: Csr, size: int) -> Csr:
     xp, rows, nodes = backend.xp, a.shape[0], a.shape[0] // size
     if size == 1:
         return a
-    if primitives.find(backend, "find_partial_block", (), nodes, size, a, grain=BLOCK_ROWS) is None:
+    items = nodes * team_size(backend, nodes, len(a.indices) // size**2, 2)
+    if (
+        primitives.find(backend, "find_partial_block", (), items, nodes, size, a, grain=BLOCK_ROWS)
+        is None
+    ):
         return a
     # The outline is the product of two patterns: `a` with the rows of each block row merged, and a
     # map from columns to block columns.
@@ -55,12 +59,13 @@ def multiply_blocks(
     left, right = outline(backend, a, height, depth), outline(backend, b, depth, width)
     blocks = multiply_unsorted(backend, left, Unsorted.of(right), most / (height * width))
     blocks_in_order = sort_rows(backend, blocks)
-    data = backend.xp.zeros(blocks.entries * height * width, a.data.dtype)
+    allocate = backend.xp.zeros if backend.limits.is_cpu else backend.xp.empty
+    data = allocate(blocks.entries * height * width, a.data.dtype)
     del blocks
-    per_thread = 1 if width % PER_THREAD else PER_THREAD
-    items = left.shape[0] if backend.limits.is_cpu else len(data) // per_thread
+    side = 1 if height % TILE or width % TILE else TILE
+    items = left.shape[0] if backend.limits.is_cpu else len(data) // side**2
     backend.run(
-        "multiply_blocks", (data.dtype,), items, left.shape[0], per_thread,
+        "multiply_blocks", (data.dtype,), items, left.shape[0], side,
         *sizes, left._replace(data=a.data), right._replace(data=b.data),
         blocks_in_order._replace(data=data),
         grain=Grain(16, 128),
@@ -73,7 +78,10 @@ def outline(backend: Backend, a: Csr, height: int, width: int) -> Csr:
     xp, shape = backend.xp, (a.shape[0] // height, a.shape[1] // width)
     blocks = len(a.indices) // (height * width)
     arrays = xp.zeros(shape[0] + 1, np.int64), xp.empty(blocks, np.int32), xp.zeros(blocks, "f8")
-    backend.run("outline_blocks", (), shape[0], height, width, a, *arrays[:2], grain=BLOCK_ROWS)
+    items = shape[0] * team_size(backend, shape[0], blocks, 2)
+    backend.run(
+        "outline_blocks", (), items, shape[0], height, width, a, *arrays[:2], grain=BLOCK_ROWS
+    )
     return Csr(shape, *arrays)
 
 
@@ -82,6 +90,5 @@ def _expand(backend: Backend, blocks: Csr, height: int, width: int, data: Array)
     xp, shape = backend.xp, (blocks.shape[0] * height, blocks.shape[1] * width)
     entries = len(blocks.indices) * height * width
     full = Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(entries, np.int32), data)
-    arguments = height, width, blocks, full.indptr, full.indices
-    backend.run("expand_outline", (), shape[0], *arguments, grain=BLOCK_ROWS)
+    on_rows(backend, "expand_outline", (), blocks, height, width, *full[1:3], per_lane=2 / width)
     return full

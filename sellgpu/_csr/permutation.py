@@ -9,7 +9,9 @@ import numpy as np
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
-from .arrays import ENTRIES, Csr, Unsorted, count_items
+from .arrays import ENTRIES, Csr, Unsorted, count_items, on_rows
+
+LONGEST_COUNTED = 384  # as in csr/permutation.cuh
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,26 +42,36 @@ def permute(backend: Backend, csr: Csr, places: Array) -> Csr:
 
 
 def sort_rows(backend: Backend, csr: Unsorted, places: Array | None = None) -> Csr:
-    """Return the canonical CSR form. With `places`, row `i` becomes row `places[i]`."""
-    xp, rows, nnz, columns = backend.xp, csr.shape[0], csr.entries, csr.indices
-    indptr, long_indptr = xp.zeros(rows + 1, np.int64), xp.zeros(rows + 1, np.int64)
-    lengths = indptr[1:], long_indptr[1:]
-    backend.run("measure_permuted", (), rows, csr.sorted_indptr, places, *lengths)
-    backend.accumulate(indptr)
-    backend.accumulate(long_indptr)
+    """Return the canonical CSR form. With `places`, row `i` becomes row `places[i]`.
 
-    keys = xp.empty(primitives.last(backend, long_indptr), np.int64)
-    backend.run(
-        "key_long_rows", (), count_items(backend, len(keys)),
-        rows, long_indptr, csr.begins, columns, csr.shape[1], keys, grain=ENTRIES,
-    )  # fmt: skip
-    long_order = primitives.sort_order(backend, keys, rows * csr.shape[1])
-    del keys
+    This waits only if `csr.longest` allows for long rows.
+    """
+    xp, rows, nnz, size = backend.xp, csr.shape[0], csr.entries, (csr.data.itemsize,)
 
+    def starts(places: Array | None, shortest: int) -> Array:
+        indptr = xp.zeros(rows + 1, np.int64)
+        backend.run(
+            "measure_permuted", (), rows, csr.begins, csr.ends, places, shortest, indptr[1:]
+        )
+        backend.accumulate(indptr)
+        return indptr
+
+    long_entries = 0
+    if csr.longest > LONGEST_COUNTED:
+        long_entries = primitives.last(backend, long_indptr := starts(None, LONGEST_COUNTED + 1))
+    if long_entries:
+        keys = xp.empty(long_entries, np.int64)
+        long_rows = count_items(backend, long_entries), rows, long_indptr
+        arguments = csr.begins, csr.indices, csr.shape[1], keys
+        backend.run("key_long_rows", (), *long_rows, *arguments, grain=ENTRIES)
+        order = primitives.sort_order(backend, keys, rows * csr.shape[1])
+        del keys, arguments
+
+    indptr = (
+        starts(places, 0) if places is not None or csr.sorted_indptr is None else csr.sorted_indptr
+    )
     result = Csr(csr.shape, indptr, xp.empty(nnz, np.int32), xp.empty(nnz, csr.data.dtype))
-    backend.run(
-        "permute_entries", (csr.data.itemsize,), count_items(backend, nnz), rows,
-        csr.sorted_indptr, csr.begins, columns, csr.data, places, long_indptr, long_order, result,
-        grain=ENTRIES,
-    )  # fmt: skip
+    on_rows(backend, "sort_short_rows", size, csr, places, result, per_lane=2.5)
+    if long_entries:
+        backend.run("move_long_rows", size, *long_rows, order, csr, places, result, grain=ENTRIES)
     return result

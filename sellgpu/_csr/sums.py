@@ -6,9 +6,8 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._backends import Backend
-from .._backends.protocol import ROW_WALKS
 from .._base.types import Array, DType
-from .arrays import Csr
+from .arrays import Csr, on_rows
 
 
 def zero_matrix(backend: Backend, shape: tuple[int, int], dtype: DType) -> Csr:
@@ -20,10 +19,8 @@ def multiply_magnitudes(
     backend: Backend, a: Csr, x: Array = None, scale: Array = None, onto: Array | None = None
 ) -> Array:
     """Returns `onto` with `scale * (abs(a) @ x)` added, where None stands for a vector of ones."""
-    sums = backend.xp.zeros(a.shape[0], np.float64) if onto is None else onto
-    backend.run(
-        "add_row_magnitudes", (a.data.dtype,), len(sums), a, x, scale, sums, grain=ROW_WALKS
-    )
+    sums = backend.xp.empty(a.shape[0], np.float64) if onto is None else onto
+    on_rows(backend, "add_row_magnitudes", (a.data.dtype,), a, x, scale, onto, sums)
     return sums
 
 

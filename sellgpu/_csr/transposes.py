@@ -4,24 +4,45 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
-from .arrays import Csr
+from .arrays import Csr, Unsorted, on_entries
 from .pattern import entry_rows
+from .permutation import sort_rows
 from .triplets import assemble
 from .values import as_words
+
+SHORT_COLUMNS = 128  # entries on average, which are sorted sooner apart than all together
 
 
 def transpose(backend: Backend, csr: Csr) -> Csr:
     """Return the transpose. Values are only moved, so they may be of any type."""
-    shape = csr.shape[::-1]
+    return measured_transpose(backend, csr)[0]
+
+
+def measured_transpose(backend: Backend, csr: Csr) -> tuple[Csr, int | None]:
+    """Return the transpose, and the length of its longest row if that was found on the way."""
+    xp, shape, entries = backend.xp, csr.shape[::-1], len(csr.indices)
     if backend.limits.is_cpu:
-        return assemble(backend, shape, csr.indices, entry_rows(backend, csr), csr.data)
-    order = primitives.sort_order(backend, csr.indices, shape[0])
-    gather = partial(primitives.gather, backend, positions=order)
-    indptr = primitives.count_below(backend, gather(csr.indices), shape[0] + 1)
-    return Csr(shape, indptr, gather(entry_rows(backend, csr)), gather(csr.data))
+        return assemble(backend, shape, csr.indices, entry_rows(backend, csr), csr.data), None
+    if entries >= SHORT_COLUMNS * shape[0]:
+        order = primitives.sort_order(backend, csr.indices, shape[0])
+        gather = partial(primitives.gather, backend, positions=order)
+        indptr = primitives.count_below(backend, gather(csr.indices), shape[0] + 1)
+        return Csr(shape, indptr, gather(entry_rows(backend, csr)), gather(csr.data)), None
+
+    cells, ranks = xp.zeros(shape[0] + 2, np.int64), xp.empty(entries, np.int32)
+    ranking = csr.indices, cells[1:], ranks, cells[-1:]
+    backend.run("rank_in_columns", (), entries, *ranking, grain=primitives.FOLDING)
+    backend.accumulate(indptr := cells[:-1])
+    moved = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, csr.data.dtype))
+    on_entries(backend, "move_to_columns", (csr.data.itemsize,), csr, ranks, moved)
+    del ranks, ranking
+    longest = primitives.last(backend, cells)
+    return sort_rows(backend, Unsorted.of(moved)._replace(longest=longest)), longest
 
 
 def adjoint(backend: Backend, csr: Csr) -> Csr:

@@ -25,16 +25,17 @@ MODULES = {
         sample_sectors find_triplets<int32,int32>""",
     "transposing": "measure_rows find_rows find_difference<uint32> find_difference<uint64>",
     "ordering": """
-        grow_cells flag_seeds number_cells link_cells key_nodes measure_permuted key_long_rows""",
+        grow_cells flag_seeds number_cells link_cells key_nodes""",
+    "sorting rows": "measure_permuted sort_short_rows<8> rank_in_columns move_to_columns<8>",
     "bands": "fill_bands<T> check_bands<T>",
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
     "column values": "take_column_values<T> check_column_values<T>",
     "groups of tables": "bound_groups point_at_groups",
     "smoothers": "add_row_magnitudes<T> bound_spectrum<T> start_lanczos<T>",
-    "multigrid levels": "sum_level_rows<T> invert_sums<T> take_roots<T>",
+    "multigrid levels": "sum_level_rows<T> compare_sums<T> invert_better_sums<T> take_roots<T>",
     "interpolation": """
         vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
-    "coarse nodes": "prioritise_nodes compare_priorities settle_round",
+    "coarse nodes": "prioritise_nodes choose_coarse round_to_single",
     "blocks": "find_partial_block outline_blocks expand_outline",
     "aggregates": "drop_weak spread_priorities choose_roots join_roots join_neighbours",
     "smoothed aggregation": """
@@ -44,7 +45,8 @@ MODULES = {
         count_balanced_rows measure_cancellation remove_rounding""",
     "fields": """
         label_fields<T> make_probes<T> count_unrelaxed<T> weigh_by_responses<T> vote_on_saddle<T>
-        vote_on_numberings<T> separate_components<T> flag_sliver_rows<T>""",
+        flag_sliver_rows<T>""",
+    "components": "vote_on_components<T> separate_components<T>",
     "properties": "check_diagonal<T> check_magnitudes<T> check_symmetry<T>",
     "stages": "take_triangle<int32> take_triangle<int64> queue_first_rows colour_rows",
     "elimination": """

@@ -36,11 +36,20 @@ def test_a_product_with_rows_for_every_size_of_table(backend, rng, dtype):
 
 def test_short_rows_and_a_long_one_that_the_sample_misses(backend, rng, monkeypatch):
     monkeypatch.setattr(products, "SAMPLED_ROWS", 2)
+    monkeypatch.setattr(products, "FEW_TERMS_PER_WARP", 0)
     a, b = with_lengths(rng, [1, 3, 2] * 13, 20), with_lengths(rng, [4, 0, 3, 2] * 5, 900)
     a = sp.block_diag([a, [[2.0]]], format="csr")
     b = sp.vstack([b, with_lengths(rng, [800], 900)], format="csr")
     product = SELLMatrix(a, backend=backend) @ SELLMatrix(b, backend=backend)
     assert_is(product.tocsr(), sp.csr_array(a @ b), ones(a) @ ones(b))
+
+
+@pytest.mark.parametrize("length", [3, 20])
+def test_small_teams_and_the_rows_that_overflow_their_tables(backend, rng, length):
+    a = with_lengths(rng, [*rng.integers(0, 4, 300), 40, 90], 100)
+    b = with_lengths(rng, rng.integers(0, length, 100), 700)
+    product = SELLMatrix(a, backend=backend) @ SELLMatrix(b, backend=backend)
+    assert_is(product.tocsr(), a @ b, ones(a) @ ones(b))
 
 
 def test_the_threads_do_not_change_a_product(rng):

@@ -36,7 +36,7 @@ launches = pytest.mark.parametrize("launch", [run, bind_and_call])
 @launches
 def test_a_matrix_an_array_an_address_and_none(opened, launch):
     a, x, sums = identity(opened), opened.asarray(np.array([2.0, 3.0])), opened.xp.zeros(2)
-    launch(opened, "add_row_magnitudes", ["float64"], a, x, None, opened.address(sums))
+    launch(opened, "add_row_magnitudes", ["float64"], 2, a, x, None, None, opened.address(sums))
     assert opened.to_host(sums).tolist() == [2, 3]
 
 
@@ -44,12 +44,12 @@ def test_a_matrix_an_array_an_address_and_none(opened, launch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a, x: (a, x, None), "add_row_magnitudes<float64> takes 5 arguments, not 4"),
-        (lambda a, x: (a, x, None, x, x), "takes 5 arguments, not 6"),
-        (lambda a, x: (x, x, None, x), "argument 2 of .* must be a matrix with indptr"),
-        (lambda a, x: (a, 1.0, None, x), "argument 3 of .* must be an array .*, not float"),
-        (lambda a, x: (a, a, None, x), "argument 3 of .* must be an array .*, not Csr"),
-        (lambda a, x: (a, a.indptr, None, x), "argument 3 of .* must hold float64, not int64"),
+        (lambda a, x: (a, x, None), "add_row_magnitudes<float64> takes 7 arguments, not 6"),
+        (lambda a, x: (a, x, None, x, x), "takes 7 arguments, not 8"),
+        (lambda a, x: (x, x, None, x), "argument 3 of .* must be a matrix with indptr"),
+        (lambda a, x: (a, 1.0, None, x), "argument 4 of .* must be an array .*, not float"),
+        (lambda a, x: (a, a, None, x), "argument 4 of .* must be an array .*, not Csr"),
+        (lambda a, x: (a, a.indptr, None, x), "argument 4 of .* must hold float64, not int64"),
         (lambda a, x: (a._replace(indices=a.indptr), x, None, x), "32-bit integers, not int64"),
         (lambda a, x: (a._replace(data=x.view("f4")), x, None, x), "float64, not float32"),
     ],
@@ -57,7 +57,7 @@ def test_a_matrix_an_array_an_address_and_none(opened, launch):
 def test_wrong_arrays(opened, launch, change, message):
     x = opened.xp.zeros(2)
     with pytest.raises(TypeError, match=message):
-        launch(opened, "add_row_magnitudes", ["float64"], *change(identity(opened), x))
+        launch(opened, "add_row_magnitudes", ["float64"], 2, *change(identity(opened), x), x)
     assert not opened.to_host(x).any()
 
 

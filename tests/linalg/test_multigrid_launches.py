@@ -3,6 +3,7 @@
 from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from edge_systems import Grid
 from simt.strict import StrictBackend
@@ -39,7 +40,7 @@ def counts(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "levels", "launches", "waits"), [({}, 3, 260, 71), ({"block_size": 2}, 2, 265, 54)]
+    ("options", "levels", "launches", "waits"), [({}, 3, 95, 20), ({"block_size": 2}, 2, 175, 24)]
 )
 def test_multigrid(counts, options, levels, launches, waits):
     A = SELLMatrix(poisson(24), backend="counting")
@@ -49,10 +50,22 @@ def test_multigrid(counts, options, levels, launches, waits):
     assert 0 < counts["waits"] <= waits, counts
 
 
+@pytest.mark.parametrize(("degree", "launches"), [(1, 10), (2, 14)])
+def test_a_cycle_of_small_levels(counts, degree, launches, monkeypatch):
+    M, names = linalg.multigrid(poisson(24), degree=degree, backend="counting"), []
+
+    def bind(self, name, *first):
+        return lambda *rest: names.append(name)
+
+    monkeypatch.setattr(_backends.FACTORIES["counting"], "bind", bind)
+    M @ np.ones(576)
+    assert len(names) == launches
+
+
 def test_auxiliary_space(counts):
     a, gradient, points = Grid.of(13, 2).in_conductor()
     A = SELLMatrix(a, backend="counting")
     counts.clear()
     linalg.auxiliary_space(A, gradient, points)
-    assert 0 < counts["launches"] <= 450, counts
-    assert 0 < counts["waits"] <= 125, counts
+    assert 0 < counts["launches"] <= 205, counts
+    assert 0 < counts["waits"] <= 48, counts

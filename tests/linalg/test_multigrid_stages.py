@@ -12,7 +12,7 @@ from sellgpu.linalg._preconditioners.multigrid import aggregation, classical, se
 from sellgpu.linalg._preconditioners.multigrid.level_matrix import LevelMatrix
 
 pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
-COARSE, FINE, ISOLATED = -1, -2, -3
+COARSE, FINE, ISOLATED = 1, 2, 3
 
 
 def network(rng, side=9):
@@ -27,7 +27,14 @@ def network(rng, side=9):
 
 def first_level(a, backend):
     stored = stored_of(A := SELLMatrix(a, backend=backend))
-    return stored.backend, LevelMatrix.of(stored.backend, csr_of(A)), stored
+    return stored.backend, LevelMatrix.of(stored.backend, csr_of(A)), lambda: stored
+
+
+def strong_and_states(a, splitting):
+    offsets, strong = host(splitting.strong), np.zeros(a.shape, bool)
+    for row, (begin, count) in enumerate(zip(a.indptr, host(splitting.counts), strict=False)):
+        strong[row, a.indices[begin + offsets[begin:][:count]]] = True
+    return strong, host(splitting.standings) % 4
 
 
 def test_the_smoothers_diagonal_bounds_the_spectrum_closely(backend, rng):
@@ -43,15 +50,15 @@ def test_strength_and_the_coarse_nodes(backend, rng):
     a = network(rng)
     _, level, stored = first_level(a, backend)
     method = classical.Classical.voted(level, True)
-    strength = method.split(method.strength(level, stored)).strength
-    flags, states = host(strength.is_strong), host(strength.states)
-    strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
+    strong, states = strong_and_states(a, splitting := method.split(method.strength(level, stored)))
     theirs = pyamg.strength.classical_strength_of_connection(sp.csr_matrix(a), 0.3, norm="min")
     assert_array_equal(strong, (theirs.toarray() != 0) & ~np.eye(len(states), dtype=bool))
     assert list(np.flatnonzero(states == ISOLATED)) == [81]
     coarse = states == COARSE
     assert not (strong & strong.T)[coarse][:, coarse].any()
-    assert strong[(states == FINE) & strong.any(0)][:, coarse].any(1).all()
+    priorities = host(splitting.standings) // 4
+    is_outranked = (strong & coarse & (priorities > priorities[:, None])).any(1)
+    assert_array_equal(coarse, strong.any(0) & ~is_outranked)
 
 
 def truncated(weights, least_share):
@@ -75,8 +82,7 @@ def test_extended_interpolation_and_the_galerkin_product(backend, rng):
     _, level, stored = first_level(a, backend)
     method = classical.Classical.voted(level, True)
     splitting = method.split(method.strength(level, stored))
-    flags, states = host(splitting.strength.is_strong), host(splitting.strength.states)
-    strong = sp.csr_array((flags, a.indices, a.indptr)).toarray() != 0
+    strong, states = strong_and_states(a, splitting)
     wanted = np.diag(1.0 * (states == COARSE))
     for i in np.flatnonzero(states == FINE):
         wanted[i] = extended_weights(a.toarray(), strong, states, i)

@@ -78,7 +78,7 @@ def test_an_assembler_and_a_transpose_change_it_no_more(backend, rng):
 
 def test_the_values_are_copied_only_while_they_are_old(real_backend):
     A = SELLMatrix(a := poisson(20), backend=real_backend)
-    M = linalg.multigrid(A)
+    M = linalg.chebyshev(A, 2)
 
     def shares_storage():
         return M._set_ups.current(M._orientation).levels[0].A._source[0] is A._family

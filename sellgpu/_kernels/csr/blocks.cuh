@@ -2,21 +2,20 @@
 // its block pattern, with an entry for each block.
 #pragma once
 
-#include "core/gangs.cuh"
-#include "core/numbers.cuh"
 #include "csr/pattern.cuh"
+#include "csr/teams.cuh"
 
 namespace sell {
 
 // Finds the first block row that has a block with a missing entry.
 template <class>
-__global__ void find_partial_block(i64 block_rows, i64 size, Pattern a, i64* first) {
-  for_each(block_rows, [=](i64 row) {
+__global__ void find_partial_block(i64 items, i64 block_rows, i64 size, Pattern a, i64* first) {
+  for_each_team(items, block_rows, [=](Team team, i64 row, bool) {
     const i64* const starts = a.indptr + row * size;
     const i64 length = starts[1] - starts[0];
     bool is_full = length % size == 0;
     for (i64 i = 1; i < size; ++i) is_full &= starts[i + 1] - starts[i] == length;
-    for (i64 e = 0; e < length && is_full; e += size) {
+    for (i64 e = team.lane * size; e < length && is_full; e += team.size * size) {
       // Columns ascend, so a block's row is full if its first and last columns are right.
       const i32 column = a.columns[starts[0] + e] / i32(size) * i32(size);
       for (i64 i = 0; i < size; ++i) {
@@ -35,26 +34,32 @@ __global__ void number_blocks(i64 count, i64 size, i32* blocks) {
 }
 
 template <class>
-__global__ void outline_blocks(i64 block_rows, i64 height, i64 width, Pattern a,
+__global__ void outline_blocks(i64 items, i64 block_rows, i64 height, i64 width, Pattern a,
                                i64* outline_indptr, i32* outline_columns) {
-  for_each(block_rows, [=](i64 row) {
-    const i64 begin = a.indptr[row * height], end = a.indptr[row * height + 1];
-    i64 to = begin / (height * width);
-    for (i64 e = begin; e < end; e += width) outline_columns[to++] = a.columns[e] / i32(width);
-    outline_indptr[row + 1] = to;
+  for_each_team(items, block_rows, [=](Team team, i64 row, bool is_real) {
+    if (!is_real) return;
+    const i64 begin = a.indptr[row * height], first = begin / (height * width);
+    const i32 blocks = i32(a.indptr[row * height + 1] - begin) / i32(width);
+    for (i32 k = team.lane; k < blocks; k += team.size) {
+      outline_columns[first + k] = a.columns[begin + k * width] / i32(width);
+    }
+    if (team.lane == 0) outline_indptr[row + 1] = first + blocks;
   });
 }
 
 template <class>
-__global__ void expand_outline(i64 rows, i64 height, i64 width, Pattern outline, i64* indptr,
-                               i32* columns) {
-  for_each(rows, [=](i64 row) {
-    const i64 begin = outline.indptr[row / height], end = outline.indptr[row / height + 1];
-    i64 to = (begin * height + (end - begin) * (row % height)) * width;
-    for (i64 e = begin; e < end; ++e) {
-      for (i64 j = 0; j < width; ++j) columns[to++] = i32(outline.columns[e] * width + j);
+__global__ void expand_outline(i64 items, i64 block_rows, Pattern outline, i64 height, i64 width,
+                               i64* indptr, i32* columns) {
+  for_each_row(items, block_rows, outline.indptr, [=](const Row& row) {
+    const i64 first = row.begin * height * width;
+    const u32 length = u32((row.end - row.begin) * width), across = u32(width);
+    for (u32 j = row.team.lane; j < length; j += row.team.size) {
+      const i32 column = outline.columns[row.begin + j / across] * across + j % across;
+      for (i64 i = 0; i < height; ++i) columns[first + i * length + j] = column;
     }
-    indptr[row + 1] = to;
+    for (i64 i = 1; i <= height && row.leads; ++i) {
+      indptr[row.index * height + i] = first + i * length;
+    }
   });
 }
 
@@ -80,6 +85,7 @@ struct Blocked {
   }
 };
 
+#ifdef SELL_HOST
 template <int N>
 struct Constant {
   SELL_INLINE constexpr operator int() const { return N; }
@@ -96,7 +102,6 @@ SELL_INLINE void add_row_times_block(const T* __restrict__ row, const T* __restr
   }
 }
 
-#ifdef SELL_HOST
 // Adds a row of blocks of A @ B to C, in the order of the terms.
 template <class T, class Depth, class Width>
 SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
@@ -122,15 +127,15 @@ SELL_INLINE void multiply_block_row(Blocked<const T> a, Blocked<const T> b, Bloc
   }
 }
 #else
-// Computes `count` elements, from `first` on, of row i of C's `block`. It searches B for each
+// Computes a square tile of C's `block`, from its element (top, first) on. It searches B for each
 // term, so that the sums can stay in registers.
-template <class T, class Count>
+template <int SIDE, class T>
 SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Blocked<T> c, i64 row,
-                                   i64 block, int i, int first, Count count, i64 height, int depth,
+                                   i64 block, int top, int first, i64 height, int depth,
                                    i64 width) {
   const BlockRow<const T> left = a.row(row, height, depth);
   const i32 column = c.columns[block];
-  T sums[Count{}] = {};
+  T sums[SIDE][SIDE] = {};
   for (i64 e = 0; e < left.length; ++e) {
     const BlockRow<const T> right = b.row(left.columns[e], depth, width);
     int f = 0;
@@ -138,23 +143,32 @@ SELL_INLINE void multiply_in_block(Blocked<const T> a, Blocked<const T> b, Block
       f += right.columns[f + rest / 2] <= column ? rest / 2 : 0;
     }
     if (right.length == 0 || right.columns[f] != column) continue;
-    add_row_times_block(left.values + i * left.stride + e * depth, right.values + f * width + first,
-                        right.stride, depth, count, sums);
+    const T *x = left.values + top * left.stride + e * depth, *y = right.values + f * width + first;
+#pragma unroll 3
+    for (int k = 0; k < depth; ++k) {
+      for (int i = 0; i < SIDE; ++i) {
+        for (int j = 0; j < SIDE; ++j) {
+          sums[i][j] = sums[i][j] + x[i * left.stride + k] * y[k * right.stride + j];
+        }
+      }
+    }
   }
   const BlockRow<T> result = c.row(row, height, width);
-  T* const to = result.values + i * result.stride + (block - c.indptr[row]) * width + first;
-  for (int j = 0; j < count; ++j) to[j] = sums[j];
+  T* const to = result.values + top * result.stride + (block - c.indptr[row]) * width + first;
+  for (int i = 0; i < SIDE; ++i) {
+    for (int j = 0; j < SIDE; ++j) to[i * result.stride + j] = sums[i][j];
+  }
 }
 #endif
 
-// Computes the values of out = left @ right, which start as zeros. Each matrix is given as its
-// outline with its own values. The blocks of `left` are `height` by `depth`, and those of `right`
-// are `depth` by `width`. On a CPU an item is a block row. On a GPU it is `per_thread` neighbouring
-// elements of a block, which is 3 or 1.
+// Computes the values of out = left @ right, which on a CPU start as zeros. Each matrix is given as
+// its outline with its own values. The blocks of `left` are `height` by `depth`, and those of
+// `right` are `depth` by `width`. On a CPU an item is a block row. On a GPU it is a square tile of
+// a block, whose `side` is 3 or 1.
 template <class T>
-__global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows,
-                                [[maybe_unused]] i64 per_thread, i64 height, i64 depth, i64 width,
-                                Csr<T> left, Csr<T> right, CsrOut<T> out) {
+__global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows, [[maybe_unused]] i64 side,
+                                i64 height, i64 depth, i64 width, Csr<T> left, Csr<T> right,
+                                CsrOut<T> out) {
   const Blocked<const T> a{left.indptr, left.columns, left.values};
   const Blocked<const T> b{right.indptr, right.columns, right.values};
   const Blocked<T> c{out.indptr, out.columns, out.values};
@@ -173,14 +187,14 @@ __global__ void multiply_blocks(i64 items, [[maybe_unused]] i64 rows,
   }
   run(int(depth), int(width));
 #else
-  const i64 across = width / per_thread, parts = height * across;
+  const int across = int(width / side), tiles = int(height / side) * across;
   for_each(items, [=](i64 item) {
-    const i64 block = item / parts, row = row_of_entry(out.indptr, rows, block);
-    const int i = int(item % parts / across), first = int(item % across * per_thread);
-    const auto run = [=](auto count) {
-      multiply_in_block(a, b, c, row, block, i, first, count, height, int(depth), width);
-    };
-    per_thread == 3 ? run(Constant<3>{}) : run(Constant<1>{});
+    const i64 block = item / tiles, row = row_of_entry(out.indptr, rows, block);
+    const int tile = int(item - block * tiles), top = tile / across * side,
+              first = tile % across * side;
+    if (side == 3)
+      return multiply_in_block<3>(a, b, c, row, block, top, first, height, depth, width);
+    multiply_in_block<1>(a, b, c, row, block, top, first, height, depth, width);
   });
 #endif
 }

@@ -1,25 +1,51 @@
-// Permutes a matrix symmetrically and sorts its rows, for _csr/permutation.py.
+// Sorts the rows of a matrix, and permutes or transposes it, for _csr/permutation.py and
+// _csr/transposes.py.
 //
 // places[i] is the new number of row i; with no `places`, the rows are only sorted. `columns` hold
-// new numbers already, in the old order of the entries. Row i starts at begins[i].
+// new numbers already, in the old order of the entries.
 #pragma once
 
 #include "core/primitives.cuh"
 #include "csr/pattern.cuh"
+#include "csr/teams.cuh"
 
 namespace sell {
 
 // In a row up to this long, an entry's position is the count of smaller columns in the row.
-// The entries of longer rows are sorted together, by key.
-constexpr i64 kLongestCounted = 256;
+// The entries of longer rows are sorted together, by key. _csr/permutation.py has the same number.
+constexpr i64 kLongestCounted = 384;
 
+// A row with under `shortest` entries gets the length 0.
 template <class>
-__global__ void measure_permuted(i64 rows, const i64* indptr, const i32* places, i64* new_lengths,
-                                 i64* long_lengths) {
+__global__ void measure_permuted(i64 rows, const i64* begins, const i64* ends, const i32* places,
+                                 i64 shortest, i64* lengths) {
   for_each(rows, [&](i64 row) {
-    const i64 length = indptr[row + 1] - indptr[row];
-    new_lengths[places ? places[row] : row] = length;
-    long_lengths[row] = length > kLongestCounted ? length : 0;
+    const i64 length = ends[row] - begins[row];
+    lengths[places ? places[row] : row] = length < shortest ? 0 : length;
+  });
+}
+
+template <int SIZE>
+__global__ void sort_short_rows(i64 items, i64 rows, Unsorted<Bytes<SIZE>> a, const i32* places,
+                                CsrOut<Bytes<SIZE>> out) {
+  constexpr int kAtOnce = 4;  // entries that a lane compares with each column
+  for_each_row(items, rows, a.begins, a.ends, [=](const Row& row) {
+    if (row.end - row.begin > kLongestCounted) return;
+    const int length = int(row.end - row.begin), step = row.team.size;
+    const i32* const columns = a.columns + row.begin;
+    const i64 new_begin = out.indptr[places ? places[row.index] : row.index];
+    for (int j = row.team.lane; j < length; j += kAtOnce * step) {
+      i32 own[kAtOnce], before[kAtOnce] = {};
+      for (int i = 0; i < kAtOnce; ++i) own[i] = columns[lesser(j + i * step, length - 1)];
+      for (int k = 0; k < length; ++k) {
+        for (int i = 0; i < kAtOnce; ++i) before[i] += columns[k] < own[i];
+      }
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (j + i * step >= length) continue;
+        out.columns[new_begin + before[i]] = own[i];
+        out.values[new_begin + before[i]] = a.values[row.begin + j + i * step];
+      }
+    }
   });
 }
 
@@ -32,26 +58,35 @@ __global__ void key_long_rows(i64 items, i64 rows, const i64* long_indptr, const
   });
 }
 
-// `long_order` sorts the keys of key_long_rows.
+// `order` sorts the keys of key_long_rows.
 template <int SIZE>
-__global__ void permute_entries(i64 items, i64 rows, const i64* indptr, const i64* begins,
-                                const i32* columns, const Bytes<SIZE>* data, const i32* places,
-                                const i64* long_indptr, const i64* long_order,
+__global__ void move_long_rows(i64 items, i64 rows, const i64* long_indptr, const i64* order,
+                               Unsorted<Bytes<SIZE>> a, const i32* places,
+                               CsrOut<Bytes<SIZE>> out) {
+  for_each_entry(items, rows, long_indptr, [&](i64 row, i64 entry) {
+    const i64 from = a.begins[row] + order[entry] - long_indptr[row];
+    const i64 to = out.indptr[places ? places[row] : row] + entry - long_indptr[row];
+    out.columns[to] = a.columns[from], out.values[to] = a.values[from];
+  });
+}
+
+// Counts the entries of each column, and gives each a rank among them, in no particular order.
+template <class>
+__global__ void rank_in_columns(i64 entries, const i32* columns, i64* counts, i32* ranks,
+                                i64* longest) {
+  const auto visit = [=](i64 entry, i64& mine) {
+    const i64 rank = add_to(counts[columns[entry]], 1);
+    ranks[entry] = i32(rank), mine = greater(mine, rank + 1);
+  };
+  fold_each(entries, visit, [=](i64 mine) { keep_greatest(*longest, mine); });
+}
+
+template <int SIZE>
+__global__ void move_to_columns(i64 items, i64 rows, Csr<Bytes<SIZE>> a, const i32* ranks,
                                 CsrOut<Bytes<SIZE>> out) {
-  for_each_row_part(items, rows, indptr, [&](i64 row, i64 first, i64 end) {
-    const i64 begin = begins[row], length = indptr[row + 1] - indptr[row];
-    const i64 new_begin = out.indptr[places ? places[row] : row];
-    for (i64 j = first - indptr[row]; j < end - indptr[row]; ++j) {
-      i64 from = j;
-      i32 to = 0;
-      if (length > kLongestCounted) {
-        from = long_order[long_indptr[row] + j] - long_indptr[row], to = i32(j);
-      } else {
-        for (int k = 0; k < int(length); ++k) to += columns[begin + k] < columns[begin + j];
-      }
-      out.columns[new_begin + to] = columns[begin + from];
-      out.values[new_begin + to] = data[begin + from];
-    }
+  for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
+    const i64 to = out.indptr[a.columns[entry]] + ranks[entry];
+    out.columns[to] = i32(row), out.values[to] = a.values[entry];
   });
 }
 

@@ -2,77 +2,59 @@
 #pragma once
 
 #include "core/findings.cuh"
+#include "core/noise.cuh"
 #include "csr/pattern.cuh"
 #include "csr/row_table.cuh"
 #include "csr/views.cuh"
 
 namespace sell {
 
-struct ProductCounts {
-  i64 reserved;  // entries of the output
-  i64 too_long;  // rows that overflowed their hash table
-};
-
-// A multiple of a row of B.
-template <class T>
-struct Multiple {
-  T factor;
-  i64 first;
-  i32 length;
-
-  SELL_INLINE Multiple from_lane(Team team, int lane) const {
-    return {team.from_lane(factor, lane), team.from_lane(first, lane),
-            team.from_lane(length, lane)};
-  }
-};
-
-// Computes the listed rows of A @ B, or all of them (Gustavson, ACM Trans. Math. Softw. 4, 1978).
-// The lanes share one row of B at a time, whose columns differ. So no two lanes add to one sum at
-// once, and each sum is taken in the order of A's entries.
+// Computes rows of A @ B: all, or the first `*listed` of a list. If there are `sampled_rows`, row i
+// of `out` is a random one of them.
 //
 // Each gang reserves space in `out`, at least `batch` entries at a time. A row that would end
-// beyond `capacity` is not stored, but gets its length. A row that overflows its hash table is
-// added to `too_long`.
+// beyond `capacity` is not stored, but gets its bounds. A row that overflows its hash table is
+// added to the list `too_long`.
 template <class T>
-__global__ void multiply_rows(i64 items, i64 row_count, const u32* rows, i64 slots, i32* keys,
-                              u32* taken, T* sums, Csr<T> a, Unsorted<T> b, i64 batch, i64 capacity,
-                              i64* lengths, Unsorted<T> out, ProductCounts* counts, u32* too_long) {
+__global__ void multiply_rows(i64 items, i64 rows, const u32* list, const i64* listed, i64 slots,
+                              i32* keys, u32* taken, T* sums, Csr<T> a, Unsorted<T> b,
+                              i64 sampled_rows, i64 batch, i64 capacity, Unsorted<T> out,
+                              i64* reserved, u32* too_long, i64* too_long_count) {
   i64 next = 0, limit = 0;
   const auto multiply = [=](Team team, RowTable<T>& table, i64 job) mutable {
-    const i64 row = job >= 0 && rows ? rows[job] : job, end = row < 0 ? 0 : a.indptr[row + 1];
-    bool fits = true;
-    for (i64 e = row < 0 ? 0 : a.indptr[row]; any_in_warp(e < end && fits); e += team.size) {
-      // Each lane looks up one row of B, so that the waits for memory overlap.
-      Multiple<T> own{};
-      if (e + team.lane < end) {
-        const i32 inner = a.columns[e + team.lane];
-        own = {a.values[e + team.lane], b.begins[inner], i32(b.ends[inner] - b.begins[inner])};
-      }
-      for (int k = 0; k < team.size && any_in_warp(e + k < end); ++k) {
-        const auto [factor, first, length] = own.from_lane(team, k);
-        for (i64 f = first + team.lane; f < first + length && fits; f += team.size) {
-          fits = table.add(b.columns[f], factor * b.values[f]);
-        }
-      }
+    const i64 row = job >= 0 && list ? list[job] : job;
+    const i64 source = sampled_rows ? noise_at(row) % u64(sampled_rows) : row;
+    add_multiples(
+        team, table, row < 0 ? 0 : a.indptr[source], row < 0 ? 0 : a.indptr[source + 1], false,
+        [=](i64 e) { return a.columns[e]; },
+        [=](i64 e, i32 inner) {
+          return Multiple<T>{a.values[e], b.begins[inner], i32(b.ends[inner] - b.begins[inner])};
+        },
+        [=](i64 f) { return Term<T>{b.columns[f], b.values[f]}; });
+
+    // Hillis and Steele's scan finds the length of the rows of the teams up to this one.
+    const i64 length = table.fits() ? table.count : 0;
+    i64 through = length;
+    for (int distance = team.size; distance < kGangThreads; distance *= 2) {
+      const i64 earlier = whole_gang().from_lane(through, (place_in_gang() - distance) & 31);
+      if (place_in_gang() >= distance) through += earlier;
     }
-    fits = table.count() <= table.capacity();
-    const i64 length = fits ? table.count() : 0;
-    const i64 before = team.sum_over_earlier_teams(length);
-    const i64 needed = from_last_in_gang(before + length), more = greater(needed, batch);
+    const i64 needed = from_last_in_gang(through), more = greater(needed, batch);
     if (next + needed > limit) {
-      if (place_in_gang() == kGangThreads - 1) next = add_to(counts->reserved, more);
+      if (place_in_gang() == kGangThreads - 1) next = add_to(*reserved, more);
       next = from_last_in_gang(next), limit = next + more;
     }
-    const i64 at = next + before;
+    const i64 at = next + through - length;
     next += needed;
     if (row >= 0 && team.lane == 0) {
-      if (!fits) too_long[add_to(counts->too_long, 1)] = u32(row);
-      lengths[row] = length, out.begins[row] = at, out.ends[row] = at + length;
+      if (!table.fits()) too_long[add_to(*too_long_count, 1)] = u32(row);
+      out.begins[row] = at, out.ends[row] = at + length;
     }
     const bool is_kept = length && at + length <= capacity;
     table.move_out(team, is_kept ? out.columns + at : nullptr, is_kept ? out.values + at : nullptr);
   };
-  for_each_with_table(items, row_count, RowTable<T>{u32(slots), keys, taken, sums}, multiply);
+  for_each_with_table(items, list ? *listed : rows, RowTable<T>{u32(slots), keys, taken, sums},
+                      multiply);
 }
 
 // A real factor must not make NaN of an infinity's other part.

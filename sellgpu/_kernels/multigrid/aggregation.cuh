@@ -15,16 +15,18 @@ template <class T>
 __global__ void weigh_blocks(i64 items, i64 nodes, Pattern graph, i64 size, const T* values,
                              const double* reciprocal_roots, double* weights) {
   const Blocked<const T> a{graph.indptr, graph.columns, values};
-  for_each_entry(items, nodes, graph.indptr, [=](i64 node, i64 e) {
-    const BlockRow<const T> blocks = a.row(node, size, size);
-    const double *left = reciprocal_roots + node * size,
-                 *right = reciprocal_roots + graph.columns[e] * size;
-    double sum = 0;
-    for (i64 i = 0; i < size; ++i) {
-      const T* const row = blocks.values + i * blocks.stride + (e - graph.indptr[node]) * size;
-      for (i64 j = 0; j < size; ++j) sum += squared(left[i] * (right[j] * row[j]));
-    }
-    weights[e] = sum;
+  for_each_row(items, nodes, graph.indptr, [=](const Row& node) {
+    const BlockRow<const T> blocks = a.row(node.index, size, size);
+    const double* const left = reciprocal_roots + node.index * size;
+    node.for_own_entries([&](i64 e) {
+      const double* const right = reciprocal_roots + graph.columns[e] * size;
+      double sum = 0;
+      for (i64 i = 0; i < size; ++i) {
+        const T* const row = blocks.values + i * blocks.stride + (e - node.begin) * size;
+        for (i64 j = 0; j < size; ++j) sum += squared(left[i] * (right[j] * row[j]));
+      }
+      weights[e] = sum;
+    });
   });
 }
 
@@ -36,20 +38,21 @@ constexpr double kNegligible = 1e-12;  // as the weight of an edge
 // Sets the weights of weak edges to 0, and gives the nodes their priorities. A node with no edge
 // joins no aggregate. `first` is the global number of the rank's first node.
 template <class>
-__global__ void drop_weak(i64 nodes, i64 first, CsrOut<double> graph, double threshold,
+__global__ void drop_weak(i64 items, i64 nodes, CsrOut<double> graph, i64 first, double threshold,
                           i64* priorities) {
-  for_each(nodes, [=](i64 node) {
+  for_each_row(items, nodes, graph.indptr, [=](const Row& row) {
+    const i64 node = row.index;
     double greatest = 0;
-    for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
+    row.for_own_entries([&](i64 e) {
       if (graph.columns[e] != node) greatest = greater(greatest, graph.values[e]);
-    }
+    });
+    greatest = greatest_over(row.team, greatest);
     const double least = greater(squared(threshold) * greatest, kNegligible);
-    for (i64 e = graph.indptr[node]; e < graph.indptr[node + 1]; ++e) {
+    row.for_own_entries([&](i64 e) {
       if (graph.columns[e] == node || graph.values[e] < least) graph.values[e] = 0;
-    }
-    priorities[node] = greatest < kNegligible
-                           ? kExcluded
-                           : i64(tie_breaker(first + node)) << 31 | (first + node + 1);
+    });
+    const i64 priority = i64(tie_breaker(first + node)) << 31 | (first + node + 1);
+    if (row.leads) priorities[node] = greatest < kNegligible ? kExcluded : priority;
   });
 }
 
@@ -66,32 +69,40 @@ struct StrongGraph {
   }
 };
 
+// Returns the greatest number of a node and, if they `are_wanted`, its strong neighbours.
+SELL_INLINE i64 greatest_near(Csr<double> graph, const Row& node, const i64* numbers,
+                              bool are_wanted) {
+  i64 best = numbers[node.index];
+  if (are_wanted) {
+    node.for_own_entries(
+        [&](i64 e) { best = greater(best, (graph.values[e] > 0) * numbers[graph.columns[e]]); });
+  }
+  return greatest_over(node.team, best);
+}
+
 // Finds the highest priority within one edge of each node.
 template <class>
-__global__ void spread_priorities(i64 nodes, Csr<double> csr, const i64* priorities,
+__global__ void spread_priorities(i64 items, i64 nodes, Csr<double> graph, const i64* priorities,
                                   i64* best_near) {
-  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
-  for_each(nodes, [=](i64 node) {
-    if (best_near[node] == kRoot) return;
-    i64 best = priorities[node];
-    graph.for_each_neighbour(node,
-                             [&](i32 other, double) { best = greater(best, priorities[other]); });
-    best_near[node] = best;
+  for_each_row(items, nodes, graph.indptr, [=](const Row& node) {
+    const bool is_open = best_near[node.index] != kRoot;
+    const i64 best = greatest_near(graph, node, priorities, is_open);
+    if (is_open && node.leads) best_near[node.index] = best;
   });
 }
 
 // A candidate with the highest priority within two edges becomes a root. One with a root within
 // two edges is excluded.
 template <class>
-__global__ void choose_roots(i64 nodes, Csr<double> csr, const i64* best_near, i64 round,
-                             i64* priorities, i64* last_unfinished_round) {
-  const StrongGraph graph{csr.indptr, csr.columns, csr.values};
-  for_each(nodes, [=](i64 node) {
-    if (priorities[node] == kExcluded || priorities[node] == kRoot) return;
-    i64 best = best_near[node];
-    graph.for_each_neighbour(node, [&](i32 j, double) { best = greater(best, best_near[j]); });
-    if (best == priorities[node] || best == kRoot) {
-      priorities[node] = best == kRoot ? kExcluded : kRoot;
+__global__ void choose_roots(i64 items, i64 nodes, Csr<double> graph, const i64* best_near,
+                             i64 round, i64* priorities, i64* last_unfinished_round) {
+  for_each_row(items, nodes, graph.indptr, [=](const Row& node) {
+    const i64 own = priorities[node.index];
+    const bool is_open = own != kExcluded && own != kRoot;
+    const i64 best = greatest_near(graph, node, best_near, is_open);
+    if (!is_open || !node.leads) return;
+    if (best == own || best == kRoot) {
+      priorities[node.index] = best == kRoot ? kExcluded : kRoot;
     } else {
       keep_greatest(*last_unfinished_round, round);
     }
@@ -140,7 +151,7 @@ template <class T>
 __global__ void orthonormalise(i64 threads, const i64* starts, const i64* members, i64 block_size,
                                i64 count, T* modes, T* triangles) {
   for_each_gang(threads, [=](i64 aggregate) {
-    const auto for_each_row = [=](auto visit) {
+    const auto for_each_member = [=](auto visit) {
       for (i64 m = starts[aggregate] + place_in_gang(); m < starts[aggregate + 1];
            m += kGangThreads) {
         for (i64 i = 0; i < block_size; ++i) visit(modes + (members[m] * block_size + i) * count);
@@ -151,16 +162,16 @@ __global__ void orthonormalise(i64 threads, const i64* starts, const i64* member
       double removed = 0, left = 0;
       for (i64 i = 0; i < j; ++i) {
         T dot{};
-        for_each_row([&](const T* row) { add_dot(row[i], row[j], dot); });
+        for_each_member([&](const T* row) { add_dot(row[i], row[j], dot); });
         dot = sum_over_gang(dot);
-        for_each_row([&](T* row) { row[j] = row[j] - dot * row[i]; });
+        for_each_member([&](T* row) { row[j] = row[j] - dot * row[i]; });
         removed += squared(dot);
         if (place_in_gang() == 0) triangle[i * count + j] = dot;
       }
-      for_each_row([&](const T* row) { left += squared(row[j]); });
+      for_each_member([&](const T* row) { left += squared(row[j]); });
       left = sum_over_gang(left);
       const double norm = left > squared(kDependent) * removed ? sqrt(left) : 0;
-      for_each_row([&](T* row) { row[j] = norm ? 1 / norm * row[j] : T{}; });
+      for_each_member([&](T* row) { row[j] = norm ? 1 / norm * row[j] : T{}; });
       if (place_in_gang() == 0) triangle[j * count + j] = scalar<T>({norm, 0});
     }
   });
@@ -183,16 +194,19 @@ __global__ void list_tentative(i64 rows, i64 block_size, i64 count, const i32* a
 }
 
 // Gives the entries of I - damping * inverse * A. A row with over `longest` would make the coarse
-// matrix dense, so it becomes the identity's, whose block it repeats.
+// matrix dense, so it becomes the identity's, whose block it repeats in any `new_columns`.
 template <class T>
 __global__ void make_smoothing(i64 items, i64 rows, Csr<T> a, const T* inverse, double damping,
                                i64 block_size, i64 longest, i32* new_columns, T* smoothing) {
-  for_each_entry(items, rows, a.indptr, [=](i64 row, i64 e) {
-    const bool is_dense = a.indptr[row + 1] - a.indptr[row] > longest;
-    const T step = is_dense ? T{} : damping * inverse[row] * a.values[e];
-    new_columns[e] =
-        is_dense ? i32(row - row % block_size + a.columns[e] % block_size) : a.columns[e];
-    smoothing[e] = scalar<T>({double(a.columns[e] == row), 0}) - step;
+  for_each_row(items, rows, a.indptr, [=](const Row& row) {
+    const i64 i = row.index;
+    const bool is_dense = row.end - row.begin > longest;
+    const T factor = is_dense ? T{} : damping * inverse[i];
+    row.for_own_entries([&](i64 e) {
+      const i32 j = a.columns[e];
+      smoothing[e] = scalar<T>({double(j == i), 0}) - factor * a.values[e];
+      if (new_columns) new_columns[e] = is_dense ? i32(i - i % block_size + j % block_size) : j;
+    });
   });
 }
 

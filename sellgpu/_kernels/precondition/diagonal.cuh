@@ -3,21 +3,23 @@
 
 #include "core/findings.cuh"
 #include "core/noise.cuh"
+#include "csr/teams.cuh"
 #include "csr/views.cuh"
 #include "sell/value_bits.cuh"
 
 namespace sell {
 
-// Adds scale * (|A| @ x) to `sums`, where a missing vector stands for ones.
+// Gives start + scale * (|A| @ x), where a missing `start` is zeros, and other vectors are ones.
 template <class T>
-__global__ void add_row_magnitudes(i64 rows, Csr<T> a, const double* x, const double* scale,
-                                   double* sums) {
-  for_each(rows, [=](i64 row) {
+__global__ void add_row_magnitudes(i64 items, i64 rows, Csr<T> a, const double* x,
+                                   const double* scale, const double* start, double* sums) {
+  for_each_row(items, rows, a.indptr, [=](const Row& row) {
     double sum = 0;
-    for (i64 e = a.indptr[row]; e < a.indptr[row + 1]; ++e) {
+    row.for_own_entries([&](i64 e) {
       sum += magnitude(converted<Wide<T>>(a.values[e])) * (x ? x[a.columns[e]] : 1);
-    }
-    sums[row] += scale ? scale[row] * sum : sum;
+    });
+    sum = sum_over(row.team, sum) * (scale ? scale[row.index] : 1);
+    if (row.leads) sums[row.index] = start ? start[row.index] + sum : sum;
   });
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,15 @@ from ..._matrix import SELLMatrix, snapshot_of
 from ..._operators.algebra import Algebra, flip
 from ..._operators.interface import ONE, ZERO, Launch, LinearMap, prepare_identity
 from ..._operators.products import linear_map_of
-from ..._operators.workspace import Vectors, Workspace
+from ..._operators.workspace import Vectors, Workspace, address_of
 from ..._sell.in_order import InOrder, in_users_order
 from ..._sell.snapshot import Snapshot
 from .preconditioner import SetUp
-from .smoother import Smoother
+from .smoother import Smoother, prepare_step, prepare_with_step
+
+NO_STEP = None, ZERO, None, None  # the last arguments of a `ProductWithStep` that is only a product
+# Takes a vector and such arguments. It returns a level's b, and takes that step on it.
+Enter: TypeAlias = Callable[..., int]
 
 
 class Level(NamedTuple):
@@ -73,7 +77,14 @@ class Cycle(SetUp):
         return InOrder(self, self._prepare_in_order) if order is self.order else None
 
     def _prepare_in_order(self, workspace: Workspace, is_contiguous: bool = False) -> Launch:
-        n, cycle = self.shape[0], self._prepare_from(0, workspace)
+        step = prepare_step(workspace, n := self.shape[0])
+
+        def enter(b: int, diagonal: Any, weight: complex, start: None, x: int | None) -> int:
+            if x is not None:
+                step(diagonal, b, start, x, weight, ONE)
+            return b
+
+        cycle = self._prepare_from(0, workspace, enter)
         identity, result = prepare_identity(workspace, n), workspace.vectors(n)
         by_rows = None if is_contiguous or workspace.count == 1 else workspace.vectors(n)
 
@@ -81,36 +92,57 @@ class Cycle(SetUp):
             if by_rows:  # a user's block may have any strides
                 identity(x, None, by_rows, ONE, ZERO)
             elif alpha == 1 and not y:
-                return cycle(x, out)
-            cycle(by_rows or x, result)
+                return cycle(address_of(x), address_of(out))
+            cycle(address_of(by_rows or x), address_of(result))
             identity(result, y, out, alpha, beta)
 
         return launch
 
-    def _prepare_from(self, depth: int, workspace: Workspace) -> Callable[[Vectors, Vectors], None]:
-        """Returns the cycle from that level down, as a function of b and x."""
+    def _prepare_from(
+        self, depth: int, workspace: Workspace, enter: Enter
+    ) -> Callable[[int, int], None]:
+        """Returns the cycle from that level down, as a function of what `enter` takes, and of x."""
         if depth == len(self.levels):
             assert self.coarse is not None
-            invert = _map_of(self.coarse).prepare(workspace)
-            return lambda b, x: invert(b, None, x, ONE, ZERO)
+            invert = prepare_with_step(_map_of(self.coarse), workspace)
+            return lambda source, x: invert(enter(source, *NO_STEP), None, x, ONE, ZERO, *NO_STEP)
         A, smoother, R, P, _ = level = self.levels[depth]
-        product = with_order(level.product, None if depth else self.order).prepare(workspace)
-        r = workspace.vectors(A.shape[0])
-        smooth = smoother.prepare(workspace, product, r)
-        if R is None or P is None:
-            return lambda b, x: smooth(b, x, True)
-        restrict, prolong = (linear_map_of(m).prepare(workspace) for m in (R, P))
-        coarse_b, coarse_x = (workspace.vectors(R.shape[0]) for _ in range(2))
-        below = self._prepare_from(depth + 1, workspace)
+        order = None if depth else self.order
+        product = prepare_with_step(with_order(level.product, order), workspace)
+        diagonal, (first, *others) = smoother.factors(workspace), map(complex, smoother.weights)
+        scratch = address_of(workspace.vectors(A.shape[0]))
 
-        def cycle(b: Vectors, x: Vectors) -> None:
-            smooth(b, x, True)
+        def smooth(b: int, x: int, spare: int, *weights: complex) -> tuple[int, int]:
+            """Each step writes x + weight D^-1 (b - A x) to the other of the two vectors."""
+            for weight in weights:
+                product(x, b, None, -ONE, ONE, diagonal, weight, x, spare)
+                x, spare = spare, x
+            return x, spare
+
+        def only_smooth(source: int, result: int) -> None:
+            x, spare = (scratch, result) if len(others) % 2 else (result, scratch)
+            smooth(enter(source, diagonal, first, None, x), x, spare, *others)
+
+        if R is None or P is None:
+            return only_smooth
+        restrict, prolong = (prepare_with_step(linear_map_of(m), workspace) for m in (R, P))
+        coarse_b, coarse_x = (address_of(workspace.vectors(R.shape[0])) for _ in range(2))
+
+        def restricted(r: int, *step: Any) -> int:
+            restrict(r, None, coarse_b, ONE, ZERO, *step)
+            return int(coarse_b)
+
+        below = self._prepare_from(depth + 1, workspace, restricted)
+
+        def cycle(source: int, result: int) -> None:
+            # From zero, the first step is x = weight D^-1 b. The others are odd in number.
+            b = enter(source, diagonal, first, None, scratch)
+            x, r = smooth(b, scratch, result, *others)
             # x += P cycle(R (b - A x))
-            product(x, b, r, -ONE, ONE)
-            restrict(r, None, coarse_b, ONE, ZERO)
-            below(coarse_b, coarse_x)
-            prolong(coarse_x, x, x, ONE, ONE)
-            smooth(b, x, False)
+            product(x, b, r, -ONE, ONE, *NO_STEP)
+            below(r, coarse_x)
+            prolong(coarse_x, x, x, ONE, ONE, *NO_STEP)
+            smooth(b, x, r, first, *others)
 
         return cycle
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import _primitives as primitives
 from ..._backends import Backend
+from ..._backends.protocol import BoundKernel
 from ..._base.types import Array
 from ..._csr.transposes import conjugate_values
-from ..._operators.interface import ONE, ZERO, Launch
-from ..._operators.workspace import Vectors, Workspace, address_of
-
-# Takes b and x, which are contiguous, and improves x. With `from_zero`, x is not read.
-Smooth: TypeAlias = Callable[[Vectors, Vectors, bool], None]
+from ..._operators.interface import ONE, ZERO, LinearMap
+from ..._operators.workspace import Workspace
+from .csr_operator import CsrMap, ProductWithStep
 
 
 def chebyshev_weights(least: float, largest: float, degree: int) -> list[float]:
@@ -48,25 +46,55 @@ class Smoother(NamedTuple):
             backend.synchronize()  # from here on any stream may use it
         return Smoother(inverse, self.weights)
 
-    def prepare(self, workspace: Workspace, product: Launch, r: Vectors) -> Smooth:
-        """`product` multiplies by the matrix, and `r` is scratch for the residual."""
-        backend, dtype, count = workspace.backend, workspace.dtype, workspace.count
-        # The steps treat a block as one long vector, so each row's factor is repeated.
-        factors = self.inverse_diagonal
-        if count > 1:
-            factors = backend.xp.broadcast_to(factors[:, None], (len(factors), count))
-        inverse = workspace.keep(backend.asarray(factors, dtype))
-        step = backend.bind_arrays(
-            "multiply_by_diagonal", (dtype,), len(factors) * count, inverse, grain=primitives.LIGHT
-        )
-        weights = list(map(complex, self.weights))
+    def factors(self, workspace: Workspace) -> int:
+        """Returns the address of its diagonal, with an element for each of a contiguous block's."""
+        backend, factors = workspace.backend, self.inverse_diagonal
+        if workspace.count > 1:
+            factors = backend.xp.broadcast_to(factors[:, None], (len(factors), workspace.count))
+        return workspace.keep(backend.asarray(factors, workspace.dtype))
 
-        def smooth(b: Vectors, x: Vectors, from_zero: bool) -> None:
-            b_at, x_at, r_at = (address_of(vectors) for vectors in (b, x, r))
-            if from_zero:
-                step(b_at, None, x_at, weights[0], ZERO)
-            for weight in weights[from_zero:]:
-                product(x, b, r, -ONE, ONE)
-                step(r_at, x_at, x_at, weight, ONE)
+    def relaxed(self, A: LinearMap, x: Array) -> Array:
+        """Returns what its steps on A x = 0 leave of x, which is overwritten."""
+        backend, workspace = A.backend, Workspace(A.backend, x.dtype)
+        product, diagonal = prepare_with_step(A, workspace, False), self.factors(workspace)
+        other = backend.xp.empty(len(x), x.dtype)
+        for weight in self.weights:
+            old, new = backend.address(x), backend.address(other)
+            product(old, None, None, -ONE, ZERO, diagonal, complex(weight), old, new)
+            x, other = other, x
+        return x
 
-        return smooth
+
+def prepare_step(workspace: Workspace, rows: int) -> BoundKernel:
+    """Binds a function of diagonal, r, start, stepped, weight and 1, as in `ProductWithStep`."""
+    return workspace.backend.bind_arrays(
+        "multiply_by_diagonal", (workspace.dtype,), rows * workspace.count, grain=primitives.LIGHT
+    )
+
+
+def prepare_with_step(
+    A: LinearMap, workspace: Workspace, is_written: bool = True
+) -> ProductWithStep:
+    """As `CsrMap.prepare_with_step`, for any map. Others take the step in a pass of its own."""
+    if isinstance(A, CsrMap):
+        return A.prepare_with_step(workspace, is_written)
+    product, step = A.prepare(workspace), prepare_step(workspace, A.shape[0])
+
+    def launch(
+        x: int,
+        y: int | None,
+        out: int | None,
+        alpha: complex,
+        beta: complex,
+        diagonal: int | None,
+        weight: complex,
+        start: int | None,
+        stepped: Any,
+    ) -> None:
+        r = stepped if out is None else out
+        block = workspace.vectors_at
+        product(block(x), None if y is None else block(y), block(r), alpha, beta)
+        if stepped is not None:
+            step(diagonal, r, start, stepped, weight, ONE)
+
+    return launch

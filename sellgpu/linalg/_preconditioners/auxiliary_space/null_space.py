@@ -12,7 +12,6 @@ import numpy as np
 from .... import _primitives as primitives
 from ...._operators.interface import LinearMap
 from ...._operators.ranks import Ranks
-from ...._operators.workspace import Workspace
 from ..._sweeps import Sweeps
 from ..multigrid.level_matrix import LevelMatrix
 from ..smoother import Smoother, chebyshev_weights
@@ -48,9 +47,6 @@ def check_null_space(A: LevelMatrix, product: LinearMap, edges: Edges, annihilat
 def _estimate_nullity(A: LevelMatrix, product: LinearMap) -> float:
     """Returns Hutchinson's estimate of the trace of p(D^-1 A), for the polynomial of `FILTER`."""
     backend, rows, dtype = A.backend, product.shape[0], np.dtype(np.float64)
-    sweeps, workspace = Sweeps(backend, Ranks(), dtype), Workspace(backend, dtype)
-    x, zeros = backend.copy(noise := sweeps.noise(rows, 1)), backend.xp.zeros(rows, dtype)
-    smoother = Smoother(A.inverse_diagonal, FILTER)
-    relax = smoother.prepare(workspace, product.prepare(workspace), workspace.vectors(rows))
-    relax(backend.address(zeros), backend.address(x), False)
+    noise = (sweeps := Sweeps(backend, Ranks(), dtype)).noise(rows, 1)
+    x = Smoother(A.inverse_diagonal, FILTER).relaxed(product, backend.copy(noise))
     return 3 * sweeps.dot(noise, x).real  # The noise has a variance of 1/3.

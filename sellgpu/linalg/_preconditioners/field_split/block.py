@@ -13,13 +13,12 @@ from ...._csr.arrays import Csr
 from ...._csr.values import cast
 from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
 from ...._operators.algebra import Algebra, converter_of
-from ...._operators.workspace import Workspace
 from ..cycle import Cycle, Level
 from ..multigrid import multigrid
+from ..multigrid.components import separate_components
 from ..multigrid.level_matrix import GOOD_RATIO, LevelMatrix
 from ..preconditioner import Preconditioner
 from ..smoother import Smoother, chebyshev_weights
-from .components import separate_components
 from .slivers import invert_patches
 
 DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
@@ -90,10 +89,7 @@ class Block:
     def _resists_relaxation(self, A: SELLMatrix, x: Array) -> bool:
         """Relaxes A x = 0, and returns whether that leaves much of x in many rows."""
         backend, rows = self._backend, len(x)
-        workspace, zeros = Workspace(backend, x.dtype), backend.xp.zeros(rows, x.dtype)
-        product, smoother = stored_of(A), Smoother(self.inverse_diagonal, RELAXATION)
-        relax = smoother.prepare(workspace, product.prepare(workspace), workspace.vectors(rows))
-        relax(backend.address(zeros), backend.address(x), False)
+        x = Smoother(self.inverse_diagonal, RELAXATION).relaxed(stored_of(A), x)
         arguments = self.diagonal, x, UNRELAXED, (count := backend.xp.zeros(1, np.int64))
         backend.run("count_unrelaxed", (x.dtype,), rows, *arguments, grain=primitives.FOLDING)
         return primitives.last(backend, count) > STIFF_SHARE * rows

@@ -54,7 +54,8 @@ def multigrid(
     degree : int, default 2
         The smoother's steps.
     **options
-        For each level's `SELLMatrix`, such as `backend`. A `DistributedMatrix` takes none.
+        Those of `SELLMatrix`, such as `backend`, for the matrix and any level that is converted.
+        `storage_dtype` holds for all levels. A `DistributedMatrix` takes none.
 
     Returns
     -------

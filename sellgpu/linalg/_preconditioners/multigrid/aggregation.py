@@ -7,6 +7,7 @@ that are over two edges apart (Bell, Dalton and Olson, *SIAM J. Sci. Comput.* 34
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from .... import _primitives as primitives
 from ...._backends import Backend
 from ...._backends.protocol import Grain
 from ...._base.types import Array
-from ...._csr.arrays import Csr, on_entries
+from ...._csr.arrays import Csr, on_rows
 from ...._csr.blocks import outline
 from ...._operators.interface import LinearMap
 from ...._sell.plan import dense_length
@@ -50,35 +51,35 @@ class Aggregation:
         self.backend, self._modes = backend, modes
         self.block_size = modes.shape[1]  # of the coarse levels
 
-    def strength(self, A: LevelMatrix, product: LinearMap) -> Graph:
+    def strength(self, A: LevelMatrix, product: Callable[[], LinearMap]) -> Graph:
         backend, a, size, nodes = self.backend, A.csr, A.block_size, A.columns.nodes(A.block_size)
         edges = outline(backend, a, size, size)
         scales = A.columns.extended(diagonal_roots(backend, A.diagonal)[1])
-        on_entries(
-            backend, "weigh_blocks", (a.data.dtype,), edges, size, a.data, scales, edges.data
-        )
+        on_rows(backend, "weigh_blocks", (a.data.dtype,), edges, size, a.data, scales, edges.data)
         priorities = backend.xp.empty(nodes.known, np.int64)
-        backend.run("drop_weak", (), nodes.own, nodes.first, edges, STRONG, priorities, grain=NODES)
+        on_rows(backend, "drop_weak", (), edges, nodes.first, STRONG, priorities)
         return Graph(edges, nodes, size, priorities)
 
     def split(self, graph: Graph) -> Rows:
         """Returns the aggregates, in the form of their tentative interpolation."""
         return self.tentative(*self.aggregate(graph), graph.size)
 
-    def interpolate(self, A: LevelMatrix, product: LinearMap, T: Rows, steps: int) -> Rows:
+    def interpolate(
+        self, A: LevelMatrix, product: Callable[[], LinearMap], T: Rows, steps: int
+    ) -> Rows:
         """Returns (I - omega D^-1 A)^steps T, where omega is 4/3 over the radius of D^-1 A."""
         if steps == 0:
             return T
         backend, a, size, inverse = self.backend, A.csr, A.block_size, A.inverse_diagonal
-        narrowed = backend.asarray(inverse, product.dtype)
-        estimates = ritz_values(product, narrowed, A.columns.ranks, A.columns.first)
+        narrowed = backend.asarray(inverse, (stored := product()).dtype)
+        estimates = ritz_values(stored, narrowed, A.columns.ranks, A.columns.first)
         largest = min(max([0.1, *itertools.islice(estimates, LANCZOS_STEPS)]), 1)
-        smoothing = Csr(*a[:2], *(backend.xp.empty(len(old), old.dtype) for old in a[2:]))
         longest = dense_length(A.columns.total, A.rows.count_entries())
-        on_entries(
-            backend, "make_smoothing", (a.data.dtype,), a,
-            inverse, float(4 / 3 / largest), size, longest, smoothing.indices, smoothing.data,
-        )  # fmt: skip
+        indices = backend.xp.empty(len(a.indices), np.int32) if A.longest > longest else None
+        data = backend.xp.empty(len(a.data), a.data.dtype)
+        arguments = inverse, float(4 / 3 / largest), size, longest, indices, data
+        on_rows(backend, "make_smoothing", (a.data.dtype,), a, *arguments)
+        smoothing = Csr(a.shape, a.indptr, a.indices if indices is None else indices, data)
         sizes = size, size, self.block_size
         return Rows(smoothing, A.columns).times(T.with_ghost_rows(A.columns), sizes)
 
@@ -90,9 +91,9 @@ class Aggregation:
             backend.run(kernel, (), edges.shape[0], edges, *arguments, grain=NODES)
 
         def launch(round_: int, unfinished: Array) -> None:
-            run("spread_priorities", priorities, best_near)
+            on_rows(backend, "spread_priorities", (), edges, priorities, best_near)
             nodes.update(best_near)
-            run("choose_roots", best_near, round_, priorities, unfinished)
+            on_rows(backend, "choose_roots", (), edges, best_near, round_, priorities, unfinished)
             nodes.update(priorities)
 
         best_near = xp.zeros(nodes.known, np.int64)
@@ -101,7 +102,8 @@ class Aggregation:
         roots, numbers = xp.empty((nodes.known, 1), np.int32), xp.zeros(nodes.own + 1, np.int64)
         run("join_roots", priorities, roots, numbers[1:])
         backend.accumulate(numbers)
-        coarse, numbers = nodes.update_indices(roots).coarser(numbers, self.block_size)
+        count = primitives.last(backend, numbers)
+        coarse, numbers = nodes.update_indices(roots).coarser(numbers, count, self.block_size)
         aggregates = xp.empty(nodes.own, np.int32)
         run("join_neighbours", roots, numbers, coarse.known, aggregates)
         return aggregates, coarse

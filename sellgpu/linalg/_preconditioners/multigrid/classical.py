@@ -7,18 +7,21 @@ Sjogreen and Yang, *SIAM J. Sci. Comput.* 43, 2021).
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .... import _primitives as primitives
 from ...._backends import Backend
-from ...._backends.protocol import ROW_WALKS
+from ...._backends.limits import LANES
+from ...._backends.protocol import Grain
+from ...._base.indexing import ceil_div
 from ...._base.types import Array
 from ...._csr import pattern
-from ...._csr.arrays import Csr
+from ...._csr.arrays import Csr, on_rows
+from ...._csr.products import LANES_PER_BLOCK
 from ...._operators.interface import LinearMap
-from ...._operators.workspace import Workspace
 from ..smoother import Smoother, chebyshev_weights
 from .level_matrix import LevelMatrix, diagonal_roots
 from .numbering import Numbering
@@ -28,34 +31,30 @@ from .rows import Rows
 # The least strength of a strong connection, as a share of the greatest in its row. The corners of a
 # stretched bilinear element have just over a quarter, and must be weak.
 STRONG = 0.3
-MOST_PARENTS = 4  # the coarse nodes that a node is interpolated from, as in classical.cuh
+MOST_PARENTS = 4  # the coarse nodes that a node is interpolated from, as in interpolation.cuh
 LEAST_WEIGHT = 0.15  # of a parent, as a share of the greatest
 SCALED_SHARE = 0.02  # Treat A as rescaled if over this share of its rows have a negative sum.
 RELAXATION = chebyshev_weights(0.05, 1, 12)
-ROUNDS = ROW_WALKS._replace(waves=1)  # most threads soon leave their row
+# On a GPU these decide most nodes, whose threads would otherwise all descend the same chains.
+PLAIN_ROUNDS = 3
+NODES = Grain(2048, 128, waves=1)
+CANDIDATE_LANES = 4  # for the 64 slots of a table in interpolation.cuh
 
 
 class Strength(NamedTuple):
     """The strong connections of a matrix whose smooth errors are nearly constant.
 
-    The last three arrays cover the ghosts too.
+    `find_strong` in multigrid/classical.cuh explains the arrays. The last two cover the ghosts too.
     """
 
     a: Csr  # S A S, where S has the `scales` on its diagonal
     nodes: Numbering
     diagonal: Array
     scales: Array | None  # None stands for ones.
-    is_strong: Array  # a flag for each entry
+    strong: Array
+    counts: Array
     row_sums: Array  # divided by the diagonal
-    dependents: Array  # for each node, how many depend strongly on it
-    states: Array  # which mark the isolated nodes
-
-
-class Splitting(NamedTuple):
-    """The division of the nodes into coarse and fine ones, which is in `strength.states`."""
-
-    strength: Strength
-    coarse_numbers: Array  # for each own node, the coarse ones before it; and then their count
+    standings: Array  # how many depend strongly on each node; after `split`, its priority and state
 
 
 class Classical:
@@ -74,80 +73,83 @@ class Classical:
         """Decides from the rows of the finest matrix what its smooth errors look like."""
         backend = finest.backend
         a, votes = finest.csr, backend.xp.zeros(2, np.int64)
-        backend.run(
-            "vote_on_smoothness", (a.data.dtype,), a.shape[0],
-            a.indptr, a.data, finest.diagonal, finest.row_sums, votes, grain=primitives.FOLDING,
-        )  # fmt: skip
+        voting = finest.diagonal, finest.row_sums, votes
+        on_rows(backend, "vote_on_smoothness", (a.data.dtype,), a, *voting, waves=2)
         for_phases, for_scaling = np.sum(finest.columns.ranks.gather(backend.to_host(votes)), 0)
         if for_phases > 0:
             return cls(backend, has_phases=True)
         is_scaled = int(for_scaling) > SCALED_SHARE * finest.columns.total
         return cls(backend, is_scaled=is_hermitian and is_scaled)
 
-    def strength(self, A: LevelMatrix, product: LinearMap) -> Strength:
+    def strength(self, A: LevelMatrix, product: Callable[[], LinearMap]) -> Strength:
         backend, xp, a, diagonal, scales = self.backend, self.backend.xp, A.csr, A.diagonal, None
         if self._is_scaled:
-            scales = self._smooth_vector(A, product)
+            scales = self._smooth_vector(A, product())
             a = self._scaled(a, scales, A.columns.extended(scales))
             diagonal = pattern.diagonal(backend, a)
-        nodes, is_strong = A.columns, xp.empty(len(a.indices), np.uint8)
-        row_sums, dependents = xp.empty(nodes.known, np.float64), xp.zeros(nodes.known, np.uint32)
-        per_node = row_sums, dependents, xp.empty(nodes.known, np.int32)
-        backend.run(
-            "find_strong", (a.data.dtype,), nodes.own,
-            a, diagonal, self._has_phases, STRONG, is_strong, *per_node, grain=ROW_WALKS,
+        nodes, known = A.columns, A.columns.known
+        lists = xp.empty(len(a.indices), np.int32), xp.empty(nodes.own, np.uint32)
+        row_sums, dependents = xp.empty(known, np.float64), xp.zeros(known, np.uint32)
+        on_rows(
+            backend, "find_strong", (a.data.dtype,), a,
+            diagonal, self._has_phases, STRONG, *lists, row_sums, dependents,
         )  # fmt: skip
         nodes.update(row_sums)
         nodes.collect(dependents, np.add)
-        return Strength(a, nodes, diagonal, scales, is_strong, *per_node)
+        return Strength(a, nodes, diagonal, scales, *lists, row_sums, dependents)
 
-    def split(self, strength: Strength) -> Splitting:
-        """PMIS: in each round, a node becomes coarse if no undecided neighbour has priority."""
-        backend, states, priorities = self.backend, strength.states, strength.dependents
-        nodes, rows = strength.nodes, strength.nodes.own
-        graph, numbers = (rows, strength.a, strength.is_strong), backend.xp.zeros(rows + 1, "i8")
-        backend.run("prioritise_nodes", (), rows, nodes.first, priorities, states)
-        nodes.update(states)
-        if not nodes.is_whole:
-            # A tie goes to the higher number. A ghost's is always higher here, so those that are
-            # globally lower give up 1, and both ranks see the same winner.
-            of_ghosts = nodes.fetch(priorities) - (nodes.ghosts < nodes.first)
-            backend.assign(priorities[rows:], backend.asarray(of_ghosts))
+    def split(self, strength: Strength) -> Strength:
+        """PMIS: a node is coarse unless it depends strongly on a coarse one of higher priority."""
+        backend, (a, nodes, _, _, strong, counts, _, standings) = self.backend, strength
+        backend.run("prioritise_nodes", (), nodes.own, nodes.first, counts, standings)
+        nodes.update(standings)
 
-        def launch(round_: int, unfinished: Array) -> None:
-            results = (states, numbers[1:], unfinished)
-            backend.run("compare_priorities", (), *graph, priorities, round_, states, grain=ROUNDS)
-            nodes.collect(states, np.maximum)  # A node may have lost on another rank.
-            nodes.update(states)
-            backend.run("settle_round", (), *graph, round_, *results, grain=ROUNDS)
-            nodes.update(states)
+        def launch(round_: int = 0, unfinished: Array = None, descends: bool = True) -> None:
+            arguments = a, strong, counts, standings, descends, round_, unfinished
+            backend.run("choose_coarse", (), nodes.own, *arguments, grain=NODES)
 
-        run_rounds(nodes, launch)
-        backend.accumulate(numbers)
-        return Splitting(strength._replace(dependents=None), numbers)
+        def with_exchange(round_: int, unfinished: Array) -> None:
+            launch(round_, unfinished)
+            nodes.update(standings)
+
+        for _ in range(0 if backend.limits.is_cpu else PLAIN_ROUNDS):
+            launch(descends=False)
+        launch() if nodes.is_whole else run_rounds(nodes, with_exchange)
+        return strength
 
     def interpolate(
-        self, A: LevelMatrix, product: LinearMap, splitting: Splitting, most_parents: int
+        self,
+        A: LevelMatrix,
+        product: Callable[[], LinearMap],
+        splitting: Strength,
+        most_parents: int,
     ) -> Rows:
         backend, xp = self.backend, self.backend.xp
-        a, nodes, diagonal, scales, is_strong, row_sums, _, states = splitting.strength
-        rows, dtype = a.shape[0], a.data.dtype
-        matrix, indptr = ((dtype,), rows, a, diagonal), xp.zeros(rows + 1, np.int64)
-        words = MOST_PARENTS * (1 + dtype.itemsize // 4)  # of `Parents` in classical.cuh
+        a, nodes, diagonal, scales, strong, counts, row_sums, standings = splitting
+        rows, types = a.shape[0], (a.data.dtype,)
+        graph = rows, a, diagonal, strong, counts, standings
+        words = MOST_PARENTS * (1 + a.data.itemsize // 4)  # of `Parents` in interpolation.cuh
         direct, parents = (xp.empty((count, words), np.int32) for count in (nodes.known, rows))
-        backend.run("find_parents", *matrix, is_strong, states, direct, grain=ROW_WALKS)
+        backend.run("find_parents", types, *graph, direct, grain=NODES)
         nodes = nodes.update_indices(direct, MOST_PARENTS)  # which may be two connections away
+
+        items = rows if backend.limits.is_cpu else ceil_div(rows * CANDIDATE_LANES, LANES) * LANES
+        tally = primitives.Tally(backend, 2, rows)
         backend.run(
-            "interpolate", *matrix, self._has_phases, is_strong, row_sums, states, direct,
-            most_parents, LEAST_WEIGHT, parents, indptr[1:], grain=ROW_WALKS,
+            "interpolate", types, items, *graph, self._has_phases, row_sums, direct,
+            most_parents, LEAST_WEIGHT, parents, tally.cells, grain=Grain(1024, LANES_PER_BLOCK),
         )  # fmt: skip
         del direct
-        backend.accumulate(indptr)
-        entries = primitives.last(backend, indptr)
-        coarse, numbers = nodes.coarser(splitting.coarse_numbers)
-        P = Csr((rows, coarse.known), indptr, xp.empty(entries, np.int32), xp.empty(entries, dtype))
-        backend.run("list_parents", (dtype,), rows, parents, numbers, P)
-        result = Rows(P if scales is None else self._scaled(P, scales, None), coarse)
+        chosen, entries = tally.totals()
+        coarse, numbers = nodes.coarser(tally.cells[: rows + 1], chosen)
+        arrays = (
+            xp.empty(rows + 1, np.int64),
+            xp.empty(entries, np.int32),
+            xp.empty(entries, *types),
+        )
+        P = Csr((rows, coarse.known), *arrays)
+        backend.run("list_parents", types, rows + 1, parents, tally.cells, numbers, P)
+        result = Rows(P if scales is None else self._scaled(P, scales, None), coarse, most_parents)
         return result if coarse.is_whole else result.sorted()
 
     def _smooth_vector(self, A: LevelMatrix, product: LinearMap) -> Array:
@@ -156,16 +158,12 @@ class Classical:
         The idea is adaptive multigrid's (Brezina et al., *SIAM J. Sci. Comput.* 27, 2006).
         """
         backend, rows, dtype = self.backend, product.shape[0], A.diagonal.dtype
-        start, workspace = diagonal_roots(backend, A.diagonal)[1], Workspace(backend, dtype)
-        x, zeros = backend.copy(start, dtype), backend.xp.zeros(rows, dtype)
-        smoother = Smoother(A.inverse_diagonal, RELAXATION)
-        relax = smoother.prepare(workspace, product.prepare(workspace), workspace.vectors(rows))
-        relax(backend.address(zeros), backend.address(x), False)
+        start = diagonal_roots(backend, A.diagonal)[1]
+        x = Smoother(A.inverse_diagonal, RELAXATION).relaxed(product, backend.copy(start, dtype))
         backend.run("take_scales", (dtype,), rows, x, start, scales := backend.xp.empty(rows, "f8"))
         return scales
 
     def _scaled(self, a: Csr, row_scales: Array, column_scales: Array) -> Csr:
         data = self.backend.xp.empty(len(a.data), a.data.dtype)
-        arrays = (a, row_scales, column_scales, data)
-        self.backend.run("scale_both_sides", (data.dtype,), a.shape[0], *arrays, grain=ROW_WALKS)
+        on_rows(self.backend, "scale_both_sides", (data.dtype,), a, row_scales, column_scales, data)
         return a._replace(data=data)

@@ -7,23 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._base.types import Array, DType
-from ...._csr.arrays import Csr
+from ...._base.types import Array
 from ...._csr.blocks import fill_blocks
 from ...._csr.sums import multiply_magnitudes
 from ...._csr.transposes import conjugate_values
-from ...._csr.values import cast
-from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
+from ...._matrix import SELLMatrix, stored_of
 from ...._operators.algebra import Algebra
 from ...._operators.interface import LinearMap
 from ...._operators.products import linear_map_of
-from ...._sell.options import Options, parse_options
 from ..cycle import Cycle, Level, with_order
 from ..smoother import Smoother, chebyshev_weights
 from . import coarsest
 from .finest import Finest
 from .level_matrix import GOOD_RATIO, LevelMatrix
 from .rows import Rows
+from .storage import Storage
 
 SET_UP_ROUNDING = 2.0**-47  # a few dozen roundings in double precision
 # The scaled matrix has no eigenvalue beyond 1, and the coarse levels take those below this.
@@ -37,7 +35,7 @@ class Settings(NamedTuple):
 
     smoother: str
     degree: int
-    options: Mapping[str, Any]  # for each level's `SELLMatrix`
+    options: Mapping[str, Any]  # those of `SELLMatrix`
     origin: str  # of the levels, in the words that `print` shows
 
 
@@ -57,18 +55,12 @@ class Hierarchy:
     """
 
     last: LevelMatrix
+    _stored_last: Algebra | None
 
-    def __init__(
-        self, like: SELLMatrix, settings: Settings, finest: Finest, old: Sequence[Level] = ()
-    ) -> None:
-        """The levels get the dtype and the device of `like`, whose rounding errors they inherit.
-
-        `old` are the levels for earlier values, whose sorting windows spare a search.
-        """
-        self.backend, self._dtype = stored_of(like).backend, like.dtype
-        self._settings, self._old, self._rounding = settings, old, rounding_of(like)
-        options = parse_options({k: v for k, v in settings.options.items() if k != "dtype"})
-        self._options = options.over(given_options(like).placement(), None)
+    def __init__(self, like: SELLMatrix, settings: Settings, finest: Finest) -> None:
+        """The levels get the dtype and the device of `like`, whose rounding errors they inherit."""
+        self.backend, self._storage = stored_of(like).backend, Storage(like, settings.options)
+        self._settings, self._rounding = settings, rounding_of(like)
         self.levels: list[Level] = []
         self._sizes: list[tuple[int, int]] = []  # each level's unknowns and entries
 
@@ -79,6 +71,10 @@ class Hierarchy:
         # For each row of the last level, the summed sizes of its terms from the finest.
         self._magnitudes: Array = magnitudes
         self._set_last(Rows(csr, columns), stored)
+        # A small matrix is bound by its launches, of which the cycle's own form needs fewer.
+        is_small = self.backend.limits.is_latency_bound(len(csr.indices))
+        if stored is like and is_small and not self._order:
+            self._stored_last = None
         # In a conservation law with strong drift, it is the columns that the diagonal dominates.
         # The set-up then works on the adjoint, and only the levels are stored the other way.
         self._is_adjoint = False
@@ -97,7 +93,9 @@ class Hierarchy:
         """Says how many unknowns each node of the last level has. A rank's blocks are full."""
         if size != self.last.block_size:
             csr = fill_blocks(self.backend, self.last.csr, size)
-            self.last = self.last._replace(csr=csr, block_size=size)
+            is_filled = any(self.ranks.gather(csr is not self.last.csr))
+            longest = self.last.longest * (size**2 if is_filled else 1)
+            self.last = self.last._replace(csr=csr, block_size=size, longest=longest)
 
     def product_with_last(self) -> LinearMap:
         return with_order(linear_map_of(self._store_last()), None if self.levels else self._order)
@@ -131,7 +129,7 @@ class Hierarchy:
             with self.ranks.all_or_none():
                 if columns.own:
                     dense = coarsest.invert(dense, magnitudes, self._rounding)
-            inverse = self._store(Rows.from_dense(dense, columns), False)
+            inverse = self._storage.store(Rows.from_dense(dense, columns), False)
         else:
             self._finish_last()
         backend.synchronize()  # from here on any stream may use the levels
@@ -173,10 +171,11 @@ class Hierarchy:
             weights = chebyshev_weights(LEAST_SMOOTHED, 1, degree)
         A = self._store_last()
         with self.ranks.all_or_none():
-            self.levels.append(Level(A, Smoother(self._narrowed(inverse), weights), *transfers))
+            smoother = Smoother(self._storage.narrowed(inverse), weights)
+        self.levels.append(Level(A, smoother, *transfers))
 
     def _store_last(self) -> Algebra:
-        """Returns the last matrix in SELL form, which it needs only if it is to be smoothed."""
+        """Returns the last matrix as the cycle has it, if it is to be smoothed."""
         depth = len(self.levels)
         # A coarse level of an indefinite matrix may have a zero by chance, and skips that row.
         if depth == 0 and (row := self.properties.first_zero_diagonal) is not None:
@@ -184,29 +183,14 @@ class Hierarchy:
                 f"the diagonal of A holds 0.0 in row {row}, so multigrid cannot smooth it"
             )
         if self._stored_last is None:
-            old = self._old[depth].A if depth < len(self._old) else None
-            sigma = stored_of(old).layout.profile.sigma if isinstance(old, SELLMatrix) else None
-            matrix = self.oriented(self.last.rows)
-            self._stored_last = self._store(matrix, self.last.suits_single, sigma)
+            suits_single = depth > 0 and self.last.suits_single
+            self._stored_last = self._storage.store(self.oriented(self.last.rows), suits_single)
         return self._stored_last
 
     def _store_transfers(self, R: Rows, P: Rows) -> list[Algebra]:
         if P.columns.is_whole:
-            return [self._store(matrix, self.last.suits_single) for matrix in (R, P)]
+            return [self._storage.store(matrix, self.last.suits_single) for matrix in (R, P)]
         # A rank restricts its own rows, and sends only sums for coarse unknowns.
-        prolong = self._store(P, self.last.suits_single)
+        prolong = self._storage.store(P, self.last.suits_single)
         with self.ranks.all_or_none():
             return [prolong.H, prolong]
-
-    def _narrowed(self, values: Array) -> Array:
-        dtype: DType = np.result_type(self._dtype, 1j if values.dtype.kind == "c" else 1.0)
-        return cast(self.backend, values, dtype, "dtype")
-
-    def _store(self, matrix: Rows, in_single: bool, sigma: int | None = None) -> Algebra:
-        chosen = Options(storage_dtype="float32" if in_single else None, sigma=sigma)
-        options = self._options.over(chosen, None)
-
-        def store(csr: Csr) -> SELLMatrix:
-            return from_csr(csr._replace(data=self._narrowed(csr.data)), options, self.backend)
-
-        return matrix.stored(store)

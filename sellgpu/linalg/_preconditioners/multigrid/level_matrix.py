@@ -8,9 +8,8 @@ import numpy as np
 
 from .... import _primitives as primitives
 from ...._backends import Backend
-from ...._backends.protocol import ROW_WALKS
 from ...._base.types import Array
-from ...._csr.arrays import Csr
+from ...._csr.arrays import Csr, on_rows
 from ...._csr.sums import multiply_magnitudes
 from .numbering import Numbering
 from .rows import Rows
@@ -33,6 +32,7 @@ class LevelMatrix(NamedTuple):
     diagonal: Array
     row_sums: Array  # of the magnitudes
     inverse_diagonal: Array  # the smoother's, which leaves the matrix no eigenvalue beyond 1
+    longest: int  # a bound on the length of a row
     greatest_ratio: float  # of a row's sum to its diagonal entry
     is_finite: bool
     suits_single: bool  # whether it may be stored in single precision
@@ -51,37 +51,35 @@ class LevelMatrix(NamedTuple):
         Any weights on the columns give such a bound, by Gershgorin's theorem. Where unknowns have
         different units, those that scale the diagonal to 1 give a closer one.
         """
-        csr, columns = matrix
+        csr, columns, _ = matrix
         backend, ranks = columns.backend, columns.ranks
         xp, rows, dtype = backend.xp, csr.shape[0], csr.data.dtype
         diagonal, inverse, sums = (xp.empty(rows, kind) for kind in (dtype, dtype, np.float64))
-        cells = primitives.findings(backend, 4)  # `RowSumFindings` in multigrid/level_matrix.cuh
-        backend.run(
-            "sum_level_rows", (dtype,), rows,
-            csr, magnitudes, rounding, diagonal, sums, cells, grain=ROW_WALKS,
-        )  # fmt: skip
+        # They are `RowSumFindings` in multigrid/level_matrix.cuh, and one for the weighted sums.
+        cells = primitives.findings(backend, 6)
+        results = diagonal, sums, inverse, cells
+        on_rows(backend, "sum_level_rows", (dtype,), csr, magnitudes, rounding, *results, waves=2)
         # As in the kernel, NOTHING is the greatest unsigned number and less than any other finding.
         parts = np.array(ranks.gather(backend.to_host(cells)))
         found = np.concatenate([parts.view("u8")[:, :2].min(0).view("i8"), parts[:, 2:].max(0)])
-        least, greatest, ratio = found[1:].view(np.float64).tolist()
-        backend.run("invert_sums", (dtype,), rows, diagonal, sums, inverse, None)
+        least, greatest, ratio = found[1:4].view(np.float64).tolist()
         if ratio > GOOD_RATIO:
             roots, reciprocals = diagonal_roots(backend, diagonal)
             weighted = multiply_magnitudes(backend, csr, columns.extended(reciprocals), roots)
-            arrays = (diagonal, weighted, other := xp.empty(rows, dtype))
-            bits = primitives.find(backend, "invert_sums", (dtype,), rows, *arrays)
-            inverse = (
-                other
-                if np.int64(max(ranks.gather(bits or 0))).view(np.float64) < ratio
-                else inverse
-            )
+            weighing = (dtype,), rows, diagonal, weighted, (cell := cells[-1:])
+            backend.run("compare_sums", *weighing, grain=primitives.FOLDING)
+            if not columns.is_whole:
+                backend.assign(
+                    cell, backend.asarray(np.max(ranks.gather(backend.to_host(cell)), 0))
+                )
+            backend.run("invert_better_sums", *weighing, int(found[3]), inverse)
         suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
-        is_finite = found[0] == primitives.NOTHING
-        return cls(backend, csr, columns, diagonal, sums, inverse, ratio, is_finite, suits)
+        flags = found[0] == primitives.NOTHING, suits
+        return cls(backend, csr, columns, diagonal, sums, inverse, int(found[4]), ratio, *flags)
 
     @property
     def rows(self) -> Rows:
-        return Rows(self.csr, self.columns)
+        return Rows(self.csr, self.columns, self.longest)
 
 
 def diagonal_roots(backend: Backend, diagonal: Array) -> list[Array]:

@@ -78,13 +78,13 @@ class Numbering:
         """Undoes `nodes`."""
         return Numbering(self.backend, self.ranks, self.starts * size, _expanded(self.ghosts, size))
 
-    def coarser(self, numbers: Array, size: int = 1) -> tuple[Numbering, Array]:
+    def coarser(self, numbers: Array, count: int, size: int = 1) -> tuple[Numbering, Array]:
         """Numbers the nodes that were chosen for the next level, where each has `size` unknowns.
 
-        `numbers` count the chosen ones before each own node, and then all. It returns their
-        numbering, and the number in it of each known node that was chosen.
+        `numbers` count the chosen ones before each own node, and end with their `count`. It returns
+        their numbering, and the number in it of each known node that was chosen.
         """
-        chosen = Numbering.of(self.backend, self.ranks, primitives.last(self.backend, numbers))
+        chosen = Numbering.of(self.backend, self.ranks, count)
         if self.is_whole:
             return chosen, numbers
         counts = self.backend.to_host(numbers)

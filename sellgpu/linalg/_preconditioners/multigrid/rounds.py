@@ -20,7 +20,7 @@ def run_rounds(nodes: Numbering, launch: Callable[[int, Array], None]) -> None:
     """
     backend, ranks = nodes.backend, nodes.ranks
     unfinished = primitives.findings(backend, 1)
-    batch = 1 if backend.limits.is_cpu else ROUNDS_PER_WAIT
+    batch = 1 if backend.limits.is_cpu or not nodes.is_whole else ROUNDS_PER_WAIT
     for round_ in itertools.count(1):
         launch(round_, unfinished)
         if round_ % batch == 0 and round_ not in ranks.gather(primitives.last(backend, unfinished)):

@@ -21,11 +21,12 @@ from ...._base.indexing import running_starts
 from ...._base.types import Array
 from ...._csr.arrays import Csr, Unsorted
 from ...._csr.blocks import fill_blocks, multiply_blocks
+from ...._csr.dense import read_dense
 from ...._csr.permutation import sort_rows
 from ...._csr.products import TooManyEntries, multiply_unsorted
 from ...._csr.reading import read_csr, to_scipy
 from ...._csr.sums import add
-from ...._csr.transposes import adjoint
+from ...._csr.transposes import conjugate, measured_transpose
 from ...._csr.values import in_double
 from ...._operators.algebra import Algebra
 from ...._operators.products import linear_map_of
@@ -40,6 +41,7 @@ class Rows(NamedTuple):
 
     csr: Any  # a `Csr`, or an `Unsorted` from `times`
     columns: Numbering
+    longest: int | None = None  # a bound on the length of a row, if one is known
 
     @classmethod
     def whole(cls, backend: Backend, csr: Csr) -> Rows:
@@ -70,11 +72,11 @@ class Rows(NamedTuple):
         b = read_csr(columns.backend, b, a.data.dtype)
         return cls(add(columns.backend, a._replace(shape=b.shape), 1, b), columns)
 
-    def stored(self, store: Callable[[Csr], Algebra]) -> Algebra:
-        """Returns the operator. `store` makes one of each of a rank's blocks."""
-        csr, columns = self
+    def stored(self, store: Callable[[Csr, int | None], Algebra]) -> Algebra:
+        """Returns the operator. `store` makes one of each of a rank's blocks, and its `longest`."""
+        csr, columns, _ = self
         if columns.is_whole:
-            return store(csr)
+            return store(csr, self.longest)
         backend, xp, rows, dtype = columns.backend, columns.backend.xp, csr.shape[0], csr.data.dtype
         shapes = (rows, columns.own), csr.shape
         parts = [Csr(shape, xp.zeros(rows + 1, np.int64), None, None) for shape in shapes]
@@ -89,12 +91,13 @@ class Rows(NamedTuple):
         triplets = right.data, (right.row, columns.to_global(right.col))
         outside = scipy.sparse.coo_array(triplets, (rows, columns.total))
         with columns.ranks.all_or_none():
-            own = store(parts.pop())
-        return columns.ranks.join(own, outside, lambda a: store(read_csr(backend, a, None)))
+            own = store(parts.pop(), self.longest)
+        return columns.ranks.join(own, outside, lambda a: store(read_csr(backend, a, None), None))
 
     def count_entries(self) -> int:
         """Returns the entries of all ranks."""
-        return sum(self.columns.ranks.gather(_unsorted(self.csr).entries))
+        mine = len(self.csr.indices) if isinstance(self.csr, Csr) else self.csr.entries
+        return sum(self.columns.ranks.gather(mine))
 
     def at_most(self, entries: float) -> Rows:
         """Returns itself, or raises `TooManyEntries` on all ranks."""
@@ -105,7 +108,9 @@ class Rows(NamedTuple):
     def adjoint(self) -> Rows:
         """Returns the rank's columns of the adjoint, with a row for each index of `columns`."""
         backend, ranks = self.columns.backend, self.columns.ranks
-        return Rows(adjoint(backend, self.csr), Numbering.of(backend, ranks, self.csr.shape[0]))
+        csr = conjugate(backend, self.csr) if self.csr.data.dtype.kind == "c" else self.csr
+        csr, longest = measured_transpose(backend, csr)
+        return Rows(csr, Numbering.of(backend, ranks, self.csr.shape[0]), longest)
 
     def times(
         self, b: Rows, block_sizes: tuple[int, int, int] | None = None, most: float = math.inf
@@ -172,7 +177,7 @@ class Rows(NamedTuple):
 
     def to_dense(self) -> Array:
         """Returns the whole of a small matrix, on each rank's host."""
-        csr, columns = self
+        csr, columns, _ = self
         mine = np.zeros((csr.shape[0], columns.total), csr.data.dtype)
         indices = columns.to_global(np.arange(columns.known))
         mine[:, indices] = to_scipy(columns.backend, csr).toarray()
@@ -183,7 +188,7 @@ class Rows(NamedTuple):
         """Takes the rank's rows of a whole square matrix, which is spread `like` that."""
         columns = like.including(np.arange(like.total))[0]
         mine = a[like.first :][: like.own, columns.to_global(np.arange(columns.known))]
-        return cls(read_csr(like.backend, scipy.sparse.csr_array(mine), None), columns)
+        return cls(read_dense(like.backend, "a", mine, None, True), columns, columns.known)
 
 
 def _unsorted(csr: Csr | Unsorted) -> Unsorted:

@@ -43,7 +43,7 @@ FEW_ENTRIES = 1 << 16  # which any level may have
 def coarsen(hierarchy: Hierarchy, method: Classical | Aggregation) -> None:
     """Adds coarse levels until the last is small, or does not coarsen."""
     while hierarchy.unknowns > SMALL and len(hierarchy.levels) < MOST_LEVELS:
-        A, product = hierarchy.last, hierarchy.product_with_last()
+        A, product = hierarchy.last, hierarchy.product_with_last
 
         # Strength: j is a strong neighbour of i if s_ij >= theta max_k s_ik, where s_ij is
         # -a_ij / a_ii (classical), or the norm of a block of D^-1/2 A D^-1/2 (aggregation).
@@ -143,7 +143,7 @@ def for_new_values(share: Share, settings: Settings, old: Cycle) -> Cycle:
     with stored_of(A := share.own).backend.activate():
         block_size = old.levels[0].block_sizes[0] if old.levels else 1
         reading = (share, block_size, old.order is not None)
-        hierarchy = Hierarchy(A, settings, Finest.of_share(*reading), old.levels)
+        hierarchy = Hierarchy(A, settings, Finest.of_share(*reading))
         for level in old.levels:
             if level.restrict and level.prolong:
                 fine_size, coarse_size = level.block_sizes
