@@ -289,15 +289,15 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> list[dict[str, Any]]
 
     a, b = whole_box(side)
     beside, wait = arrays_of(own := SELLMatrix(a))
-    b, out, iterations, ways = beside(b), beside(b.copy()), ITERATIONS // 2, []
+    b, out, ways = beside(b), beside(b.copy()), []
     (product,) = median_us([partial(own.matvec, b, out=out)], wait, 20, 3)
     for setting in ("auto", "host")[: 1 + _device_buffers.ask_library().takes_device_buffers]:
         os.environ[_device_buffers.VARIABLE] = setting
         _device_buffers.ask_library.cache_clear()
         halos = [halo_rows(side, gpus, shape) for gpus, shape in cases]
         matrices = [own, *(own_neighbour(own, faces) for faces in halos)]
-        works = [partial(solve, A, b, iterations) for A in matrices]
-        alone, *loops = median_us(works, wait, 1, 3) / iterations
+        works = [partial(solve, A, b) for A in matrices]
+        alone, *loops = median_us(works, wait, 1, 3) / ITERATIONS
         about = {"backend": own.backend, "halos": str(_device_buffers.ask_library())}
         loops = [(len(faces), us) for faces, us in zip(halos, loops, strict=True)]
         ways.append(about | {"product": product, "alone": alone, "loops": loops})
@@ -305,7 +305,7 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> list[dict[str, Any]]
 
 
 def model(side: int, cores: int) -> None:
-    cases = [(8, "cubes"), (1024, "cubes"), (8, "slabs"), (64, "slabs")]
+    cases = [(8, "cubes"), (1024, "cubes"), (8, "slabs")]
     for found in on_ranks(1, looped_back, side, cases):
         print_model(side, cases, found)
 

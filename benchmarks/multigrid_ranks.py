@@ -3,7 +3,8 @@
     python multigrid_ranks.py [NAME ...] [--ranks 1 2 4 8 16] [--scale 0.25] [--split compact]
     python multigrid_ranks.py poisson2d reservoir --per-rank 200000
 
-A job is the set-up and cg to a true relative residual of 1e-8, on the matrices of multigrid.py.
+A job is the conversion of each rank's rows, the set-up, and cg to a true relative residual of 1e-8,
+on the matrices of multigrid.py.
 With `--per-rank` the matrix grows with the ranks. A rank's peak memory is that of the job and of
 its matrix, on the back end. On a CPU each rank has one thread, and `speed` is that of the job over
 one process with as many threads; it is left out where the ranks outnumber the cores.
@@ -19,6 +20,7 @@ import time
 from functools import partial
 from typing import Any
 
+import numpy as np
 from multigrid import HYPRE_SECONDS, TOLERANCE, Device, Host, check, problem
 
 import sellgpu
@@ -48,6 +50,14 @@ def meet(comm: Any) -> None:
         time.sleep(0.02)
 
 
+def own_rows(comm: Any, a: Any, rows: Any) -> Any:
+    """Returns these rows of the first rank's `a`, with its columns numbered rank by rank."""
+    parts = comm.gather(np.asarray(rows))
+    if parts and (np.diff(order := np.concatenate(parts)) < 0).any():
+        a = a[:, order]
+    return comm.scatter(parts and [a[part] for part in parts])
+
+
 def measure(comm: Any, whole: Any, args: argparse.Namespace) -> dict[str, float]:
     """`whole` is what `problem` gives, on the first rank. Only that rank's result is complete."""
     from sellgpu.mpi import DistributedMatrix
@@ -64,18 +74,21 @@ def measure(comm: Any, whole: Any, args: argparse.Namespace) -> dict[str, float]
     if block_size := comm.bcast(options.get("block_size")):
         modes = place.put(A.scatter_vector(options.get("modes")))
         mine = {"block_size": block_size, "modes": modes}
-    work, results = partial(job, A, place.put(A.scatter_vector(b)), mine), []
-    peak = A.nbytes + place.memory(lambda: results.append(work()))[1]
+    rhs, results = place.put(A.scatter_vector(b)), []
+    peak = A.nbytes + place.memory(lambda: results.append(job(A, rhs, mine)))[1]
     x = A.gather_vector(results[0].x)
     if whole and not check(a, x, b):
         raise SystemExit(f"the solve ended as {results[0].outcome!r}, short of its tolerance")
     row = {"unknowns": A.shape[0], "iterations": results[0].iterations}
     row["peak MB"] = max(comm.allgather(peak)) / 1e6
     if args.repeats and comm.size <= len(os.sched_getaffinity(0)):
-        row["ms"] = 1e3 * max(comm.allgather(seconds_of(work, place.wait, args.repeats)))
+        convert = partial(DistributedMatrix, own_rows(comm, a, A.rows), comm, **placement)
+        seconds = seconds_of(lambda: job(convert(), rhs, mine), place.wait, args.repeats)
+        row["ms"] = 1e3 * max(comm.allgather(seconds))
         if whole and is_cpu:
-            alone = partial(job, SELLMatrix(a, backend="cpu", threads=comm.size), b, options)
-            row["speed"] = 1e3 * seconds_of(alone, place.wait, args.repeats) / row["ms"]
+            alone = partial(SELLMatrix, a, backend="cpu", threads=comm.size)
+            seconds = seconds_of(lambda: job(alone(), b, options), place.wait, args.repeats)
+            row["speed"] = 1e3 * seconds / row["ms"]
     return row
 
 
