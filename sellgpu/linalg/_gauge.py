@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.mirror import Mirror
+from .._backends.mirror import Mapped
 from .._base.types import Array
 from .._primitives import LIGHT
 from .._steps.sweep import SUM_BYTES, Stage
@@ -39,12 +39,12 @@ class Gauge:
             "times_noise", (dtype,), equations.size, equations.ranks.rank << 40, grain=LIGHT
         )
         each = k * VECTORS * CLASSES
-        self._sums = Mirror(backend, (len(weightings) * each,), np.dtype(np.float64))
+        self._sums = Mapped(backend, len(weightings) * each, np.dtype(np.float64))
         sweeper = equations.sweeps.sweeper(equations.size, sums=VECTORS * CLASSES * 8 // SUM_BYTES)
         self._sum_squares = [
             sweeper.bind(
                 "FourNorms", None if weights is None else backend.address(weights), k,
-                stage=Stage.LEAVE_SUMS, exchanged=backend.address(self._sums.device[i * each :]),
+                stage=Stage.LEAVE_SUMS, exchanged=self._sums.address + 8 * i * each,
             )
             for i, (weights, *_) in enumerate(weightings)
         ]  # fmt: skip
@@ -58,8 +58,8 @@ class Gauge:
             vectors[1:] = tested(equations, self.residual), error, x
         for sum_squares in self._sum_squares:
             sum_squares(*map(equations.backend.address, vectors))
-        self._sums.download()
-        equations.ranks.add_up(self._sums.host)
+        self._sums.mark_written()
+        equations.ranks.add_up(self._sums.wait())
         sums = self._sums.host.tolist()
         norms = list(map(norm_of_classes, sums[::CLASSES], sums[1::CLASSES], sums[2::CLASSES]))
         step = VECTORS * equations.columns

@@ -16,7 +16,7 @@ from simt.graphs import GraphBackend
 from support import numbers, poisson
 
 from sellgpu import SELLMatrix, _backends, linalg
-from sellgpu._backends.mirror import Mirror
+from sellgpu._backends.mirror import Mapped, Mirror
 from sellgpu.linalg import _earlier_solutions, _loop
 from sellgpu.linalg._by_name import PreconditionerCache
 from sellgpu.linalg._preconditioners.preconditioner import Preconditioner
@@ -66,6 +66,7 @@ def test_a_kept_solve_binds_nothing_and_seldom_waits(rng, monkeypatch):
     x = [solver(b, 0 * b) for _ in range(2)][-1]
     monkeypatch.setattr(_loop, "LONGEST_WAIT", 1e9)  # since the shim is slow
     monkeypatch.setattr(Mirror, "download", lambda *_, **__: waits.append(1))
+    monkeypatch.setattr(Mapped, "wait", lambda sums: waits.append(1) or sums.host)
     for name in ("to_host", "bind_sweep", "record"):
         monkeypatch.setattr(GraphBackend, name, None)
     assert (solver.solve(b, x).iterations, len(waits)) == (0, 1)
