@@ -14,7 +14,7 @@ FOLDERS_BELOW = {
     "sell": ["core", "csr"],
     "product": ["core", "csr", "sell"],
     "steps": ["core"],
-    "solvers": ["core", "steps"],
+    "solvers": ["core", "csr", "steps"],
     "precondition": ["core", "csr", "sell"],
     "multigrid": ["core", "csr", "sell", "precondition"],
     "spectra": ["core"],
