@@ -34,10 +34,7 @@ def check_arguments(
     # The last value may bring its conjugate.
     most, name = (k, "k") if is_hermitian else (k + 1, "k + 1")
     n = operands.whole_shape[0]
-    # SciPy takes 20. More vectors save Lanczos a third of its restarts, at no cost in a step. But
-    # with a shift, the first cycle is often the only one.
-    least = 25 if is_hermitian and sigma is None else 20
-    size = min(check_count("ncv", ncv) or max(2 * k + 1, least), n)
+    size = min(check_count("ncv", ncv) or max(2 * k + 1, 20), n)
     if size <= most < n:
         raise ValueError(f"ncv must be greater than {name}, which is {most}, not {ncv}")
     return {

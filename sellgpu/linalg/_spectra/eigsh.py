@@ -70,8 +70,7 @@ def eigsh(
         The start, a NumPy or CuPy vector; by default random. It gets a little noise, so that it
         hides no eigenvector.
     ncv : int, optional
-        The vectors in the basis; by default ``max(2 * k + 1, 25)``, and at most ``N``. With
-        `sigma`, 20 takes the place of 25.
+        The vectors in the basis; by default ``max(2 * k + 1, 20)``, and at most ``N``.
     maxiter : int, optional
         The most restarts; by default ``10 * N``.
     tol : float, default 0
