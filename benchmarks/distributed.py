@@ -17,6 +17,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -291,16 +292,23 @@ def looped_back(side: int, cases: list[tuple[int, str]]) -> list[dict[str, Any]]
     beside, wait = arrays_of(own := SELLMatrix(a))
     b, out, ways = beside(b), beside(b.copy()), []
     (product,) = median_us([partial(own.matvec, b, out=out)], wait, 20, 3)
-    for setting in ("auto", "host")[: 1 + _device_buffers.ask_library().takes_device_buffers]:
+    halos = [halo_rows(side, gpus, shape) for gpus, shape in cases]
+    variants = [("auto", "", nullcontext())]
+    if own.backend != "cpu" and _device_buffers.ask_library().takes_device_buffers:
+        import cupy
+
+        # A library's own copies may wait for all work on the default stream.
+        stream = cupy.cuda.Stream(non_blocking=True)
+        variants += [("auto", ", on a non-blocking stream", stream), ("host", "", nullcontext())]
+    for setting, label, stream in variants:
         os.environ[_device_buffers.VARIABLE] = setting
         _device_buffers.ask_library.cache_clear()
-        halos = [halo_rows(side, gpus, shape) for gpus, shape in cases]
         matrices = [own, *(own_neighbour(own, faces) for faces in halos)]
-        works = [partial(solve, A, b) for A in matrices]
-        alone, *loops = median_us(works, wait, 1, 3) / ITERATIONS
-        about = {"backend": own.backend, "halos": str(_device_buffers.ask_library())}
-        loops = [(len(faces), us) for faces, us in zip(halos, loops, strict=True)]
-        ways.append(about | {"product": product, "alone": alone, "loops": loops})
+        with stream:
+            alone, *loops = median_us([partial(solve, A, b) for A in matrices], wait, 1, 3)
+        about = {"backend": own.backend, "halos": f"{_device_buffers.ask_library()}{label}"}
+        loops = [(len(faces), us / ITERATIONS) for faces, us in zip(halos, loops, strict=True)]
+        ways.append(about | {"product": product, "alone": alone / ITERATIONS, "loops": loops})
     return ways
 
 
