@@ -180,7 +180,8 @@ def test_coordinates_give_all_ranks_the_same_modes(rng):
     result = linalg.krylov(A, b[A.rows], M="auto", coordinates=mine, **options)
     alone = linalg.krylov(SELLMatrix(a), b, M="multigrid", coordinates=points, **options)
     assert (result.outcome, result.iterations) == ("converged", alone.iterations)
-    for bad, message in [(None, "whether there are"), (mine.repeat(2, 0), "different numbers")]:
+    mistakes = [(None, "whether there are"), (mine.repeat(2, 0), "different numbers")]
+    for bad, message in mistakes[: COMM.size - 1]:  # The second needs two ranks that have rows.
         with pytest.raises(ValueError, match=message):
             linalg.krylov(A, b[A.rows], M="auto", coordinates=on_last(bad, mine), **options)
 
