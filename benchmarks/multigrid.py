@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import pickle
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
@@ -40,21 +39,24 @@ HYPRE_SECONDS = {
     "topology": 0.196,
 }  # fmt: skip
 MESHES = ("tri_p2", "tet_p1", "tet_p2")
+PARTS = ("data", "indices", "indptr")
 SMALL = 100_000  # unknowns, at which a set-up is bound by its launches
 
 Problem = tuple[sp.csr_array, np.ndarray, dict[str, Any]]  # with b, and multigrid's options
 
 
 def matrix(name: str, scale: float, cache: Path | None) -> sp.csr_array:
-    path = cache and cache / f"{name}_at_{scale:g}.pickle"
-    if path and path.exists():
-        return pickle.loads(path.read_bytes())
+    """A cached one is mapped, since reading it would take longer than its solves."""
+    paths = [cache / f"{name}_at_{scale:g}.{part}.npy" for part in PARTS] if cache else []
+    if paths and all(path.exists() for path in paths):
+        data, indices, indptr = (np.load(path, mmap_mode="r") for path in paths)
+        return sp.csr_array((data, indices, indptr), (len(indptr) - 1,) * 2)
     module = importlib.import_module("meshes") if name in MESHES else suite
     a = (applied.FAMILIES.get(name) or getattr(module, name))(scale, np.random.default_rng(0))
     a.indices, a.indptr = a.indices.astype(np.int32), a.indptr.astype(np.int32)
-    if path:
+    for path, part in zip(paths, PARTS, strict=False):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(a))
+        np.save(path, getattr(a, part))
     return a
 
 
@@ -90,8 +92,12 @@ class Device:
         import cupyx.scipy.sparse
 
         if sp.issparse(given):
-            return cupyx.scipy.sparse.csr_matrix(given)
-        return cupy.asarray(given) if isinstance(given, np.ndarray) else given
+            arrays = tuple(Device.put(getattr(given.tocsr(), part)) for part in PARTS)
+            return cupyx.scipy.sparse.csr_matrix(arrays, given.shape)
+        if not isinstance(given, np.ndarray):
+            return given
+        (array := cupy.empty(given.shape, given.dtype)).set(np.asarray(given, order="C"))
+        return array
 
     @staticmethod
     def wait() -> None:
@@ -113,19 +119,18 @@ def check(a: sp.csr_array, x: Any, b: np.ndarray) -> bool:
     return np.linalg.norm(b - a @ x) <= 1.01 * TOLERANCE * np.linalg.norm(b)
 
 
-def launches_and_waits(work: Callable[[], object]) -> dict[str, float]:
-    """Counts kernels, copies and clearings of memory; and the host's waits for the device."""
-    if not importlib.util.find_spec("torch"):
-        return {}
+def launches_and_waits(given: Problem, backend: str) -> str:
+    """Counts a set-up's kernels, copies and clearings of memory; and its waits for the device."""
     from torch.autograd import DeviceType
     from torch.profiler import ProfilerActivity, profile
 
+    A = SELLMatrix(Device.put(given[0]), backend=backend)
+    options = {key: Device.put(value) for key, value in given[2].items()}
     with profile(activities=[ProfilerActivity.CUDA]) as record:
-        work()
-    return {
-        "launches": sum(event.device_type == DeviceType.CUDA for event in record.events()),
-        "waits": sum("StreamSynchronize" in event.name for event in record.events()),
-    }
+        linalg.multigrid(A, **options)
+    launches = sum(event.device_type == DeviceType.CUDA for event in record.events())
+    waits = sum("StreamSynchronize" in event.name for event in record.events())
+    return f"{launches} launches and copies, and {waits} waits in a set-up"
 
 
 def timed(backend: str, work: Callable[[], Any]) -> tuple[Any, float]:
@@ -178,9 +183,6 @@ def ours(given: Problem, backend: str, repeats: int) -> dict[str, float]:
     make = partial(linalg.multigrid, SELLMatrix(there, backend=backend), **options)
     csr_bytes = a.data.nbytes + a.indices.nbytes + a.indptr.nbytes
     row["kept"], row["peak"] = np.divide(place.memory(make), csr_bytes)
-    if backend != "cpu":
-        A = SELLMatrix(there, backend=backend)
-        row |= launches_and_waits(partial(linalg.multigrid, A, **options))
     return row
 
 
@@ -284,6 +286,10 @@ def main() -> None:
     for name in meshes:
         a = matrix(name, args.scale, args.cache)
         print(f"{name:10}", automatic(a, args.backend, args.repeats), flush=True)
+    if args.backend != "cpu" and importlib.util.find_spec("torch"):  # which takes long to start
+        for name in names:
+            counts = launches_and_waits(problem(name, args.scale, args.cache), args.backend)
+            print(f"{name:10}", counts, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 // Multigrid's set-up.
 #include "listing.hpp"
 #include "multigrid/aggregation.cuh"
+#include "multigrid/coarsest.cuh"
 #include "multigrid/components.cuh"
 #include "multigrid/interpolation.cuh"
 
@@ -13,7 +14,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(kernel, complex128);
   // clang-format off
   SELL_DOUBLE(sum_level_rows) SELL_DOUBLE(take_roots) SELL_DOUBLE(compare_sums)
-  SELL_DOUBLE(invert_better_sums) SELL_DOUBLE(split_off_ghosts)
+  SELL_DOUBLE(invert_better_sums) SELL_DOUBLE(split_off_ghosts) SELL_DOUBLE(invert_dense)
 
   SELL_DOUBLE(vote_on_smoothness) SELL_DOUBLE(take_scales) SELL_DOUBLE(scale_both_sides)
   SELL_DOUBLE(find_strong) SELL_UNTYPED(prioritise_nodes) SELL_UNTYPED(choose_coarse)

@@ -56,7 +56,7 @@ def on_rows(
     types: Sequence[object],
     matrix: Csr | Unsorted,
     *rest: Any,
-    per_lane: float = 2,
+    per_lane: float = 4,
     waves: float | None = None,
 ) -> None:
     """Run a kernel that is written with `for_each_row` or `fold_rows` (`_kernels/csr/teams.cuh`).

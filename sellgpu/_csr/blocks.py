@@ -90,5 +90,5 @@ def _expand(backend: Backend, blocks: Csr, height: int, width: int, data: Array)
     xp, shape = backend.xp, (blocks.shape[0] * height, blocks.shape[1] * width)
     entries = len(blocks.indices) * height * width
     full = Csr(shape, xp.zeros(shape[0] + 1, np.int64), xp.empty(entries, np.int32), data)
-    on_rows(backend, "expand_outline", (), blocks, height, width, *full[1:3], per_lane=2 / width)
+    on_rows(backend, "expand_outline", (), blocks, height, width, *full[1:3], per_lane=4 / width)
     return full

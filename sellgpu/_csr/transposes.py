@@ -9,7 +9,7 @@ import numpy as np
 from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
-from .arrays import Csr, Unsorted, on_entries
+from .arrays import ENTRIES, Csr, Unsorted
 from .pattern import entry_rows
 from .permutation import sort_rows
 from .triplets import assemble
@@ -39,8 +39,10 @@ def measured_transpose(backend: Backend, csr: Csr) -> tuple[Csr, int | None]:
     backend.run("rank_in_columns", (), entries, *ranking, grain=primitives.FOLDING)
     backend.accumulate(indptr := cells[:-1])
     moved = Csr(shape, indptr, xp.empty(entries, np.int32), xp.empty(entries, csr.data.dtype))
-    on_entries(backend, "move_to_columns", (csr.data.itemsize,), csr, ranks, moved)
-    del ranks, ranking
+    # With few entries to an item, at least its loads are coalesced.
+    moving = csr.shape[0], csr, ranks, moved
+    backend.run("move_to_columns", (csr.data.itemsize,), entries, *moving, grain=ENTRIES)
+    del ranks, ranking, moving
     longest = primitives.last(backend, cells)
     return sort_rows(backend, Unsorted.of(moved)._replace(longest=longest)), longest
 

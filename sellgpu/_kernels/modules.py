@@ -35,7 +35,7 @@ MODULES = {
     "multigrid levels": "sum_level_rows<T> compare_sums<T> invert_better_sums<T> take_roots<T>",
     "interpolation": """
         vote_on_smoothness<T> find_strong<T> find_parents<T> interpolate<T> list_parents<T>""",
-    "coarse nodes": "prioritise_nodes choose_coarse round_to_single",
+    "coarse nodes": "prioritise_nodes choose_coarse",
     "blocks": "find_partial_block outline_blocks expand_outline",
     "aggregates": "drop_weak spread_priorities choose_roots join_roots join_neighbours",
     "smoothed aggregation": """

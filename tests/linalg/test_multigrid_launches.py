@@ -40,7 +40,7 @@ def counts(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "levels", "launches", "waits"), [({}, 3, 95, 20), ({"block_size": 2}, 2, 175, 24)]
+    ("options", "levels", "launches", "waits"), [({}, 3, 90, 17), ({"block_size": 2}, 2, 172, 21)]
 )
 def test_multigrid(counts, options, levels, launches, waits):
     A = SELLMatrix(poisson(24), backend="counting")
@@ -67,5 +67,5 @@ def test_auxiliary_space(counts):
     A = SELLMatrix(a, backend="counting")
     counts.clear()
     linalg.auxiliary_space(A, gradient, points)
-    assert 0 < counts["launches"] <= 205, counts
-    assert 0 < counts["waits"] <= 48, counts
+    assert 0 < counts["launches"] <= 200, counts
+    assert 0 < counts["waits"] <= 46, counts

@@ -8,7 +8,7 @@ from support import host, native, numbers, poisson
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._matrix import csr_of, stored_of
-from sellgpu.linalg._preconditioners.multigrid import aggregation, classical, set_up
+from sellgpu.linalg._preconditioners.multigrid import aggregation, classical, coarsest, set_up
 from sellgpu.linalg._preconditioners.multigrid.level_matrix import LevelMatrix
 
 pyamg = pytest.importorskip("pyamg", reason="PyAMG is not installed")
@@ -118,6 +118,22 @@ def test_aggregates_and_their_interpolation(backend, rng, dtype):
     damping = np.vdot(scaled @ T, T - P).real / np.linalg.norm(scaled @ T) ** 2
     assert_allclose(P, T - damping * scaled @ T, atol=1e-13)
     assert damping * np.linalg.eigvals(scaled).real.max() == pytest.approx(4 / 3, rel=0.15)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("n", [1, 5, 37])
+def test_the_last_level_is_inverted_with_pivots_and_in_any_units(backend, rng, n, dtype):
+    plain, units = (
+        numbers(rng, (n, n), dtype) * (1 - np.eye(n) * (n > 1)),
+        10 ** rng.uniform(-90, 90, n),
+    )
+    _, level, _ = first_level(sp.csr_array(units[:, None] * plain * units), backend)
+    inverse = coarsest._regular_inverse(level.rows, magnitudes := native(backend, units**2), 1e-14)
+    assert_allclose(units[:, None] * inverse.to_dense() * units @ plain, np.eye(n), atol=1e-11)
+    for dependent in (0, 0.3 * plain[:, 1:].sum(1)):
+        plain[:, 0] = dependent
+        _, level, _ = first_level(sp.csr_array(units[:, None] * plain * units), backend)
+        assert coarsest._regular_inverse(level.rows, magnitudes, 1e-14) is None
 
 
 @pytest.mark.parametrize("axes", [2, 3])

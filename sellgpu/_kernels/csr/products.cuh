@@ -16,19 +16,21 @@ namespace sell {
 // beyond `capacity` is not stored, but gets its bounds. A row that overflows its hash table is
 // added to the list `too_long`.
 template <class T>
-__global__ void multiply_rows(i64 items, i64 rows, const u32* list, const i64* listed, i64 slots,
-                              i32* keys, u32* taken, T* sums, Csr<T> a, Unsorted<T> b,
-                              i64 sampled_rows, i64 batch, i64 capacity, Unsorted<T> out,
-                              i64* reserved, u32* too_long, i64* too_long_count) {
+__global__ void __launch_bounds__(kLanesPerBlock, kTableBlocks<T>)
+    multiply_rows(i64 items, i64 rows, const u32* list, const i64* listed, i64 slots, i32* keys,
+                  u32* taken, T* sums, Csr<T> a, Unsorted<T> b, i64 sampled_rows, i64 batch,
+                  i64 capacity, Unsorted<T> out, i64* reserved, u32* too_long,
+                  i64* too_long_count) {
   i64 next = 0, limit = 0;
   const auto multiply = [=](Team team, RowTable<T>& table, i64 job) mutable {
     const i64 row = job >= 0 && list ? list[job] : job;
     const i64 source = sampled_rows ? noise_at(row) % u64(sampled_rows) : row;
+    const i64 begin = row < 0 ? 0 : a.indptr[source], end = row < 0 ? 0 : a.indptr[source + 1];
     add_multiples(
-        team, table, row < 0 ? 0 : a.indptr[source], row < 0 ? 0 : a.indptr[source + 1], false,
-        [=](i64 e) { return a.columns[e]; },
-        [=](i64 e, i32 inner) {
-          return Multiple<T>{a.values[e], b.begins[inner], i32(b.ends[inner] - b.begins[inner])};
+        team, table, i32(end - begin), false, [=](i32 k) { return a.columns[begin + k]; },
+        [=](i32 k, i32 inner) {
+          const i64 first = b.begins[inner];
+          return Multiple<T>{a.values[begin + k], first, i32(b.ends[inner] - first)};
         },
         [=](i64 f) { return Term<T>{b.columns[f], b.values[f]}; });
 
@@ -40,7 +42,7 @@ __global__ void multiply_rows(i64 items, i64 rows, const u32* list, const i64* l
       if (place_in_gang() >= distance) through += earlier;
     }
     const i64 needed = from_last_in_gang(through), more = greater(needed, batch);
-    if (next + needed > limit) {
+    if (any_in_warp(next + needed > limit)) {
       if (place_in_gang() == kGangThreads - 1) next = add_to(*reserved, more);
       next = from_last_in_gang(next), limit = next + more;
     }

@@ -39,7 +39,7 @@ struct RowTable {
   // All lanes of a warp call this. The keys of a team differ, but any may be kNoKey.
   SELL_INLINE void add([[maybe_unused]] Team team, i32 key, T term) {
     const u32 mask = slots - 1;
-    u32 slot = u32(u64(u32(key) * 0x9e3779b1u) * slots >> 32);
+    u32 slot = u32(key) * 0x9e3779b1u >> (33 - __ffs(slots));
 #ifdef SELL_HOST
     // Whether a key is new cannot be predicted, so only collisions take a branch.
     while (lesser(u32(keys[slot] ^ key), u32(keys[slot] ^ kNoKey))) slot = (slot + 1) & mask;
@@ -47,17 +47,16 @@ struct RowTable {
     count += keys[slot] == kNoKey;
     keys[slot] = key, sums[slot] = sums[slot] + term;
 #else
+    // The product is bound by its instructions, and lanes that parted here would need many more.
     i32 found = key;
-    if (key != kNoKey) {
-      for (;; slot = (slot + 1) & mask) {
-        // Most terms find their key, and a load costs less than an atomic operation.
-        found = static_cast<volatile i32*>(keys)[slot];
-        if (found == kNoKey) found = atomicCAS(&keys[slot], kNoKey, key);
-        if (found == key || found == kNoKey) break;
-      }
-      sums[slot] = sums[slot] + term;
+    for (bool seeks = key != kNoKey;;) {
+      if (seeks) found = atomicCAS(&keys[slot], kNoKey, key);
+      seeks = found != key && found != kNoKey;
+      if (!any_in_warp(seeks)) break;
+      slot = (slot + seeks) & mask;
     }
-    const u32 position = append_position(team, found != key, count);
+    if (key != kNoKey) sums[slot] = sums[slot] + term;
+    const u32 position = team.append(found != key, count);
     if (found != key) taken[position] = slot;
 #endif
   }
@@ -84,15 +83,15 @@ struct Multiple {
 
 constexpr int kSmallestTeam = 4;  // as in _csr/products.py
 
-// Adds the multiples `look_up(k, index_at(k))` for k from `begin` to `end` (Gustavson, ACM Trans.
+// Adds the multiples `look_up(k, index_at(k))` for each k below `count` (Gustavson, ACM Trans.
 // Math. Softw. 4, 1978), whose terms are `term_at(position)`. The lanes share one multiple at a
 // time, so each sum is taken in the order of k. A table that no longer fits gets no more terms,
 // but the look-ups go on if it `looks_up_all`.
 template <class T, class IndexAt, class LookUp, class TermAt>
-SELL_INLINE void add_multiples(Team team, RowTable<T>& table, i64 begin, i64 end, bool looks_up_all,
+SELL_INLINE void add_multiples(Team team, RowTable<T>& table, i32 count, bool looks_up_all,
                                IndexAt index_at, LookUp look_up, TermAt term_at) {
 #ifdef SELL_HOST
-  for (i64 k = begin; k < end && (looks_up_all || table.fits()); ++k) {
+  for (i32 k = 0; k < count && (looks_up_all || table.fits()); ++k) {
     const auto [factor, first, length] = look_up(k, index_at(k));
     for (i64 f = first; f < first + length && table.fits(); ++f) {
       const Term<T> term = term_at(f);
@@ -102,32 +101,35 @@ SELL_INLINE void add_multiples(Team team, RowTable<T>& table, i64 begin, i64 end
 #else
   // Few warps fit beside their tables, so each must have many loads under way. The lanes look up a
   // multiple each, and load the terms of several before they add any.
-  i32 index = begin + team.lane < end ? index_at(begin + team.lane) : 0;
-  for (i64 k = begin; any_in_warp(k < end && (looks_up_all || table.fits())); k += team.size) {
-    const i64 own_k = k + team.lane;
-    const i32 next_index = own_k + team.size < end ? index_at(own_k + team.size) : 0;
-    const Multiple<T> own = own_k < end ? look_up(own_k, index) : Multiple<T>{};
+  const auto add = [&](T factor, Term<T> term) {
+    table.add(team, table.fits() ? term.key : kNoKey, factor * term.value);
+  };
+  i32 index = team.lane < count ? index_at(team.lane) : 0;
+  for (i32 k = 0; any_in_warp(k < count && (looks_up_all || table.fits())); k += team.size) {
+    const i32 own_k = k + team.lane;
+    const i32 next_index = own_k < count - team.size ? index_at(own_k + team.size) : 0;
+    const Multiple<T> own = own_k < count ? look_up(own_k, index) : Multiple<T>{};
+    const bool has_long = any_in_warp(own.length > team.size);
     index = next_index;
-    for (int lane = 0; lane < team.size && any_in_warp(k + lane < end); lane += kSmallestTeam) {
-      i64 firsts[kSmallestTeam];
-      i32 lengths[kSmallestTeam];
+#pragma unroll 1
+    for (int lane = 0; any_in_warp(lane < lesser(team.size, count - k)); lane += kSmallestTeam) {
+      const auto term_of = [&](int i, i32 f) {
+        const i64 first = team.from_lane(own.first, lane + i);
+        return f < team.from_lane(own.length, lane + i) ? term_at(first + f) : Term<T>{};
+      };
       Term<T> terms[kSmallestTeam];
 #pragma unroll
-      for (int i = 0; i < kSmallestTeam; ++i) {
-        firsts[i] = team.from_lane(own.first, lane + i);
-        lengths[i] = team.from_lane(own.length, lane + i);
-        if (team.lane < lengths[i]) terms[i] = term_at(firsts[i] + team.lane);
-      }
+      for (int i = 0; i < kSmallestTeam; ++i) terms[i] = term_of(i, team.lane);
 #pragma unroll
       for (int i = 0; i < kSmallestTeam; ++i) {
         const T factor = team.from_lane(own.factor, lane + i);
 #pragma unroll 1
-        for (i32 f = team.lane; any_in_warp(f < lengths[i] && table.fits());) {
-          const Term<T> term = terms[i];
-          f += team.size;
-          terms[i] = f < lengths[i] ? term_at(firsts[i] + f) : Term<T>{};
-          table.add(team, table.fits() ? term.key : kNoKey, factor * term.value);
+        for (i32 f = team.lane + team.size; has_long; f += team.size) {
+          const Term<T> next = term_of(i, f);
+          if (!any_in_warp(f < team.from_lane(own.length, lane + i) && table.fits())) break;
+          add(factor, terms[i]), terms[i] = next;
         }
+        add(factor, terms[i]);
       }
     }
   }
@@ -138,6 +140,20 @@ SELL_INLINE void add_multiples(Team team, RowTable<T>& table, i64 begin, i64 end
 // _csr/products.py has the same numbers. A CPU's table lies on its stack, and a GPU's in shared
 // memory, where a larger table belongs to a larger team.
 constexpr i64 kSlotsOnStack = 2048, kSlotsPerLane = 16, kLanesPerBlock = 128;
+
+template <class T>
+constexpr int kTableBlocks = kIsComplex<T> ? 4 : 7;  // whose tables fit a large multiprocessor
+
+// Returns an address in shared memory. The assembler would compute it again before each use.
+template <class T>
+SELL_INLINE T* in_register(T* address) {
+#ifdef __CUDA_ARCH__
+  const u32 offset = from_lane(u32(__cvta_generic_to_shared(address)), place_in_gang());
+  return static_cast<T*>(__cvta_shared_to_generic(offset));
+#else
+  return address;
+#endif
+}
 
 // Calls work(team, table, job) for each job from 0 to `jobs` - 1; a GPU's idle teams get -1. Each
 // team has its own copy of `work`. If `tables.keys` is null, the tables are on the stack or in
@@ -151,9 +167,9 @@ SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Wo
     T sums[kSlotsOnStack];
     Work local = work;  // which no store can alias
     const auto run = [&](RowTable<T> table) __attribute__((always_inline)) {
-      table.clear({});
+      table.clear(Team());
       for (i64 item = first; item < end; ++item) {
-        for (i64 job = item; job < jobs; job += items) local(Team{}, table, job);
+        for (i64 job = item; job < jobs; job += items) local(Team(), table, job);
       }
     };
     if (tables.keys) return run(tables.nth(first));
@@ -165,19 +181,22 @@ SELL_INLINE void for_each_with_table(i64 items, i64 jobs, RowTable<T> tables, Wo
   __shared__ u32 taken[kSlots];
   __shared__ T sums[kSlots];
   const int size = int(lesser<i64>(tables.slots / kSlotsPerLane, kLanes));
-  const Team team{int(threadIdx.x) % size, size};
+  const Team team(size);
+  const int shift = __ffs(size) - 1;
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  const i64 teams = lesser<i64>(items, i64(gridDim.x) * blockDim.x) / size;
-  if (thread / kLanes * kLanes >= lesser(items, jobs * size)) return;
+  const i64 teams = lesser<i64>(items, i64(gridDim.x) * blockDim.x) >> shift;
+  if (!any_in_warp(thread < lesser(items, jobs * size))) return;
   // Each kind of memory gets its own copy of this, with the instructions for that kind.
   const auto run = [&](RowTable<T> table) {
     table.clear(team);
-    for (i64 job = thread / size; any_in_warp(job < jobs); job += teams) {
+    for (i64 job = thread >> shift; any_in_warp(job < jobs); job += teams) {
       work(team, table, job < jobs ? job : -1);
     }
   };
-  if (tables.keys) return run(tables.nth(thread / size));
-  run(RowTable<T>{tables.slots, keys, taken, sums}.nth(threadIdx.x / size));
+  if (tables.keys) return run(tables.nth(thread >> shift));
+  const u32 first = (threadIdx.x >> shift) * tables.slots;
+  run({tables.slots, in_register(keys + first), in_register(taken + first),
+       in_register(sums + first)});
 #endif
 }
 

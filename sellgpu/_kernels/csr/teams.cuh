@@ -13,33 +13,42 @@ namespace sell {
 struct Team {
   static constexpr int lane = 0, size = 1;
 
+  SELL_INLINE explicit Team(int = 1) {}
+
   template <class T>
   SELL_INLINE T from_lane(T value, int) const {
     return value;
   }
 
-  SELL_INLINE u32 votes(bool condition) const { return condition; }
+  SELL_INLINE u32 append(bool appends, u32& length) const { return (length += appends) - appends; }
 };
 
-SELL_INLINE Team whole_gang() { return {}; }
 SELL_INLINE bool any_in_warp(bool condition) { return condition; }
 #else
 struct Team {
   int lane, size;
+  u32 first, members, earlier;  // its first lane in the warp; masks of all, and those before this
+
+  SELL_INLINE explicit Team(int size)
+      : lane(place_in_gang() & (size - 1)),
+        size(size),
+        first(place_in_gang() - lane),
+        members(kAllLanes >> (kLanes - size) << first),
+        earlier(members & ~(kAllLanes << place_in_gang())) {}
 
   template <class T>
   SELL_INLINE T from_lane(T value, int other) const {
-    return sell::from_lane(value, place_in_gang() - lane + other);
+    return sell::from_lane(value, first + other);
   }
 
-  // Returns a bit for each of its lanes.
-  SELL_INLINE u32 votes(bool condition) const {
-    return __ballot_sync(kAllLanes, condition) >> (place_in_gang() - lane) &
-           kAllLanes >> (kLanes - size);
+  // Returns the position in a list of this lane's element, if it `appends` one, and lengthens it.
+  SELL_INLINE u32 append(bool appends, u32& length) const {
+    const u32 votes = __ballot_sync(kAllLanes, appends),
+              position = length + __popc(votes & earlier);
+    length += __popc(votes & members);
+    return position;
   }
 };
-
-SELL_INLINE Team whole_gang() { return {place_in_gang(), kLanes}; }
 
 // This is also a barrier for the warp.
 SELL_INLINE bool any_in_warp(bool condition) {
@@ -47,6 +56,8 @@ SELL_INLINE bool any_in_warp(bool condition) {
   return __ballot_sync(kAllLanes, condition);
 }
 #endif
+
+SELL_INLINE Team whole_gang() { return Team(kGangThreads); }
 
 // Gives all lanes the combination of their values, for a commutative `combine`.
 template <class T, class Combine>
@@ -72,13 +83,6 @@ SELL_INLINE T least_over(Team team, T value) {
   return reduce(team, value, [](T a, T b) { return lesser(a, b); });
 }
 
-// Returns the position in a list of this lane's element, if it `appends` one, and lengthens it.
-SELL_INLINE u32 append_position(Team team, bool appends, u32& length) {
-  const u32 votes = team.votes(appends), position = length + __popc(votes & ~(~0u << team.lane));
-  length += team.size == 1 ? votes : __popc(votes);
-  return position;
-}
-
 // One lane's view of its team's row. A team beyond the last row has that row with no entries.
 struct Row {
   Team team;
@@ -91,6 +95,19 @@ struct Row {
   }
 };
 
+// Calls body(gang) in all lanes, for each gang among `threads`. Unlike `for_each_gang`, it shows
+// the compiler that they never part, so that their exchanges need no checks.
+template <class Body>
+SELL_INLINE void for_each_in_step(i64 threads, Body body) {
+#ifdef SELL_HOST
+  for_each(threads, body);
+#else
+  const u32 in_block = blockDim.x / kLanes,
+            first = uniform(blockIdx.x * in_block + threadIdx.x / kLanes);
+  for (i64 gang = first; gang * kLanes < threads; gang += gridDim.x * in_block) body(gang);
+#endif
+}
+
 // Calls body(team, job, is_real) for each job, and then finish(body) in each lane of a thread's
 // gang. Each thread has its own copy of `body`. `items` is the jobs times the size of a team.
 template <class Body, class Finish>
@@ -98,15 +115,17 @@ SELL_INLINE void for_each_team(i64 items, [[maybe_unused]] i64 jobs, Body body, 
 #ifdef SELL_HOST
   for_ranges(items, [&](i64 first, i64 end) {
     Body local = body;  // which no store can alias
-    for (i64 job = first; job < end; ++job) local(Team{}, job, true);
+    for (i64 job = first; job < end; ++job) local(Team(), job, true);
     finish(local);
   });
 #else
   int shift = 0;
   while (jobs << shift < items) ++shift;
-  const Team team{int(threadIdx.x) & ((1 << shift) - 1), 1 << shift};
-  for_each(ceil_div(items, kLanes) * kLanes,
-           [&](i64 item) { body(team, lesser(item >> shift, jobs - 1), item < items); });
+  const Team team(1 << shift);
+  for_each_in_step(items, [&](i64 gang) {
+    const i64 item = gang * kLanes + place_in_gang();
+    body(team, lesser(item >> shift, jobs - 1), item < items);
+  });
   finish(body);
 #endif
 }

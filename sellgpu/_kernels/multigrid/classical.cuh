@@ -87,7 +87,7 @@ __global__ void find_strong(i64 items, i64 rows, Csr<T> a, const T* diagonal, i6
     u32 count = 0;
     for (i64 e = row.begin + row.team.lane; any_in_warp(e < end); e += row.team.size) {
       const bool is_strong = e < end && strength(e) >= threshold * greatest;
-      const u32 position = append_position(row.team, is_strong, count);
+      const u32 position = row.team.append(is_strong, count);
       // A single thread may overwrite a weak entry, which spares it a branch.
       if (is_strong || kGangThreads == 1) list[position] = i32(e - row.begin);
     }

@@ -15,20 +15,25 @@ constexpr u32 kCandidateSlots = 64;  // likewise
 struct LargestFew {
   u64 keys[kMostParents] = {};
 
-  SELL_INLINE void offer(double size, u32 index) { offer(bit_cast<u64>(size) >> 32 << 32 | index); }
-
-  SELL_INLINE void offer(u64 key) {
-    for (u64& kept : keys) {
-      const u64 smaller = lesser(kept, key);
-      kept = greater(kept, key), key = smaller;
-    }
+  SELL_INLINE static void order(u64& first, u64& second) {
+    const u64 smaller = lesser(first, second);
+    first = greater(first, second), second = smaller;
   }
 
-  // Gives all lanes the largest of all their lists.
+  SELL_INLINE void offer(double size, u32 index) {
+    u64 key = bit_cast<u64>(size) >> 32 << 32 | index;
+    for (u64& kept : keys) order(kept, key);
+  }
+
+  // Gives all lanes the largest of all their lists, by Batcher's bitonic merges.
   SELL_INLINE void merge(Team team) {
     for (int mask = 1; mask < team.size; mask *= 2) {
       const LargestFew before = *this;
-      for (const u64 key : before.keys) offer(team.from_lane(key, team.lane ^ mask));
+      for (int i = 0; i < 4; ++i) {
+        keys[i] = greater(keys[i], team.from_lane(before.keys[3 - i], team.lane ^ mask));
+      }
+      order(keys[0], keys[2]), order(keys[1], keys[3]), order(keys[0], keys[1]),
+          order(keys[2], keys[3]);
     }
   }
 
@@ -105,10 +110,11 @@ constexpr double kBoundaryRatio = 4;
 // Only the densest rows fill their table of candidates, and then further weights are merely
 // counted. The two lists of the tally get a 1 for each coarse node, and the lengths of the rows.
 template <class T>
-__global__ void interpolate(i64 items, i64 rows, Csr<T> a, const T* diagonal, const i32* strong,
-                            const u32* counts, const u32* standings, i64 has_phases,
-                            const double* row_sums, const Parents<T>* direct, i64 most,
-                            double least_share, Parents<T>* found, i64* cells) {
+__global__ void __launch_bounds__(kLanesPerBlock, kTableBlocks<T>)
+    interpolate(i64 items, i64 rows, Csr<T> a, const T* diagonal, const i32* strong,
+                const u32* counts, const u32* standings, i64 has_phases, const double* row_sums,
+                const Parents<T>* direct, i64 most, double least_share, Parents<T>* found,
+                i64* cells) {
   const auto work = [=](Team team, RowTable<T>& candidates, i64 row) {
     const i64 i = greater<i64>(row, 0), begin = a.indptr[i];
     const u32 state = row < 0 ? kIsolated : state_of(standings[i]);
@@ -120,7 +126,7 @@ __global__ void interpolate(i64 items, i64 rows, Csr<T> a, const T* diagonal, co
           to_isolated += strength_of(factor * a.values[e], has_phases);
         });
 
-    const auto share_out = [&](i64, i32 offset) {
+    const auto share_out = [&](i32, i32 offset) {
       const i32 j = a.columns[begin + offset];
       const T value = a.values[begin + offset];
       const u32 theirs = state_of(standings[j]);
@@ -134,8 +140,8 @@ __global__ void interpolate(i64 items, i64 rows, Csr<T> a, const T* diagonal, co
       return Multiple<T>{share, i64(j) * kMostParents, parents.count()};
     };
     add_multiples(
-        team, candidates, begin, state == kFine ? begin + counts[i] : begin, true,
-        [=](i64 k) { return strong[k]; }, share_out,
+        team, candidates, state == kFine ? counts[i] : 0, true,
+        [=](i32 k) { return strong[begin + k]; }, share_out,
         [=](u64 f) {
           const Parents<T>& parents = direct[f / kMostParents];
           return Term<T>{parents.nodes[f % kMostParents], parents.weights[f % kMostParents]};

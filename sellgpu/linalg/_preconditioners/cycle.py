@@ -15,11 +15,12 @@ from ..._operators.products import linear_map_of
 from ..._operators.workspace import Vectors, Workspace, address_of
 from ..._sell.in_order import InOrder, in_users_order
 from ..._sell.snapshot import Snapshot
+from .jagged import NO_STEP
 from .preconditioner import SetUp
 from .smoother import Smoother, prepare_step, prepare_with_step
 
-NO_STEP = None, ZERO, None, None  # the last arguments of a `ProductWithStep` that is only a product
-# Takes a vector and such arguments. It returns a level's b, and takes that step on it.
+# Takes a vector, and the last four arguments of a `ProductWithStep`. It returns a level's b, and
+# takes that step on it.
 Enter: TypeAlias = Callable[..., int]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from ..._base.types import Array
 from ..._csr.transposes import conjugate_values
 from ..._operators.interface import ONE, ZERO, LinearMap
 from ..._operators.workspace import Workspace
-from .csr_operator import CsrMap, ProductWithStep
+from .jagged import JaggedMap, ProductWithStep
 
 
-def chebyshev_weights(least: float, largest: float, degree: int) -> list[float]:
+@lru_cache
+def chebyshev_weights(least: float, largest: float, degree: int) -> tuple[float, ...]:
     """Returns the reciprocals of the roots of Chebyshev's polynomial for that range.
 
     One step for each spares the vector that the three-term recurrence carries. Leja's order keeps
@@ -29,14 +31,14 @@ def chebyshev_weights(least: float, largest: float, degree: int) -> list[float]:
         weights.append(1 / float(root := roots[distances.argmax()]))
         with np.errstate(divide="ignore"):
             distances += np.log(abs(roots - root))
-    return weights
+    return tuple(weights)
 
 
 class Smoother(NamedTuple):
     """A polynomial smoother. Each step adds `weight * inverse_diagonal * (b - A @ x)` to x."""
 
     inverse_diagonal: Array  # in the back end's memory
-    weights: list[float]
+    weights: tuple[float, ...]
 
     def conjugated(self, backend: Backend) -> Smoother:
         if self.inverse_diagonal.dtype.kind != "c":
@@ -75,8 +77,8 @@ def prepare_step(workspace: Workspace, rows: int) -> BoundKernel:
 def prepare_with_step(
     A: LinearMap, workspace: Workspace, is_written: bool = True
 ) -> ProductWithStep:
-    """As `CsrMap.prepare_with_step`, for any map. Others take the step in a pass of its own."""
-    if isinstance(A, CsrMap):
+    """As `JaggedMap.prepare_with_step`, for any map. Others take the step in a pass of its own."""
+    if isinstance(A, JaggedMap):
         return A.prepare_with_step(workspace, is_written)
     product, step = A.prepare(workspace), prepare_step(workspace, A.shape[0])
 

@@ -35,9 +35,7 @@ MOST_PARENTS = 4  # the coarse nodes that a node is interpolated from, as in int
 LEAST_WEIGHT = 0.15  # of a parent, as a share of the greatest
 SCALED_SHARE = 0.02  # Treat A as rescaled if over this share of its rows have a negative sum.
 RELAXATION = chebyshev_weights(0.05, 1, 12)
-# On a GPU these decide most nodes, whose threads would otherwise all descend the same chains.
-PLAIN_ROUNDS = 3
-NODES = Grain(2048, 128, waves=1)
+NODES = Grain(2048, 128)
 CANDIDATE_LANES = 4  # for the 64 slots of a table in interpolation.cuh
 
 
@@ -112,7 +110,7 @@ class Classical:
             launch(round_, unfinished)
             nodes.update(standings)
 
-        for _ in range(0 if backend.limits.is_cpu else PLAIN_ROUNDS):
+        if not backend.limits.is_cpu:  # A GPU's threads would all descend the same chains at once.
             launch(descends=False)
         launch() if nodes.is_whole else run_rounds(nodes, with_exchange)
         return strength

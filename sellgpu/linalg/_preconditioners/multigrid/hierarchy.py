@@ -124,12 +124,8 @@ class Hierarchy:
         """Ends the set-up. The last level is inverted, or if it is too large only smoothed."""
         backend, inverse = self.backend, None
         if 0 < self.unknowns <= largest_inverted:
-            dense, columns = self.oriented(self.last.rows).to_dense(), self.last.columns
-            magnitudes = np.concatenate(self.ranks.gather(backend.to_host(self._magnitudes)))
-            with self.ranks.all_or_none():
-                if columns.own:
-                    dense = coarsest.invert(dense, magnitudes, self._rounding)
-            inverse = self._storage.store(Rows.from_dense(dense, columns), False)
+            rows = coarsest.invert(self.oriented(self.last.rows), self._magnitudes, self._rounding)
+            inverse = self._storage.store(rows, False)
         else:
             self._finish_last()
         backend.synchronize()  # from here on any stream may use the levels
@@ -166,7 +162,7 @@ class Hierarchy:
         inverse, degree = self.last.inverse_diagonal, self._settings.degree
         if self._is_adjoint and inverse.dtype.kind == "c":
             inverse = conjugate_values(self.backend, inverse)
-        weights = [JACOBI_WEIGHT] * degree
+        weights = (JACOBI_WEIGHT,) * degree
         if self._smoother == "chebyshev":
             weights = chebyshev_weights(LEAST_SMOOTHED, 1, degree)
         A = self._store_last()

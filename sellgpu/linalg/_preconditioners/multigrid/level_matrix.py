@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +61,11 @@ class LevelMatrix(NamedTuple):
         results = diagonal, sums, inverse, cells
         on_rows(backend, "sum_level_rows", (dtype,), csr, magnitudes, rounding, *results, waves=2)
         # As in the kernel, NOTHING is the greatest unsigned number and less than any other finding.
-        parts = np.array(ranks.gather(backend.to_host(cells)))
-        found = np.concatenate([parts.view("u8")[:, :2].min(0).view("i8"), parts[:, 2:].max(0)])
-        least, greatest, ratio = found[1:4].view(np.float64).tolist()
+        parts = [*zip(*ranks.gather(backend.to_host(cells).tolist()), strict=True)]
+        not_finite, least_bits = (min(part, key=lambda bits: bits % 2**64) for part in parts[:2])
+        sum_bits, ratio_bits, longest, _ = map(max, parts[2:])
+        bits = struct.pack("3q", least_bits, sum_bits, ratio_bits)
+        least, greatest, ratio = struct.unpack("3d", bits)
         if ratio > GOOD_RATIO:
             roots, reciprocals = diagonal_roots(backend, diagonal)
             weighted = multiply_magnitudes(backend, csr, columns.extended(reciprocals), roots)
@@ -72,10 +75,10 @@ class LevelMatrix(NamedTuple):
                 backend.assign(
                     cell, backend.asarray(np.max(ranks.gather(backend.to_host(cell)), 0))
                 )
-            backend.run("invert_better_sums", *weighing, int(found[3]), inverse)
+            backend.run("invert_better_sums", *weighing, ratio_bits, inverse)
         suits = least > LEAST_SINGLE and greatest < min(GREATEST_SINGLE, MOST_CONTRAST * least)
-        flags = found[0] == primitives.NOTHING, suits
-        return cls(backend, csr, columns, diagonal, sums, inverse, int(found[4]), ratio, *flags)
+        flags = not_finite == primitives.NOTHING, suits
+        return cls(backend, csr, columns, diagonal, sums, inverse, longest, ratio, *flags)
 
     @property
     def rows(self) -> Rows:

@@ -10,7 +10,7 @@ from ...._base.types import Array
 from .numbering import Numbering
 
 # A round after the last changes nothing, and costs a GPU less than a wait does.
-ROUNDS_PER_WAIT = 3
+ROUNDS_PER_WAIT = 4
 
 
 def run_rounds(nodes: Numbering, launch: Callable[[int, Array], None]) -> None:

@@ -14,7 +14,7 @@ from ...._csr.values import cast
 from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
 from ...._operators.algebra import Algebra, converter_of
 from ...._sell.options import Options, parse_options, storage_type
-from ..csr_operator import CsrOperator, in_single, suits_csr
+from ..jagged import Jagged, JaggedMap, suits_jagged
 from .rows import Rows
 
 SIGMA = 1024  # The rows of a level differ in length, and a search nearly always ends with this.
@@ -30,7 +30,7 @@ class Storage:
         self._options = asked.over(given_options(like).placement(), None)
 
     def store(self, matrix: Rows, suits_single: bool) -> Algebra:
-        """Returns the operator, which keeps the CSR form where that serves."""
+        """Returns the operator, in jagged slices where those serve."""
         return matrix.stored(partial(self._store_block, suits_single))
 
     def narrowed(self, values: Array) -> Array:
@@ -43,11 +43,10 @@ class Storage:
         backend, dtype = self._backend, self._dtype_for(csr.data)
         asked = self._options.storage_dtype
         stored_type = storage_type(dtype, asked or ("float32" if suits_single else None))
-        if not suits_csr(backend, csr, longest):
+        if not suits_jagged(backend, csr, longest):
             options = self._options.over(Options(sigma=SIGMA, storage_dtype=stored_type.name), None)
             return from_csr(csr._replace(data=self.narrowed(csr.data)), options, backend)
-        if suits_single and stored_type.char in "fF":
-            data = in_single(backend, csr.data)
-        else:
+        if not suits_single:  # so that its values may overflow
             data = cast(backend, csr.data, stored_type, "storage_dtype" if asked else "dtype")
-        return CsrOperator(backend, csr._replace(data=data), dtype, self._convert)
+            csr = csr._replace(data=data)
+        return Jagged(JaggedMap(backend, csr, dtype, stored_type), self._convert)

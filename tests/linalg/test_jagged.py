@@ -1,29 +1,31 @@
-"""The product of a cycle's levels in CSR form, with a smoother's step on its result."""
+"""The product of a cycle's levels in jagged slices, with a smoother's step on its result."""
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from support import numbers, poisson, with_lengths
+from support import assert_same_csr, numbers, poisson, with_lengths
 
 from sellgpu import SELLMatrix, linalg
 from sellgpu._backends import open_named
-from sellgpu._csr.reading import read_csr
+from sellgpu._csr.reading import read_csr, to_scipy
 from sellgpu._operators.products import linear_map_of
 from sellgpu._operators.workspace import Workspace
-from sellgpu.linalg._preconditioners.csr_operator import CsrMap, CsrOperator
+from sellgpu.linalg._preconditioners.jagged import Jagged, JaggedMap
 
 
 @pytest.mark.parametrize(("longest", "count"), [(4, 1), (30, 1), (200, 1), (30, 2), (9, 5)])
 @pytest.mark.parametrize("types", [("float32", "float64"), ("complex64", "complex64")])
 def test_a_product_and_its_step(backend, rng, types, longest, count):
     stored, dtype = map(np.dtype, types)
-    a = with_lengths(rng, [0, longest, *rng.integers(0, longest, 9)], 210, stored)
-    x, (y, diagonal, start) = numbers(rng, (210, count), dtype), numbers(rng, (3, 11, count), dtype)
+    a = with_lengths(rng, [0, longest, *rng.integers(0, longest, 39)], 210, stored)
+    x, (y, diagonal, start) = numbers(rng, (210, count), dtype), numbers(rng, (3, 41, count), dtype)
     x[np.setdiff1d(np.arange(210), a.indices)] = np.inf  # which no lane may read
     with (opened := open_named(backend, None, None)).activate():
         workspace = Workspace(opened, dtype, count)
-        product = CsrMap(opened, read_csr(opened, a, None), dtype).prepare_with_step(workspace)
+        jagged = JaggedMap(opened, read_csr(opened, a, dtype), dtype, stored)
+        assert_same_csr(to_scipy(opened, jagged.entries()), a.astype(dtype))
+        product = jagged.prepare_with_step(workspace)
         given = [opened.asarray(array.copy()) for array in (x, y, diagonal, start)]
         out, stepped = (opened.xp.empty(y.shape, dtype) for _ in range(2))
         opened.synchronize()
@@ -42,7 +44,7 @@ def test_only_a_level_with_a_dense_row_is_converted(backend, rng):
         (1e3 * sp.eye_array(700, format="csr"), False),
     ]:
         M = linalg.multigrid(SELLMatrix(a, backend=backend))
-        assert isinstance(linear_map_of(M).reads[0].levels[0].A, CsrOperator) != is_converted
+        assert isinstance(linear_map_of(M).reads[0].levels[0].A, Jagged) != is_converted
         x = numbers(rng, a.shape[0])
         assert_allclose(M.T @ (a @ x), x, atol=0.5 * abs(x).max())
 
