@@ -104,6 +104,11 @@ class SELLMatrix(Explicit):
 
     @takes_tensors
     def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
+        self._take(a, dtype, options, is_kept=True)
+
+    def _take(
+        self, a: Any, dtype: DTypeLike | None, options: dict[str, Any], is_kept: bool
+    ) -> SELLMatrix:
         value_type = None if dtype is None else check_value_type("dtype", dtype)
         chosen = parse_options(options)
         name, device = chosen.backend, chosen.device
@@ -123,7 +128,7 @@ class SELLMatrix(Explicit):
             backend = open_named(name, device, chosen.threads)
         with backend.activate():
             csr, given = _read_with_order(backend, a, value_type)
-            self._store(csr, chosen, backend, given)
+            return self._store(csr, chosen, backend, given, is_kept)
 
     def __init_subclass__(cls) -> None:
         raise TypeError(
@@ -132,9 +137,10 @@ class SELLMatrix(Explicit):
         )
 
     def _store(
-        self, csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
+        self, csr: Csr, options: Options, backend: Backend, given: GivenOrder | None, is_kept: bool
     ) -> SELLMatrix:
-        stored = Stored.convert(backend, csr, csr.data.dtype, options)
+        """Only a matrix that the user keeps is likely to repay the search for patches."""
+        stored = Stored.convert(backend, csr, csr.data.dtype, options, patches=is_kept)
         return self._join(Family(stored, options, given), Orientation())
 
     def _join(self, family: Family, orientation: Orientation) -> SELLMatrix:
@@ -155,7 +161,7 @@ class SELLMatrix(Explicit):
         with (backend := self._backend).activate():
             if conjugate:
                 csr = transposes.conjugate(backend, self._stored.entries())
-                return from_csr(csr, options, backend, given)
+                return from_csr(csr, options, backend, given, is_kept=True)
             backend.synchronize()  # so that new values have arrived
             return _blank()._join(Family(self._stored.copy(), options, given), Orientation())
 
@@ -328,7 +334,8 @@ class SELLMatrix(Explicit):
         backend = open_preferred(options.backend, options.device, options.threads)
         order = state.get("given_order")  # Earlier releases did not store it.
         with backend.activate():
-            self._store(read_csr(backend, a, None), options, backend, order and GivenOrder(**order))
+            csr = read_csr(backend, a, None)
+            self._store(csr, options, backend, order and GivenOrder(**order), is_kept=True)
 
 
 def _read_with_order(
@@ -356,10 +363,10 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     if isinstance(a, Csr):
-        return from_csr(a, like.placement(), backend)
+        return from_csr(a, like.placement(), backend, is_kept=True)
     check_matrix(a)
     with backend.activate():
-        return from_csr(_read(backend, a, None), like.placement(), backend)
+        return from_csr(_read(backend, a, None), like.placement(), backend, is_kept=True)
 
 
 def _blank() -> SELLMatrix:
@@ -369,9 +376,14 @@ def _blank() -> SELLMatrix:
 # The layers above reach a matrix through these. They are not methods, to keep them from users.
 
 
+@takes_tensors
 def converted(a: Any, **options: Any) -> SELLMatrix:
-    """As `SELLMatrix`, for a matrix whose `data` no user has, so that its order is not kept."""
-    return with_given_order(SELLMatrix(a, **options), None)
+    """As `SELLMatrix`, for a matrix whose `data` no user has, so that its order is not kept.
+
+    It is for one solve, and so gets no patches.
+    """
+    dtype = options.pop("dtype", None)
+    return with_given_order(_blank()._take(a, dtype, options, is_kept=False), None)
 
 
 def with_given_order(A: SELLMatrix, given: GivenOrder | None) -> SELLMatrix:
@@ -385,9 +397,13 @@ def alias_of(A: SELLMatrix) -> SELLMatrix:
 
 
 def from_csr(
-    csr: Csr, options: Options, backend: Backend, given: GivenOrder | None = None
+    csr: Csr,
+    options: Options,
+    backend: Backend,
+    given: GivenOrder | None = None,
+    is_kept: bool = False,
 ) -> SELLMatrix:
-    return _blank()._store(csr, options, backend, given)
+    return _blank()._store(csr, options, backend, given, is_kept)
 
 
 def to_csr_order(A: SELLMatrix, order: object, shape: tuple[int, ...]) -> SELLMatrix | None:

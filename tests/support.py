@@ -103,6 +103,12 @@ def shuffled(rng, a):
     return sp.csr_array(a)[order][:, order].sorted_indices()
 
 
+def roughly_numbered(rng, a, band):
+    """Shuffles the unknowns within each `band` of them, much as a mesh generator leaves them."""
+    order = np.argsort(np.arange(a.shape[0]) // band + rng.random(a.shape[0]))
+    return sp.csr_array(a)[order][:, order].sorted_indices()
+
+
 def reorder_at_any_size(monkeypatch):
     """The rules stay, for a cache that a few thousand unknowns outgrow."""
     monkeypatch.setattr(plan, "may_reorder", lambda rows, nnz, itemsize, limits: nnz > rows > 1000)

@@ -3,6 +3,7 @@
 
 #include "core/assign.cuh"
 #include "listing.hpp"
+#include "product/patch_product.cuh"
 
 namespace sell {
 
@@ -23,6 +24,8 @@ Catalog make_catalog() {
   add_products<8>(kernels);
   add_products<16>(kernels);
   add_strips(kernels);
+#define SELL_ADD_PATCH_PRODUCT(Value, T) SELL_ADD(patch_product, Value, T);
+  SELL_FOR_EACH_PRODUCT(SELL_ADD_PATCH_PRODUCT)
   return kernels;
 }
 

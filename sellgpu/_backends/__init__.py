@@ -124,7 +124,7 @@ def _warn_of_unsuited_module(reason: str) -> None:
         "sellgpu uses the cupy back end, which is as fast once it has compiled its kernels. "
         f"The cuda back end cannot run: {reason}",
         RuntimeWarning,
-        stacklevel=6,
+        stacklevel=7,
     )
 
 
@@ -134,7 +134,7 @@ def _warn_if_gpu_is_unused(reason: str) -> None:
         warnings.warn(
             f"sellgpu sees an NVIDIA driver but has to use the CPU: {reason}",
             RuntimeWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
 
 

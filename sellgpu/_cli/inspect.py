@@ -10,6 +10,7 @@ import numpy as np
 
 from .._matrix import SELLMatrix, stored_of
 from .._sell.layout import Sharing
+from .._sell.patches import Patches
 from ..linalg._auto import first_method
 from . import properties
 from .arguments import (
@@ -27,6 +28,7 @@ SHARING = {
     Sharing.BANDS: "a value and its mirror image are stored once, in bands",
     Sharing.TABLES: "values that repeat are stored once, in tables",
     Sharing.COLUMNS: "each column has a single value, which is stored once",
+    Sharing.PAIRS: "a value and its mirror image are stored once, if both lie in one patch",
 }
 
 
@@ -111,7 +113,12 @@ def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:
 
 def _describe_order(A: SELLMatrix, report: Report) -> None:
     text, order = "rows and columns keep their numbers", stored_of(A).order
-    if order:
+    if isinstance(layout := stored_of(A).layout, Patches):
+        text = (
+            f"this is an unstructured mesh: it is stored in patches of {layout.sigma} rows, which "
+            "keep their part of x in shared memory"
+        )
+    elif order:
         text = (
             "this is a badly numbered mesh: it is renumbered inside, so that x is read from the "
             f"cache; the order takes {order.nbytes / A.nnz:.1f} bytes per entry"
@@ -122,8 +129,9 @@ def _describe_order(A: SELLMatrix, report: Report) -> None:
 def _describe_values(A: SELLMatrix, report: Report) -> None:
     layout, saved, text = stored_of(A).layout, 0.0, "one is stored for each slot"
     sharing = layout.profile.sharing
-    if layout.shares_values:
-        stored = sum(a.nbytes for a in (layout.values, layout.column_values) if a is not None)
+    if sharing is not Sharing.NONE:
+        scales = None if isinstance(layout, Patches) else layout.column_values
+        stored = sum(a.nbytes for a in (layout.values, scales) if a is not None)
         saved = max(layout.values.itemsize - stored / A.nnz, 0.0)
         text = f"{SHARING[sharing]}, which saves {saved:.1f} bytes per entry"
     report.line("values", text, shared_values=sharing.name.lower(), saved_bytes_per_nonzero=saved)

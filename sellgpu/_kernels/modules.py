@@ -27,6 +27,13 @@ MODULES = {
     "ordering": """
         grow_cells flag_seeds number_cells link_cells key_nodes""",
     "sorting rows": "measure_permuted sort_short_rows<8> rank_in_columns move_to_columns<8>",
+    "partition": """
+        average_points measure_spreads key_parts nodes_of_keys find_cells key_halo rank_in_patches
+        assign_lanes count_below<int64>""",
+    "patches": """
+        sample_pairs<T> pair_entries<T> fill_patches<T> read_patch_diagonal<T>
+        copy_patch_values<T>""",
+    "entries of patches": "measure_patch_rows list_patch_entries",
     "bands": "fill_bands<T> check_bands<T>",
     "tables": "number_values<T> find_irregular<T> write_groups<T>",
     "column values": "take_column_values<T> check_column_values<T>",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,11 +16,25 @@ from .._base.indexing import ceil_div
 from .._base.types import Array, DType
 from .._csr.arrays import Csr
 from .._csr.permutation import Order, permute
-from . import bands, column_values, locality, plan, tables
-from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing
+from . import bands, column_values, locality, patch_entries, plan, tables
+from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing, summarise_widths
 from .options import Options
+from .ordering import reordered
+from .patches import Patches
 from .rows import Rows
 from .slicing import Allowed, Slicer
+
+AnyLayout: TypeAlias = Layout | Patches
+
+
+def reorder_to_sell(
+    backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool
+) -> Layout:
+    """Does as `to_sell` does, in a new order if one pays."""
+    order = None
+    if options.compress is not False:
+        csr, order = reordered(backend, csr, dtype.itemsize)
+    return to_sell(backend, csr, dtype, options, order, share_values)
 
 
 def to_sell(
@@ -76,7 +90,7 @@ def to_sell(
         profile=Profile(
             count,
             slabs,
-            *_summarise(backend.to_host(widths)),
+            *summarise_widths(backend.to_host(widths)),
             access=access,
             sharing=sharing,
             x_bytes=csr.shape[1] * dtype.itemsize,
@@ -131,8 +145,10 @@ def expanded(backend: Backend, layout: Layout) -> Layout:
     return result
 
 
-def with_own_values(backend: Backend, layout: Layout) -> Layout:
-    """Returns it with copies of the arrays that new values change. The indices stay shared."""
+def with_own_values(backend: Backend, layout: AnyLayout) -> AnyLayout:
+    """Returns it with copies of the arrays that new values change. The others stay shared."""
+    if isinstance(layout, Patches):
+        return patch_entries.with_own_values(backend, layout)
     changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
     copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
     return replace(layout, **copies)
@@ -148,8 +164,10 @@ def row_lengths(backend: Backend, layout: Layout) -> Array:
     return lengths
 
 
-def to_csr(backend: Backend, layout: Layout) -> Csr:
+def to_csr(backend: Backend, layout: AnyLayout) -> Csr:
     """Returns the user's matrix in CSR form, with values of the storage type."""
+    if isinstance(layout, Patches):
+        return patch_entries.to_csr(backend, layout)
     if layout.order:
         return permute(backend, to_csr(backend, replace(layout, order=None)), layout.order.rows)
     xp, rows, panels = backend.xp, layout.shape[0], layout.panels
@@ -166,8 +184,10 @@ def to_csr(backend: Backend, layout: Layout) -> Csr:
     return Csr(layout.shape, backend.asarray(starts[::panels]), indices, data)
 
 
-def read_diagonal(backend: Backend, layout: Layout) -> Array:
+def read_diagonal(backend: Backend, layout: AnyLayout) -> Array:
     """Returns the main diagonal of the user's matrix, with values of the storage type."""
+    if isinstance(layout, Patches):
+        return patch_entries.read_diagonal(backend, layout)
     diagonal = backend.xp.zeros(min(layout.shape), layout.values.dtype)
     arguments = layout.shape[0], layout.column_values, diagonal
     _move_entries(backend, "read_diagonal", None, layout, *arguments)
@@ -183,11 +203,3 @@ def _move_entries(
         kernel, (layout.values.dtype,), ceil_div(layout.profile.slabs, STRETCH) * LANES,
         slices, len(slices), *arrays, layout.hot_columns, *arguments, grain=Grain(256, waves=waves),
     )  # fmt: skip
-
-
-def _summarise(widths: Array) -> tuple[int, int, float]:
-    """Returns their sum, their maximum and their variance."""
-    if len(widths) == 0:
-        return 0, 0, 0.0
-    total, squares = int(widths.sum()), int(np.dot(wide := widths.astype(np.int64), wide))
-    return total, int(widths.max()), (squares * len(widths) - total**2) / len(widths) ** 2

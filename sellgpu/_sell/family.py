@@ -20,7 +20,8 @@ from .._backends.scopes import Graphs
 from .._base.types import Array
 from .._csr.arrays import Csr
 from .._csr.given_order import GivenOrder
-from .._csr.pattern import are_twins
+from .._csr.pattern import are_twins, have_same_pattern
+from .._csr.permutation import Order
 from .._csr.sampled import Coordinates
 from .._csr.transposes import conjugate, transpose
 from .._csr.triplets import Terms
@@ -29,6 +30,8 @@ from .._operators.changes import mark_changed
 from .._operators.orientations import Orientation, Orientations
 from .convert import to_csr
 from .options import Options
+from .patch_entries import PatchTerms
+from .patches import Patches
 from .slots import Slots, number_slots
 from .stored import Stored
 from .value_order import ValueOrders
@@ -49,7 +52,7 @@ class Reader(Protocol):
 
 
 # A key is the orientation that the values are given for, and the one that they are stored in.
-Maps = dict[tuple[Orientation, Orientation], Terms]
+Maps = dict[tuple[Orientation, Orientation], Terms | PatchTerms]
 
 
 class Family(Orientations[Stored]):
@@ -178,12 +181,15 @@ class Family(Orientations[Stored]):
             csr = conjugate(backend, csr)
         if self._may_share and are_twins(backend, original, csr, orientation.conjugated):
             return first.twin()
+        patches: Order | bool = isinstance(first.layout, Patches)
+        if patches and first.order and have_same_pattern(backend, original, csr):
+            patches = first.order
         del original
-        return Stored.convert(backend, csr, self.dtype, self.options, self._may_share)
+        return Stored.convert(backend, csr, self.dtype, self.options, self._may_share, patches)
 
     def _map(
         self, source: Source, given_for: Orientation, stored_in: Orientation, add: bool
-    ) -> Terms:
+    ) -> Terms | PatchTerms:
         backend = self.backend
         self._check_not_capturing("the first change of values, or the first after a transpose,")
         if self._may_share:
@@ -197,9 +203,13 @@ class Family(Orientations[Stored]):
         if positions is not None:
             numbers = primitives.gather(backend, numbers, positions)
         del slots, positions
-        terms = terms.into_slots(backend, numbers, len(layout.values))
+        placed: Terms | PatchTerms
+        if isinstance(layout, Patches):
+            placed = PatchTerms.of(backend, layout, terms, numbers)
+        else:
+            placed = terms.into_slots(backend, numbers, len(layout.values))
         backend.synchronize()  # from here on any stream may use it
-        return terms
+        return placed
 
     def _stop_sharing(self) -> None:
         """Gives every entry of every orientation a slot of its own."""

@@ -52,12 +52,11 @@ class GridTiled(Tiled):
     def prepare_vector(self, workspace: Workspace) -> Launch:
         return self._prepare_vector(workspace)
 
-    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
+    def prepare_with_dot(self, workspace: Workspace, in_order: bool) -> ProductWithDot | None:
         backend, layout = self._backend, self.layout
         sees_whole_rows_and_x = layout.panels == 1 and layout.column_values is None
-        if not (
-            sees_whole_rows_and_x and launch_plan.fused_dot_pays(layout.shape[0], backend.limits)
-        ):
+        pays = launch_plan.fused_dot_pays(layout.shape[0], backend.limits)
+        if not (sees_whole_rows_and_x and pays) or (layout.order and not in_order):
             return None
         # Slices that are summed as a part of a run leave their 0.
         parts = backend.zeros(len(layout.slices), np.result_type(workspace.dtype, np.float64))

@@ -69,6 +69,17 @@ def choose_tiling(
     return replace(tiling, turn=turn if is_cyclic else 0, light=light)
 
 
+def choose_patch_tiling(
+    profile: Profile, blocky: int | None = None, chunks_per_block: int | None = None
+) -> Tiling:
+    """The blocks take whole patches in turn: by default one each, with two slices for a warp."""
+    slices = profile.sigma // LANES
+    blocky = blocky or slices // 2
+    chunks = ceil_div(profile.slabs, blocky)
+    chunks_per_block = chunks_per_block or max(chunks * slices // profile.slices, 1)
+    return Tiling(blocky, chunks_per_block, chunks, profile.widest, profile.widest, turn=slices)
+
+
 def tiling_for(dtype: DType, tiling: Tiling, profile: Profile, limits: DeviceLimits) -> Tiling:
     """Returns the tiling for vectors of any type. The light kernel's is for the matrix's own."""
     if not tiling.light or dtype == profile.dtype:

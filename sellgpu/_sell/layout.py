@@ -56,6 +56,7 @@ class Sharing(Enum):
     BANDS = auto()  # it may have stencils too
     TABLES = auto()  # likewise
     COLUMNS = auto()  # the slices hold ones, and each column has one value
+    PAIRS = auto()  # of entries that mirror each other inside a patch; see patches.py
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,14 @@ class Layout:
     def nbytes(self) -> int:
         parts = (*self.arrays, self.hot_columns, self.order, self.column_values)
         return sum(part.nbytes for part in parts if part is not None)
+
+
+def summarise_widths(widths: Array) -> tuple[int, int, float]:
+    """Returns their sum, their maximum and their variance."""
+    if len(widths) == 0:
+        return 0, 0, 0.0
+    total, squares = int(widths.sum()), int(np.dot(wide := widths.astype(np.int64), wide))
+    return total, int(widths.max()), (squares * len(widths) - total**2) / len(widths) ** 2
 
 
 def unpack_slices(slices: Array) -> dict[str, Array]:

@@ -17,6 +17,7 @@ from .layout import Access
 from .rows import Rows
 
 WINDOWS = 32
+VALUE_WINDOW = 1 << 15
 HOT_SAMPLE = 1 << 22
 SCATTER_SAMPLE = 1 << 14
 LINE_ENTRIES = 16  # doubles in a cache line
@@ -64,12 +65,20 @@ def lane_scatter(backend: Backend, csr: Csr) -> float:
 
 def miss_rate(backend: Backend, columns: Array, itemsize: int, cache_bytes: int) -> float:
     """Counts distinct sectors of x per entry, in windows of one entry per sector of the cache."""
-    length = min(cache_bytes // SECTOR_BYTES, len(columns))
-    step = (len(columns) - length) // (WINDOWS - 1)
+    return _distinct_share(backend, columns, cache_bytes // SECTOR_BYTES, SECTOR_BYTES // itemsize)
+
+
+def value_variety(backend: Backend, values: Array) -> float:
+    """Samples the share of the 32-bit words of neighbouring values that are distinct."""
+    return _distinct_share(backend, values.view(np.int32), VALUE_WINDOW, 1)
+
+
+def _distinct_share(backend: Backend, numbers: Array, length: int, divisor: int) -> float:
+    """Counts the distinct quotients per number, in windows of that length."""
+    length = min(length, len(numbers))
+    step = (len(numbers) - length) // (WINDOWS - 1)
     keys = backend.xp.empty(WINDOWS * length, np.int64)
-    backend.run(
-        "sample_sectors", (), len(keys), length, step, columns, SECTOR_BYTES // itemsize, keys
-    )
+    backend.run("sample_sectors", (), len(keys), length, step, numbers, divisor, keys)
     keys.sort()
     return (len(primitives.run_starts(backend, keys)) - 1) / len(keys)
 

@@ -11,6 +11,7 @@ from .._base.indexing import running_starts
 from .._base.types import Array
 from .convert import row_lengths
 from .layout import unpack_slices
+from .patches import Patches
 from .stored import Stored
 
 
@@ -23,11 +24,17 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
     """Returns the occupancy of each slice, and that of each block's work."""
     backend, layout, tiling = stored.backend, stored.layout, stored.tiling
     with backend.activate():
-        lengths = row_lengths(backend, layout)
-        lengths, row_list, raw = map(backend.to_host, (lengths, layout.row_list, layout.slices))
-    slices = unpack_slices(raw)
-    starts, widths = slices["start"], slices["width"]
-    by_slice = Occupancy(widths * LANES, _entries(slices, row_list, lengths))
+        if isinstance(layout, Patches):
+            starts, words = map(backend.to_host, (layout.slab_starts, layout.words))
+            widths = np.diff(starts := starts.astype(np.int64))
+            entries = np.diff(running_starts(words != layout.sigma)[starts * LANES])
+        else:
+            arrays = row_lengths(backend, layout), layout.row_list, layout.slices
+            lengths, row_list, raw = map(backend.to_host, arrays)
+            slices = unpack_slices(raw)
+            starts, widths = slices["start"], slices["width"]
+            entries = _entries(slices, row_list, lengths)
+    by_slice = Occupancy(widths * LANES, entries)
 
     if tiling.turn:
         blocks = np.arange(len(widths)) // tiling.turn % tiling.blocks

@@ -36,9 +36,43 @@ class Graph(NamedTuple):
     indices: Array
     longest: int
 
+    @classmethod
+    def of(cls, csr: Csr) -> Graph:
+        return cls(csr.indptr, csr.indices, plan.dense_length(csr.shape[0], len(csr.indices)))
+
     @property
     def nodes(self) -> int:
         return len(self.indptr) - 1
+
+
+class Cells(NamedTuple):
+    """Groups of nodes that lie together."""
+
+    claims: Array  # as in ordering.cuh
+    of_nodes: Array
+    total: int
+
+    @classmethod
+    def grow(cls, backend: Backend, graph: Graph, size: int = RARITIES[0]) -> Cells:
+        """The cells get about that `size`, or 32 nodes if that is less."""
+        xp, nodes = backend.xp, graph.nodes
+        claims = primitives.findings(backend, nodes)
+        for round, rarity in enumerate(RARITIES):
+            seeding = round, min(rarity, size)
+            backend.run("grow_cells", (), nodes, graph, graph.longest, *seeding, claims)
+        numbers, cells = xp.zeros(nodes + 2, np.int64), xp.empty(nodes, np.int32)
+        backend.run("flag_seeds", (), nodes, claims, numbers[1:])
+        backend.accumulate(numbers)
+        backend.run("number_cells", (), nodes, claims, numbers, cells)
+        return cls(claims, cells, primitives.last(backend, numbers))
+
+    def graph(self, backend: Backend, of_nodes: Graph) -> Graph:
+        cells, count = self.of_nodes, self.total
+        width = min(max(len(of_nodes.indices) // (2 * count), 2), MOST_LINKS)  # to bound the memory
+        links = primitives.findings(backend, count * width)
+        backend.run("link_cells", (), len(cells), of_nodes, of_nodes.longest, cells, width, links)
+        indptr = primitives.starts_of(backend, primitives.full(backend, count, width, np.int32))
+        return Graph(indptr, backend.copy(links, np.int32), width)
 
 
 def reordered(backend: Backend, csr: Csr, itemsize: int) -> tuple[Csr, Order | None]:
@@ -49,19 +83,23 @@ def reordered(backend: Backend, csr: Csr, itemsize: int) -> tuple[Csr, Order | N
     limits, (rows, columns), nnz = backend.limits, csr.shape, len(csr.indices)
     if rows != columns or not plan.may_reorder(rows, nnz, itemsize, limits):
         return csr, None
-
-    def miss_rate(of: Csr) -> float:
-        return locality.miss_rate(backend, of.indices, itemsize, min(limits.l1_bytes, WINDOW_BYTES))
-
-    before, graph = miss_rate(csr), Graph(csr.indptr, csr.indices, plan.dense_length(rows, nnz))
-    if not plan.reordering_pays(before, 0, nnz / rows, limits):
-        return csr, None
-    if not plan.is_mesh_like(_ball_growth(backend, graph)):
+    before, graph = miss_rate(backend, csr, itemsize), Graph.of(csr)
+    if not (plan.reordering_pays(before, 0, nnz / rows, limits) and is_mesh(backend, graph)):
         return csr, None
     order = _order(backend, graph, MOST_LEVELS)
     result = permute(backend, csr, order.places)
-    pays = plan.reordering_pays(before, miss_rate(result), nnz / rows, limits)
+    pays = plan.reordering_pays(before, miss_rate(backend, result, itemsize), nnz / rows, limits)
     return (result, order) if pays else (csr, None)
+
+
+def miss_rate(backend: Backend, csr: Csr, itemsize: int) -> float:
+    """Samples the share of entries whose part of x is not in the nearest cache."""
+    cache_bytes = min(backend.limits.l1_bytes, WINDOW_BYTES)
+    return locality.miss_rate(backend, csr.indices, itemsize, cache_bytes)
+
+
+def is_mesh(backend: Backend, graph: Graph) -> bool:
+    return plan.is_mesh_like(_ball_growth(backend, graph))
 
 
 def _ball_growth(backend: Backend, graph: Graph) -> float:
@@ -76,29 +114,11 @@ def _ball_growth(backend: Backend, graph: Graph) -> float:
 
 
 def _order(backend: Backend, graph: Graph, levels: int) -> Order:
-    xp, nodes = backend.xp, graph.nodes
-    claims = primitives.findings(backend, nodes)
-    for round, rarity in enumerate(RARITIES):
-        backend.run("grow_cells", (), nodes, graph, graph.longest, round, rarity, claims)
-    numbers, cells = xp.zeros(nodes + 2, np.int64), xp.empty(nodes, np.int32)
-    backend.run("flag_seeds", (), nodes, claims, numbers[1:])
-    backend.accumulate(numbers)
-    backend.run("number_cells", (), nodes, claims, numbers, cells)
-    count = primitives.last(backend, numbers)
-    del numbers
-
-    if count > FEW_CELLS and levels > 1:
-        places = _order(backend, _graph_of_cells(backend, graph, cells, count), levels - 1).places
+    cells = Cells.grow(backend, graph)
+    if cells.total > FEW_CELLS and levels > 1:
+        places = _order(backend, cells.graph(backend, graph), levels - 1).places
     else:
-        places = primitives.arange(backend, count, np.int32)
-    keys = xp.empty(nodes, np.int64)
-    backend.run("key_nodes", (), nodes, graph, claims, cells, places, keys)
-    return Order.of(backend, primitives.sort_order(backend, keys, count << 16))
-
-
-def _graph_of_cells(backend: Backend, graph: Graph, cells: Array, count: int) -> Graph:
-    width = min(max(len(graph.indices) // (2 * count), 2), MOST_LINKS)  # which bounds the memory
-    links = primitives.findings(backend, count * width)
-    backend.run("link_cells", (), graph.nodes, graph, graph.longest, cells, width, links)
-    indptr = primitives.starts_of(backend, primitives.full(backend, count, width, np.int32))
-    return Graph(indptr, backend.copy(links, np.int32), width)
+        places = primitives.arange(backend, cells.total, np.int32)
+    keys = backend.xp.empty(graph.nodes, np.int64)
+    backend.run("key_nodes", (), graph.nodes, graph, cells.claims, cells.of_nodes, places, keys)
+    return Order.of(backend, primitives.sort_order(backend, keys, cells.total << 16))

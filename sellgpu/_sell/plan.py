@@ -129,6 +129,74 @@ def dense_length(rows: int, nnz: int) -> int:
     return max(64, 8 * nnz // rows)
 
 
+# Patches of an unstructured mesh; see patches.py.
+
+MOST_CELLS = 1 << 13  # that a word can address
+MOST_PATCH_SLOTS = 1.25  # for each entry
+# A block's share of shared memory, for four and for three at once. Loads in flight need the rest.
+PATCH_SHARES = (0.176, 0.281)
+
+
+def may_use_patches(rows: int, nnz: int, limits: DeviceLimits) -> bool:
+    """Tells whether a square matrix is large, with enough entries to repay gathering x."""
+    return not limits.is_cpu and may_miss_cache(rows, nnz, 8, limits) and nnz > 5 * rows
+
+
+def is_irregular(lane_scatter: float) -> bool:
+    """Tells whether neighbouring rows read far apart, unlike those of a grid."""
+    return lane_scatter > 0.25
+
+
+def pairs_pay(mirrored_share: float) -> bool:
+    return mirrored_share > 0.3
+
+
+def patches_pay(
+    miss_rate: float,
+    mirrored_share: float,
+    row_length: float,
+    x_share_of_l2: float,
+    value_variety: Callable[[], float],
+) -> bool:
+    """Compares them with plain slices. The miss rate is that of a double-precision x.
+
+    Each row costs a gather and a scattered store. Short rows repay those only with pairs, and while
+    L2 holds the vectors. A well-numbered mesh gains only from pairs: long rows have too few inboxes
+    for theirs, and values that repeat take less room in tables.
+    """
+    is_short, has_pairs = row_length < 9, mirrored_share > 0.7
+    if miss_rate > 0.14:
+        return not is_short or (has_pairs and x_share_of_l2 < 2 / 3)
+    return has_pairs and not is_short and row_length < 24 and value_variety() > 0.15
+
+
+def halos_pay(columns: int, rows: int, nnz: int) -> bool:
+    """The first five entries of a row repay its own gather, and each five more one in a halo."""
+    return 5 * (rows + columns) < nnz
+
+
+def choose_patch_rows(limits: DeviceLimits) -> int:
+    return 512 if limits.l1_bytes >= 160 << 10 else 256
+
+
+def choose_room(
+    halo_sizes: Array, pairs_per_row: float, itemsize: int, limits: DeviceLimits
+) -> int | None:
+    """Returns the cells of shared memory for a patch, or None if one does not fit in every type."""
+    rows = choose_patch_rows(limits)
+    # These count in inboxes, of which x takes the room of several.
+    most = min(MOST_CELLS, limits.most_shared_bytes // np.dtype(np.complex128).itemsize) // rows
+    least = ceil_div(int(halo_sizes.max()) + 1, rows) + 2
+    if least > most:
+        return None
+    if not pairs_per_row:
+        return least * rows
+    inbox_bytes = max(itemsize, 8) * rows  # A single-precision matrix often meets wider vectors.
+    small, large = (int(share * limits.l1_bytes) // inbox_bytes for share in PATCH_SHARES)
+    is_enough = small - 2 - halo_sizes.mean() / rows > 0.45 * pairs_per_row
+    return max(least, min(small if is_enough else large, most)) * rows
+
+
 # Values that stand for several entries.
 
 LEAST_SYMMETRY = 0.9  # the share of a sample's entries that must have a mirror image

@@ -18,18 +18,22 @@ from .._csr.new_values import widened
 from .._csr.transposes import conjugate_values, transpose
 from .._csr.values import check_overflow, may_overflow
 from .._operators.multiplier import Multiplier
-from .convert import to_csr
-from .layout import Layout
+from .convert import AnyLayout, to_csr
+from .patch_entries import number_entries
+from .patches import Patches
 from .stored import Stored
 
 
-def number_slots(backend: Backend, layout: Layout, transposed: bool) -> Csr:
+def number_slots(backend: Backend, layout: AnyLayout, transposed: bool) -> Csr:
     """Returns the pattern, or its transpose, with each entry's slot for its value."""
-    # In this matrix, each value's bits are the number of its own slot.
-    numbers = primitives.arange(backend, len(layout.values)).view(np.float64)
-    slots = to_csr(backend, replace(layout, values=numbers))
-    del numbers
-    slots = slots._replace(data=slots.data.view(np.int64))
+    if isinstance(layout, Patches):
+        slots = number_entries(backend, layout)
+    else:
+        # In this matrix, each value's bits are the number of its own slot.
+        numbers = primitives.arange(backend, len(layout.values)).view(np.float64)
+        slots = to_csr(backend, replace(layout, values=numbers))
+        del numbers
+        slots = slots._replace(data=slots.data.view(np.int64))
     return transpose(backend, slots) if transposed else slots
 
 
@@ -52,15 +56,15 @@ class Slots:
     def __init__(self, like: Stored, adjoint: bool) -> None:
         backend, layout = like.backend, like.layout
         self._like, self._conjugates = like, adjoint and like.dtype.kind == "c"
-        has_own_indices = layout.shares_values
-        layout = like.unshared_layout() if has_own_indices else layout
+        if isinstance(layout, Patches) or layout.shares_values:
+            layout = like.unshared_layout()
         slots = number_slots(backend, layout, adjoint).data
         index = np.int32 if layout.nnz < 2**31 else np.int64
         padding = primitives.full(backend, len(layout.values), primitives.NOTHING, index)
         entries = primitives.arange(backend, layout.nnz, index)
         self._entries = primitives.scatter(backend, padding, slots, entries)
         self._layout = replace(layout, values=backend.xp.empty(0, layout.values.dtype))
-        self._index_bytes = self._layout.nbytes if has_own_indices else 0
+        self._index_bytes = self._layout.nbytes if layout is not like.layout else 0
         self._scratch = _ByScope()
 
     @property

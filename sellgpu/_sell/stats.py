@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .._backends.limits import LANES
-from .tiled import Tiled
+from .patch_product import PatchTiled
+from .stored import AnyTiled
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Stats:
 Stats.__module__ = "sellgpu._stored"  # the name in users' pickles, which `sellgpu` keeps alive
 
 
-def measure_stats(tiled: Tiled) -> Stats:
+def measure_stats(tiled: AnyTiled) -> Stats:
     layout, profile, tiling = tiled.layout, tiled.layout.profile, tiled.tiling
-    slots = profile.total_width * LANES
-    read = layout.nbytes + tiling.blocks * tiled.chunk_slice_map.itemsize
+    slots, filled = profile.total_width * LANES, layout.nnz
+    if isinstance(tiled, PatchTiled):
+        read, filled = tiled.layout.bytes_read, filled - tiled.layout.pairs
+    else:
+        read = layout.nbytes + tiling.blocks * tiled.chunk_slice_map.itemsize
     return Stats(
-        padding_fraction=1 - layout.nnz / slots if slots else 0.0,
+        padding_fraction=1 - filled / slots if slots else 0.0,
         max_slice_width=profile.widest,
         mean_slice_width=profile.total_width / max(profile.slices, 1),
         slice_width_variance=profile.width_variance,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeAlias
 
 from .. import _primitives as primitives
 from .._backends import Backend
@@ -20,26 +21,41 @@ from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import launch_plan
-from .convert import expanded, read_diagonal, to_csr, to_sell, with_own_values
+from .convert import (
+    AnyLayout,
+    expanded,
+    read_diagonal,
+    reorder_to_sell,
+    to_csr,
+    to_sell,
+    with_own_values,
+)
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
-from .in_order import InOrder, in_users_order
+from .in_order import InOrder
 from .layout import Layout
 from .options import Options, storage_type
-from .ordering import reordered
+from .patch_product import PatchTiled
+from .patches import Patches, to_patches
 from .tiled import Tiled
 
+AnyTiled: TypeAlias = Tiled | PatchTiled
 
-def tile(backend: Backend, layout: Layout, options: Options) -> Tiled:
+
+def tile(backend: Backend, layout: AnyLayout, options: Options) -> AnyTiled:
     tiled = _tile_on_this_stream(backend, layout, options)
     backend.synchronize()  # from here on any stream may use it
     return tiled
 
 
-def _tile_on_this_stream(backend: Backend, layout: Layout, options: Options) -> Tiled:
-    tiling = launch_plan.choose_tiling(
-        layout.profile, backend.limits, options.blocky, options.chunks_per_block
-    )
+def _tile_on_this_stream(backend: Backend, layout: AnyLayout, options: Options) -> AnyTiled:
+    geometry = options.blocky, options.chunks_per_block
+    if isinstance(layout, Patches):
+        assert isinstance(backend, GridBackend)
+        return PatchTiled(
+            backend, layout, launch_plan.choose_patch_tiling(layout.profile, *geometry)
+        )
+    tiling = launch_plan.choose_tiling(layout.profile, backend.limits, *geometry)
     if isinstance(backend, CpuBackend):
         return CpuTiled(backend, layout, tiling)
     assert isinstance(backend, GridBackend)
@@ -51,7 +67,7 @@ class Stored(LinearMap):
 
     reads = ()  # no other map, as `changes.py` wants to know
 
-    def __init__(self, backend: Backend, dtype: DType, tiled: Tiled, options: Options) -> None:
+    def __init__(self, backend: Backend, dtype: DType, tiled: AnyTiled, options: Options) -> None:
         super().__init__(backend, dtype, tiled.layout.shape)
         self.tiled, self._options = tiled, options
         self.order = tiled.layout.order  # which it keeps when it moves
@@ -63,26 +79,35 @@ class Stored(LinearMap):
 
     @classmethod
     def convert(
-        cls, backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool = True
+        cls,
+        backend: Backend,
+        csr: Csr,
+        dtype: DType,
+        options: Options,
+        share_values: bool = True,
+        patches: Order | bool = False,
     ) -> Stored:
+        """With `patches`, it seeks those first. An `Order` has them for the same pattern."""
         stored_type = storage_type(dtype, options.storage_dtype)
         csr = csr._replace(data=cast(backend, csr.data, stored_type, "storage_dtype"))
-        order = None
-        if options.compress is not False:
-            csr, order = reordered(backend, csr, dtype.itemsize)
-        layout = to_sell(backend, csr, dtype, options, order, share_values)
-        return cls(backend, dtype, tile(backend, layout, options), options)
+        given, layout = (backend, csr, dtype, options), None
+        if patches:
+            layout = to_patches(*given, patches if isinstance(patches, Order) else None)
+        tiled = tile(backend, layout or reorder_to_sell(*given, share_values), options)
+        return cls(backend, dtype, tiled, options)
 
-    def prepare(self, workspace: Workspace) -> Launch:
-        product = self._prepare_as_stored(workspace)
-        return in_users_order(product, self.order, workspace) if self.order else product
+    def prepare(self, workspace: Workspace, in_order: bool = False) -> Launch:
+        return self._lend(workspace).prepare(workspace, in_order)
 
-    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
-        return None if self.order else self._with_dot_as_stored(workspace)
+    def prepare_with_dot(
+        self, workspace: Workspace, in_order: bool = False
+    ) -> ProductWithDot | None:
+        return self._lend(workspace).prepare_with_dot(workspace, in_order)
 
     def in_order(self, order: Order) -> LinearMap | None:
         if order is self.order:
-            return InOrder(self, self._prepare_as_stored, self._with_dot_as_stored)
+            prepare, with_dot = self.prepare, self.prepare_with_dot
+            return InOrder(self, partial(prepare, in_order=True), partial(with_dot, in_order=True))
         return InOrder(self, partial(self._prepare_diagonal, order)) if self._is_diagonal else None
 
     def entries(self) -> Csr:
@@ -101,7 +126,7 @@ class Stored(LinearMap):
             return super().diagonal(k)
         return self.backend.asarray(read_diagonal(self.backend, self.layout), self.dtype)
 
-    def _lend(self, workspace: Workspace) -> Tiled:
+    def _lend(self, workspace: Workspace) -> AnyTiled:
         """Returns its arrays for a launch, which it will tell when it moves."""
         self._users.add(workspace)  # first, so that a move in another thread cannot be missed
         if self.backend.capturing():
@@ -111,12 +136,6 @@ class Stored(LinearMap):
                     self._move_to(self.copy().tiled)
             self._was_captured = True
         return workspace.hold(self.tiled)
-
-    def _with_dot_as_stored(self, workspace: Workspace) -> ProductWithDot | None:
-        return self._lend(workspace).prepare_with_dot(workspace)
-
-    def _prepare_as_stored(self, workspace: Workspace) -> Launch:
-        return self._lend(workspace).prepare(workspace)
 
     @cached_property
     def _is_diagonal(self) -> bool:
@@ -160,8 +179,10 @@ class Stored(LinearMap):
         Launches go on reading the old arrays until `expire_launches` is called.
         """
         backend, old = self.backend, self.tiled
+        if isinstance(old, PatchTiled):  # whose pairs can take any values
+            return self._move_to(self.copy().tiled) if self._is_twin else None
         if not (self._is_twin or old.layout.shares_values):
-            return
+            return None
         if self._was_captured:
             # A graph cannot be prepared again, so the slices must keep their widths too.
             assert isinstance(old, GridTiled)
@@ -169,20 +190,22 @@ class Stored(LinearMap):
             self._redirect_graphs = partial(old.redirect, layout)
         else:
             layout = self.unshared_layout()
-        self._move_to(tile(backend, layout, self._options))
+        return self._move_to(tile(backend, layout, self._options))
 
-    def _move_to(self, tiled: Tiled) -> None:
+    def _move_to(self, tiled: AnyTiled) -> None:
         self._has_stale_launches = True
         self.tiled, self._is_twin = tiled, False
 
     def unshared_layout(self) -> Layout:
         """Converts it again, with a value for every slot. Its slices keep their rows."""
         backend, old = self.backend, self.layout
+        if isinstance(old, Patches):
+            return reorder_to_sell(backend, to_csr(backend, old), self.dtype, Options(), False)
         options = replace(self._options, slice_height=old.slice_height, sigma=old.sigma)
         csr = to_csr(backend, replace(old, order=None))
         return to_sell(backend, csr, self.dtype, options, self.order, share_values=False)
 
-    def with_layout(self, layout: Layout) -> Stored:
+    def with_layout(self, layout: AnyLayout) -> Stored:
         """Returns a matrix with its options, for the current stream only. This does not wait."""
         tiled = _tile_on_this_stream(self.backend, layout, self._options)
         return Stored(self.backend, self.dtype, tiled, self._options)
@@ -196,16 +219,12 @@ class Stored(LinearMap):
             self._redirect_graphs, self._has_stale_launches = _nothing, False
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> AnyLayout:
         return self.tiled.layout
 
     @property
     def tiling(self) -> launch_plan.Tiling:
         return self.tiled.tiling
-
-    @property
-    def chunk_slice_map(self) -> Array:
-        return self.tiled.chunk_slice_map
 
 
 def _nothing() -> None:

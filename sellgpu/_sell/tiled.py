@@ -11,6 +11,7 @@ from .._base.types import Array
 from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from .column_values import after_scaling
+from .in_order import in_users_order
 from .launch_plan import Tiling
 from .layout import Layout
 
@@ -29,18 +30,19 @@ class Tiled(ABC):
     def nbytes(self) -> int:
         return self.layout.nbytes + self.chunk_slice_map.nbytes
 
-    def prepare(self, workspace: Workspace) -> Launch:
-        """Prepares the product with vectors that are in the layout's order."""
+    def prepare(self, workspace: Workspace, in_order: bool) -> Launch:
+        """Prepares the product with vectors in the user's order, or `in_order` in the layout's."""
         if self.layout.shape[0] == 0:
             return lambda *vectors_and_factors: None
         product = (self.prepare_vector if workspace.count == 1 else self.prepare_block)(workspace)
-        return after_scaling(product, self.layout, workspace)
+        product, order = after_scaling(product, self.layout, workspace), self.layout.order
+        return in_users_order(product, order, workspace) if order and not in_order else product
 
     @abstractmethod
     def prepare_vector(self, workspace: Workspace) -> Launch:
         """Prepares the slices' product with one vector."""
 
-    def prepare_with_dot(self, workspace: Workspace) -> ProductWithDot | None:
+    def prepare_with_dot(self, workspace: Workspace, in_order: bool) -> ProductWithDot | None:
         """Does the same as `LinearMap.prepare_with_dot`."""
         return None
 

@@ -11,9 +11,9 @@ from .._base.types import DType
 from .._operators.interface import ONE, ZERO
 from .._operators.workspace import Workspace
 from . import launch_plan, plan
-from .convert import to_csr, to_sell, with_own_values
-from .layout import Layout
+from .convert import AnyLayout, to_csr, to_sell, with_own_values
 from .options import Options
+from .patches import Patches
 from .stored import Stored, tile
 
 # A candidate must win by more than the noise of a short timing.
@@ -23,29 +23,35 @@ MARGIN = 0.99
 def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> Stored:
     """Searches layouts, then geometries. What the user `fixed` stays."""
     original = start.layout
-    csr = to_csr(backend, replace(original, order=None))  # every candidate would find the same one
-    x, out = primitives.full(backend, csr.shape[1], 1, dtype), backend.xp.empty(csr.shape[0], dtype)
+    rows, columns = start.shape
+    x, out = primitives.full(backend, columns, 1, dtype), backend.xp.empty(rows, dtype)
 
     def seconds(candidate: Stored) -> float:
         launch = candidate.prepare(workspace := Workspace(backend, dtype))
         vectors = (workspace.keep(x), None, workspace.keep(out))
         return backend.seconds(lambda: launch(*vectors, ONE, ZERO))
 
-    def retiled(layout: Layout, geometry: Options) -> Stored:
+    def retiled(layout: AnyLayout, geometry: Options) -> Stored:
         return Stored(
             backend, dtype, tile(backend, layout, geometry), replace(fixed, **geometry.given())
         )
 
-    def converted(options: Options) -> Stored:
-        return retiled(to_sell(backend, csr, dtype, options, start.order), options)
+    def layouts() -> Iterator[Stored]:
+        csr = to_csr(backend, replace(original, order=None))  # All would find the same order.
 
-    def candidates() -> Iterator[Stored]:
+        def converted(options: Options) -> Stored:
+            return retiled(to_sell(backend, csr, dtype, options, start.order), options)
+
         for sigma in plan.SIGMAS if fixed.sigma is None else ():
             if sigma != original.sigma:
                 yield converted(replace(fixed, sigma=sigma))
         for height in plan.SLICE_HEIGHTS if fixed.slice_height is None else ():
             if height != original.slice_height:
                 yield converted(replace(fixed, sigma=best.layout.sigma, slice_height=height))
+
+    def candidates() -> Iterator[Stored]:
+        if not isinstance(original, Patches):
+            yield from layouts()
         for options in _geometries(best.tiling.chunks_per_block, fixed):
             yield retiled(best.layout, options)
 

@@ -26,6 +26,7 @@ import sellgpu
 from sellgpu import _backends, linalg, vector
 from sellgpu._backends.limits import DeviceLimits
 from sellgpu._matrix import coordinates_of, slots_of
+from sellgpu._sell import partition, plan
 from sellgpu._sell.layout import Access, Sharing
 from sellgpu.linalg import _earlier_solutions
 from sellgpu.linalg._preconditioners.direct import direct
@@ -71,6 +72,20 @@ def new_order(convert, put, rng):
     assert A._stored.order
     assert_product(A @ put(x), a, x)
     assert linalg.cg(A, put(x), maxiter=1, M=linalg.jacobi(A))[1] == 1
+
+
+def patches(convert, put, rng):
+    a = shuffled(rng, box_grid(30, 2))
+    with (
+        mock.patch.multiple(plan, patches_pay=lambda *_: True, choose_room=lambda *_: 2048),
+        mock.patch.object(partition, "HOST_NODES", 200),
+    ):
+        A, X = convert(put(a)), numbers(rng, (a.shape[1], 2))
+    assert A._stored.layout.profile.sharing is Sharing.PAIRS
+    A.set_values(put((a := with_values(rng, a)).data))
+    assert_product(A @ put(X), a, X)
+    assert_same_csr(A.tocsr(), a)
+    assert linalg.cg(A, put(X[:, 0].copy()), maxiter=1, M=linalg.jacobi(A))[1] == 1
 
 
 def products(convert, put, rng):
@@ -230,7 +245,7 @@ def array_methods(convert, put, rng):
 
 
 PATHS = (
-    reading, layouts, new_order, products, new_values, assembly, solvers, multigrid,
+    reading, layouts, new_order, patches, products, new_values, assembly, solvers, multigrid,
     given_values, edge_elements, general_systems, many_solves,
     saddle_points, spectra, array_methods,
 )  # fmt: skip

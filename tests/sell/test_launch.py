@@ -38,13 +38,13 @@ def test_map_names_the_first_slice_of_each_chunk(backend, rng, blocky):
     widths = np.maximum(slices(A)["width"], 1)
     slice_of_slot = np.repeat(np.arange(len(widths)), 32 * widths)
     wanted = [*slice_of_slot[:: 32 * blocky], len(widths) - 1]
-    np.testing.assert_array_equal(host(A._stored.chunk_slice_map), wanted)
+    np.testing.assert_array_equal(host(A._stored.tiled.chunk_slice_map), wanted)
 
 
 def test_a_corrupted_map_gives_a_wrong_product(backend, rng):
     a = mixture(rng)
     A = SELLMatrix(a, backend=backend, blocky=4, chunks_per_block=1)
     check_product(rng, A, a)
-    A._stored.chunk_slice_map[0] += 1
+    A._stored.tiled.chunk_slice_map[0] += 1
     with pytest.raises(AssertionError):
         check_product(rng, A, a)

@@ -33,7 +33,7 @@ from sellgpu._csr.permutation import permute
 from sellgpu._csr.reading import read_csr, to_scipy
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
-from sellgpu._sell import ordering, plan, stored
+from sellgpu._sell import ordering, plan, tiled
 from sellgpu._sell.plan import may_reorder
 
 
@@ -248,9 +248,9 @@ PRECONDITIONERS = {
 @pytest.fixture
 def gathers(monkeypatch):
     """Lists the products that are prepared to take their vectors into the order and back."""
-    found, original = [], stored.in_users_order
+    found, original = [], tiled.in_users_order
     monkeypatch.setattr(
-        stored, "in_users_order", lambda *given: found.append(1) or original(*given)
+        tiled, "in_users_order", lambda *given: found.append(1) or original(*given)
     )
     return found
 

@@ -278,9 +278,9 @@ def test_columns_whose_values_differ_or_are_all_equal(backend, rng, by_columns, 
         check_product(rng, A, other)
 
 
-@pytest.fixture(params=list(Sharing)[1:], ids=lambda s: s.name)
+@pytest.fixture(params=list(Sharing)[1:-1], ids=lambda s: s.name)
 def shared(request, rng):
-    """A way of sharing, and a matrix that gets it."""
+    """A way of sharing, and a matrix that gets it. test_patches.py has pairs."""
     if request.param is Sharing.COLUMNS:
         request.getfixturevalue("by_columns")
     return request.param, {

@@ -52,6 +52,24 @@ __global__ void sign_terms(i64 count, i64 p, i64 q, const u8* row_flips, const u
   });
 }
 
+// The input values are `stride` apart in `given`.
+template <class Index, class T>
+SELL_INLINE T value_of_term(Index term, const T* given, i64 stride) {
+  const T value = given[i64(term & ~kNegated<Index>) * stride];
+  return term & kNegated<Index> ? negated(value) : value;
+}
+
+// Stores or adds the sum of terms [first, end). `sum` starts as the value of the first.
+template <class Index, class T, class Value>
+SELL_INLINE void finish_sum(T sum, const Index* terms, i64 first, i64 end, const T* given,
+                            i64 stride, bool negates, bool adds, Value& stored) {
+#pragma unroll 4
+  for (i64 t = first + 1; t < end; ++t) add(value_of_term(terms[t], given, stride), sum);
+  if (negates) sum = negated(sum);
+  if (adds) multiply_add(stored, T(1), sum);
+  convert(sum, stored);
+}
+
 // Entry e goes to target[slots[e]], or to target[e] with no `slots`. The types are real: a complex
 // number is two parts, and an item is one part of one entry.
 template <class Value, class T, class Index>
@@ -59,18 +77,11 @@ __global__ void sum_terms(i64 items, i64 is_complex, i64 conjugates, i64 adds, c
                           const Index* starts, const Index* terms, const T* given, Value* target) {
   for_each(items, [&](i64 item) {
     const i64 entry = item >> is_complex, part = item & is_complex;
-    const auto term = [&](i64 t) {
-      const Index code = terms[t];
-      const T value = given[(i64(code & ~kNegated<Index>) << is_complex) + part];
-      return code & kNegated<Index> ? negated(value) : value;
-    };
     Value& stored = target[slots ? (i64(slots[entry]) << is_complex) + part : item];
     const i64 first = starts ? starts[entry] : entry, end = starts ? starts[entry + 1] : entry + 1;
-    T sum = term(first);
-    for (i64 t = first + 1; t < end; ++t) add(term(t), sum);
-    if (part & conjugates) sum = negated(sum);
-    if (adds) multiply_add(stored, T(1), sum);
-    convert(sum, stored);
+    const i64 stride = 1 + is_complex;
+    const T sum = value_of_term(terms[first], given + part, stride);
+    finish_sum(sum, terms, first, end, given + part, stride, part & conjugates, adds, stored);
   });
 }
 
