@@ -18,7 +18,15 @@ from .._base.types import Array, DType
 from .._csr.given_order import GivenOrder
 from .._csr.new_values import widened
 from .._csr.values import check_overflow, may_overflow
-from .._matrix import SELLMatrix, converted, csr_of, given_options, refill, stored_of
+from .._matrix import (
+    SELLMatrix,
+    converted,
+    csr_of,
+    given_options,
+    refill,
+    stored_of,
+    with_given_order,
+)
 from .._operators.algebra import Explicit
 from .._sell.options import parse_options
 from .._sell.value_order import check_order
@@ -62,7 +70,7 @@ class Blocks:
         with ranks.all_or_none() as must_match:
             split = Split.of(a, columns.part)
             del a
-            self.own = own = converted(split.own, dtype=dtype, **options)
+            self.own = own = with_given_order(SELLMatrix(split.own, dtype=dtype, **options), None)
             must_match["the dtype"], must_match["the back end"] = own.dtype, own.backend
             self._backend = stored_of(own).backend
             self._host = open_named("cpu", None, options.get("threads"))
