@@ -13,6 +13,8 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(scale_pivots, void);
   SELL_ADD(weigh_rows, void);
   SELL_ADD(weigh_penalties, void);
+  SELL_ADD(weigh_huge_rows, void);
+  SELL_ADD(vote_on_ties, void);
 }
 
 }  // namespace sell

@@ -69,7 +69,7 @@ MODULES = {
     "regions": "join_regions<T> measure_regions<T> count_barrier_rows<T>",
     "listing regions": "label_regions flag_insulated weigh_members",
     "errors in regions": "sum_regions<T> find_peaks<T>",
-    "row weights": "scale_pivots weigh_rows weigh_penalties",
+    "row weights": "scale_pivots weigh_rows weigh_penalties weigh_huge_rows vote_on_ties",
     "cg": """
         sweep<CgRho<T>> sweep<CgAlpha<T>> sweep<CgResidual<T>> sweep<CgAdvance<T>>""",
 }

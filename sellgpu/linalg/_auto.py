@@ -65,6 +65,11 @@ class Stage(NamedTuple):
         affords = self.affords and functools.partial(self.affords, choice)
         return patience._replace(least=least, affords=affords)
 
+    def leaving_half(self) -> Stage:
+        """Returns the same stage with at most half of the iterations that are left."""
+        patience = self.patience and self.patience._replace(share=min(self.patience.share, 1 / 2))
+        return self._replace(patience=patience)
+
 
 def plan(
     asked: Choice,
@@ -237,7 +242,9 @@ def _plan_of_methods(asked: Choice, system: System, cache: PreconditionerCache) 
     if len(choices) == 1:
         return [Stage(choices[0], LAST)]
     last = Stage(with_M(_monotone(properties).method), LAST, (choices,))
-    return [*(Stage(choice, STEADY) for choice in choices), last]
+    # While cg does not break down, no other method would do better with its iterations.
+    whole = STEADY._replace(share=1)
+    return [*(Stage(c, whole if c.method == "cg" else STEADY) for c in choices), last]
 
 
 def _methods(properties: Properties) -> list[str]:

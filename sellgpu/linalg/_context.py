@@ -193,6 +193,8 @@ class SolverContext:
                     ageing.note_refresh()
                     yield self.successful._replace(patience=ageing.patience)
             self._forget_preconditioner()
+            if self.successful:  # Its method may not suit the new values.
+                self.successful = self.successful.leaving_half()
         if self.successful and "auto" in asked:
             yield self.successful
             self.successful = None

@@ -33,7 +33,7 @@ from .._csr.products import TooManyEntries
 from .._operators import changes
 from .._operators.interface import NoEntries
 from .._operators.products import linear_map_of
-from .._primitives import LIGHT
+from .._primitives import FOLDING, LIGHT
 from ._entries import unwrapped
 from ._equations import Equations
 from ._foreign import BackendFunction
@@ -46,8 +46,8 @@ EQUAL = 10
 # preconditioned ends within them, and so keeps the iterate at which the plain norm stops it.
 ROW_SLACK, SYMMETRIC_SLACK = 64, 16
 LOOSE = 2.0**-8  # a scaled coupling that marks a penalty, as `kPenalised` in equilibration.cuh
-TIE_SIZE, TIE_SHARE = 2.0**20, 0.25  # Ties are this much above the median row, and at most so many.
-SAMPLE = 1024  # rows of each rank, for a median
+TIE_SIZE = 2.0**8  # times the upper quartile of the diagonal, above which a row may be a tie
+SAMPLE = 1024  # rows of each rank, for a quantile
 FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a sixth
 
 
@@ -128,8 +128,6 @@ def _with_diagonal(equations: Equations, diagonal: Array) -> Equilibration:
     is_penalised = primitives.find(backend, "weigh_penalties", (), rows, *arguments) is not None
     if any(equations.ranks.gather(is_penalised)):
         found = found.with_more(Weighting(condensed, SYMMETRIC_SLACK, penalty_inverses=inverses))
-    if found.spread < TIE_SIZE:
-        return found
     return found.with_more(*_for_ties(equations, diagonal, symmetric, inverses))
 
 
@@ -137,23 +135,18 @@ def _for_ties(
     equations: Equations, diagonal: Array, symmetric: Array, penalty_inverses: Array
 ) -> list[Weighting]:
     """Returns a weighting if a few huge rows are coupled to each other, and hardly to the rest."""
-    backend, ranks = equations.backend, equations.ranks
-    median = np.median(sample) if len(sample := _sample(equations, diagonal)) else np.inf
-    bits = primitives.find(backend, "find_peaks", (diagonal.dtype,), len(diagonal), 1, diagonal)
-    is_few = len(sample) and np.mean(sample / TIE_SIZE > median) <= TIE_SHARE
-    if not (is_few and primitives.as_double(max(ranks.gather(bits or 0))) / TIE_SIZE > median):
+    backend, rows = equations.backend, len(diagonal)
+    sample = np.sort(_sample(equations, diagonal))
+    usual = float(sample[3 * (len(sample) - 1) // 4]) if len(sample) else math.inf
+    of_others, damping = (backend.xp.empty(rows, np.float64) for _ in range(2))
+    sizes = diagonal, symmetric, usual, TIE_SIZE * usual
+    first = primitives.find(backend, "weigh_huge_rows", (), rows, *sizes, of_others, damping)
+    if not any(equations.ranks.gather(first is not None)):
         return []
-    sizes = backend.to_host(diagonal)
-    is_huge = sizes / TIE_SIZE > median
-    is_tie = is_huge & (backend.to_host(penalty_inverses) == 0)
-    if not any(ranks.gather(is_tie.any())):
+    couplings, votes = _row_norms(equations, equations.A, 1, of_others), backend.xp.zeros(1, "i8")
+    backend.run("vote_on_ties", (), rows, *sizes, penalty_inverses, couplings, votes, grain=FOLDING)
+    if sum(equations.ranks.gather(primitives.last(backend, votes))) <= 0:
         return []
-    scales = backend.to_host(symmetric)
-    of_others = backend.asarray(np.where(is_huge, 0, scales))
-    couplings = scales * backend.to_host(_row_norms(equations, equations.A, 1, of_others))
-    if not any(ranks.gather(is_tie.any() and np.median(couplings[is_tie]) < LOOSE)):
-        return []
-    damping = backend.asarray(median / np.maximum(sizes, median))
     return [Weighting(None, ROW_SLACK, damping, ends_at_rounding=True)]
 
 

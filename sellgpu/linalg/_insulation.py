@@ -25,12 +25,13 @@ from ._equations import Equations
 from ._preconditioners.multigrid.numbering import take
 from ._preconditioners.multigrid.rows import Rows
 from ._preconditioners.properties import WEAK_LINK, properties_of, weakest_link_of
-from ._regions import Regions, insulated_regions
+from ._regions import Regions, insulated_regions, whole_domain
 from ._sweeps import shifted
 
 ERROR_SLACK = 256  # The error may be this many times the tolerance, but not above its square root.
 REACH = 1000  # A link up to this many times the tolerance can hide a large error.
 VERY_WEAK = 1e-6  # A link is looked at from here on, whatever the tolerance.
+ONE_SIDED = 64  # Row sums are no noise if those of one sign are so many times those of the other.
 
 
 class HiddenError(NamedTuple):
@@ -45,13 +46,22 @@ class Insulation:
 
     def __init__(self, equations: Equations, diagonal: Array, spread: float) -> None:
         """`diagonal` has magnitudes. `spread` is the largest ratio of two rows' sizes."""
-        self._spread, self._has_balanced_rows = spread, _has_balanced_rows(equations, diagonal)
+        self._spread = spread
+        self._has_balanced_rows, self._leak, row_sums = _balance(equations, diagonal)
+        self._whole: list[Regions] = []
+        if self._leak < WEAK_LINK:
+            arguments = diagonal, row_sums, equations.columns, _unit(equations)
+            self._whole.append(whole_domain(equations.backend, equations.ranks, *arguments))
         self._weakest: tuple[float, float] | None = None
         self._levels: list[Regions] | None = None
 
     @property
     def nbytes(self) -> int:
-        return sum(level.nbytes for level in self._levels or ())
+        return sum(level.nbytes for level in self._known_levels)
+
+    @property
+    def _known_levels(self) -> list[Regions]:
+        return self._whole + (self._levels or [])
 
     def has_very_weak_links(self, equations: Equations) -> bool:
         """Whether it has any within a rank, even if its rows are not balanced."""
@@ -61,11 +71,10 @@ class Insulation:
         if not self._has_balanced_rows or tolerance >= 1:
             return False
         weak = min(max(REACH * tolerance, VERY_WEAK), WEAK_LINK)
-        if self._spread * weak <= 1 and min(self._weakest_links(equations)) >= weak:
-            return False
-        if self._levels is None:
+        has_weak_links = self._spread * weak > 1 or min(self._weakest_links(equations)) < weak
+        if has_weak_links and self._levels is None:
             self._levels = _find_regions(equations)
-        return bool(self._levels)
+        return self._leak < weak or (has_weak_links and bool(self._levels))
 
     def hidden_errors(
         self, equations: Equations, x: Array, r: Array, tolerances: list[float]
@@ -74,10 +83,10 @@ class Insulation:
         backend, k, eps = equations.backend, equations.columns, equations.epsilon
         equations.sweeps.run("find_peaks", len(x), k, x, peaks := backend.xp.zeros(k, np.int64))
         peaks = np.max(equations.ranks.gather(backend.to_host(peaks)), axis=0).view(np.float64)
-        ratios, unit = np.clip(tolerances, eps, 1), shifted(1, equations.column_units[0].A)
+        ratios, unit = np.clip(tolerances, eps, 1), _unit(equations)
         bounds = np.minimum(ERROR_SLACK * ratios, np.sqrt(ratios)) * peaks
         aims, is_near = np.full(k, np.inf), np.ones(k, bool)
-        for level in self._levels or ():
+        for level in self._known_levels:
             of_r, of_x, squares = level.sums(r, x, k, unit)
             with np.errstate(all="ignore"):
                 # By Cauchy and Schwarz, |sum(w r)| <= norm(w) norm(r).
@@ -94,15 +103,30 @@ class Insulation:
         return self._weakest
 
 
-def _has_balanced_rows(equations: Equations, diagonal: Array) -> bool:
-    """Whether some row sums to almost 0, and still does so over the rows that do too."""
-    sweeps, probe, image = equations.sweeps, equations.empty(), equations.empty()
-    sweeps.step("Fill", len(probe), 1)(probe)
-    found = primitives.findings(equations.backend, 2)
-    for cell in (found[:1], found[1:]):
+def _unit(equations: Equations) -> float:
+    return shifted(1, equations.column_units[0].A)
+
+
+def _balance(equations: Equations, diagonal: Array) -> tuple[bool, float, Array]:
+    """Returns whether some row sums to almost 0, and still does so over the rows that do too.
+
+    If all rows do, as under a weak Robin condition, it also returns the greatest row sum beside its
+    diagonal entry, and the sums. Sums of both signs are rounding errors, and count as infinite.
+    """
+    backend, probe, image = equations.backend, equations.empty(), equations.empty()
+    equations.sweeps.step("Fill", len(probe), 1)(probe)
+    for cells in (found := primitives.findings(backend, 8)).reshape(2, 4):  # each is a `Balance`
         equations.A(probe, image)
-        sweeps.run("keep_balanced", len(probe), equations.columns, diagonal, image, probe, cell)
-    return any(equations.ranks.gather(primitives.last(equations.backend, found) == 0))
+        arguments = equations.columns, diagonal, image, probe, cells
+        equations.sweeps.run("keep_balanced", len(probe), *arguments)
+    first, second = (
+        np.array(equations.ranks.gather(backend.to_host(found))).reshape(-1, 2, 4).swapaxes(0, 1)
+    )
+    is_found = first != primitives.NOTHING
+    noise, leak = np.sort(np.where(is_found, first, 0)[:, 2:].max(axis=0).view(np.float64))
+    is_one_sided = leak > ONE_SIDED * max(noise, equations.epsilon) and not is_found[:, 1].any()
+    has_balanced_rows = bool((second[:, 0] != primitives.NOTHING).any())
+    return has_balanced_rows, leak if is_one_sided else math.inf, image
 
 
 def _own_block(equations: Equations) -> SELLMatrix | None:
@@ -141,8 +165,9 @@ def _find_regions(equations: Equations) -> list[Regions]:
         rows = Rows.read(system.A, ranks)
     properties = properties_of(matrix, (lambda: rows.csr) if ranks.size == 1 else None)
     is_symmetric = all(ranks.gather(properties.is_symmetric or properties.is_hermitian))
+    is_nearly = all(ranks.gather(properties.is_nearly_hermitian)) or is_symmetric
     shift, order = system.settings.get("shift") or 0, equations.order
-    levels = list(insulated_regions(rows, shift, is_symmetric, equations.epsilon))
+    levels = list(insulated_regions(rows, shift, is_symmetric, is_nearly, equations.epsilon))
     if order:
         places = backend.asarray(order.places, np.int64)
         levels = [

@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse
 
 from .. import _primitives as primitives
+from .._backends import Backend
 from .._backends.protocol import Grain
 from .._base.indexing import running_starts
 from .._base.types import Array
@@ -43,7 +44,8 @@ class Sums(NamedTuple):
 class Regions(NamedTuple):
     """The nearly insulated regions of one level. The arrays on the back end are a rank's parts."""
 
-    numbering: Numbering
+    backend: Backend
+    ranks: Ranks
     total: int  # on all ranks
     regions: Array  # of each chunk, on the host
     starts: Array  # of the chunks
@@ -55,7 +57,7 @@ class Regions(NamedTuple):
 
     def sums(self, r: Array, x: Array | None = None, columns: int = 1, unit: float = 1) -> Sums:
         """Waits, and returns the sums over all ranks. The default x is ones."""
-        backend, chunks = self.numbering.backend, len(self.regions)
+        backend, chunks = self.backend, len(self.regions)
         parts = backend.xp.empty((chunks, columns, 4), np.float64)
         backend.run(
             "sum_regions", (r.dtype,), chunks * columns, columns, self.starts, self.members,
@@ -63,7 +65,7 @@ class Regions(NamedTuple):
         )  # fmt: skip
         totals = np.zeros((self.total, columns, 4))
         np.add.at(totals, self.regions, backend.to_host(parts))
-        self.numbering.ranks.add_up(totals.reshape(-1))
+        self.ranks.add_up(totals.reshape(-1))
         return Sums(np.hypot(totals[..., 0], totals[..., 1]), totals[..., 2], totals[..., 3])
 
     @property
@@ -71,10 +73,28 @@ class Regions(NamedTuple):
         return sum(part.nbytes for part in (self.starts, self.members, self.weights, self.shares))
 
 
+def whole_domain(
+    backend: Backend, ranks: Ranks, diagonal: Array, row_sums: Array, columns: int, unit: float
+) -> Regions:
+    """Returns all rows as one region, for a matrix that a constant nearly annihilates."""
+    rows = len(diagonal)
+    starts = np.append(np.arange(0, rows, CHUNK), rows)
+    members, weights = (
+        primitives.arange(backend, rows),
+        primitives.full(backend, rows, 1 / unit, "d"),
+    )
+    arrays = np.zeros(len(starts) - 1, int), backend.asarray(starts), members, weights, diagonal
+    whole = Regions(backend, ranks, 1, *arrays, thickness=1)
+    return whole._replace(leaks=whole.sums(row_sums, None, columns, unit).of_r[:, :1])
+
+
 def insulated_regions(
-    rows: Rows, shift: float, is_symmetric: bool, eps: float
+    rows: Rows, shift: float, is_symmetric: bool, is_nearly_symmetric: bool, eps: float
 ) -> Iterator[Regions]:
     """Yields those of `A - shift * I`, level by level.
+
+    The rows of a matrix that is far from symmetric may have any scale, so each link is measured
+    beside its diagonal entry. That misses a barrier whose conductivity changes by degrees.
 
     A region whose links to the rest are lost in the rounding errors of its diagonal is singular to
     working precision, and gets an infinite leak.
@@ -82,7 +102,8 @@ def insulated_regions(
     numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, widens=False).csr
     backend, own, known, types = numbering.backend, numbering.own, numbering.known, (a.data.dtype,)
     diagonal, scales, _ = read_diagonal(backend, a)
-    scales = None if is_symmetric else scales
+    if is_nearly_symmetric:  # With scales of 1, a link is as strong as the lesser of its entries.
+        scales = None if is_symmetric else primitives.full(backend, known, 1, np.float64)
     parents, labels = primitives.findings(backend, known), primitives.arange(backend, known)
     leaks, cuts = (backend.xp.empty(own, a.data.dtype) for _ in range(2))
     least, shared = math.inf, None
@@ -91,7 +112,8 @@ def insulated_regions(
         records = primitives.findings(backend, 3 * known).reshape(known, 3)  # `RegionRecord`
         arguments = a, float(shift), diagonal, scales, labels, least, leaks, cuts, records
         strongest = primitives.find(backend, "measure_regions", types, own, *arguments)
-        if shared and (found := _list(shared, labels, records, diagonal, cuts, is_symmetric)):
+        found = shared and _list(shared, labels, records, diagonal, cuts, is_nearly_symmetric)
+        if found:
             (leak, sizes, _), (cut, _, _) = found.sums(leaks), found.sums(cuts)
             if (is_regular := cut > eps / 4 * sizes).any():
                 # Through a barrier, x falls not over one link but over many in series.
@@ -176,7 +198,7 @@ def _list(
     thickness = _estimate_thickness(numbering, flags, cuts, diagonal, _greatest(ranks, bits))
     regions = np.repeat(np.searchsorted(keys_of_all, keys), chunks)
     arrays = regions, backend.asarray(starts), members, weights, shares
-    return Regions(numbering, len(keys_of_all), *arrays, thickness)
+    return Regions(backend, ranks, len(keys_of_all), *arrays, thickness)
 
 
 def _estimate_thickness(

@@ -170,3 +170,10 @@ def test_a_residual_that_rounds_to_zero_is_not_convergence(real_backend, how):
         result = linalg.krylov(A, b, method=how[0], M=how[1], rtol=1e-8)
         assert result.outcome != "converged"
         assert np.linalg.norm(b - a @ result.x) <= 1
+
+
+def test_cg_may_use_all_of_maxiter(real_backend, rng):
+    A, b = SELLMatrix(poisson(20), backend=real_backend), numbers(rng, 400)
+    needed = linalg.krylov(A, b, method="cg").iterations
+    result = linalg.krylov(A, b, method="auto", maxiter=needed)
+    assert (result.outcome, len(result.attempts)) == ("converged", 1)

@@ -316,3 +316,13 @@ def test_minres_keeps_a_least_squares_solution(real_backend, rng):
     x, info = linalg.minres(SELLMatrix(a, backend=real_backend), b)
     assert info > 0
     assert error(x - x.mean(), np.linalg.lstsq(a.toarray(), b, rcond=1e-10)[0]) < 1e-2
+
+
+@pytest.mark.parametrize("penalty", [1e4, 1e5, 1e6])
+def test_moderate_ties_with_a_prescribed_gap(real_backend, penalty):
+    ties = sp.eye_array(12, 400, k=0) - 0.7 * sp.eye_array(12, 400, k=200)
+    a = sp.csr_array(poisson(20) + penalty * ties.T @ ties)
+    b = penalty * ties.T @ np.ones(12)
+    x, info = linalg.cg(SELLMatrix(a, backend=real_backend), b, M="jacobi")
+    wanted = np.linalg.solve(a.toarray(), b)
+    assert (info, abs(x - wanted).max() < 0.01 * abs(wanted).max()) == (0, True)

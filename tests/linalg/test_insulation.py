@@ -168,3 +168,42 @@ def test_a_link_that_is_weak_by_chance_is_bridged(backend):
     chain = sp.block_diag([triangle, triangle], "lil")
     chain[2, 3] = chain[3, 2] = -1e-7
     assert properties_of(SELLMatrix(chain, backend=backend)).weakest_link == 1e-7
+
+
+def unit_square(refinements):
+    skfem = pytest.importorskip("skfem")
+    return skfem, skfem.Basis(skfem.MeshTri().refined(refinements), skfem.ElementTriP1())
+
+
+@pytest.mark.parametrize("depth", [8, 11])
+def test_a_gradual_barrier_with_boundary_values_in_rows_of_the_identity(real_backend, depth):
+    skfem, basis = unit_square(5)
+
+    @skfem.BilinearForm
+    def conduction(u, v, w):
+        distance = abs(w.x - 0.5).max(axis=0) - 0.25
+        return 10 ** (-depth * np.exp(-((distance / 0.12) ** 2))) * (u.grad * v.grad).sum(axis=0)
+
+    values, ends = 1.0 * (basis.doflocs[0] == 1), basis.get_dofs(lambda x: x[0] % 1 == 0)
+    a, b = skfem.enforce(conduction.assemble(basis), 0 * values, x=values, D=ends)
+    for M in ("jacobi", "ilu", "multigrid"):
+        x, info = linalg.bicgstab(SELLMatrix(a, backend=real_backend), b, M=M)
+        assert (info, error(a, x, b) < 0.01) == (0, True), M
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("transfer", [1e-6, 1e-9])
+def test_a_whole_domain_that_is_nearly_insulated(real_backend, transfer, sign):
+    _, basis = unit_square(4)
+    from skfem.models.poisson import laplace, mass, unit_load
+
+    a = laplace.assemble(basis) + transfer * mass.assemble(basis.boundary())
+    b = mass.assemble(basis) @ (basis.doflocs[0] - 0.5)
+    b += transfer * unit_load.assemble(basis.boundary())
+    assert error(a, sla.cg(a, b, rtol=1e-3)[0], b) > 0.5
+    A = SELLMatrix(sign * a, backend=real_backend)
+    for solve in (linalg.cg, linalg.minres):
+        x, info = solve(A, sign * b, rtol=1e-3)
+        assert (info, error(a, x, b) < 0.05) == (0, True), solve
+    B = np.c_[b, -2 * b]
+    assert (error(a, linalg.krylov(A, sign * B, method="cg").x, B) < 0.01).all()

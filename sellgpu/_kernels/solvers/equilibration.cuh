@@ -96,6 +96,33 @@ __global__ void weigh_penalties(i64 rows, const double* diagonal, const double* 
   });
 }
 
+// Finds a row whose diagonal entry is over `huge`. `of_others` gets the symmetric weights of all
+// other rows, and `damping` the factors that scale each row down to the `usual` size.
+template <class>
+__global__ void weigh_huge_rows(i64 rows, const double* diagonal, const double* symmetric,
+                                double usual, double huge, double* of_others, double* damping,
+                                i64* first_huge) {
+  for_each(rows, [=](i64 row) {
+    of_others[row] = diagonal[row] > huge ? 0 : symmetric[row];
+    damping[row] = diagonal[row] > usual ? usual / diagonal[row] : 1;
+    if (diagonal[row] > huge) keep_least(*first_huge, row);
+  });
+}
+
+// Each huge row with no penalty on its diagonal votes for ties if its entries in the other rows'
+// columns are of the usual size. Those of a field in large units would be larger.
+template <class>
+__global__ void vote_on_ties(i64 rows, const double* diagonal, const double* symmetric,
+                             double usual, double huge, const double* penalty_inverses,
+                             const double* norms_on_others, i64* votes) {
+  const auto vote = [=](i64 row, i64& mine) {
+    if (!(diagonal[row] > huge) || penalty_inverses[row] != 0) return;
+    const double norm = norms_on_others[row];
+    mine += norm < 2 * sqrt(usual) || symmetric[row] * norm < kPenalised ? 1 : -1;
+  };
+  fold_each(rows, vote, [=](i64 mine) { add_to(*votes, mine); });
+}
+
 // out = alpha * weights * x + y, or with x divided by the weights. A weight of 0 gives 0 either
 // way. `y` may be null.
 template <class T>

@@ -10,23 +10,32 @@ namespace sell {
 // Rows are balanced if their sums are under this share of their diagonal entries.
 constexpr double kBalanced = 0x1p-10;
 
+// The cells hold the bits of doubles, which are row sums beside their diagonal entries.
+struct Balance {
+  i64 first_balanced, first_unbalanced, most_positive, most_negative;
+};
+
 // `image` is the product with `probe`, which holds 1 in the rows that may be balanced. This clears
-// the rows that are not, and finds one that is.
+// the rows that are not.
 template <class T>
 __global__ void keep_balanced(i64 items, i64 columns, const double* diagonal, const T* image,
-                              T* probe, i64* found) {
+                              T* probe, Balance* found) {
   for_each(items, [=](i64 i) {
-    const double sum = magnitude(converted<Wide<T>>(image[i]));
-    if (!(sum < kBalanced * diagonal[i / columns])) {
+    const Wide<T> sum = converted<Wide<T>>(image[i]);
+    const double size = magnitude(sum), entry = diagonal[i / columns];
+    if (!(size < kBalanced * entry)) {
       probe[i] = T{};
+      keep_least(found->first_unbalanced, i);
     } else if (!is_zero(converted<Wide<T>>(probe[i]))) {
-      keep_greatest(*found, 0);
+      keep_least(found->first_balanced, i);
+      i64& most = real_part(sum) < 0 ? found->most_negative : found->most_positive;
+      keep_greatest(most, bit_cast<i64>(size / entry));
     }
   });
 }
 
-// The strength of the link between two rows is the size of its entry. With `scales`, which are
-// 1 / sqrt|a_ii|, it is the lesser of its two entries' sizes beside their diagonal entries.
+// The strength of the link between two rows is the size of its entry. With `scales`, it is the
+// lesser of its two entries' sizes, each times the square of its row's scale.
 template <class W>
 SELL_INLINE double link_strength(Csr<W> a, const double* scales, i64 row, i64 entry) {
   const double size = magnitude(a.values[entry]);
