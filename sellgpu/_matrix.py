@@ -406,6 +406,15 @@ def from_csr(
     return _blank()._store(csr, options, backend, given, is_kept)
 
 
+def stored_like(
+    like: SELLMatrix, csr: Csr, dtype: DType | None = None, **options: Any
+) -> SELLMatrix:
+    """Convert a part of a preconditioner for the device of `like`, and by default its dtype."""
+    backend, placement = like._backend, like._family.options.placement()
+    data = cast(backend, csr.data, like.dtype if dtype is None else dtype, "dtype")
+    return from_csr(csr._replace(data=data), Options(**options).over(placement, None), backend)
+
+
 def to_csr_order(A: SELLMatrix, order: object, shape: tuple[int, ...]) -> SELLMatrix | None:
     """Return the matrix `P` for which ``P @ values.reshape(-1)`` is in the order of CSR entries.
 

@@ -24,8 +24,8 @@ class Ageing:
         self._was_refreshed = False
         self._refresh_helps = True
         self._iterations_when_new = 0  # of a solve from 0
-        self._rate = math.inf  # the least fall in the residual's logarithm per iteration, then
-        self._lost = 0.0  # iterations beyond those that this rate explains
+        self._rate = math.inf  # the least fall in log(residual) per iteration, while it was new
+        self._extra_iterations = 0.0  # those that this rate does not explain
 
     @property
     def is_new(self) -> bool:
@@ -34,7 +34,7 @@ class Ageing:
 
     @property
     def is_worth_keeping(self) -> bool:
-        return self._lost < RENEWAL
+        return self._extra_iterations < RENEWAL
 
     @property
     def may_refresh(self) -> bool:
@@ -42,16 +42,16 @@ class Ageing:
 
     @property
     def patience(self) -> Patience:
-        """Ends an attempt once it has lost as much as a renewal costs."""
-        least = self._iterations_when_new + math.ceil(RENEWAL - self._lost)
-        return Patience(least, most_to_come=2, share=1, cg_grace=1)
+        """Ends an attempt once the extra iterations cost as much as a renewal."""
+        least = self._iterations_when_new + math.ceil(RENEWAL - self._extra_iterations)
+        return Patience(least, most_forecast=2, share=1, cg_factor=1)
 
     def fits_within(self, limit: int) -> bool:
         """Whether so many iterations allow two attempts that fail, and one after a new set-up."""
         return 3 * (self._iterations_when_new + RENEWAL) <= limit
 
     def note_refresh(self) -> None:
-        self.is_stale, self._was_refreshed, self._lost = False, True, 0.0
+        self.is_stale, self._was_refreshed, self._extra_iterations = False, True, 0.0
 
     def note(self, before: list[Column], after: list[Column], rtol: float) -> None:
         """Takes the columns around an attempt that has solved them all."""
@@ -61,8 +61,8 @@ class Ageing:
             self._iterations_when_new = max(
                 math.ceil(-math.log(max(rtol, LEAST_RTOL)) / self._rate), 0
             )
-        elif (lost := iterations - SLACK * gain / self._rate - 1) > 0:
-            self._lost += lost
+        elif (extra := iterations - SLACK * gain / self._rate - 1) > 0:
+            self._extra_iterations += extra
             if not self.is_stale:  # It has been refreshed for these very values.
                 self._refresh_helps = False
 

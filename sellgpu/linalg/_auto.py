@@ -26,18 +26,20 @@ from ._share import Distributed, share_of
 from ._symmetry import is_hermitian
 from ._system import System
 
-# How long an attempt may go on, by its place in the plan.
-# Abandon the first, cheap choice when the next one's set-up and solve would be cheaper.
-BRIEF = Patience(least=32, most_to_come=250, share=1 / 3, cg_grace=1)
+# How long an attempt may go on, by its place in the plan. The first, cheap choice is abandoned
+# when the next one's set-up and solve would be cheaper.
+FIRST = Patience(least=32, most_forecast=250, share=1 / 3, cg_factor=1)
+STRONGER = Patience(least=100, most_forecast=1000, share=1 / 3)  # each later preconditioner
+FASTEST_AGAIN = Patience(least=300, most_forecast=math.inf, share=3 / 4)
+NEXT_METHOD = Patience(least=300, most_forecast=math.inf, share=1 / 2)  # if M is given
+REFINING = Patience(least=20, most_forecast=200, share=1 / 2)  # with the factors
+LAST = Patience(least=1000, most_forecast=math.inf, share=1)
 # On a large grid, early forecasts are several times too low.
-BRIEFER, LARGE = BRIEF._replace(most_to_come=100), 1 << 16  # unknowns
-SET_UP_SHARE = 0.7  # of those limits stands for the next set-up, which many solves share
-FAIR = Patience(least=100, most_to_come=1000, share=1 / 3)  # for each stronger preconditioner
-STEADY = Patience(least=300, most_to_come=math.inf, share=1 / 2)  # if only the method can change
-LONG = Patience(least=300, most_to_come=math.inf, share=3 / 4)  # before the factorisation
-REFINING = Patience(least=20, most_to_come=200, share=1 / 2)  # with the factors
-LAST = Patience(least=1000, most_to_come=math.inf, share=1)
-RESTART = LONGEST_GRAPH
+FIRST_IF_LARGE, LARGE = FIRST._replace(most_forecast=100), 1 << 16  # unknowns
+# This part of the first attempt's limit is the cost of the next set-up, so it falls with the number
+# of solves that share that.
+SET_UP_SHARE = 0.7
+RESTART = LONGEST_GRAPH  # A longer cycle could not be replayed as a graph.
 LARGE_FOR_ILU = 1 << 12  # unknowns, from which multigrid beats it on an elliptic problem
 CHEAP = (None, "jacobi")
 HINTED = ("auxiliary_space", "multigrid")  # Only a hint puts these first.
@@ -45,13 +47,18 @@ FACTORS = Choice("fgmres", DIRECT, 10)
 
 
 class Stage(NamedTuple):
-    """One attempt of a plan: the fastest so far of some choices, or else a default one."""
+    """One attempt of a plan: a method with a preconditioner, and how long they may go on.
 
-    default: Choice | None  # With None, the stage is skipped if none of them has made progress.
+    A stage that goes back to an earlier choice lists groups of them in `fastest_of`. It takes the
+    fastest choice of the first group in which any has made progress, and else its `default`.
+    """
+
+    default: Choice | None  # With None, the stage is skipped if no choice has made progress.
     patience: Patience | None  # None lets the attempt run to its end.
-    fastest_of: tuple[tuple[Choice, ...], ...] = ()  # A later group counts only if no earlier does.
+    fastest_of: tuple[tuple[Choice, ...], ...] = ()
     is_hinted: bool = False  # If so, an error in making M is one in the user's hint.
-    affords: Callable[[Choice, float], bool] | None = None  # as `Budget.affords`
+    # Tells whether so many iterations with a choice cost less than a factorisation.
+    affords: Callable[[Choice, float], bool] | None = None
 
     def choice(self, rates: dict[Choice, float]) -> Choice | None:
         """`rates` are the gains per iteration of the choices that have halved a residual."""
@@ -61,7 +68,7 @@ class Stage(NamedTuple):
     def patience_with(self, choice: Choice) -> Patience | None:
         if (patience := self.patience) is None:
             return None
-        least = patience.least * (patience.cg_grace if choice.method == "cg" else 1)
+        least = patience.least * (patience.cg_factor if choice.method == "cg" else 1)
         affords = self.affords and functools.partial(self.affords, choice)
         return patience._replace(least=least, affords=affords)
 
@@ -115,8 +122,8 @@ def review(
         return successful
     if choice.preconditioner == DIRECT:
         return successful
-    brief = _brief(A.shape[0], solves)
-    if choice.preconditioner == "jacobi" and iterations > brief.least + brief.most_to_come:
+    patience = _first_patience(A.shape[0], solves)
+    if choice.preconditioner == "jacobi" and iterations > patience.least + patience.most_forecast:
         return None
     if isinstance(A, Distributed) or Budget(A, solves).affords_to_keep(choice, iterations):
         return successful
@@ -192,25 +199,25 @@ def _ladder(
 ) -> list[Stage]:
     """Returns an attempt with each choice, and then a long one with the fastest of them."""
     first, *stronger = choices
-    stages = [Stage(choice, FAIR) for choice in choices]
+    stages = [Stage(choice, STRONGER) for choice in choices]
     if first.preconditioner not in CHEAP:
-        return [*stages, Stage(None, LONG, (choices,))]
+        return [*stages, Stage(None, FASTEST_AGAIN, (choices,))]
     if not stronger:
         return [Stage(first, LAST)]
-    brief = _brief(unknowns, solves)
+    patience = _first_patience(unknowns, solves)
     if first.method == "bicgstab" and str(stronger[0].preconditioner).startswith("multigrid"):
-        brief = brief._replace(least=brief.least // 2)  # Its iterations take two products.
+        patience = patience._replace(least=patience.least // 2)  # Its iterations take two products.
     # Any method is fast at first, so the first attempt's rate counts only if no other has one.
-    again = Stage(stronger[0], LONG, (tuple(stronger),))
+    again = Stage(stronger[0], FASTEST_AGAIN, (tuple(stronger),))
     if not properties.may_be_definite:
-        again = Stage(None, LONG, (tuple(stronger), (first,)))
-    return [Stage(first, brief), *stages[1:], again]
+        again = Stage(None, FASTEST_AGAIN, (tuple(stronger), (first,)))
+    return [Stage(first, patience), *stages[1:], again]
 
 
-def _brief(unknowns: int, solves: int) -> Patience:
-    patience = BRIEF if unknowns < LARGE else BRIEFER
+def _first_patience(unknowns: int, solves: int) -> Patience:
+    patience = FIRST if unknowns < LARGE else FIRST_IF_LARGE
     share = 1 - SET_UP_SHARE + SET_UP_SHARE / solves
-    return patience._replace(most_to_come=share * patience.most_to_come)
+    return patience._replace(most_forecast=share * patience.most_forecast)
 
 
 # With the user's own M, or none.
@@ -243,8 +250,8 @@ def _plan_of_methods(asked: Choice, system: System, cache: PreconditionerCache) 
         return [Stage(choices[0], LAST)]
     last = Stage(with_M(_monotone(properties).method), LAST, (choices,))
     # While cg does not break down, no other method would do better with its iterations.
-    whole = STEADY._replace(share=1)
-    return [*(Stage(c, whole if c.method == "cg" else STEADY) for c in choices), last]
+    whole = NEXT_METHOD._replace(share=1)
+    return [*(Stage(c, whole if c.method == "cg" else NEXT_METHOD) for c in choices), last]
 
 
 def _methods(properties: Properties) -> list[str]:

@@ -20,7 +20,7 @@ from ._preconditioners.chebyshev import chebyshev
 from ._preconditioners.direct import direct
 from ._preconditioners.field_split import field_split
 from ._preconditioners.ilu import bounded_ilu, ilu
-from ._preconditioners.jacobi import bounded_jacobi, jacobi
+from ._preconditioners.jacobi import inverse_diagonal_matrix, jacobi
 from ._preconditioners.multigrid import multigrid
 from ._preconditioners.multigrid.modes import check_coordinates, rigid_body_modes
 from ._preconditioners.preconditioner import Preconditioner
@@ -82,7 +82,7 @@ def _auxiliary_space(A: Any, hints: Hints) -> Any:
 
 
 PRECONDITIONERS = {
-    "jacobi": Builder(jacobi, None, lambda A: bounded_jacobi(A, is_bounded=True)),
+    "jacobi": Builder(jacobi, None, lambda A: inverse_diagonal_matrix(A, is_bounded=True)),
     "block_jacobi": Builder(block_jacobi, "block_size"),
     "chebyshev": Builder(lambda A, degree=4: chebyshev(A, degree), "degree"),
     "multigrid": Builder(_multigrid, "block_size", takes_hints=True),

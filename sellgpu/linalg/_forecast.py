@@ -18,9 +18,9 @@ class Patience(NamedTuple):
     """The limits of one attempt, in iterations. No clock is read, so that solves repeat exactly."""
 
     least: int  # A run is not abandoned for another method before this many.
-    most_to_come: float  # It is abandoned if the forecast is for more than this many further ones.
+    most_forecast: float  # It is abandoned if the forecast is for more than this many further ones.
     share: float  # of the iterations that are left of `maxiter`, which the attempt may use
-    cg_grace: int = 3  # times `least` for cg, whose residual may stall while its error falls
+    cg_factor: int = 3  # times `least` for cg, whose residual may stall while its error falls
     affords: Callable[[float], bool] | None = None  # whether so many in all beat a factorisation
 
 
@@ -45,7 +45,7 @@ class Forecast:
             self._least[j].append(min([residual, *self._least[j][-1:]]))
             patience = self._patience
             to_come = self._still_to_come(j, aim) if done >= min(patience.least, EARLY) else 0
-            if done >= patience.least and to_come > min(patience.most_to_come, limit - done):
+            if done >= patience.least and to_come > min(patience.most_forecast, limit - done):
                 return True
             if done < patience.least:
                 to_come = min(to_come, EARLY_REACH * done)

@@ -96,17 +96,17 @@ class BoundOperator:
             return self._workspace.vectors_at(address)
         return Block(address, x.strides[0] // x.itemsize, x.strides[1] // x.itemsize)
 
-    def fused(self, step: str, sweeps: Sweeps, apart: Step) -> Step:
-        """Returns what `apart` does, in one pass if the operator can take the dot product too."""
+    def fused(self, step: str, sweeps: Sweeps, unfused: Step) -> Step:
+        """Returns what `unfused` does, in one pass if the operator can take the dot product too."""
         address, workspace = self._backend.address, Workspace(self._backend, self._dtype)
         fused = self._map.prepare_with_dot(workspace) if self._map and self._columns == 1 else None
         if fused is None:
-            return apart
+            return unfused
         conclude = sweeps.from_parts(step, fused.parts)
 
         def together(x: Array, out: Array) -> None:
             if workspace.has_expired:
-                return apart(x, out)
+                return unfused(x, out)
             fused.launch(address(x), None, address(out), ONE, ZERO)
             conclude()
 
@@ -136,11 +136,13 @@ def product_with(
 
 
 class _Version:
+    """A token for one set of an operator's values, which is compared by identity."""
+
     nbytes = 0  # of arrays, which `changes.cached` counts
 
 
 def version_of(operator: Any) -> object:
-    """Returns an object that stays the same until the values change, or None if that is unseen."""
+    """Returns a token that lasts until the values change, or None for a foreign operator."""
     is_ours = isinstance(operator, Operator)
     return changes.cached(linear_map_of(operator), _Version, _Version) if is_ours else None
 

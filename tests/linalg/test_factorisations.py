@@ -57,7 +57,7 @@ def test_ilu_is_the_textbooks(backend, rng, dtype, fill):
 
 def test_folded_stages_give_the_factors_of_their_order(backend, rng, monkeypatch):
     """Here some stages are large, a chain is cut, and a row has more neighbours than colours."""
-    for name, value in {"FOLDED_FROM": 0, "MOST_COLOURS": 3, "MOST_LEVELS": 10}.items():
+    for name, value in {"COLOURED_FROM": 0, "MOST_COLOURS": 3, "MOST_LEVELS": 10}.items():
         monkeypatch.setattr(pattern, name, value)
     monkeypatch.setattr(stages, "BLOCK", 32)
     a = dominant(rng, sp.block_diag([tridiagonal(300, 1, 1, 1), box_grid(4, 2)]))

@@ -249,9 +249,7 @@ PRECONDITIONERS = {
 def gathers(monkeypatch):
     """Lists the products that are prepared to take their vectors into the order and back."""
     found, original = [], tiled.in_users_order
-    monkeypatch.setattr(
-        tiled, "in_users_order", lambda *given: found.append(1) or original(*given)
-    )
+    monkeypatch.setattr(tiled, "in_users_order", lambda *given: found.append(1) or original(*given))
     return found
 
 

@@ -1,4 +1,7 @@
-"""The square matrix that a preconditioner starts from, and the inverse of its diagonal."""
+"""The square matrix that a preconditioner starts from, and the inverse of its diagonal.
+
+A `Share` is this rank's rows of a matrix, and so the whole of it without MPI.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from .._share import Distributed, Share, name_on_all_ranks, share_of
 
 
 def square_share(A: Any) -> Share:
-    """Returns this rank's rows of a square `A`. A sparse or lazy one becomes a `SELLMatrix`."""
+    """Returns the share of `A`, if it is square. A sparse or lazy one becomes a `SELLMatrix`."""
     if isinstance(A, Algebra) and not isinstance(A, SELLMatrix):
         with (linear_map := linear_map_of(A)).backend.activate():
             A = converter_of(A)(linear_map.entries())

@@ -30,11 +30,11 @@ def jacobi(A: Any) -> SELLMatrix:
     SELLMatrix
         The inverse of the diagonal, on the back end of `A`; under MPI, this rank's part of it.
     """
-    return bounded_jacobi(A, is_bounded=False)
+    return inverse_diagonal_matrix(A, is_bounded=False)
 
 
-def bounded_jacobi(A: Any, is_bounded: bool) -> SELLMatrix:
-    """As `jacobi`, but `is_bounded` refuses a lazy product whose diagonal is costly to compute."""
+def inverse_diagonal_matrix(A: Any, is_bounded: bool) -> SELLMatrix:
+    """Does `jacobi`'s work. If `is_bounded`, it refuses a lazy product with a costly diagonal."""
     share = lazy_square_share(A)
     backend, rows = (own := linear_map_of(share.own)).backend, share.own.shape[0]
     with share.ranks.all_or_none(), backend.activate():

@@ -222,16 +222,16 @@ class _Lobpcg:
                 self._perturb(share, norms)
                 norms, least = self._record_residuals(replaces=True), math.inf
                 is_recomputed = is_perturbed = True
-            is_slow = rule.is_slow(done, norms)
+            is_stalling = rule.is_stalling(done, norms)
             has_grown = norms.mean() > settings["growth"] * least
-            is_over = done == limit or rule.has_stagnated(done)
+            is_last = done == limit or rule.has_stagnated(done)
             active = norms > rule.aims()
-            if is_slow or has_grown or is_over or not active.any():
+            if is_stalling or has_grown or is_last or not active.any():
                 if not is_recomputed:
                     iteration.refresh()
                     norms, is_recomputed = self._record_residuals(replaces=True), True
-                least, active = norms.mean(), ~rule.accepts(norms, is_slow, is_over)
-                if is_over or not active.any():
+                least, active = norms.mean(), ~rule.accepts(norms, is_stalling, is_last)
+                if is_last or not active.any():
                     break
             if not iteration.step(np.flatnonzero(active)):
                 limit = done  # There is no new direction.
@@ -248,7 +248,7 @@ class _Lobpcg:
             least = min(least, norms.mean())
         if self._restores_guess():
             active = ~rule.accepts(
-                self._record_residuals(replaces=True), is_slow=True, is_over=True
+                self._record_residuals(replaces=True), is_stalling=True, is_last=True
             )
         self._record_residuals()
         if active.any():

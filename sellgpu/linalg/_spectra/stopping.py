@@ -26,14 +26,14 @@ class AbsoluteTolerance:
         """Returns the residual norm at which each pair seems to have converged."""
         return self._tol
 
-    def is_slow(self, done: int, norms: Array) -> bool:
+    def is_stalling(self, done: int, norms: Array) -> bool:
         """Records an iteration, and returns whether it is time to check true residuals."""
         return False
 
     def has_stagnated(self, done: int) -> bool:
         return False
 
-    def accepts(self, norms: Array, is_slow: bool, is_over: bool) -> Array:
+    def accepts(self, norms: Array, is_stalling: bool, is_last: bool) -> Array:
         """Returns which pairs have converged, given their true residuals."""
         return norms <= self._tol
 
@@ -60,7 +60,7 @@ class RelativeTolerance:
         iteration = self._iteration
         return (self._relative * abs(iteration.values) + self._floors) / iteration.error_factors
 
-    def is_slow(self, done: int, norms: Array) -> bool:
+    def is_stalling(self, done: int, norms: Array) -> bool:
         values = -self._iteration.values if self._iteration.largest else self._iteration.values
         improves = values + PROGRESS * abs(values) < self._best_values
         halves = 2 * norms < self._best_norms
@@ -75,18 +75,18 @@ class RelativeTolerance:
     def has_stagnated(self, done: int) -> bool:
         return done - self._progressed_at > max(LEAST_STAGNATION, done // 2)
 
-    def accepts(self, norms: Array, is_slow: bool, is_over: bool) -> Array:
-        """A slow run is allowed more rounding. One that is over also has a wider tolerance."""
+    def accepts(self, norms: Array, is_stalling: bool, is_last: bool) -> Array:
+        """A stalling run is allowed more rounding. The last check also has a wider tolerance."""
         iteration, space, eps = self._iteration, self._pencil.space, self._pencil.space.eps
         errors = norms * iteration.error_factors
-        tolerated = (eps ** (1 / 3) if is_over else self._relative) * abs(iteration.values)
+        tolerated = (eps ** (1 / 3) if is_last else self._relative) * abs(iteration.values)
         passes = errors < tolerated
         for i in np.flatnonzero(~passes).tolist():
             x, residual = map(space.backend.to_host, (iteration.X[i], iteration.residual(i)))
             bound = self._pencil.error_bound(value := iteration.values[i], x, residual)
             floor = min(self._attainable * bound.mean, bound.floor(self._rounding, eps))
             passes[i] = bound.resolves(value, tolerated[i], self._rounding, eps) and (
-                is_slow or is_over or bound.error <= tolerated[i] + 2 * floor
+                is_stalling or is_last or bound.error <= tolerated[i] + 2 * floor
             )
             # A pair that has failed must not seem to have converged again at once.
             self._floors[i] = 2 * errors[i] if passes[i] else min(floor, errors[i] / 2)

@@ -27,13 +27,13 @@ class NodalMatrix(NamedTuple):
 
     csr: Csr
     magnitudes: Array  # for each row, the summed sizes of its terms
-    cancelled: Array  # one number: the rows in which most of the terms cancel
+    cancelled: Array  # the count of rows in which most of the terms cancel, on the back end
 
     @classmethod
     def of(cls, backend: Backend, R: Csr, a: Csr, P: Csr, rounding: float) -> NodalMatrix:
         """Returns the symmetric part of R A P, without the rows that are only rounding error.
 
-        Where beta is 0, nothing else is left of G^T A G. Its inverse would amplify that error.
+        With no mass term, nothing else is left of G^T A G. Its inverse would amplify that error.
         """
         product, xp = galerkin_product(backend, R, a, P), backend.xp
         magnitudes = None
@@ -50,8 +50,9 @@ class NodalMatrix(NamedTuple):
 
 
 class NodalCycles(SetUp):
-    """The block diagonal of the cycle for gradients, and for each axis the one for vector fields.
+    """A block-diagonal operator of multigrid cycles on the vertices: the auxiliary spaces' solver.
 
+    Its first block is for gradients, and the others for the components of a vector field.
     It takes only the contiguous vectors that a `Cycle` passes to its last level.
     """
 

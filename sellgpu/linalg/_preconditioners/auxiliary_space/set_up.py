@@ -13,8 +13,7 @@ from ...._csr import pattern
 from ...._csr.arrays import Csr
 from ...._csr.transposes import transpose
 from ...._csr.values import cast
-from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
-from ...._sell.options import Options
+from ...._matrix import SELLMatrix, stored_like, stored_of
 from ..cycle import Cycle, Level
 from ..multigrid.finest import Finest
 from ..multigrid.hierarchy import LEAST_SMOOTHED, rounding_of
@@ -56,10 +55,11 @@ def two_levels(A: SELLMatrix, edges: Edges) -> Cycle:
         del nodal
 
         smoother = Smoother(inverse_diagonal, chebyshev_weights(LEAST_SMOOTHED, 1, DEGREE))
-        transfers = _store(A, transpose(backend, P)), _store(A, P)
+        restrict = stored_like(A, transpose(backend, P), real_type(A.dtype))
+        prolong = stored_like(A, P, real_type(A.dtype))
         backend.synchronize()  # from here on any stream may use the levels
     cycle = Cycle(
-        [Level(A, smoother, *transfers)], NodalCycles(gradients, fields, edges.axes), None
+        [Level(A, smoother, restrict, prolong)], NodalCycles(gradients, fields, edges.axes), None
     )
     lines = [
         f"<{A.shape[0]}x{A.shape[1]} auxiliary_space of {A.dtype}, {backend.name}>",
@@ -91,7 +91,8 @@ def _real_form(A: SELLMatrix) -> tuple[SELLMatrix, LevelMatrix]:
             "add_complex_parts", (), len(sums), csr.data, sign, sums, grain=primitives.LIGHT
         )
         stored_type = real_type(stored_of(A).layout.values.dtype)
-        A = _store(A, csr := csr._replace(data=sums), stored_type.name)
+        csr = csr._replace(data=sums)
+        A = stored_like(A, csr, real_type(A.dtype), storage_dtype=stored_type.name)
     return A, LevelMatrix.of(backend, csr)
 
 
@@ -100,11 +101,3 @@ def _sign_of_imaginary_part(backend: Backend, a: Csr) -> float:
     diagonal, votes = pattern.diagonal(backend, a), backend.xp.zeros(1, np.int64)
     backend.run("vote_on_quadrant", (), len(diagonal), diagonal, votes, grain=primitives.FOLDING)
     return -1.0 if primitives.last(backend, votes) < 0 else 1.0
-
-
-def _store(like: SELLMatrix, csr: Csr, storage_dtype: str | None = None) -> SELLMatrix:
-    """Converts a real matrix for the precision and the device of `like`."""
-    backend = stored_of(like).backend
-    options = Options(storage_dtype=storage_dtype).over(given_options(like).placement(), None)
-    data = cast(backend, csr.data, real_type(like.dtype), "dtype")
-    return from_csr(csr._replace(data=data), options, backend)

@@ -16,7 +16,7 @@ from ...._csr.transposes import transpose
 from ..factorisation.input_matrix import InputMatrix
 from ..properties import Properties
 from .fill import needs_matching
-from .owner import Owner
+from .owner import OwnerThread
 
 PEAK_DEVICE_MEMORY = 1  # its place among cuDSS's estimates of memory
 
@@ -138,7 +138,7 @@ class _Solver:
             return _query(solver, "LU_NNZ", 1)[0]
 
         backend.synchronize()
-        self._owner = Owner(partial(DirectSolver, a, b, options=options), DirectSolver.free)
+        self._owner = OwnerThread(partial(DirectSolver, a, b, options=options), DirectSolver.free)
         if (needed := self._owner.call(analyse)) > device_bytes(backend)[0]:
             backend.xp.get_default_memory_pool().free_all_blocks()
         if needed > (free := device_bytes(backend)[0]):

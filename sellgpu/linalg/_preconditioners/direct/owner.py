@@ -19,11 +19,11 @@ _busy: set[int] = set()  # the threads that are in a call
 _thread_dict = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))
 
 
-class Owner(Generic[T]):
+class OwnerThread(Generic[T]):
     """A thread that makes one object, runs calls on it in order, and frees it.
 
     SciPy frees SuperLU's memory only in the thread that allocated it. So the thread lives as long
-    as its `Owner`, and no one else may keep the object. An interrupted call runs to its end.
+    as its `OwnerThread`, and no one else may keep the object. An interrupted call runs to its end.
     """
 
     def __init__(self, make: Callable[[], T], free: Callable[[T], None] | None = None) -> None:

@@ -13,7 +13,7 @@ from ...._base.types import Array
 from ..factorisation.input_matrix import InputMatrix
 from ..factorisation.matching import match_rows
 from .fill import longest_sparse_row, needs_matching
-from .owner import Owner
+from .owner import OwnerThread
 
 REGULARISATION = 2.0**-30  # of each row's largest entry; it is added to a singular matrix
 STRONG, FEW = 0.1, 0.001  # A strong diagonal has few entries under 0.1 of their line's maximum.
@@ -112,12 +112,12 @@ def _has_dense_lines(a: Any) -> bool:
     return bool(dense @ dense > MOST_SCANS * a.nnz)
 
 
-def _factorise(a: Any, has_diagonal: bool, shifts: Array, **options: Any) -> Owner[Any]:
+def _factorise(a: Any, has_diagonal: bool, shifts: Array, **options: Any) -> OwnerThread[Any]:
     """Returns the factors of `a`, or if a pivot is zero those of `a + diag(shifts)`."""
     for addend in (None if has_diagonal else 0 * shifts, shifts):
         try:
             shifted = a if addend is None else _plus_diagonal(a, addend)
-            return Owner(partial(splu, shifted, **options))
+            return OwnerThread(partial(splu, shifted, **options))
         except RuntimeError as error:
             if "singular" not in str(error):
                 raise

@@ -17,9 +17,10 @@ from ...._csr.products import TooManyEntries, multiply_unsorted
 from ...._csr.sums import add
 from ...._csr.triplets import assemble
 from .input_matrix import InputMatrix
-from .stages import Stages
+from .stages import Schedule
 
-FOLDED_FROM, FOLDED_WITH_FILL_FROM = 1 << 12, 1 << 16  # rows
+# From so many rows on, the levels of the triangular solves are merged into a few colours.
+COLOURED_FROM, COLOURED_WITH_FILL_FROM = 1 << 12, 1 << 16
 FEWEST_COLOURS, MOST_COLOURS = 16, 64
 MOST_LEVELS = 8192  # of a large matrix; a longer chain of rows is cut
 LONG_ROW = 10  # times the root of the number of rows, as in Amestoy, Davis and Duff's AMD
@@ -50,11 +51,12 @@ class FactorPattern(NamedTuple):
         if matching or not A.properties.has_symmetric_pattern:
             graph = _mirrored(backend, graph, matching)
         pivots = None if has_pivots or matching else diagonal(backend, A.csr)
-        tiers = (graph.indptr, int(LONG_ROW * math.sqrt(n)), pivots, A.row_maxima)
+        # Long rows and those with a weak diagonal are eliminated last.
+        traits = (graph.indptr, int(LONG_ROW * math.sqrt(n)), pivots, A.row_maxima)
 
         def position_rows(shuffles: bool) -> Array:
             positions = backend.xp.empty(n, np.int64)
-            backend.run("position_rows", (A.csr.data.dtype,), n, *tiers, shuffles, positions)
+            backend.run("position_rows", (A.csr.data.dtype,), n, *traits, shuffles, positions)
             return positions
 
         positions = position_rows(shuffles=False)
@@ -64,10 +66,10 @@ class FactorPattern(NamedTuple):
                 break
             graph = filled
         colours = 0
-        if n >= (FOLDED_WITH_FILL_FROM if fill else FOLDED_FROM):
+        if n >= (COLOURED_WITH_FILL_FROM if fill else COLOURED_FROM):
             colours = min(max(2 * len(graph.indices) // n, FEWEST_COLOURS), MOST_COLOURS)
-        stages = Stages.of(backend, graph, positions, colours, MOST_LEVELS if colours else None)
-        stages = stages or Stages.of(backend, graph, position_rows(shuffles=True), colours)
+        stages = Schedule.of(backend, graph, positions, colours, MOST_LEVELS if colours else None)
+        stages = stages or Schedule.of(backend, graph, position_rows(shuffles=True), colours)
         assert stages is not None
         rows = columns = stages.order
         if matching:

@@ -26,7 +26,7 @@ MOST_ITEMS = 1 << 15  # of a round, which cannot know how many rows it will have
 BLOCK = 512  # threads of the single block that takes a group of small stages
 
 
-class Stages(NamedTuple):
+class Schedule(NamedTuple):
     """An order of the rows, divided into stages. No row depends on another in its stage."""
 
     order: Order
@@ -40,7 +40,7 @@ class Stages(NamedTuple):
         positions: Array,
         colours: int,
         most_levels: int | None = None,
-    ) -> Stages | None:
+    ) -> Schedule | None:
         """Returns None if the symmetric pattern `graph` has more than `most_levels` levels.
 
         `positions` are those of `position_rows` in precondition/stages.cuh. With no `colours`

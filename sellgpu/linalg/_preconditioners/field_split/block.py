@@ -11,7 +11,7 @@ from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.values import cast
-from ...._matrix import SELLMatrix, from_csr, given_options, stored_of
+from ...._matrix import SELLMatrix, stored_like, stored_of
 from ...._operators.algebra import Algebra, converter_of
 from ..cycle import Cycle, Level
 from ..multigrid import multigrid
@@ -59,7 +59,7 @@ class Block:
         self.is_stiff, self.description, self.inverse_factor = False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
-            self._matrix = store(like, csr)
+            self._matrix = stored_like(like, csr)
             self.is_stiff = self._resists_relaxation(self._matrix, noise)
             self.inverse_factor = 1 if self.is_stiff else L1_FACTOR
             self.description = "multigrid" if self.is_stiff else "polynomial"
@@ -71,12 +71,12 @@ class Block:
     @cached_property
     def inverse(self) -> Algebra:
         if self._matrix is None:
-            return store(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
+            return stored_like(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
         if self._patches is not None:
             # Solve on the patches, take a cycle on the residual, and solve on them again.
             A, backend = self._matrix, self._backend
             C = converter_of(A)(self._patches.astype(A.dtype))
-            one = store(
+            one = stored_like(
                 A, diagonal_matrix(backend, primitives.full(backend, A.shape[0], 1, A.dtype))
             )
             return C + (one - C @ A) @ multigrid(A) @ (one - A @ C)
@@ -93,12 +93,6 @@ class Block:
         arguments = self.diagonal, x, UNRELAXED, (count := backend.xp.zeros(1, np.int64))
         backend.run("count_unrelaxed", (x.dtype,), rows, *arguments, grain=primitives.FOLDING)
         return primitives.last(backend, count) > STIFF_SHARE * rows
-
-
-def store(like: SELLMatrix, csr: Csr) -> SELLMatrix:
-    """Returns the matrix with the dtype and the device of `like`."""
-    data = cast(backend := stored_of(like).backend, csr.data, like.dtype, "dtype")
-    return from_csr(csr._replace(data=data), given_options(like).placement(), backend)
 
 
 def diagonal_matrix(backend: Backend, values: Array) -> Csr:

@@ -18,14 +18,14 @@ from ...._csr.arrays import Csr
 from ...._csr.entrywise import scaled
 from ...._csr.products import multiply
 from ...._csr.sums import add
-from ...._matrix import SELLMatrix, stored_of
+from ...._matrix import SELLMatrix, stored_like, stored_of
 from ...._operators.algebra import Algebra
 from ...._operators.interface import ONE, ZERO
 from ...._operators.products import linear_map_of
 from ...._operators.ranks import Ranks
 from ...._operators.workspace import Workspace
 from ..._sweeps import Sweeps
-from .block import Block, diagonal_matrix, store
+from .block import Block, diagonal_matrix
 
 # The pressure's mass matrix is about this many times the diagonal of B D^-1 G, where D is the l1
 # diagonal. That holds within a factor of 3 for the usual elements, and for a staggered grid.
@@ -105,7 +105,7 @@ class SchurComplement:
         energy, trace = self._energy(ones), self._sweeps.dot(ones, diagonal)
         least = max(LEAST_ENERGY / rows, ROUNDINGS * float(np.finfo(self._like.dtype).eps))
         column = primitives.arange(backend, rows + 1), backend.xp.zeros(rows, np.int32), ones
-        c = store(self._like, Csr((rows, 1), *column))
+        c = stored_like(self._like, Csr((rows, 1), *column))
         return c @ c.T / self._number((energy if abs(energy) > least * abs(trace) else trace) or 1)
 
     def best_factor(self, inverse: Algebra) -> complex:
@@ -161,8 +161,12 @@ class SchurComplement:
     @cached_property
     def _operator(self) -> Algebra:
         """S as a lazy operator, with each field's approximate inverse for F^-1."""
-        terms = [-store(self._like, c.B) @ c.field.inverse @ c.stored_G for c, _ in self._terms]
-        return sum(terms[1:], terms[0]) + (store(self._like, self._C) if len(self._C.data) else 0)
+        terms = [
+            -stored_like(self._like, c.B) @ c.field.inverse @ c.stored_G for c, _ in self._terms
+        ]
+        return sum(terms[1:], terms[0]) + (
+            stored_like(self._like, self._C) if len(self._C.data) else 0
+        )
 
     def _times(self, operator: Algebra, x: Array) -> Array:
         backend, workspace = self._backend, Workspace(self._backend, x.dtype)

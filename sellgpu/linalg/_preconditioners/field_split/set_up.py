@@ -12,11 +12,11 @@ from ...._csr.arrays import Csr
 from ...._csr.submatrix import submatrix
 from ...._csr.sums import multiply_magnitudes
 from ...._csr.values import in_double
-from ...._matrix import SELLMatrix, csr_of, stored_of
+from ...._matrix import SELLMatrix, csr_of, stored_like, stored_of
 from ...._operators.algebra import Algebra
 from ...._operators.products import linear_map_of
 from ..properties import properties_of
-from .block import Block, diagonal_matrix, store
+from .block import Block, diagonal_matrix
 from .schur import Coupling, Field, SchurComplement
 from .substitution import BlockRow, Substitution
 
@@ -68,7 +68,7 @@ def set_up(A: SELLMatrix, settings: Settings) -> Substitution:
             for j in range(k):
                 B, G = blocks.pop((k, j)), blocks.pop((j, k))
                 if len(G.data):
-                    couplings.append(Coupling(fields[j], B, G, store(A, G)))
+                    couplings.append(Coupling(fields[j], B, G, stored_like(A, G)))
                 if len(G.data) and form == "triangular":
                     rows[j].couplings[k] = couplings[-1].stored_G
             S = SchurComplement(A, blocks.pop((k, k)), couplings)
@@ -84,7 +84,7 @@ def set_up(A: SELLMatrix, settings: Settings) -> Substitution:
             inverse = field.inverse
             if form == "diagonal" and given is None and not (is_last and schur is not None):
                 # The row of a boundary condition may have another sign than the rest.
-                inverse = inverse @ store(A, diagonal_matrix(backend, field.block.signs))
+                inverse = inverse @ stored_like(A, diagonal_matrix(backend, field.block.signs))
             elif form == "diagonal" and S.is_negative(inverse):
                 inverse = -inverse
             rows.append(BlockRow(unknowns[k], inverse, {}))
