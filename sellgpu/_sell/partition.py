@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components, dijkstra
 
 from .. import _primitives as primitives
 from .._backends import Backend
@@ -89,6 +88,8 @@ def _coarsen(backend: Backend, graph: Graph) -> tuple[Array, Graph] | None:
 
 def _landmark_distances(backend: Backend, graph: Graph) -> Array:
     """Each landmark is the farthest node from those before it. Each component has its own."""
+    from scipy.sparse.csgraph import connected_components, dijkstra  # which is slow to import
+
     indptr, columns = backend.to_host(graph.indptr), backend.to_host(graph.indices)
     rows, is_link = np.repeat(np.arange(graph.nodes), np.diff(indptr)), columns >= 0
     ends = rows[is_link].astype(np.int32), columns[is_link]

@@ -26,13 +26,17 @@ def eddy_currents(unknowns):
     return a, gradient, points, b
 
 
-def iterations(backend, a, gradient, points, b=None, method="cg", rtol=1e-8):
+def solved(backend, a, gradient, points, b=None, method="cg", rtol=1e-8):
     A = SELLMatrix(a, backend=backend)
     b = a @ numbers(np.random.default_rng(1), a.shape[0], a.dtype) if b is None else b
     M = linalg.auxiliary_space(A, gradient, points)
     result = linalg.krylov(A, b, M=M, method=method, rtol=rtol, maxiter=100)
     assert result.outcome == "converged"
-    return result.iterations
+    return result
+
+
+def iterations(*arguments, **options):
+    return solved(*arguments, **options).iterations
 
 
 def test_iterations_grow_slowly_on_tetrahedra(real_backend):
@@ -57,7 +61,9 @@ def test_iterations_grow_slowly_on_tetrahedra(real_backend):
 )
 def test_coefficients(real_backend, grid, coefficients, most):
     assert iterations(real_backend, *grid.in_conductor(**coefficients)) <= most
-    assert iterations(real_backend, grid.matrix(**coefficients), *grid[1:]) <= most
+    # With free edges and a tiny mass term, the solve may then go on to find the constant field.
+    residuals = solved(real_backend, grid.matrix(**coefficients), *grid[1:]).history
+    assert min(residuals[: most + 1]) <= 1e-8 * residuals[0]
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("float64", 1e-10), ("float32", 1e-5)])
