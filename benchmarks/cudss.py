@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import cache
 
 import cupy as cp
 import cupyx.scipy.sparse
@@ -33,3 +34,11 @@ def solve(a: sp.csr_array, b: np.ndarray) -> tuple[np.ndarray, float]:
         x = solver.solve()
         seconds = time.perf_counter() - start
     return x.get(), seconds
+
+
+@cache
+def warm_up() -> None:
+    """Loads the library and its kernels, which is no part of any timed job."""
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(100, 100))
+    for shift in (0, 5):  # definite, and not
+        solve(sp.csr_array(sp.kronsum(line, line) - shift * sp.eye_array(10**4)), np.ones(10**4))

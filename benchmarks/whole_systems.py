@@ -5,7 +5,7 @@
 The first table has the iterations at `--unknowns` and at ten times that, and the larger solve's
 peak memory. The second has the whole job, with the conversion and the set-up, beside a direct
 solver in the same run. A GPU starts from a cupyx matrix, and its peer is cuDSS. A CPU's peer is
-SciPy's spsolve. Each time is the least of `--repeats`.
+SciPy's spsolve. Each time is the least of `--repeats`, or of as many as start within 3 s.
 
 Assembling the full sizes takes far longer than solving them, so `--cache FOLDER` keeps them.
 """
@@ -32,6 +32,7 @@ from sellgpu import SELLMatrix, linalg
 SIZES = {
     "cavity": 1.5e6, "cavity3d": 6e5, "darcy": 1.5e6, "eddy_currents": 1.4e6, "cantilever": 7.2e5,
 }  # fmt: skip
+LONG_ENOUGH = 3  # seconds
 
 
 def load(name: str, unknowns: float, cache: Path | None) -> systems.System:
@@ -91,6 +92,13 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
+def fastest(run: Callable[[], tuple[Any, float]], repeats: int) -> tuple[Any, float]:
+    runs = [run()]
+    while len(runs) < repeats and sum(seconds for _, seconds in runs) < LONG_ENOUGH:
+        runs.append(run())
+    return min(runs, key=lambda found: found[1])
+
+
 def times(name: str, args: argparse.Namespace) -> str:
     system = load(name, SIZES[name] * args.scale, args.cache)
     if args.backend == "cpu":
@@ -98,11 +106,10 @@ def times(name: str, args: argparse.Namespace) -> str:
     else:
         import cudss
 
+        cudss.warm_up()
         peer = partial(cudss.solve, system.a, system.b)
-    (result, ours), (x, theirs) = (
-        min((run() for _ in range(args.repeats)), key=lambda found: found[1])
-        for run in (partial(timed, job(system, args.backend)), peer)
-    )
+    result, ours = fastest(partial(timed, job(system, args.backend)), args.repeats)
+    x, theirs = fastest(peer, args.repeats)
     return (
         f"{len(system.b):10,} {checked(system, result).iterations:10} {1e3 * ours:10.0f} "
         f"{1e3 * theirs:10.0f} {theirs / ours:8.1f} {residual(system, x):15.0e}"
