@@ -5,6 +5,7 @@ As a script, it runs on a GPU back end and prints what was compiled.
 
 import json
 import sys
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -77,7 +78,8 @@ def new_order(convert, put, rng):
 def patches(convert, put, rng):
     a = shuffled(rng, box_grid(30, 2))
     with (
-        mock.patch.multiple(plan, patches_pay=lambda *_: True, choose_room=lambda *_: 2048),
+        mock.patch.dict(globals(), TINY=replace(TINY, l1_bytes=1 << 16)),  # A patch must fit.
+        mock.patch.multiple(plan, may_use_patches=lambda *_: True, patches_pay=lambda *_: True),
         mock.patch.object(partition, "HOST_NODES", 200),
     ):
         A, X = convert(put(a)), numbers(rng, (a.shape[1], 2))
