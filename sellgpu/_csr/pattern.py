@@ -16,18 +16,19 @@ def are_twins(backend: Backend, a: Csr, b: Csr, conjugated: bool) -> bool:
 
     If one has been `conjugated`, imaginary parts that are zero may differ in sign.
     """
-    return have_same_pattern(backend, a, b) and _are_same(backend, a.data, b.data, conjugated)
+    return have_same_pattern(backend, a, b) and are_same(backend, a.data, b.data, conjugated)
 
 
 def have_same_pattern(backend: Backend, a: Csr, b: Csr) -> bool:
     return (
         (a.shape, len(a.indices)) == (b.shape, len(b.indices))
-        and _are_same(backend, a.indptr, b.indptr)
-        and _are_same(backend, a.indices, b.indices)
+        and are_same(backend, a.indptr, b.indptr)
+        and are_same(backend, a.indices, b.indices)
     )
 
 
-def _are_same(backend: Backend, first: Array, second: Array, conjugated: bool = False) -> bool:
+def are_same(backend: Backend, first: Array, second: Array, conjugated: bool = False) -> bool:
+    """Return whether two arrays of one length are equal, as `are_twins` means it. This waits."""
     first, second = as_words(first), as_words(second)
     pair = (len(first), first, second, conjugated)
     return primitives.find(backend, "find_difference", (first.dtype,), *pair) is None

@@ -20,6 +20,7 @@ from support import (
     host,
     native,
     numbers,
+    poisson,
     roughly_numbered,
     shrink,
     shuffled,
@@ -333,3 +334,19 @@ def test_solvers_work_in_the_stored_order(device, rng, pattern, monkeypatch):
     B = numbers(rng, (len(b), 2))
     ours, plain = (linalg.chebyshev(C, 2) for C in (A, converted(pattern, backend=device)))
     assert_allclose(ours @ B, plain @ B, rtol=1e-6)
+
+
+@pytest.mark.parametrize("keeps_patches", [True, False])
+def test_multigrid_follows_a_lazy_sum_that_changes_its_order(
+    device, rng, keeps_patches, monkeypatch
+):
+    a = shuffled(rng, poisson(24))
+    A = in_patches(a, backend=device)
+    M, b = linalg.multigrid(A + A), numbers(rng, a.shape[0])
+    before = M @ b
+    # The sum is converted anew, and its values have a say in whether it gets patches.
+    monkeypatch.setattr(plan, "patches_pay", lambda *arguments: keeps_patches)
+    A.set_values(2 * a.data)
+    M.refresh()
+    for refreshed in (M, M.T):
+        assert_allclose(2 * (refreshed @ b), before, atol=1e-5 * abs(before).max())

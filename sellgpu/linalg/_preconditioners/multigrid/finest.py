@@ -6,9 +6,11 @@ import itertools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
-from ...._csr.permutation import Order
+from ...._csr.pattern import are_same
+from ...._csr.permutation import Order, permute
 from ...._csr.values import in_double
 from ...._matrix import SELLMatrix, stored_of
 from ...._operators.algebra import Algebra
@@ -31,17 +33,25 @@ class Finest(NamedTuple):
     magnitudes: Array = None  # the summed sizes of each row's terms, if some have cancelled
 
     @classmethod
-    def of(cls, A: SELLMatrix, keeps_order: bool) -> Finest:
-        """Decodes and checks A. With `keeps_order`, it stays in the order in which it is stored."""
+    def of(cls, A: SELLMatrix, keeps_order: bool | Order) -> Finest:
+        """Decodes and checks A. With `keeps_order`, it stays in the order in which it is stored.
+
+        An `Order` is that of earlier levels, and holds however A is stored. A lazy sum is converted
+        anew for new values, which may gain or lose it patches.
+        """
         stored = stored_of(A)
-        order = stored.order if keeps_order else None
-        layout = replace(stored.layout, order=None) if order else stored.layout
-        csr = in_double(stored.backend, to_csr(stored.backend, layout))
+        backend, order = stored.backend, stored.order if keeps_order else None
+        if isinstance(keeps_order, Order) and not _is_same_order(backend, order, keeps_order):
+            order = keeps_order
+            csr = permute(backend, to_csr(backend, stored.layout), order.places)
+        else:
+            csr = to_csr(backend, replace(stored.layout, order=None) if order else stored.layout)
+        csr = in_double(backend, csr)
         (properties := properties_of(A, lambda: csr, order)).check_finite()
-        return cls(csr, properties, Rows.whole(stored.backend, csr).columns, A, order)
+        return cls(csr, properties, Rows.whole(backend, csr).columns, A, order)
 
     @classmethod
-    def of_share(cls, share: Share, block_size: int, keeps_order: bool) -> Finest:
+    def of_share(cls, share: Share, block_size: int, keeps_order: bool | Order) -> Finest:
         """As `of`, for any number of ranks."""
         if share.ranks.size == 1:
             return cls.of(share.own, keeps_order)
@@ -54,6 +64,10 @@ class Finest(NamedTuple):
         (properties := _properties_of_all(share, rows)).check_finite()
         assert share.snapshot is not None
         return cls(rows.csr, properties, rows.columns, share.snapshot())
+
+
+def _is_same_order(backend: Backend, new: Order | None, old: Order) -> bool:
+    return new is old or (new is not None and are_same(backend, new.rows, old.rows))
 
 
 def _properties_of_all(share: Share, rows: Rows) -> Properties:

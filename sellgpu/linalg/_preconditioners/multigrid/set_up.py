@@ -142,7 +142,7 @@ def for_new_values(share: Share, settings: Settings, old: Cycle) -> Cycle:
     """Keeps the interpolations of `old`, and repeats its Galerkin products."""
     with stored_of(A := share.own).backend.activate():
         block_size = old.levels[0].block_sizes[0] if old.levels else 1
-        reading = (share, block_size, old.order is not None)
+        reading = (share, block_size, old.order or False)
         hierarchy = Hierarchy(A, settings, Finest.of_share(*reading))
         for level in old.levels:
             if level.restrict and level.prolong:
