@@ -106,8 +106,9 @@ class PatchTerms(NamedTuple):
     ) -> BoundKernel:
         """Does as `Terms.bind_sum` does, for the `target` that is the patches' values."""
         (_, changes, hermitian), real = self.patches.contents, real_type(given.dtype)
+        slots = len(target) if self.entries else 0  # A slot with no term still loads `given[0]`.
         return backend.bind_arrays(
-            "refill_patches", (target.dtype, real, self.terms.dtype), len(target),
+            "refill_patches", (target.dtype, real, self.terms.dtype), slots,
             self.patches.words, target, changes, hermitian, conjugate, add,
             self.starts, self.terms, given.view(real), grain=primitives.LIGHT,
         )  # fmt: skip

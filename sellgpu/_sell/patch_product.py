@@ -10,6 +10,7 @@ import numpy as np
 from .._backends.grid import Geometry, GridBackend
 from .._backends.limits import LANES
 from .._backends.protocol import instantiation
+from .._base.indexing import ceil_div
 from .._base.locks import Guard
 from .._base.types import Array
 from .._operators.interface import Launch, ProductWithDot
@@ -63,9 +64,11 @@ class PatchTiled:
 
     def _prepare_vector(self, workspace: Workspace, in_order: bool, parts: int | None) -> Launch:
         layout, tiling, dtype = self._layout_for(in_order), self.tiling, workspace.dtype
+        # Further blocks would idle, and the numbers of their first rows could overflow.
+        blocks = min(tiling.blocks, ceil_div(layout.shape[0], layout.sigma))
         return self._backend.bind(
             instantiation("patch_product", (layout.values.dtype, dtype)),
-            Geometry(tiling.blocks, LANES, tiling.blocky, layout.room * dtype.itemsize),
+            Geometry(blocks, LANES, tiling.blocky, layout.room * dtype.itemsize),
             *(*layout.slices, *layout.numbering, *layout.contents, parts),
         )
 

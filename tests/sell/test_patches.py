@@ -350,3 +350,26 @@ def test_multigrid_follows_a_lazy_sum_that_changes_its_order(
     M.refresh()
     for refreshed in (M, M.T):
         assert_allclose(2 * (refreshed @ b), before, atol=1e-5 * abs(before).max())
+
+
+def test_adding_no_triplets_reads_no_value(device, rng, pattern):
+    """On a GPU an empty array has the address 0, so no kernel may run."""
+    A, none = in_patches(a := mirrored(rng, pattern), backend=device), np.zeros(0, int)
+    Assembler(none, none, a.shape, backend=device).refill(A, np.zeros(0), add=True)
+    assert host(A._stored.layout.changes.record)[1] == 0  # which that kernel counts up
+    check_all(rng, A, a)
+
+
+def test_no_block_is_launched_without_a_patch(device, rng, pattern, monkeypatch):
+    """From 2^23 blocks on, the number of a block's first row would overflow."""
+    A = in_patches(a := mirrored(rng, pattern), backend=device, blocky=2, chunks_per_block=1)
+    bind, blocks = A._backend.bind, []
+
+    def watched(name, geometry, *arguments):
+        if "patch_product" in name:
+            blocks.append(geometry.blocks)
+        return bind(name, geometry, *arguments)
+
+    monkeypatch.setattr(A._backend, "bind", watched)
+    check_product(rng, A, a)
+    assert set(blocks) == {-(-a.shape[0] // A.options["sigma"])}
