@@ -27,5 +27,5 @@ class Scratch:
         return self.keep(self.backend.xp.empty(count, dtype)) if count else 0
 
     def counters(self, count: int) -> int:
-        """They start at 0, and a kernel that uses them leaves them so."""
+        """They have 32 bits, and are 0 at first. Nothing clears them between launches."""
         return self.keep(self.backend.zeros(count, np.dtype(np.uint32))) if count else 0

@@ -22,7 +22,7 @@ from .ordering import MOST_LEVELS, Cells, Graph
 AXES = 8
 MOST_NODES = 1 << 28  # which a key has room for
 HOST_NODES = 800  # A larger graph is coarsened before the host searches it.
-MOST_HOST_NODES = 1 << 14  # unless that would lose its shape
+MOST_HOST_NODES = 1 << 14  # A graph up to this size stays as it is if coarsening loses its shape.
 LEAST_LINKS = 4  # of a mean cell; with fewer, the cells are as large as the mesh's parts are thick
 NODE_PASSES = 4  # of smoothing
 LARGEST_COORDINATE = np.iinfo(np.uint16).max

@@ -19,7 +19,10 @@ from .patches import Changes, Patches
 
 
 def number_entries(backend: Backend, patches: Patches) -> Csr:
-    """Returns the pattern, with each entry's number for its value."""
+    """Returns the pattern, with each entry's number for its value.
+
+    The entry of slot s has the number 2 s + 2, and its mirror image the next.
+    """
     xp, positions, (rows, row_numbers, *_) = backend.xp, len(patches.lanes), patches.numbering
     indptr = xp.zeros(rows + 1, np.int64)
     backend.run("measure_patch_rows", (), positions, *patches.slices, rows, row_numbers, indptr[1:])
@@ -30,6 +33,7 @@ def number_entries(backend: Backend, patches: Patches) -> Csr:
 
 
 def count_copiers(backend: Backend) -> int:
+    """Returns the threads of a copy that follows new values. Each notes the last that it saw."""
     return 2 * backend.limits.warps * LANES
 
 

@@ -38,7 +38,11 @@ class Halo(NamedTuple):
 
 
 class Changes:
-    """What new values need: `Changes` of patches.cuh, and the array that it points to."""
+    """What new values change, beside the slots.
+
+    `mirrors` has a place for each slot's mirror image, in case a code no longer gives it. `record`
+    is `Changes` of patches.cuh: the address of that array, and how often the values have changed.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.record: Array = backend.xp.zeros(2, np.uint64)
@@ -62,12 +66,12 @@ class Patches:
     profile: Profile
     order: Order | None
     room: int  # the cells of shared memory for a patch
-    pairs: int
+    pairs: int  # the slots that stand for two entries
     hermitian: bool  # whether a mirror image is conjugated
     halo: Halo
     slab_starts: Array  # of each slice
-    lanes: Array
-    words: Array
+    lanes: Array  # a `Lane` of patches.cuh for each position
+    words: Array  # of each slot: a code, and a cell of shared memory
     values: Array
     changes: Changes
 

@@ -19,8 +19,9 @@ from .jagged import NO_STEP
 from .preconditioner import SetUp
 from .smoother import Smoother, prepare_step, prepare_with_step
 
-# Takes a vector, and the last four arguments of a `ProductWithStep`. It returns a level's b, and
-# takes that step on it.
+# Makes a level's right-hand side b, and returns its address. It takes the residual of the level
+# above, which it restricts, or on the first level b itself. With the last four arguments of a
+# `ProductWithStep`, it also takes the smoother's first step, which can then share its launch.
 Enter: TypeAlias = Callable[..., int]
 
 
@@ -136,7 +137,8 @@ class Cycle(SetUp):
         below = self._prepare_from(depth + 1, workspace, restricted)
 
         def cycle(source: int, result: int) -> None:
-            # From zero, the first step is x = weight D^-1 b. The others are odd in number.
+            # From zero, the first step is x = weight D^-1 b. Each later one swaps the two vectors,
+            # and they are odd in number, so x starts in `scratch` and ends in `result`.
             b = enter(source, diagonal, first, None, scratch)
             x, r = smooth(b, scratch, result, *others)
             # x += P cycle(R (b - A x))

@@ -65,7 +65,10 @@ class JaggedMap(LinearMap):
         return launch
 
     def prepare_with_step(self, workspace: Workspace, is_written: bool = True) -> ProductWithStep:
-        """If the matrix `is_written` in full, its loads need not wait for the kernel before."""
+        """`is_written` promises that no queued kernel still writes the matrix.
+
+        A small product may then start to load it while the kernel before it ends.
+        """
         backend, stored, count = self.backend, workspace.hold(self.stored), workspace.count
         groups = ceil_div(count, width := 1 if count == 1 else BLOCK_WIDTH)
         is_early = is_written and backend.limits.is_latency_bound(len(stored.data) * groups)

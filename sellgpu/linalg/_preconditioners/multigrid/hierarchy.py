@@ -129,11 +129,8 @@ class Hierarchy:
         else:
             self._finish_last()
         backend.synchronize()  # from here on any stream may use the levels
-        cycle, sizes, settings = (
-            Cycle(self.levels, inverse, self._order),
-            self._sizes,
-            self._settings,
-        )
+        cycle = Cycle(self.levels, inverse, self._order)
+        sizes, settings = self._sizes, self._settings
         lines = [
             f"<{cycle.shape[0]}x{cycle.shape[1]} multigrid of {cycle.dtype}, {backend.name}>",
             f"{'level':>5} {'unknowns':>13} {'entries':>15}",
