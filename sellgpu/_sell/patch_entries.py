@@ -92,13 +92,15 @@ class PatchTerms(NamedTuple):
         xp, values, index = backend.xp, patches.values, terms.terms.dtype
         if patches.pairs and patches.changes.mirrors is None:
             patches.changes.adopt(backend, xp.empty(len(values), values.dtype))
-        count = 2 * len(values) + 2
+        # With no pairs, only even numbers occur, and the lists need no room for the others.
+        count, step = 2 * len(values) + 2, 1 if patches.pairs else 2
         if terms.starts is None:
             listed = primitives.full(backend, count, np.iinfo(index).max, index)
             primitives.scatter(backend, listed, numbers, terms.terms)
-            return cls(patches, terms.entries, listed, None)
+            return cls(patches, terms.entries, backend.copy(listed[::step]), None)
         listed, starts, sorted_numbers = terms.into_slots(backend, numbers, count)
-        firsts = primitives.count_below(backend, backend.copy(sorted_numbers, np.int32), count + 1)
+        keys = backend.copy(sorted_numbers, np.int32)
+        firsts = primitives.count_below(backend, keys, count // step + 1, step)
         return cls(patches, terms.entries, listed, primitives.gather(backend, starts, firsts))
 
     @property
@@ -113,6 +115,6 @@ class PatchTerms(NamedTuple):
         slots = len(target) if self.entries else 0  # A slot with no term still loads `given[0]`.
         return backend.bind_arrays(
             "refill_patches", (target.dtype, real, self.terms.dtype), slots,
-            self.patches.words, target, changes, hermitian, conjugate, add,
+            self.patches.words, target, changes, hermitian, self.patches.pairs > 0, conjugate, add,
             self.starts, self.terms, given.view(real), grain=primitives.LIGHT,
         )  # fmt: skip

@@ -111,21 +111,23 @@ SELL_INLINE Real& part_of(Complex<Real>& value, int part) {
   return part ? value.im : value.re;
 }
 
-// Does as `sum_terms` does, for both entries of each slot. The lists go by entry number. With no
-// `starts`, a term with all bits set is none. `given` has the real and imaginary parts in turn.
+// Does as `sum_terms` does, for both entries of each slot. The lists go by entry number, and
+// leave out the odd ones unless the matrix `has_pairs`. With no `starts`, a term with all bits set
+// is none. `given` has the real and imaginary parts in turn.
 template <class Value, class Real, class Index>
 __global__ void refill_patches(i64 slots, u16* words, Value* values, Changes<Value>* changes,
-                               i64 hermitian, i64 conjugates, i64 adds, const Index* starts,
-                               const Index* terms, const Real* given) {
+                               i64 hermitian, i64 has_pairs, i64 conjugates, i64 adds,
+                               const Index* starts, const Index* terms, const Real* given) {
   constexpr int kParts = kIsComplex<Value> ? 2 : 1;
   for_each(slots, [&](i64 slot) {
     if (slot == 0) ++changes->count;
-    const u32 word = words[slot];
+    const u32 word = has_pairs ? words[slot] : 0;
     // The first terms of both entries are loaded together.
-    i64 first[2], end[2];
+    i64 first[2] = {}, end[2] = {};
     Real sums[2][kParts];
     for (int side = 0; side < 2; ++side) {
-      const i64 number = entry_number(u32(slot)) + side;
+      if (side > has_pairs) break;
+      const i64 number = (entry_number(u32(slot)) + side) >> !has_pairs;
       first[side] = starts ? starts[number] : number;
       end[side] = starts ? starts[number + 1] : number + (terms[number] != ~Index(0));
     }
