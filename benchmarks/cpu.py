@@ -3,7 +3,8 @@
     pip install mkl; python cpu.py --matrices FOLDER [NAME ...] [--dtype float32] [--json FILE]
 
 The NAMEs are those of gpu.py.
-MKL is at its best: one handle, analysed and optimised once, on all cores.
+MKL is at its best: one handle, analysed and optimised once, on all cores. A time is the least of
+several medians.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from loading import load
 import sellgpu
 
 NO_TRANSPOSE, GENERAL = 10, 20
+ROUNDS = 5  # in which MKL and sellgpu take turns, since a shared machine's speed drifts
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -53,6 +55,10 @@ def median_us(product: Callable[[], object], calls: int = 25) -> float:
     return float(np.median(times))
 
 
+def least_us(product: Callable[[], object]) -> float:
+    return min(median_us(product) for _ in range(ROUNDS))
+
+
 def measure(task: Problem, options: dict[str, object]) -> Row:
     a, x, exact, bound = task
     y = np.empty(a.shape[0], a.dtype)
@@ -67,8 +73,7 @@ def measure(task: Problem, options: dict[str, object]) -> Row:
     matrix = sellgpu.SELLMatrix(a, backend="cpu", **options)
     convert_ms = (time.perf_counter() - start) * 1e3
 
-    times = {"scipy": median_us(lambda: a @ x)}
-    for name, product in {
+    products = {
         "mkl": partial(
             call,
             f"{letter}_mv",
@@ -81,11 +86,14 @@ def measure(task: Problem, options: dict[str, object]) -> Row:
             y.ctypes,
         ),
         "sellgpu": partial(matrix.matvec, x, out=y),
-    }.items():
+    }
+    for name, product in products.items():
         y.fill(np.nan)
         product()
         check(name, y, exact, bound)
-        times[name] = median_us(product)
+    times = {"scipy": median_us(lambda: a @ x)}
+    for name, product in [*products.items()] * ROUNDS:
+        times[name] = min(median_us(product), times.get(name, np.inf))
     call("destroy", handle)
     peer = min(times["mkl"], times["scipy"])
     return {
@@ -93,7 +101,7 @@ def measure(task: Problem, options: dict[str, object]) -> Row:
         "B/nnz": matrix.stats.bytes_per_nonzero,
         "convert ms": convert_ms,
         "speed-up": peer / times["sellgpu"],
-        "in order": peer / (in_stored_order_us(matrix, task, median_us) or times["sellgpu"]),
+        "in order": peer / (in_stored_order_us(matrix, task, least_us) or times["sellgpu"]),
     }
 
 

@@ -62,13 +62,14 @@ void multiply_panels(const Task<Value, T>& task, bool has_wide_slices, i64 panel
   });
 }
 
-// On a Zen 3, these make scattered reads of x a quarter faster. Intel's cores need the prefetches.
+// These make scattered reads of x a quarter faster on a Zen 3. A Zen 5, which has AVX-512, gains up
+// to a sixth, and only from the second. Intel's cores need the prefetches.
 template <class Simd>
 Habits habits_for([[maybe_unused]] i64 matrix_bytes, [[maybe_unused]] i64 x_bytes) {
 #if defined(__x86_64__)
   constexpr i64 kL3Bytes = 32 << 20;
-  if (std::is_same_v<Simd, avx2> && __builtin_cpu_is("amd")) {
-    return {matrix_bytes > kL3Bytes, x_bytes <= kL3Bytes / 2};
+  if (!std::is_same_v<Simd, portable> && __builtin_cpu_is("amd")) {
+    return {std::is_same_v<Simd, avx2> && matrix_bytes > kL3Bytes, x_bytes <= kL3Bytes / 2};
   }
 #endif
   return {};
