@@ -20,7 +20,15 @@ import cupy as cp
 import numpy as np
 from contest import Problem, Row, arguments, check, in_stored_order_us, problem, report
 from loading import load
-from peers import cusparse_products, device_us, installed_cusparse, memory_bytes_per_us, wall_us
+from peers import (
+    both_cusparses,
+    cusparse_products,
+    device_us,
+    installed_cusparse,
+    memory_bytes_per_us,
+    version_of,
+    wall_us,
+)
 
 import sellgpu
 
@@ -69,9 +77,8 @@ def main() -> None:
         "--cusparse", type=Path, help="a second libcusparse.so; the faster of the two counts"
     )
     args = arguments(__doc__, 1.0, parser)
-    # The newer library is loaded first, since both will use the nvJitLink that it finds.
-    libraries = [ct.CDLL(str(args.cusparse.resolve()))] if args.cusparse else []
-    libraries.append(installed_cusparse())
+    libraries = both_cusparses(args.cusparse) if args.cusparse else [installed_cusparse()]
+    versions = " and ".join(map(version_of, libraries))
     card = cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode()
     args.options.setdefault(
         "backend", "cuda"
@@ -82,7 +89,8 @@ def main() -> None:
             (name, measure(problem(a, args), args.options, bytes_per_us, libraries))
             for name, a in load(args.names, args.scale, args.seed, args.matrices)
         )
-        report(f"{card}, reads {bytes_per_us / 1e6:.2f} TB/s; {args.options}", rows, args)
+        machine = f"{card}, reads {bytes_per_us / 1e6:.2f} TB/s; cuSPARSE {versions}"
+        report(f"{machine}; {args.options}", rows, args)
 
 
 if __name__ == "__main__":
