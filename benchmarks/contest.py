@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from applied import APPLIED
-from loading import MESHES, files
+from loading import MESHES, OTHER_MESHES, files
 from suite import SUITE
 
 from sellgpu import SELLMatrix
@@ -59,10 +59,8 @@ def arguments(
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     args.options = dict(args.option)
-    if args.names == ["applied"]:
-        args.names = APPLIED
-    if args.names == ["meshes"]:
-        args.names = MESHES
+    groups = {"applied": APPLIED, "meshes": MESHES, "other_meshes": OTHER_MESHES}
+    args.names = [name for given in args.names for name in groups.get(given, [given])]
     if args.names == ["files"]:
         args.names = files(args.matrices) if args.matrices else []
         if not args.names:

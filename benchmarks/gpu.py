@@ -2,8 +2,8 @@
 
     python gpu.py --matrices FOLDER [NAME ...] [--dtype float32] [--option blocky=8] [--json FILE]
 
-The NAMEs `applied` and `meshes` stand for the matrices of those files, and `files` for all in
-FOLDER. `in order` is the speed-up with the vectors in the stored order, as in a solver.
+The NAMEs `applied`, `meshes` and `other_meshes` stand for the matrices of those files, and `files`
+for all in FOLDER. `in order` is the speed-up with the vectors in the stored order, as in a solver.
 Every contestant's result is checked before it is timed. `floor` is the time that memory
 needs to deliver the values, x and y once, with no index at all.
 """

@@ -1,7 +1,7 @@
 """Builds the benchmark matrices by name, and keeps them in the folder for temporary files.
 
-A name is a family of suite.py, applied.py or meshes.py, or `file:X`, `tiled:X` or `own:X`. X is the
-name of a real matrix in a folder, or the path of an .npz file.
+A name is a family of suite.py, applied.py, meshes.py or other_meshes.py, or `file:X`, `tiled:X` or
+`own:X`. X is the name of a real matrix in a folder, or the path of an .npz file.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -19,15 +20,19 @@ import scipy.sparse as sp
 import suite
 
 MESHES = ["tri_p2", "tet_p1", "tet_p2", "tet_solid", "maxwell", "stokes", "transport", "acoustics"]
+OTHER_MESHES = [
+    "quad_q2", "hex_q1", "ell_p1", "ring_p3_rcm", "ball_cr", "ball_p1_random", "plate_p2_morton",
+    "pipe_solid_rcm", "darcy_rt",
+]  # fmt: skip
 
 
 def assemble(name: str, scale: float, rng: suite.Rng) -> sp.csr_array:
-    import meshes  # Only these matrices need scikit-fem.
+    module = import_module("meshes" if name in MESHES else "other_meshes")  # which need scikit-fem
+    return getattr(module, name)(scale, rng)
 
-    return getattr(meshes, name)(scale, rng)
 
-
-FAMILIES = suite.FAMILIES | applied.FAMILIES | {name: partial(assemble, name) for name in MESHES}
+FAMILIES = suite.FAMILIES | applied.FAMILIES
+FAMILIES |= {name: partial(assemble, name) for name in MESHES + OTHER_MESHES}
 FROM_FILES = {
     "file": lambda path, scale, rng: sp.csr_array(sp.load_npz(path)),
     "tiled": suite.tiled,
