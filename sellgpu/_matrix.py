@@ -104,10 +104,10 @@ class SELLMatrix(Explicit):
 
     @takes_tensors
     def __init__(self, a: Any, *, dtype: DTypeLike | None = None, **options: Any) -> None:
-        self._take(a, dtype, options, is_kept=True)
+        self._take(a, dtype, options, seeks_patches=True)
 
     def _take(
-        self, a: Any, dtype: DTypeLike | None, options: dict[str, Any], is_kept: bool
+        self, a: Any, dtype: DTypeLike | None, options: dict[str, Any], seeks_patches: bool
     ) -> SELLMatrix:
         value_type = None if dtype is None else check_value_type("dtype", dtype)
         chosen = parse_options(options)
@@ -128,7 +128,7 @@ class SELLMatrix(Explicit):
             backend = open_named(name, device, chosen.threads)
         with backend.activate():
             csr, given = _read_with_order(backend, a, value_type)
-            return self._store(csr, chosen, backend, given, is_kept)
+            return self._store(csr, chosen, backend, given, seeks_patches)
 
     def __init_subclass__(cls) -> None:
         raise TypeError(
@@ -137,10 +137,15 @@ class SELLMatrix(Explicit):
         )
 
     def _store(
-        self, csr: Csr, options: Options, backend: Backend, given: GivenOrder | None, is_kept: bool
+        self,
+        csr: Csr,
+        options: Options,
+        backend: Backend,
+        given: GivenOrder | None,
+        seeks_patches: bool,
     ) -> SELLMatrix:
         """Only a matrix that the user keeps is likely to repay the search for patches."""
-        stored = Stored.convert(backend, csr, csr.data.dtype, options, patches=is_kept)
+        stored = Stored.convert(backend, csr, csr.data.dtype, options, patches=seeks_patches)
         return self._join(Family(stored, options, given), Orientation())
 
     def _join(self, family: Family, orientation: Orientation) -> SELLMatrix:
@@ -161,7 +166,7 @@ class SELLMatrix(Explicit):
         with (backend := self._backend).activate():
             if conjugate:
                 csr = transposes.conjugate(backend, self._stored.entries())
-                return from_csr(csr, options, backend, given, is_kept=True)
+                return from_csr(csr, options, backend, given, seeks_patches=True)
             backend.synchronize()  # so that new values have arrived
             return _blank()._join(Family(self._stored.copy(), options, given), Orientation())
 
@@ -335,7 +340,7 @@ class SELLMatrix(Explicit):
         order = state.get("given_order")  # Earlier releases did not store it.
         with backend.activate():
             csr = read_csr(backend, a, None)
-            self._store(csr, options, backend, order and GivenOrder(**order), is_kept=True)
+            self._store(csr, options, backend, order and GivenOrder(**order), seeks_patches=True)
 
 
 def _read_with_order(
@@ -363,10 +368,10 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
 
 def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
     if isinstance(a, Csr):
-        return from_csr(a, like.placement(), backend, is_kept=True)
+        return from_csr(a, like.placement(), backend, seeks_patches=True)
     check_matrix(a)
     with backend.activate():
-        return from_csr(_read(backend, a, None), like.placement(), backend, is_kept=True)
+        return from_csr(_read(backend, a, None), like.placement(), backend, seeks_patches=True)
 
 
 def _blank() -> SELLMatrix:
@@ -383,7 +388,7 @@ def converted(a: Any, **options: Any) -> SELLMatrix:
     It is for one solve, and so gets no patches.
     """
     dtype = options.pop("dtype", None)
-    return with_given_order(_blank()._take(a, dtype, options, is_kept=False), None)
+    return with_given_order(_blank()._take(a, dtype, options, seeks_patches=False), None)
 
 
 def with_given_order(A: SELLMatrix, given: GivenOrder | None) -> SELLMatrix:
@@ -401,9 +406,9 @@ def from_csr(
     options: Options,
     backend: Backend,
     given: GivenOrder | None = None,
-    is_kept: bool = False,
+    seeks_patches: bool = False,
 ) -> SELLMatrix:
-    return _blank()._store(csr, options, backend, given, is_kept)
+    return _blank()._store(csr, options, backend, given, seeks_patches)
 
 
 def stored_like(

@@ -12,7 +12,7 @@ static void list_kernels(Catalog& kernels) {
   SELL_ADD(measure_spreads, void);
   SELL_ADD(key_parts, void);
   SELL_ADD(nodes_of_keys, void);
-  SELL_ADD(find_cells, void);
+  SELL_ADD(find_addresses, void);
   SELL_ADD(key_halo, void);
   SELL_ADD(rank_in_patches, void);
   SELL_ADD(assign_lanes, void);

@@ -202,7 +202,7 @@ class Assembler:
             given = (
                 GivenOrder(self._values_shape, "terms", (terms.terms,)) if is_one_to_one else None
             )
-            return from_csr(pattern._replace(data=data), chosen, backend, given, is_kept=True)
+            return from_csr(pattern._replace(data=data), chosen, backend, given, seeks_patches=True)
 
     @takes_tensors
     def refill(self, A: SELLMatrix, values: Any, add: bool = False) -> None:

@@ -161,4 +161,8 @@ def _as_block(
         else:
             dense = plain_view(as_operand(name, block))
             csr = read_dense(backend, name, dense, dtype, keeps_zeros=False)
-        return converter_of(like)(csr) if like else from_csr(csr, Options(), backend, is_kept=True)
+        return (
+            converter_of(like)(csr)
+            if like
+            else from_csr(csr, Options(), backend, seeks_patches=True)
+        )

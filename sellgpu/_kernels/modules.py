@@ -28,8 +28,8 @@ MODULES = {
         grow_cells flag_seeds number_cells link_cells key_nodes""",
     "sorting rows": "measure_permuted sort_short_rows<8> rank_in_columns move_to_columns<8>",
     "partition": """
-        average_points measure_spreads key_parts nodes_of_keys find_cells key_halo rank_in_patches
-        assign_lanes count_below<int64>""",
+        average_points measure_spreads key_parts nodes_of_keys find_addresses key_halo
+        rank_in_patches assign_lanes count_below<int64>""",
     "patches": """
         sample_pairs<T> pair_entries<T> fill_patches<T> read_patch_diagonal<T>
         copy_patch_values<T>""",

@@ -65,13 +65,13 @@ class Patches:
     nnz: int
     profile: Profile
     order: Order | None
-    room: int  # the cells of shared memory for a patch
+    room: int  # the numbers that a patch has in shared memory
     pairs: int  # the slots that stand for two entries
     hermitian: bool  # whether a mirror image is conjugated
     halo: Halo
     slab_starts: Array  # of each slice
     lanes: Array  # a `Lane` of patches.cuh for each position
-    words: Array  # of each slot: a code, and a cell of shared memory
+    words: Array  # of each slot: a code, and an address in shared memory
     values: Array
     changes: Changes
 
@@ -214,7 +214,7 @@ def _find_halo(backend: Backend, csr: Csr, order: Order, patch_rows: int, words:
     """Also writes the `words` of the entries that lie inside their patches."""
     rows, in_patches = csr.shape[0], (csr, order.places, patch_rows, words)
     starts = backend.xp.zeros(rows + 1, np.int64)
-    backend.run("find_cells", (), rows, *in_patches, starts[1:], grain=ROW_WALKS)
+    backend.run("find_addresses", (), rows, *in_patches, starts[1:], grain=ROW_WALKS)
     backend.accumulate(starts)
     keys = backend.xp.empty(primitives.last(backend, starts), np.int64)
     backend.run("key_halo", (), rows, *in_patches, starts, keys, grain=ROW_WALKS)

@@ -131,7 +131,7 @@ def dense_length(rows: int, nnz: int) -> int:
 
 # Patches of an unstructured mesh; see patches.py.
 
-MOST_CELLS = 1 << 13  # that a word can address
+MOST_ROOM = 1 << 13  # numbers in shared memory, which a word can address
 MOST_PATCH_SLOTS = 1.25  # for each entry
 # A block's share of shared memory, for four and for three at once. Loads in flight need the rest.
 PATCH_SHARES = (0.176, 0.281)
@@ -182,10 +182,10 @@ def choose_patch_rows(limits: DeviceLimits) -> int:
 def choose_room(
     halo_sizes: Array, pairs_per_row: float, itemsize: int, limits: DeviceLimits
 ) -> int | None:
-    """Returns the cells of shared memory for a patch, or None if one does not fit in every type."""
+    """Returns the numbers of shared memory for a patch, or None if some type would not fit."""
     rows = choose_patch_rows(limits)
-    # These count in inboxes, of which x takes the room of several.
-    most = min(MOST_CELLS, limits.most_shared_bytes // np.dtype(np.complex128).itemsize) // rows
+    # These are multiples of `rows`. A patch needs one for its x, some for its halo, and inbox 0.
+    most = min(MOST_ROOM, limits.most_shared_bytes // np.dtype(np.complex128).itemsize) // rows
     least = ceil_div(int(halo_sizes.max()) + 1, rows) + 2
     if least > most:
         return None

@@ -163,7 +163,7 @@ def with_slivers(rng, side, count):
 @pytest.mark.parametrize(("method", "most"), [("gmres", 32), ("minres", 55)])
 def test_slivers_cost_no_iterations(real_backend, rng, method, most):
     iterations, M = solve(real_backend, with_slivers(rng, 40, 30), method=method)
-    assert (treatments(M)[0], iterations < most) == ("multigrid with patches", True)
+    assert (treatments(M)[0], iterations < most) == ("multigrid with exact solves on slivers", True)
 
 
 def test_a_long_channel_and_a_porous_half(real_backend, rng):

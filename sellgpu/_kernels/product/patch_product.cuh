@@ -1,7 +1,7 @@
 // The product of a layout in patches with one vector: out = alpha * A x + beta * y.
 //
 // A block gathers a patch's part of x into shared memory, sums its slices into the inboxes there,
-// and then adds up each row's inboxes. Every cell has one writer, so there are no atomics.
+// and then adds up each row's inboxes. Every address has one writer, so there are no atomics.
 #pragma once
 
 #include "product/fused_dot.cuh"
@@ -15,7 +15,7 @@ template <class Value, class T>
 struct LaneSum {
   static constexpr u32 kSlabsAtOnce = sizeof(T) == 16 ? 4 : kIsComplex<T> ? 8 : 12;
 
-  Cells cells;
+  Addresses addresses;
   T* shared;
   const u16* words;
   const Value* values;
@@ -40,7 +40,7 @@ struct LaneSum {
     const T own_x = shared[row];
 #pragma unroll
     for (u32 k = 0; k < SLABS; ++k) {
-      multiply_add(value[k], shared[is_pair(word[k]) ? cells.row_of(word[k]) : word[k]], sum);
+      multiply_add(value[k], shared[is_pair(word[k]) ? addresses.row_of(word[k]) : word[k]], sum);
       value[k] = mirror_of(value[k], code_of(word[k]), hermitian);
     }
     if (mirrors) {
@@ -54,7 +54,7 @@ struct LaneSum {
     for (u32 k = 0; k < SLABS; ++k) {
       T term{};
       multiply_add(value[k], own_x, term);
-      if (is_pair(word[k])) shared[cell_of(word[k])] = term;
+      if (is_pair(word[k])) shared[address_of(word[k])] = term;
     }
     slot += SLABS * kLanes;
   }
@@ -81,13 +81,13 @@ struct LaneSum {
 
 // Copies the entries of x that a patch reads into shared memory. It has that many `rows`.
 template <class T>
-SELL_INLINE void gather_patch(Cells cells, Numbering numbers, u32 rows, u32 halo, const T* x,
-                              T* shared) {
+SELL_INLINE void gather_patch(Addresses addresses, Numbering numbers, u32 rows, u32 halo,
+                              const T* x, T* shared) {
   constexpr u32 kOwn = 2, kHalo = sizeof(T) == 16 ? 2 : 3;  // entries that a thread loads at once
   const u32 threads = blockDim.y * kLanes;
-  if (thread_index() == 0) shared[cells.zero()] = T{};
+  if (thread_index() == 0) shared[addresses.zero()] = T{};
 #pragma unroll 1
-  for (u32 row = thread_index(), i = row; row < cells.patch_rows || i < halo;
+  for (u32 row = thread_index(), i = row; row < addresses.patch_rows || i < halo;
        row += kOwn * threads, i += kHalo * threads) {
     i32 columns[kOwn + kHalo];
     T entries[kOwn + kHalo];
@@ -105,25 +105,25 @@ SELL_INLINE void gather_patch(Cells cells, Numbering numbers, u32 rows, u32 halo
     }
 #pragma unroll
     for (u32 k = 0; k < kOwn; ++k) {
-      if (row + k * threads < cells.patch_rows) shared[row + k * threads] = entries[k];
+      if (row + k * threads < addresses.patch_rows) shared[row + k * threads] = entries[k];
     }
 #pragma unroll
     for (u32 k = 0; k < kHalo; ++k) {
-      if (i + k * threads < halo) shared[cells.halo(i + k * threads)] = entries[kOwn + k];
+      if (i + k * threads < halo) shared[addresses.halo(i + k * threads)] = entries[kOwn + k];
     }
   }
 }
 
 // Adds up a row's inboxes, in a fixed order.
 template <class T>
-SELL_INLINE T sum_inboxes(Cells cells, u32 row, u32 received, const T* shared) {
-  const T* inbox = shared + cells.inbox(0, row);
+SELL_INLINE T sum_inboxes(Addresses addresses, u32 row, u32 received, const T* shared) {
+  const T* inbox = shared + addresses.inbox(0, row);
   T sum = *inbox;
 #pragma unroll 1
   for (i32 left = received; left > 0; left -= 4) {
 #pragma unroll
     for (i32 k = 0; k < 4; ++k) {
-      inbox -= cells.patch_rows;
+      inbox -= addresses.patch_rows;
       if (k < left) add(*inbox, sum);
     }
   }
@@ -131,7 +131,7 @@ SELL_INLINE T sum_inboxes(Cells cells, u32 row, u32 received, const T* shared) {
 }
 
 // The blocks take the patches in turn. With no `row_numbers`, the vectors and `halo` are in the
-// stored order. It must not be launched early.
+// stored order. It does not wait for the kernel before it, so it must not be launched early.
 template <class Value, class T>
 __global__ void __launch_bounds__(16 * kLanes, 2)
     patch_product(i64 patch_rows, const u32* slab_starts, const Lane* lanes, const u16* words,
@@ -139,13 +139,14 @@ __global__ void __launch_bounds__(16 * kLanes, 2)
                   i64 room, const Value* values, const Changes<Value>* changes, i64 hermitian,
                   Wide<T>* dot_parts, const T* x, const T* y, T* out, complex128 alpha,
                   complex128 beta) {
-  const Cells cells{u32(patch_rows), u32(room)};
+  const Addresses addresses{u32(patch_rows), u32(room)};
   const Output<T> output{y, out, alpha, beta};
-  const u32 warps = blockDim.y, slices = cells.patch_rows / kLanes;
+  const u32 warps = blockDim.y, slices = addresses.patch_rows / kLanes;
   T* shared = static_cast<T*>(dynamic_shared_memory());
 #pragma unroll 1
-  for (u32 patch = blockIdx.x; patch * cells.patch_rows < u32(rows); patch += gridDim.x) {
-    const u32 first = patch * cells.patch_rows, count = lesser(cells.patch_rows, u32(rows) - first);
+  for (u32 patch = blockIdx.x; patch * addresses.patch_rows < u32(rows); patch += gridDim.x) {
+    const u32 first = patch * addresses.patch_rows,
+              count = lesser(addresses.patch_rows, u32(rows) - first);
     const i64 halo_start = halo_starts[patch];
     const u32 halo_size = u32(halo_starts[patch + 1] - halo_start);
     const Numbering numbers{row_numbers, halo + halo_start, i32(first)};
@@ -154,7 +155,7 @@ __global__ void __launch_bounds__(16 * kLanes, 2)
     if (thread_index() < slices) prefetch(lanes + first + thread_index() * kLanes);
     const Value* mirrors = load_cached(&changes->mirrors);
     if (patch != blockIdx.x) __syncthreads();
-    gather_patch(cells, numbers, count, halo_size, x, shared);
+    gather_patch(addresses, numbers, count, halo_size, x, shared);
     __syncthreads();
 
     // The slices get narrower, so the warps take them back and forth.
@@ -164,9 +165,10 @@ __global__ void __launch_bounds__(16 * kLanes, 2)
       const u32 width = uniform(from_lane(slab_start, slice + 1) - begin);
       const Lane* lane = lanes + first + slice * kLanes + threadIdx.x;
       const u32 slot = begin * kLanes + threadIdx.x;
-      LaneSum<Value, T> sum{cells, shared, words, values, mirrors, slot, bool(hermitian), lane, {}};
+      LaneSum<Value, T> sum{addresses, shared,          words, values, mirrors,
+                            slot,      bool(hermitian), lane,  {}};
       const T total = sum.over(width);
-      shared[cells.inbox(0, lane->row())] = total;
+      shared[addresses.inbox(0, lane->row())] = total;
     }
     __syncthreads();
 
@@ -174,7 +176,7 @@ __global__ void __launch_bounds__(16 * kLanes, 2)
     for (u32 slice = warp_index(); slice < slices; slice += warps) {
       const u32 row = slice * kLanes + threadIdx.x;
       const i32 number = numbers.row(lesser(row, count - 1));
-      const T sum = sum_inboxes(cells, row, lanes[first + row].received(), shared);
+      const T sum = sum_inboxes(addresses, row, lanes[first + row].received(), shared);
       if (row < count) output.store(number, sum);
       if (!dot_parts) continue;
       Wide<T> part{};

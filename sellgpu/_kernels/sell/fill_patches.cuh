@@ -11,7 +11,7 @@
 namespace sell {
 
 // These stand for entries in the halo, and for those that the slot of their mirror image holds.
-constexpr u16 kOutside = kCellMask, kReceived = kCellMask - 1;
+constexpr u16 kOutside = kAddressMask, kReceived = kAddressMask - 1;
 
 // Flags random entries that their mirror images can stand for: with 1 as they are, with 2
 // conjugated.
@@ -30,15 +30,15 @@ __global__ void sample_pairs(i64 count, i64 rows, Csr<Value> a, u8* flags) {
 }
 
 template <class>
-__global__ void find_cells(i64 rows, Pattern a, const i32* places, i64 patch_rows, u16* words,
-                           i64* outside) {
+__global__ void find_addresses(i64 rows, Pattern a, const i32* places, i64 patch_rows, u16* words,
+                               i64* outside) {
   for_each(rows, [&](i64 row) {
     const u32 first = places[row] & ~u32(patch_rows - 1);
     i32 count = 0;
     for (i64 entry = a.indptr[row], end = a.indptr[row + 1]; entry < end; ++entry) {
-      const u32 cell = places[a.columns[entry]] - first;
-      words[entry] = cell < patch_rows ? u16(cell) : kOutside;
-      count += cell >= patch_rows;
+      const u32 address = places[a.columns[entry]] - first;
+      words[entry] = address < patch_rows ? u16(address) : kOutside;
+      count += address >= patch_rows;
     }
     outside[row] = count;
   });
@@ -63,20 +63,20 @@ template <class Value>
 __global__ void pair_entries(i64 rows, Csr<Value> a, const i32* places, i64 patch_rows, i64 room,
                              const i64* halo_starts, i64 hermitian, i64 round, u16* words,
                              u8* received) {
-  const Cells cells{u32(patch_rows), u32(room)};
+  const Addresses addresses{u32(patch_rows), u32(room)};
   for_each(rows, [&](i64 row) {
-    const u32 patch = places[row] / cells.patch_rows, own = cells.row_of(places[row]);
-    const u32 first_free = cells.halo(u32(halo_starts[patch + 1] - halo_starts[patch]));
-    const u32 most = (cells.inbox(0, own) - first_free) / cells.patch_rows;
+    const u32 patch = places[row] / addresses.patch_rows, own = addresses.row_of(places[row]);
+    const u32 first_free = addresses.halo(u32(halo_starts[patch + 1] - halo_starts[patch]));
+    const u32 most = (addresses.inbox(0, own) - first_free) / addresses.patch_rows;
     u32 count = received[places[row]];
     for (i64 entry = a.indptr[row], end = a.indptr[row + 1]; entry < end && count < most; ++entry) {
       const i32 column = a.columns[entry];
       const bool is_offered = (scramble(row + column) >> 31 ^ round) == (row < column);
-      if (!is_offered || column == row || words[entry] >= cells.patch_rows) continue;
+      if (!is_offered || column == row || words[entry] >= addresses.patch_rows) continue;
       const i64 twin = find_entry(a.indptr, a.columns, column, i32(row));
       const u32 code = twin < 0 ? kApart : code_for(a.values[twin], a.values[entry], hermitian);
       if (code == kApart) continue;
-      words[twin] = make_word(code, cells.inbox(++count, own));
+      words[twin] = make_word(code, addresses.inbox(++count, own));
       words[entry] = kReceived;
     }
     received[places[row]] = u8(count);
@@ -110,10 +110,10 @@ __global__ void fill_patches(i64 positions, i64 rows, Csr<Value> a, const u16* e
                              i64 patch_rows, const i32* row_numbers, const i64* halo_starts,
                              const i32* halo, const u32* slab_starts, const Lane* lanes, u16* words,
                              Value* values) {
-  const Cells cells{u32(patch_rows), 0};
+  const Addresses addresses{u32(patch_rows), 0};
   for_each(positions, [&](i64 i) {
-    const u32 patch = u32(i) / cells.patch_rows,
-              position = patch * cells.patch_rows + lanes[i].row();
+    const u32 patch = u32(i) / addresses.patch_rows,
+              position = patch * addresses.patch_rows + lanes[i].row();
     const i64 begin = position < rows ? a.indptr[row_numbers[position]] : 0;
     const i64 end = position < rows ? a.indptr[row_numbers[position] + 1] : 0;
     u32 slot = slab_starts[i / kLanes] * kLanes + i % kLanes;
@@ -131,12 +131,12 @@ __global__ void fill_patches(i64 positions, i64 rows, Csr<Value> a, const u16* e
         u32 word = entry_words[entry];
         if (word == kOutside) {
           const i64 found = find_entry(halo_starts, halo, patch, a.columns[entry]);
-          word = cells.halo(u32(found - halo_starts[patch]));
+          word = addresses.halo(u32(found - halo_starts[patch]));
         }
         append(word, a.values[entry]);
       }
     }
-    while (slot < slab_starts[i / kLanes + 1] * kLanes) append(cells.zero(), Value{});
+    while (slot < slab_starts[i / kLanes + 1] * kLanes) append(addresses.zero(), Value{});
   });
 }
 

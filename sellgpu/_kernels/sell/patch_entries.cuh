@@ -13,11 +13,11 @@ SELL_INLINE u32 entry_number(u32 slot) { return 2 * slot + 2; }
 
 // Calls visit(slot, word) for the slots of the lane at a position, up to its padding.
 template <class Visit>
-SELL_INLINE void for_each_slot(i64 position, Cells cells, const u32* slab_starts, const u16* words,
-                               Visit visit) {
+SELL_INLINE void for_each_slot(i64 position, Addresses addresses, const u32* slab_starts,
+                               const u16* words, Visit visit) {
   const u32* starts = slab_starts + position / kLanes;
   for (u32 slot = starts[0] * kLanes + position % kLanes, end = starts[1] * kLanes;
-       slot < end && words[slot] != cells.zero(); slot += kLanes) {
+       slot < end && words[slot] != addresses.zero(); slot += kLanes) {
     visit(slot, words[slot]);
   }
 }
@@ -26,13 +26,13 @@ template <class>
 __global__ void measure_patch_rows(i64 positions, i64 patch_rows, const u32* slab_starts,
                                    const Lane* lanes, const u16* words, i64 rows,
                                    const i32* row_numbers, i64* lengths) {
-  const Cells cells{u32(patch_rows), 0};
+  const Addresses addresses{u32(patch_rows), 0};
   for_each(positions, [&](i64 i) {
-    const Numbering numbers{row_numbers, nullptr, i32(i - cells.row_of(u32(i)))};
+    const Numbering numbers{row_numbers, nullptr, i32(i - addresses.row_of(u32(i)))};
     const u32 own = lanes[i].row();
     if (numbers.first + own >= rows) return;
     i64 length = lanes[numbers.first + own].received();
-    for_each_slot(i, cells, slab_starts, words, [&](u32, u32) { ++length; });
+    for_each_slot(i, addresses, slab_starts, words, [&](u32, u32) { ++length; });
     lengths[numbers.row(own)] = length;
   });
 }
@@ -44,20 +44,20 @@ __global__ void list_patch_entries(i64 positions, i64 patch_rows, const u32* sla
                                    const Lane* lanes, const u16* words, i64 rows,
                                    const i32* row_numbers, const i32* halo, const i64* halo_starts,
                                    i64 room, CsrOut<u32> out) {
-  const Cells cells{u32(patch_rows), u32(room)};
+  const Addresses addresses{u32(patch_rows), u32(room)};
   for_each(positions, [&](i64 i) {
-    const u32 patch = u32(i) / cells.patch_rows, own = lanes[i].row();
+    const u32 patch = u32(i) / addresses.patch_rows, own = lanes[i].row();
     const Numbering numbers{row_numbers, halo + halo_starts[patch], i32(patch * patch_rows)};
     if (numbers.first + own >= rows) return;
     const i32 row = numbers.row(own);
     i64 next = out.indptr[row];
-    for_each_slot(i, cells, slab_starts, words, [&](u32 slot, u32 word) {
-      const bool is_inside = is_pair(word) || word < cells.patch_rows;
+    for_each_slot(i, addresses, slab_starts, words, [&](u32 slot, u32 word) {
+      const bool is_inside = is_pair(word) || word < addresses.patch_rows;
       const i32 column =
-          is_inside ? numbers.row(cells.row_of(word)) : numbers.halo[word - cells.halo(0)];
+          is_inside ? numbers.row(addresses.row_of(word)) : numbers.halo[word - addresses.halo(0)];
       out.columns[next] = column, out.values[next++] = entry_number(slot);
       if (!is_pair(word)) return;
-      const i64 twin = out.indptr[column + 1] - cells.inbox_of(cell_of(word));
+      const i64 twin = out.indptr[column + 1] - addresses.inbox_of(address_of(word));
       out.columns[twin] = row, out.values[twin] = entry_number(slot) + 1;
     });
   });
@@ -68,10 +68,10 @@ template <class Value>
 __global__ void read_patch_diagonal(i64 positions, i64 patch_rows, const u32* slab_starts,
                                     const Lane* lanes, const u16* words, const i32* row_numbers,
                                     const Value* values, Value* diagonal) {
-  const Cells cells{u32(patch_rows), 0};
+  const Addresses addresses{u32(patch_rows), 0};
   for_each(positions, [&](i64 i) {
-    const Numbering numbers{row_numbers, nullptr, i32(i - cells.row_of(u32(i)))};
-    for_each_slot(i, cells, slab_starts, words, [&](u32 slot, u32 word) {
+    const Numbering numbers{row_numbers, nullptr, i32(i - addresses.row_of(u32(i)))};
+    for_each_slot(i, addresses, slab_starts, words, [&](u32 slot, u32 word) {
       if (word == lanes[i].row()) diagonal[numbers.row(word)] = values[slot];
     });
   });
@@ -151,7 +151,7 @@ __global__ void refill_patches(i64 slots, u16* words, Value* values, Changes<Val
     values[slot] = pair[0];
     if (!is_pair(word)) return;
     const u32 code = code_for(pair[0], pair[1], hermitian);
-    if (code != code_of(word)) words[slot] = make_word(code, cell_of(word));
+    if (code != code_of(word)) words[slot] = make_word(code, address_of(word));
     if (code == kApart) changes->mirrors[slot] = pair[1];
   });
 }

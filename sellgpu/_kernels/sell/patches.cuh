@@ -1,19 +1,19 @@
 // The layout in patches. docs/format.md has the picture.
 //
 // A patch is `patch_rows` consecutive rows of the stored order, in slices of 32. A product gives it
-// `room` cells of shared memory, and a slot's word addresses one of them:
+// `room` numbers of shared memory, and a slot's word holds the address of one:
 //
 //   | x of its rows | 0 | x of its halo | ... | inbox 2 | inbox 1 | inbox 0 |
 //
-// An inbox has a cell for each row of the patch. Inbox 0 takes the sums of the rows' own slots, and
-// the others take the terms of entries that the slots of their mirror images stand for.
+// An inbox has a number for each row of the patch. Inbox 0 takes the sums of the rows' own slots,
+// and the others take the terms of entries that the slots of their mirror images stand for.
 #pragma once
 
 #include "sell/value_bits.cuh"
 
 namespace sell {
 
-struct Cells {
+struct Addresses {
   u32 patch_rows, room;  // a power of two, and a multiple of it
 
   SELL_INLINE u32 zero() const { return patch_rows; }
@@ -21,20 +21,20 @@ struct Cells {
   SELL_INLINE u32 inbox(u32 number, u32 row) const {
     return room - (number + 1) * patch_rows + row;
   }
-  SELL_INLINE u32 row_of(u32 cell) const { return cell & (patch_rows - 1); }
-  SELL_INLINE u32 inbox_of(u32 cell) const { return (room - 1 - cell) / patch_rows; }
+  SELL_INLINE u32 row_of(u32 address) const { return address & (patch_rows - 1); }
+  SELL_INLINE u32 inbox_of(u32 address) const { return (room - 1 - address) / patch_rows; }
 };
 
-// A word has a code above a cell. With a code of 0 the slot holds one entry, and the cell its x.
-// Otherwise the slot stands for a mirrored pair, and the cell is in an inbox of the other row.
-constexpr u32 kCellBits = 13, kCellMask = (1 << kCellBits) - 1;
+// A word has a code above an address. With a code of 0 the slot holds one entry, whose x is there.
+// Otherwise the slot stands for a mirrored pair, and the address is in an inbox of the other row.
+constexpr u32 kAddressBits = 13, kAddressMask = (1 << kAddressBits) - 1;
 constexpr u32 kApart = 1;  // The mirror image has a value of its own, in the array of `mirrors`.
 constexpr u32 kEqual = 5;  // Codes 2 to 7 say by how many ulps it differs from the slot's value.
 
-SELL_INLINE bool is_pair(u32 word) { return word > kCellMask; }
-SELL_INLINE u32 cell_of(u32 word) { return word & kCellMask; }
-SELL_INLINE u32 code_of(u32 word) { return word >> kCellBits; }
-SELL_INLINE u16 make_word(u32 code, u32 cell) { return u16(code << kCellBits | cell); }
+SELL_INLINE bool is_pair(u32 word) { return word > kAddressMask; }
+SELL_INLINE u32 address_of(u32 word) { return word & kAddressMask; }
+SELL_INLINE u32 code_of(u32 word) { return word >> kAddressBits; }
+SELL_INLINE u16 make_word(u32 code, u32 address) { return u16(code << kAddressBits | address); }
 
 template <class Value>
 SELL_INLINE Value mirror_of(Value value, u32 code, bool hermitian) {
@@ -48,7 +48,7 @@ template <class Value>
 SELL_INLINE u32 code_for(Value value, Value mirror, bool hermitian) {
   const u32 code =
       bit_cast<Words<Value>>(mirror).word[0] - bit_cast<Words<Value>>(value).word[0] + kEqual;
-  const bool fits = code > kApart && code < 1 << (16 - kCellBits);
+  const bool fits = code > kApart && code < 1 << (16 - kAddressBits);
   return fits && same_bits(mirror_of(value, code, hermitian), mirror) ? code : kApart;
 }
 

@@ -19,7 +19,7 @@ from ..multigrid.components import separate_components
 from ..multigrid.level_matrix import GOOD_RATIO, LevelMatrix
 from ..preconditioner import Preconditioner
 from ..smoother import Smoother, chebyshev_weights
-from .slivers import invert_patches
+from .slivers import invert_clusters
 
 DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
 # These steps reduce an error to 1% for the eigenvalues from 0.07 up, such as a mass matrix has.
@@ -55,7 +55,7 @@ class Block:
         backend.run("make_probes", (dtype,), rows, *arrays, grain=primitives.LIGHT)
         self.signs, self.loads, noise = probes
 
-        self._matrix = self._patches = None
+        self._matrix = self._sliver_inverses = None
         self.is_stiff, self.description, self.inverse_factor = False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
@@ -65,17 +65,19 @@ class Block:
             self.description = "multigrid" if self.is_stiff else "polynomial"
             self.description += f" on {numbering} components" if numbering else ""
         if seeks_slivers and self.is_stiff and level.greatest_ratio > GOOD_RATIO:
-            self._patches = invert_patches(backend, csr, self.diagonal, self.loads)
-            self.description += "" if self._patches is None else " with patches"
+            self._sliver_inverses = invert_clusters(backend, csr, self.diagonal, self.loads)
+            self.description += (
+                "" if self._sliver_inverses is None else " with exact solves on slivers"
+            )
 
     @cached_property
     def inverse(self) -> Algebra:
         if self._matrix is None:
             return stored_like(self._like, diagonal_matrix(self._backend, self.inverse_diagonal))
-        if self._patches is not None:
-            # Solve on the patches, take a cycle on the residual, and solve on them again.
+        if self._sliver_inverses is not None:
+            # Solve on the clusters, take a cycle on the residual, and solve on them again.
             A, backend = self._matrix, self._backend
-            C = converter_of(A)(self._patches.astype(A.dtype))
+            C = converter_of(A)(self._sliver_inverses.astype(A.dtype))
             one = stored_like(
                 A, diagonal_matrix(backend, primitives.full(backend, A.shape[0], 1, A.dtype))
             )

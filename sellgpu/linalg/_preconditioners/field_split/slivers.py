@@ -23,22 +23,23 @@ from ...._csr.submatrix import submatrix
 
 CONTRAST = 3.0  # A row stands out if its diagonal entry is so many times that of many neighbours.
 MOST_FLAGGED = 0.05  # If more rows stand out, the element or the material is the cause.
-SMALLEST_PATCH, LARGEST_PATCH = 3, 64  # unknowns. A larger one is an interface between materials.
+# A cluster with more unknowns is an interface between materials.
+SMALLEST_CLUSTER, LARGEST_CLUSTER = 3, 64
 
 
-def invert_patches(
+def invert_clusters(
     backend: Backend, a: Csr, diagonal: Array, loads: Array
 ) -> scipy.sparse.coo_array | None:
-    """Returns a matrix like `a`, with the inverse of each patch and nothing else, if there are any.
+    """Returns a matrix like `a` that holds only each cluster's inverse, if there are any.
 
-    A patch is a connected set of rows that stand out. They are few, and are inverted on the host.
+    A cluster is a connected set of rows that stand out. They are few, and are inverted on the host.
     `loads` are 0 in the rows that a boundary condition fixes.
     """
     rows, flags = a.shape[0], backend.xp.empty(a.shape[0], np.uint8)
     arguments = a, diagonal, loads, CONTRAST, flags
     backend.run("flag_sliver_rows", (a.data.dtype,), rows, *arguments, grain=ROW_WALKS)
     flagged = primitives.flagged(backend, flags)
-    if not SMALLEST_PATCH <= len(flagged) <= MOST_FLAGGED * rows:
+    if not SMALLEST_CLUSTER <= len(flagged) <= MOST_FLAGGED * rows:
         return None
     from scipy.sparse.csgraph import connected_components  # which is slow to import
 
@@ -47,10 +48,10 @@ def invert_patches(
     _, labels = connected_components(flagged_block != 0, directed=False)
     order = np.argsort(labels, kind="stable")
     sizes, triplets = np.bincount(labels)[labels[order]], []
-    for size in np.unique(sizes[(sizes >= SMALLEST_PATCH) & (sizes <= LARGEST_PATCH)]):
+    for size in np.unique(sizes[(sizes >= SMALLEST_CLUSTER) & (sizes <= LARGEST_CLUSTER)]):
         members = order[sizes == size].reshape(-1, size)
         i, j = (k.ravel() for k in np.broadcast_arrays(members[:, :, None], members[:, None]))
-        with suppress(np.linalg.LinAlgError):  # Only an indefinite matrix has a singular patch.
+        with suppress(np.linalg.LinAlgError):  # Only an indefinite matrix has a singular cluster.
             inverses = np.linalg.inv(flagged_block[i, j].reshape(-1, size, size))
             triplets.append((inverses.ravel(), unknowns[i], unknowns[j]))
     if not triplets:
