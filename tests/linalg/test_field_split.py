@@ -79,7 +79,7 @@ def test_every_back_end_sets_up_the_same(backend, rng):
     a, x = with_slivers(rng, 8, 1), numbers(rng, 175)
     M, on_cpu = (linalg.field_split(SELLMatrix(a, backend=name)) for name in (backend, "cpu"))
     assert treatments(M) == treatments(on_cpu)
-    assert "patches" in str(M)
+    assert "exact solves on slivers" in str(M)
     assert_allclose(M @ x, on_cpu @ x, atol=1e-9)
 
 
