@@ -14,6 +14,7 @@ import scipy.sparse
 
 from .. import _primitives as primitives
 from .._backends import Backend
+from .._base.components import Components
 from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.permutation import Order
@@ -88,30 +89,18 @@ def _coarsen(backend: Backend, graph: Graph) -> tuple[Array, Graph] | None:
 
 def _landmark_distances(backend: Backend, graph: Graph) -> Array:
     """Each landmark is the farthest node from those before it. Each component has its own."""
-    from scipy.sparse.csgraph import connected_components, dijkstra  # which is slow to import
-
     indptr, columns = backend.to_host(graph.indptr), backend.to_host(graph.indices)
     rows, is_link = np.repeat(np.arange(graph.nodes), np.diff(indptr)), columns >= 0
     ends = rows[is_link].astype(np.int32), columns[is_link]
     both_ways = np.concatenate(ends), np.concatenate(ends[::-1])
     links = scipy.sparse.csr_array((np.ones(len(both_ways[0])), both_ways), (graph.nodes,) * 2)
-    links.data[:] = 1
-    count, components = connected_components(links, connection="strong")
-
-    def farthest(distances: Array) -> Array:
-        keys = np.zeros(count, np.int64)
-        np.maximum.at(keys, components, distances.astype(np.int64) << 32 | np.arange(graph.nodes))
-        return keys.astype(np.int32)
-
-    def search_from_farthest(distances: Array) -> Array:
-        return dijkstra(links, indices=farthest(distances), min_only=True)
-
-    axes = [nearest := search_from_farthest(search_from_farthest(components))]
+    components = Components(links)
+    axes = [nearest := components.from_one_end()]
     while len(axes) < AXES:
-        axes.append(search_from_farthest(nearest))
+        axes.append(components.from_farthest(nearest))
         nearest = np.minimum(nearest, axes[-1])
     # The components lie side by side along the first axis.
-    extents = axes[0][farthest(axes[0])] + 1
-    axes[0] = axes[0] + (np.cumsum(extents) - extents)[components]
+    extents = axes[0][components.farthest(axes[0])] + 1
+    axes[0] = axes[0] + (np.cumsum(extents) - extents)[components.labels]
     points = np.stack(axes, axis=1).ravel()
     return (points * (LARGEST_COORDINATE / max(points.max(), 1))).astype(np.uint16)

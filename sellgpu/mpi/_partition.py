@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from .._base.components import Components
 from .._base.indexing import running_starts
 from .._base.types import Array
 from .._sell.plan import dense_length
@@ -97,18 +98,9 @@ def _node_size(a: Any, ranks: int) -> int:
 
 def _from_end_to_end(graph: Any) -> Array:
     """Orders each component's nodes by the difference of their distances from two far ends."""
-    from scipy.sparse import csgraph  # which takes long to import
-
-    labels = csgraph.connected_components(graph, connection="strong")[1]
-    lasts = np.bincount(labels).cumsum() - 1
-
-    def from_farthest(distances: Array) -> Array:
-        ends = np.lexsort((distances, labels))[lasts]
-        return csgraph.dijkstra(graph, indices=ends, unweighted=True, min_only=True)
-
-    first = from_farthest(from_farthest(np.zeros(len(labels))))
-    second = from_farthest(first)
-    return np.lexsort((first, first - second, labels))
+    components = Components(graph)
+    second = components.from_farthest(first := components.from_one_end())
+    return np.lexsort((first, first - second, components.labels))
 
 
 def _cuts(weights: Array, shares: Any) -> Any:
