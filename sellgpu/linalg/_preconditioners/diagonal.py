@@ -8,9 +8,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, cast
 
+import numpy as np
+
 from ... import _primitives as primitives
 from ..._backends import Backend
 from ..._base.types import Array
+from ..._csr.arrays import Csr
 from ..._csr.products import TooManyEntries
 from ..._matrix import SELLMatrix, converted
 from ..._operators.algebra import Algebra, Expression, converter_of
@@ -43,6 +46,12 @@ def lazy_square_share(A: Any) -> Share:
         share.check_square()
         must_match["A"] = name_on_all_ranks(share.operator, share.ranks)
     return share
+
+
+def diagonal_matrix(backend: Backend, values: Array) -> Csr:
+    rows = len(values)
+    pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
+    return Csr((rows, rows), *pattern, values)
 
 
 def invert_diagonal(

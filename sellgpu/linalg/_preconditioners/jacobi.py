@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-import numpy as np
-
-from ... import _primitives as primitives
-from ..._csr.arrays import Csr
 from ..._matrix import SELLMatrix
 from ..._operators.algebra import converter_of
 from ..._operators.products import linear_map_of
-from .diagonal import invert_diagonal, lazy_square_share
+from .diagonal import diagonal_matrix, invert_diagonal, lazy_square_share
 
 
 def jacobi(A: Any) -> SELLMatrix:
@@ -36,8 +32,7 @@ def jacobi(A: Any) -> SELLMatrix:
 def inverse_diagonal_matrix(A: Any, is_bounded: bool) -> SELLMatrix:
     """Does `jacobi`'s work. If `is_bounded`, it refuses a lazy product with a costly diagonal."""
     share = lazy_square_share(A)
-    backend, rows = (own := linear_map_of(share.own)).backend, share.own.shape[0]
+    backend = (own := linear_map_of(share.own)).backend
     with share.ranks.all_or_none(), backend.activate():
         inverse = invert_diagonal(backend, own.diagonal(is_bounded=is_bounded), share.first_row)
-        pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
-        return cast(SELLMatrix, converter_of(share.own)(Csr((rows, rows), *pattern, inverse)))
+        return cast(SELLMatrix, converter_of(share.own)(diagonal_matrix(backend, inverse)))

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from .... import _primitives as primitives
-from ...._backends import Backend
 from ...._base.types import Array
 from ...._csr.arrays import Csr
 from ...._csr.values import cast
 from ...._matrix import SELLMatrix, stored_like, stored_of
 from ...._operators.algebra import Algebra, converter_of
 from ..cycle import Cycle, Level
+from ..diagonal import diagonal_matrix
 from ..multigrid import multigrid
 from ..multigrid.components import separate_components
 from ..multigrid.level_matrix import GOOD_RATIO, LevelMatrix
@@ -95,9 +95,3 @@ class Block:
         arguments = self.diagonal, x, UNRELAXED, (count := backend.xp.zeros(1, np.int64))
         backend.run("count_unrelaxed", (x.dtype,), rows, *arguments, grain=primitives.FOLDING)
         return primitives.last(backend, count) > STIFF_SHARE * rows
-
-
-def diagonal_matrix(backend: Backend, values: Array) -> Csr:
-    rows = len(values)
-    pattern = primitives.arange(backend, rows + 1), primitives.arange(backend, rows, np.int32)
-    return Csr((rows, rows), *pattern, values)

@@ -25,7 +25,8 @@ from ...._operators.products import linear_map_of
 from ...._operators.ranks import Ranks
 from ...._operators.workspace import Workspace
 from ..._sweeps import Sweeps
-from .block import Block, diagonal_matrix
+from ..diagonal import diagonal_matrix
+from .block import Block
 
 # The pressure's mass matrix is about this many times the diagonal of B D^-1 G, where D is the l1
 # diagonal. That holds within a factor of 3 for the usual elements, and for a staggered grid.

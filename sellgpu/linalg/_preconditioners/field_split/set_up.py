@@ -15,8 +15,9 @@ from ...._csr.values import in_double
 from ...._matrix import SELLMatrix, csr_of, stored_like, stored_of
 from ...._operators.algebra import Algebra
 from ...._operators.products import linear_map_of
+from ..diagonal import diagonal_matrix
 from ..properties import properties_of
-from .block import Block, diagonal_matrix
+from .block import Block
 from .schur import Coupling, Field, SchurComplement
 from .substitution import BlockRow, Substitution
 
