@@ -27,6 +27,7 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
         if isinstance(layout, Patches):
             starts, words = map(backend.to_host, (layout.slab_starts, layout.words))
             widths = np.diff(starts := starts.astype(np.int64))
+            # The word of padding is the address of the 0, which follows the patch's own x.
             entries = np.diff(running_starts(words != layout.sigma)[starts * LANES])
         else:
             arrays = row_lengths(backend, layout), layout.row_list, layout.slices

@@ -46,7 +46,7 @@ class Storage:
         if not suits_jagged(backend, csr, longest):
             options = self._options.over(Options(sigma=SIGMA, storage_dtype=stored_type.name), None)
             return from_csr(csr._replace(data=self.narrowed(csr.data)), options, backend)
-        if not suits_single:  # so that its values may overflow
+        if not suits_single:  # Its values may overflow, which `cast` reports.
             data = cast(backend, csr.data, stored_type, "storage_dtype" if asked else "dtype")
             csr = csr._replace(data=data)
         return Jagged(JaggedMap(backend, csr, dtype, stored_type), self._convert)
