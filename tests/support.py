@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from sellgpu import _backends
 from sellgpu._sell import ordering, plan
-from sellgpu._sell.layout import unpack_slices
+from sellgpu._sell.slice_layout import unpack_slices
 
 GPU_BACKENDS = ("cuda", "cupy")
 DTYPES = ("float32", "float64", "complex64", "complex128")

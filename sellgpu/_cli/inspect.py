@@ -10,7 +10,8 @@ import numpy as np
 
 from .._matrix import SELLMatrix, stored_of
 from .._sell.layout import Sharing
-from .._sell.patches import Patches
+from .._sell.patch_layout import PatchLayout
+from .._sell.slice_layout import SliceLayout
 from ..linalg._auto import first_method
 from . import properties
 from .arguments import (
@@ -113,7 +114,7 @@ def _describe_layout(A: SELLMatrix, a: Any, report: Report) -> None:
 
 def _describe_order(A: SELLMatrix, report: Report) -> None:
     text, order = "rows and columns keep their numbers", stored_of(A).order
-    if isinstance(layout := stored_of(A).layout, Patches):
+    if isinstance(layout := stored_of(A).layout, PatchLayout):
         text = (
             f"this is an unstructured mesh: it is stored in patches of {layout.sigma} rows, which "
             "keep their part of x in shared memory"
@@ -130,7 +131,7 @@ def _describe_values(A: SELLMatrix, report: Report) -> None:
     layout, saved, text = stored_of(A).layout, 0.0, "one is stored for each slot"
     sharing = layout.profile.sharing
     if sharing is not Sharing.NONE:
-        scales = None if isinstance(layout, Patches) else layout.column_values
+        scales = layout.column_values if isinstance(layout, SliceLayout) else None
         stored = sum(a.nbytes for a in (layout.values, scales) if a is not None)
         saved = max(layout.values.itemsize - stored / A.nnz, 0.0)
         text = f"{SHARING[sharing]}, which saves {saved:.1f} bytes per entry"

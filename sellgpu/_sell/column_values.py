@@ -11,7 +11,8 @@ from .._csr.arrays import Csr
 from .._operators.interface import Launch
 from .._operators.workspace import Vectors, Workspace, address_of, as_block
 from . import tables
-from .layout import Layout, Sharing
+from .layout import Sharing
+from .slice_layout import SliceLayout
 
 SAMPLE = 1 << 18  # entries, among which most other matrices have two in a column that differ
 
@@ -30,8 +31,8 @@ def find(backend: Backend, csr: Csr) -> Array | None:
 
 
 def with_column_values(
-    backend: Backend, layout: Layout, stencil_slabs: int, values: Array
-) -> Layout:
+    backend: Backend, layout: SliceLayout, stencil_slabs: int, values: Array
+) -> SliceLayout:
     """Returns `layout` as a pattern of ones with those values, and uses up its arrays."""
     backend.assign(layout.values, one := primitives.full(backend, 1, 1, values.dtype))
     layout = tables.with_tables(backend, layout, stencil_slabs, one)
@@ -39,7 +40,7 @@ def with_column_values(
     return replace(layout, profile=profile, column_values=values)
 
 
-def after_scaling(product: Launch, layout: Layout, workspace: Workspace) -> Launch:
+def after_scaling(product: Launch, layout: SliceLayout, workspace: Workspace) -> Launch:
     """Scales x by the columns' values, if `layout` has any, for the `product` with its slices."""
     if (values := layout.column_values) is None:
         return product

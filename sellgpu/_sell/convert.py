@@ -1,10 +1,8 @@
-"""CSR to SELL and back, written once: primitives and kernels that every back end has."""
+"""Stores a CSR matrix in slices, with primitives and kernels that every back end has."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,23 +11,21 @@ from .._backends import Backend
 from .._backends.limits import LANES, SECTOR_BYTES
 from .._backends.protocol import Grain
 from .._base.indexing import ceil_div
-from .._base.types import Array, DType
+from .._base.types import DType
 from .._csr.arrays import Csr
-from .._csr.permutation import Order, permute
-from . import bands, column_values, locality, patch_entries, plan, tables
-from .layout import MAX_SLABS, RUN_SEARCH, STRETCH, Layout, Profile, Sharing, summarise_widths
+from .._csr.permutation import Order
+from . import bands, column_values, locality, plan, tables
+from .layout import Profile, Sharing, summarise_widths
 from .options import Options
 from .ordering import reordered
-from .patches import Patches
 from .rows import Rows
+from .slice_layout import MAX_SLABS, RUN_SEARCH, SliceLayout
 from .slicing import Allowed, Slicer
-
-AnyLayout: TypeAlias = Layout | Patches
 
 
 def reorder_to_sell(
     backend: Backend, csr: Csr, dtype: DType, options: Options, share_values: bool
-) -> Layout:
+) -> SliceLayout:
     """Does as `to_sell` does, in a new order if one pays."""
     order = None
     if options.compress is not False:
@@ -44,7 +40,7 @@ def to_sell(
     options: Options,
     order: Order | None,
     share_values: bool = True,
-) -> Layout:
+) -> SliceLayout:
     """Stores `csr`, whose values have the storage type, for products with vectors of `dtype`.
 
     `order` is the one that its rows and columns have been put in.
@@ -82,7 +78,7 @@ def to_sell(
     if slabs >= MAX_SLABS:
         raise ValueError(f"a needs {slabs * LANES} slots; the limit is {MAX_SLABS * LANES - 1}")
 
-    layout = Layout(
+    layout = SliceLayout(
         shape=csr.shape,
         nnz=nnz,
         slice_height=height,
@@ -117,89 +113,10 @@ def to_sell(
         backend.assign(layout.values[:band_values], mirror.values)
     if not backend.limits.is_latency_bound(slabs * LANES):
         backend.run("mark_runs", (), ceil_div(count, RUN_SEARCH), slices, count)
-    _move_entries(backend, "entries_to_sell", 1, layout, len(hot_columns), *entries)
+    layout.run_on_entries(backend, "entries_to_sell", 1, len(hot_columns), *entries)
     if mirror or not seeks_repeats:
         return layout
     may_scale = plan.column_values_pay(layout.profile, csr.shape[1], nnz, backend.limits)
     if may_scale and (values := column_values.find(backend, csr)) is not None:
         return column_values.with_column_values(backend, layout, shared_slabs, values)
     return tables.with_tables(backend, layout, shared_slabs, csr.data)
-
-
-def expanded(backend: Backend, layout: Layout) -> Layout:
-    """Returns the same slices and indices, with a value for every slot."""
-    slices, count = layout.slices, len(layout.slices)
-    result = replace(
-        layout,
-        profile=replace(layout.profile, sharing=Sharing.NONE),
-        slices=backend.xp.empty(slices.shape, slices.dtype),
-        values=backend.xp.empty(layout.profile.slabs * LANES, layout.values.dtype),
-        column_values=None,
-    )
-    backend.run("expand_slices", (), count, slices, result.slices)
-    backend.run(
-        "expand_values", (layout.values.dtype,), len(result.values),
-        slices, count, layout.indices, layout.values, layout.hot_columns,
-        layout.column_values, result.values,
-    )  # fmt: skip
-    return result
-
-
-def with_own_values(backend: Backend, layout: AnyLayout) -> AnyLayout:
-    """Returns it with copies of the arrays that new values change. The others stay shared."""
-    if isinstance(layout, Patches):
-        return patch_entries.with_own_values(backend, layout)
-    changing = {name: getattr(layout, name) for name in ("slices", "values", "column_values")}
-    copies = {name: backend.copy(a) for name, a in changing.items() if a is not None}
-    return replace(layout, **copies)
-
-
-def row_lengths(backend: Backend, layout: Layout) -> Array:
-    """Returns the lengths of the stored rows, panel after panel."""
-    lengths = backend.xp.empty(layout.panels * layout.shape[0], np.int64)
-    backend.run(
-        "measure_rows", (), len(layout.slices) * LANES,
-        layout.slices, layout.row_list, layout.indices, layout.hot_columns, lengths,
-    )  # fmt: skip
-    return lengths
-
-
-def to_csr(backend: Backend, layout: AnyLayout) -> Csr:
-    """Returns the user's matrix in CSR form, with values of the storage type."""
-    if isinstance(layout, Patches):
-        return patch_entries.to_csr(backend, layout)
-    if layout.order:
-        return permute(backend, to_csr(backend, replace(layout, order=None)), layout.order.rows)
-    xp, rows, panels = backend.xp, layout.shape[0], layout.panels
-    starts = xp.zeros(rows * panels + 1, np.int64)  # of each row's parts, row after row
-    lengths = row_lengths(backend, layout).reshape(panels, rows)
-    backend.assign(starts[1:].reshape(rows, panels), lengths.T)
-    backend.accumulate(starts)
-    parts = (backend.asarray(side.reshape(rows, panels).T) for side in (starts[:-1], starts[1:]))
-    indices, data = xp.empty(layout.nnz, np.int32), xp.empty(layout.nnz, layout.values.dtype)
-    _move_entries(backend, "entries_to_csr", 0.5, layout, *parts, indices, data)
-    if layout.column_values is not None:
-        del data
-        data = primitives.gather(backend, layout.column_values, indices)
-    return Csr(layout.shape, backend.asarray(starts[::panels]), indices, data)
-
-
-def read_diagonal(backend: Backend, layout: AnyLayout) -> Array:
-    """Returns the main diagonal of the user's matrix, with values of the storage type."""
-    if isinstance(layout, Patches):
-        return patch_entries.read_diagonal(backend, layout)
-    diagonal = backend.xp.zeros(min(layout.shape), layout.values.dtype)
-    arguments = layout.shape[0], layout.column_values, diagonal
-    _move_entries(backend, "read_diagonal", None, layout, *arguments)
-    return primitives.gather(backend, diagonal, layout.order.places) if layout.order else diagonal
-
-
-def _move_entries(
-    backend: Backend, kernel: str, waves: float | None, layout: Layout, *arguments: Any
-) -> None:
-    """If each lane walks along a CSR row, the `waves` should be few, as for `ROW_WALKS`."""
-    slices, *arrays = layout.arrays
-    backend.run(
-        kernel, (layout.values.dtype,), ceil_div(layout.profile.slabs, STRETCH) * LANES,
-        slices, len(slices), *arrays, layout.hot_columns, *arguments, grain=Grain(256, waves=waves),
-    )  # fmt: skip

@@ -11,7 +11,7 @@ from .._base.types import DType
 from .._operators.interface import Launch
 from .._operators.workspace import Block, Vectors, Workspace, as_block
 from .launch_plan import Tiling
-from .layout import Layout
+from .slice_layout import SliceLayout
 from .tiled import Tiled
 
 BYTES_PER_THREAD = 800_000
@@ -21,7 +21,7 @@ DIAGONAL_BYTES = 8
 
 
 class CpuTiled(Tiled):
-    def __init__(self, backend: CpuBackend, layout: Layout, tiling: Tiling) -> None:
+    def __init__(self, backend: CpuBackend, layout: SliceLayout, tiling: Tiling) -> None:
         super().__init__(backend, layout, tiling)
         self._backend = backend
         self._bytes = layout.nbytes + layout.profile.slabs * SLAB_BYTES

@@ -28,10 +28,9 @@ from .._csr.triplets import Terms
 from .._csr.values import check_overflow, may_overflow
 from .._operators.changes import mark_changed
 from .._operators.orientations import Orientation, Orientations
-from .convert import to_csr
+from .layout import PlacedTerms
 from .options import Options
-from .patch_entries import PatchTerms
-from .patches import Patches
+from .patch_layout import PatchLayout
 from .slots import Slots, number_slots
 from .stored import Stored
 from .value_order import ValueOrders
@@ -52,7 +51,7 @@ class Reader(Protocol):
 
 
 # A key is the orientation that the values are given for, and the one that they are stored in.
-Maps = dict[tuple[Orientation, Orientation], Terms | PatchTerms]
+Maps = dict[tuple[Orientation, Orientation], PlacedTerms]
 
 
 class Family(Orientations[Stored]):
@@ -103,7 +102,7 @@ class Family(Orientations[Stored]):
     def coordinates(self, orientation: Orientation) -> Coordinates:
         return self._pattern(
             orientation.transposed,
-            lambda: Coordinates.of(self.backend, to_csr(self.backend, self[orientation].layout)),
+            lambda: Coordinates.of(self.backend, self[orientation].layout.to_csr(self.backend)),
         )
 
     def _pattern(self, key: Hashable, build: Callable[[], Any]) -> Any:
@@ -164,7 +163,7 @@ class Family(Orientations[Stored]):
         """Refuses sums that overflow when they are rounded, as a conversion does."""
         backend, layout = self.backend, self._members[given_for].layout
         if may_overflow(backend, values, stored_type := layout.values.dtype):
-            old = to_csr(backend, layout)
+            old = layout.to_csr(backend)
             terms, positions = source.locate(backend, old, add)
             sums = terms.sum(backend, values)
             if add:
@@ -174,14 +173,14 @@ class Family(Orientations[Stored]):
 
     def _build(self, orientation: Orientation) -> Stored:
         backend, first = self.backend, self._members[Orientation()]
-        csr = original = to_csr(backend, first.layout)
+        csr = original = first.layout.to_csr(backend)
         if orientation.transposed:
             csr = transpose(backend, csr)
         if orientation.conjugated:
             csr = conjugate(backend, csr)
         if self._may_share and are_twins(backend, original, csr, orientation.conjugated):
             return first.twin()
-        patches: Order | bool = isinstance(first.layout, Patches)
+        patches: Order | bool = isinstance(first.layout, PatchLayout)
         if patches and first.order and have_same_pattern(backend, original, csr):
             patches = first.order
         del original
@@ -189,12 +188,12 @@ class Family(Orientations[Stored]):
 
     def _map(
         self, source: Source, given_for: Orientation, stored_in: Orientation, add: bool
-    ) -> Terms | PatchTerms:
+    ) -> PlacedTerms:
         backend = self.backend
         self._check_not_capturing("the first change of values, or the first after a transpose,")
         if self._may_share:
             # A wrong pattern must be refused before anything moves.
-            source.locate(backend, to_csr(backend, self._members[given_for].layout), add)
+            source.locate(backend, self._members[given_for].layout.to_csr(backend), add)
             self._stop_sharing()
         layout = self._members[stored_in].layout
         slots = number_slots(backend, layout, stored_in.relative_to(given_for).transposed)
@@ -203,11 +202,7 @@ class Family(Orientations[Stored]):
         if positions is not None:
             numbers = primitives.gather(backend, numbers, positions)
         del slots, positions
-        placed: Terms | PatchTerms
-        if isinstance(layout, Patches):
-            placed = PatchTerms.of(backend, layout, terms, numbers)
-        else:
-            placed = terms.into_slots(backend, numbers, len(layout.values))
+        placed = layout.place_terms(backend, terms, numbers)
         backend.synchronize()  # from here on any stream may use it
         return placed
 

@@ -11,13 +11,16 @@ from .._base.types import DType
 from .._operators.interface import ONE, ZERO, Launch, ProductWithDot
 from .._operators.workspace import Workspace
 from . import launch_plan
-from .layout import Layout, Sharing
+from .layout import Sharing
+from .slice_layout import SliceLayout
 from .strips import Strips
 from .tiled import Tiled
 
 
 class GridTiled(Tiled):
-    def __init__(self, backend: GridBackend, layout: Layout, tiling: launch_plan.Tiling) -> None:
+    def __init__(
+        self, backend: GridBackend, layout: SliceLayout, tiling: launch_plan.Tiling
+    ) -> None:
         super().__init__(backend, layout, tiling)
         self._backend = backend
         # Kernels find shared values through this, so that `redirect` can reach a captured launch.
@@ -28,10 +31,10 @@ class GridTiled(Tiled):
         self._matrix = (*map(backend.address, layout.arrays), indirection)
         self._strips = Strips(backend, layout, self._matrix)
 
-    def redirect(self, expanded: Layout) -> None:
+    def redirect(self, expanded: SliceLayout) -> None:
         """Makes all its launches, also those in graphs, read the values of `expanded`.
 
-        That must be `convert.expanded` of its own layout, which must not be read afterwards.
+        That must be `expanded` of its own layout, which must not be read afterwards.
         """
         self._expanded = expanded  # which must live as long as those launches
         slices, scales = self.layout.slices, self.layout.column_values

@@ -14,7 +14,8 @@ import numpy as np
 from .._backends.limits import LANES, PACKET_BYTES, DeviceLimits
 from .._base.indexing import ceil_div
 from .._base.types import DType
-from .layout import SLICE_BYTES, Access, Profile, Sharing
+from .layout import Access, Profile, Sharing
+from .slice_layout import SLICE_BYTES
 
 BLOCKYS = (2, 4, 8, 16)
 # With these, one entry costs as much as another.

@@ -1,41 +1,20 @@
-"""The arrays of a stored matrix. `_kernels/sell/format.cuh` defines what is in them."""
+"""What every stored matrix has and can do, whether it is in slices or in patches."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from .._backends import Backend
+from .._backends.protocol import BoundKernel
 from .._base.types import VALUE_TYPES, Array, DType
+from .._csr.arrays import Csr
 from .._csr.permutation import Order
-
-STRETCH = 64  # slabs in one work item of fill.cuh
-RUN_SEARCH = 256  # slices in one work item of mark_runs
-
-# A `Slice` is seven whole words, and then these fields with their bits.
-SLICE_WORDS = ("start", "width", "values", "indices", "base", "row", "leaders")
-SLICE_BITS = {
-    "encoding": 5, "height": 6, "listed": 1, "paired": 1, "run": 3, "code_bytes": 2, "codes": 14,
-}  # fmt: skip
-SLICE_BYTES = 32
-
-MAX_SLABS = 2**30  # a slice's place in the index array stays a uint32
-
-
-class Encoding(IntEnum):
-    """The encodings of `_kernels/sell/encodings.cuh`, to which a test holds this list."""
-
-    COLUMNS = 0
-    HOT_COLUMNS = 1
-    OFFSETS = 2
-    DIAGONALS = 3
-    STENCIL = 4
-    MIRRORED = 5
-    CODED_COLUMNS = 6
-    CODED_HOT_COLUMNS = 7
-    CODED_OFFSETS = 8
-    CODED_DIAGONALS = 9
+from .._csr.triplets import Terms
 
 
 class Access(Enum):
@@ -56,7 +35,7 @@ class Sharing(Enum):
     BANDS = auto()  # it may have stencils too
     TABLES = auto()  # likewise
     COLUMNS = auto()  # the slices hold ones, and each column has one value
-    PAIRS = auto()  # of entries that mirror each other inside a patch; see patches.py
+    PAIRS = auto()  # of entries that mirror each other inside a patch; see patch_layout.py
 
 
 @dataclass(frozen=True)
@@ -82,45 +61,81 @@ class Profile:
         return self.sigma > 1
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A matrix in SELL form, in a back end's memory.
+class Fill(NamedTuple):
+    """How full each slice is, in NumPy arrays."""
 
-    With several `panels`, stored row `p * shape[0] + r` is the part of row `r` in column panel `p`.
-    With an `order`, all else describes the matrix with its rows and columns in that order.
-    With `column_values`, each entry is its slot's value times that of its column.
+    starts: Array  # the first slab
+    widths: Array  # in slabs
+    entries: Array  # the slots that are not padding
+
+
+class PlacedTerms(Protocol):
+    """The terms of new values, arranged for the slots of one layout. `Terms` is the model."""
+
+    @property
+    def entries(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def bind_sum(
+        self, backend: Backend, given: Array, target: Array, conjugate: bool, add: bool
+    ) -> BoundKernel: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(ABC):
+    """A matrix in a back end's memory: a `SliceLayout` or a `PatchLayout`.
+
+    With its `order` taken away, it stands for the matrix with its rows and columns in that order.
+    What is read from it has values of the storage type. The back end must be active.
     """
 
     shape: tuple[int, int]
     nnz: int
     slice_height: int
-    panels: int
     profile: Profile
-    slices: Array
-    row_list: Array
-    indices: Array
+    order: Order | None
     values: Array
-    hot_columns: Array
-    order: Order | None = None
-    column_values: Array | None = None
-
-    @property
-    def arrays(self) -> tuple[Array, Array, Array, Array]:
-        """These are the first arguments of every kernel that reads the matrix."""
-        return self.slices, self.row_list, self.indices, self.values
 
     @property
     def sigma(self) -> int:
+        """The number of rows that are sorted by length together."""
         return self.profile.sigma
 
     @property
-    def shares_values(self) -> bool:
-        return self.profile.sharing is not Sharing.NONE
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The size of all its arrays."""
 
     @property
-    def nbytes(self) -> int:
-        parts = (*self.arrays, self.hot_columns, self.order, self.column_values)
-        return sum(part.nbytes for part in parts if part is not None)
+    @abstractmethod
+    def has_slot_for_each_entry(self) -> bool:
+        """Whether each entry has an element of `values` to itself, which is its number."""
+
+    @abstractmethod
+    def to_csr(self, backend: Backend) -> Csr:
+        """Returns the matrix in CSR form."""
+
+    @abstractmethod
+    def read_diagonal(self, backend: Backend) -> Array:
+        """Returns the main diagonal."""
+
+    @abstractmethod
+    def measure_fill(self, backend: Backend) -> Fill:
+        """Counts the entries of each slice."""
+
+    @abstractmethod
+    def with_own_values(self, backend: Backend) -> Self:
+        """Returns it with copies of the arrays that new values change. The others stay shared."""
+
+    @abstractmethod
+    def number_entries(self, backend: Backend) -> Csr:
+        """Returns the pattern, with a number that says where each entry is stored for its value."""
+
+    @abstractmethod
+    def place_terms(self, backend: Backend, terms: Terms, numbers: Array) -> PlacedTerms:
+        """Returns the map that stores entry e of `terms` in the entry numbered `numbers[e]`."""
 
 
 def summarise_widths(widths: Array) -> tuple[int, int, float]:
@@ -129,12 +144,3 @@ def summarise_widths(widths: Array) -> tuple[int, int, float]:
         return 0, 0, 0.0
     total, squares = int(widths.sum()), int(np.dot(wide := widths.astype(np.int64), wide))
     return total, int(widths.max()), (squares * len(widths) - total**2) / len(widths) ** 2
-
-
-def unpack_slices(slices: Array) -> dict[str, Array]:
-    """Returns each field of the slices, which are in a NumPy array."""
-    *words, bits = slices.view(np.uint32).T.astype(np.int64)
-    fields = dict(zip(SLICE_WORDS, words, strict=True))
-    for name, size in SLICE_BITS.items():
-        bits, fields[name] = np.divmod(bits, 1 << size)
-    return fields

@@ -7,11 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends.limits import LANES
-from .._base.indexing import running_starts
 from .._base.types import Array
-from .convert import row_lengths
-from .layout import unpack_slices
-from .patches import Patches
 from .stored import Stored
 
 
@@ -24,17 +20,7 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
     """Returns the occupancy of each slice, and that of each block's work."""
     backend, layout, tiling = stored.backend, stored.layout, stored.tiling
     with backend.activate():
-        if isinstance(layout, Patches):
-            starts, words = map(backend.to_host, (layout.slab_starts, layout.words))
-            widths = np.diff(starts := starts.astype(np.int64))
-            # The word of padding is the address of the 0, which follows the patch's own x.
-            entries = np.diff(running_starts(words != layout.sigma)[starts * LANES])
-        else:
-            arrays = row_lengths(backend, layout), layout.row_list, layout.slices
-            lengths, row_list, raw = map(backend.to_host, arrays)
-            slices = unpack_slices(raw)
-            starts, widths = slices["start"], slices["width"]
-            entries = _entries(slices, row_list, lengths)
+        starts, widths, entries = layout.measure_fill(backend)
     by_slice = Occupancy(widths * LANES, entries)
 
     if tiling.turn:
@@ -52,13 +38,3 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
             edges = np.clip(np.arange(first, last + 2) * tile, start, start + width)
             total[first : last + 1] += np.diff(edges) * count / width
     return by_slice, Occupancy(*by_block)
-
-
-def _entries(slices: dict[str, Array], row_list: Array, lengths: Array) -> Array:
-    listed_lengths = np.where(row_list >= 0, lengths[row_list], 0)
-    entries = np.zeros(len(slices["row"]), np.int64)
-    for listed, source in enumerate((lengths, listed_lengths)):
-        sums, chosen = running_starts(source), slices["listed"] == listed
-        first = slices["row"][chosen]
-        entries[chosen] = sums[first + slices["height"][chosen]] - sums[first]
-    return entries

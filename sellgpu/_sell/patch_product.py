@@ -15,11 +15,11 @@ from .._base.locks import Guard
 from .._base.types import Array
 from .._operators.interface import Launch, ProductWithDot
 from .._operators.workspace import Vectors, Workspace
-from . import launch_plan, patch_entries
+from . import launch_plan
 from .convert import reorder_to_sell
 from .grid_product import GridTiled
 from .options import Options
-from .patches import Patches
+from .patch_layout import PatchLayout, count_copiers
 
 
 class Copy(NamedTuple):
@@ -36,7 +36,9 @@ class PatchTiled:
     whose launches fetch new values when there are any.
     """
 
-    def __init__(self, backend: GridBackend, layout: Patches, tiling: launch_plan.Tiling) -> None:
+    def __init__(
+        self, backend: GridBackend, layout: PatchLayout, tiling: launch_plan.Tiling
+    ) -> None:
         self._backend, self.layout, self.tiling = backend, layout, tiling
         self._copies: dict[bool, Copy] = {}
         self._guard = Guard()
@@ -45,6 +47,14 @@ class PatchTiled:
     def nbytes(self) -> int:
         copies = [part.nbytes for copy in list(self._copies.values()) for part in copy]
         return self.layout.nbytes + sum(copies)
+
+    @property
+    def bytes_read(self) -> int:
+        return self.layout.bytes_read
+
+    @property
+    def filled_slots(self) -> int:
+        return self.layout.nnz - self.layout.pairs
 
     def prepare(self, workspace: Workspace, in_order: bool) -> Launch:
         if workspace.count == 1:
@@ -59,7 +69,7 @@ class PatchTiled:
         launch = self._prepare_vector(workspace, in_order, workspace.keep(parts))
         return ProductWithDot(launch, parts)
 
-    def _layout_for(self, in_order: bool) -> Patches:
+    def _layout_for(self, in_order: bool) -> PatchLayout:
         return replace(self.layout, order=None) if in_order else self.layout
 
     def _prepare_vector(self, workspace: Workspace, in_order: bool, parts: int | None) -> Launch:
@@ -80,8 +90,8 @@ class PatchTiled:
                     copy = self._copy(self._layout_for(in_order))
                 self._copies[in_order] = copy
         tiled, numbers = self._copies[in_order]
-        seen = workspace.counters(2 * patch_entries.count_copiers(backend))
-        follow = patch_entries.bind_copy(backend, self.layout, numbers, tiled.layout.values, seen)
+        seen = workspace.counters(2 * count_copiers(backend))
+        follow = self.layout.bind_copy(backend, numbers, tiled.layout.values, seen)
         product = tiled.prepare(workspace, in_order=False)
 
         def launch(x: Vectors, y: Vectors, out: Vectors, alpha: complex, beta: complex) -> None:
@@ -90,15 +100,15 @@ class PatchTiled:
 
         return launch
 
-    def _copy(self, patches: Patches) -> Copy:
+    def _copy(self, patches: PatchLayout) -> Copy:
         backend, dtype = self._backend, patches.profile.dtype
         # In this matrix, each value's bits are the number of its entry.
-        csr = patch_entries.number_entries(backend, patches)
+        csr = patches.number_entries(backend)
         csr = csr._replace(data=csr.data.view(np.float32))
         layout = reorder_to_sell(backend, csr, dtype, Options(), share_values=False)
         del csr
         numbers = layout.values.view(np.int32)
         layout = replace(layout, values=backend.xp.empty(len(numbers), patches.values.dtype))
-        patch_entries.bind_copy(backend, patches, numbers, layout.values)()
+        patches.bind_copy(backend, numbers, layout.values)()
         tiling = launch_plan.choose_tiling(layout.profile, backend.limits)
         return Copy(GridTiled(backend, layout, tiling), numbers)

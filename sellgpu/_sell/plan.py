@@ -129,7 +129,7 @@ def dense_length(rows: int, nnz: int) -> int:
     return max(64, 8 * nnz // rows)
 
 
-# Patches of an unstructured mesh; see patches.py.
+# Patches of an unstructured mesh; see patch_layout.py.
 
 MOST_ROOM = 1 << 13  # numbers in shared memory, which a word can address
 MOST_PATCH_SLOTS = 1.25  # for each entry

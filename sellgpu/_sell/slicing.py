@@ -14,8 +14,8 @@ from .._base.indexing import ceil_div
 from .._base.types import Array
 from .._csr.arrays import Csr
 from . import plan
-from .layout import SLICE_BYTES
 from .rows import Rows
+from .slice_layout import SLICE_BYTES
 
 SAMPLED_WINDOWS = 16
 SLICE_COST = 2  # the time that one more slice takes, in slabs

@@ -18,22 +18,13 @@ from .._csr.new_values import widened
 from .._csr.transposes import conjugate_values, transpose
 from .._csr.values import check_overflow, may_overflow
 from .._operators.multiplier import Multiplier
-from .convert import AnyLayout, to_csr
-from .patch_entries import number_entries
-from .patches import Patches
+from .layout import Layout
 from .stored import Stored
 
 
-def number_slots(backend: Backend, layout: AnyLayout, transposed: bool) -> Csr:
-    """Returns the pattern, or its transpose, with each entry's slot for its value."""
-    if isinstance(layout, Patches):
-        slots = number_entries(backend, layout)
-    else:
-        # In this matrix, each value's bits are the number of its own slot.
-        numbers = primitives.arange(backend, len(layout.values)).view(np.float64)
-        slots = to_csr(backend, replace(layout, values=numbers))
-        del numbers
-        slots = slots._replace(data=slots.data.view(np.int64))
+def number_slots(backend: Backend, layout: Layout, transposed: bool) -> Csr:
+    """Returns the pattern, or its transpose, with each entry's number for its value."""
+    slots = layout.number_entries(backend)
     return transpose(backend, slots) if transposed else slots
 
 
@@ -56,7 +47,7 @@ class Slots:
     def __init__(self, like: Stored, adjoint: bool) -> None:
         backend, layout = like.backend, like.layout
         self._like, self._conjugates = like, adjoint and like.dtype.kind == "c"
-        if isinstance(layout, Patches) or layout.shares_values:
+        if not layout.has_slot_for_each_entry:
             layout = like.unshared_layout()
         slots = number_slots(backend, layout, adjoint).data
         index = np.int32 if layout.nnz < 2**31 else np.int64

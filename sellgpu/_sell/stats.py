@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .._backends.limits import LANES
-from .patch_product import PatchTiled
 from .stored import AnyTiled
 
 
@@ -42,18 +41,14 @@ Stats.__module__ = "sellgpu._stored"  # the name in users' pickles, which `sellg
 
 def measure_stats(tiled: AnyTiled) -> Stats:
     layout, profile, tiling = tiled.layout, tiled.layout.profile, tiled.tiling
-    slots, filled = profile.total_width * LANES, layout.nnz
-    if isinstance(tiled, PatchTiled):
-        read, filled = tiled.layout.bytes_read, filled - tiled.layout.pairs
-    else:
-        read = layout.nbytes + tiling.blocks * tiled.chunk_slice_map.itemsize
+    slots = profile.total_width * LANES
     return Stats(
-        padding_fraction=1 - filled / slots if slots else 0.0,
+        padding_fraction=1 - tiled.filled_slots / slots if slots else 0.0,
         max_slice_width=profile.widest,
         mean_slice_width=profile.total_width / max(profile.slices, 1),
         slice_width_variance=profile.width_variance,
         slices=profile.slices,
         chunks=tiling.chunks,
         blocks=tiling.blocks,
-        bytes_per_nonzero=read / layout.nnz if layout.nnz else 0.0,
+        bytes_per_nonzero=tiled.bytes_read / layout.nnz if layout.nnz else 0.0,
     )

@@ -21,40 +21,35 @@ from .._csr.values import cast
 from .._operators.interface import Launch, LinearMap, ProductWithDot
 from .._operators.workspace import Workspace, Workspaces
 from . import launch_plan
-from .convert import (
-    AnyLayout,
-    expanded,
-    read_diagonal,
-    reorder_to_sell,
-    to_csr,
-    to_sell,
-    with_own_values,
-)
+from .convert import reorder_to_sell, to_sell
 from .cpu_product import CpuTiled
 from .grid_product import GridTiled
 from .in_order import InOrder
 from .layout import Layout
 from .options import Options, storage_type
+from .patch_convert import to_patches
+from .patch_layout import PatchLayout
 from .patch_product import PatchTiled
-from .patches import Patches, to_patches
+from .slice_layout import SliceLayout
 from .tiled import Tiled
 
 AnyTiled: TypeAlias = Tiled | PatchTiled
 
 
-def tile(backend: Backend, layout: AnyLayout, options: Options) -> AnyTiled:
+def tile(backend: Backend, layout: Layout, options: Options) -> AnyTiled:
     tiled = _tile_on_this_stream(backend, layout, options)
     backend.synchronize()  # from here on any stream may use it
     return tiled
 
 
-def _tile_on_this_stream(backend: Backend, layout: AnyLayout, options: Options) -> AnyTiled:
+def _tile_on_this_stream(backend: Backend, layout: Layout, options: Options) -> AnyTiled:
     geometry = options.blocky, options.chunks_per_block
-    if isinstance(layout, Patches):
+    if isinstance(layout, PatchLayout):
         assert isinstance(backend, GridBackend)
         return PatchTiled(
             backend, layout, launch_plan.choose_patch_tiling(layout.profile, *geometry)
         )
+    assert isinstance(layout, SliceLayout)
     tiling = launch_plan.choose_tiling(layout.profile, backend.limits, *geometry)
     if isinstance(backend, CpuBackend):
         return CpuTiled(backend, layout, tiling)
@@ -111,20 +106,20 @@ class Stored(LinearMap):
         return InOrder(self, partial(self._prepare_diagonal, order)) if self._is_diagonal else None
 
     def entries(self) -> Csr:
-        csr = to_csr(self.backend, self.layout)
+        csr = self.layout.to_csr(self.backend)
         return csr._replace(data=self.backend.asarray(csr.data, self.dtype))
 
     def infinity_norm(self, workspace: Workspace) -> float:
         self._copiers.add(workspace)
         if (norm := self._norm) is None:
             with (backend := self.backend).at_once():
-                norm = self._norm = infinity_norm(backend, to_csr(backend, self.layout))
+                norm = self._norm = infinity_norm(backend, self.layout.to_csr(backend))
         return norm
 
     def diagonal(self, k: int = 0, is_bounded: bool = False) -> Array:
         if k != 0:
             return super().diagonal(k)
-        return self.backend.asarray(read_diagonal(self.backend, self.layout), self.dtype)
+        return self.backend.asarray(self.layout.read_diagonal(self.backend), self.dtype)
 
     def _lend(self, workspace: Workspace) -> AnyTiled:
         """Returns its arrays for a launch, which it will tell when it moves."""
@@ -142,7 +137,7 @@ class Stored(LinearMap):
         backend, rows = self.backend, self.shape[0]
         if self.shape != (rows, self.layout.nnz):
             return False
-        csr, numbers = to_csr(backend, self.layout), partial(primitives.arange, backend)
+        csr, numbers = self.layout.to_csr(backend), partial(primitives.arange, backend)
         diagonal = csr._replace(indptr=numbers(rows + 1), indices=numbers(rows, "i4"))
         return are_twins(backend, csr, diagonal, conjugated=False)
 
@@ -150,7 +145,7 @@ class Stored(LinearMap):
         """Multiplies by a copy of its values in that order."""
         backend, dtype = self.backend, workspace.dtype
         self._copiers.add(workspace)
-        values = primitives.gather(backend, to_csr(backend, self.layout).data, order.rows)
+        values = primitives.gather(backend, self.layout.to_csr(backend).data, order.rows)
         diagonal = workspace.keep(backend.asarray(values, dtype))
         return backend.bind_arrays(
             "multiply_by_diagonal", (dtype,), len(values), diagonal, grain=primitives.LIGHT
@@ -165,7 +160,7 @@ class Stored(LinearMap):
     def copy(self) -> Stored:
         """Returns a matrix with the same bits and values of its own, for any stream."""
         with self.backend.at_once():
-            return self.with_layout(with_own_values(self.backend, self.layout))
+            return self.with_layout(self.layout.with_own_values(self.backend))
 
     def twin(self) -> Stored:
         """Returns another matrix on the same arrays. It must `unshare` before this one does."""
@@ -186,7 +181,7 @@ class Stored(LinearMap):
         if self._was_captured:
             # A graph cannot be prepared again, so the slices must keep their widths too.
             assert isinstance(old, GridTiled)
-            layout = expanded(backend, old.layout)
+            layout = old.layout.expanded(backend)
             self._redirect_graphs = partial(old.redirect, layout)
         else:
             layout = self.unshared_layout()
@@ -196,16 +191,16 @@ class Stored(LinearMap):
         self._has_stale_launches = True
         self.tiled, self._is_twin = tiled, False
 
-    def unshared_layout(self) -> Layout:
+    def unshared_layout(self) -> SliceLayout:
         """Converts it again, with a value for every slot. Its slices keep their rows."""
         backend, old = self.backend, self.layout
-        if isinstance(old, Patches):
-            return reorder_to_sell(backend, to_csr(backend, old), self.dtype, Options(), False)
+        if isinstance(old, PatchLayout):
+            return reorder_to_sell(backend, old.to_csr(backend), self.dtype, Options(), False)
         options = replace(self._options, slice_height=old.slice_height, sigma=old.sigma)
-        csr = to_csr(backend, replace(old, order=None))
+        csr = replace(old, order=None).to_csr(backend)
         return to_sell(backend, csr, self.dtype, options, self.order, share_values=False)
 
-    def with_layout(self, layout: AnyLayout) -> Stored:
+    def with_layout(self, layout: Layout) -> Stored:
         """Returns a matrix with its options, for the current stream only. This does not wait."""
         tiled = _tile_on_this_stream(self.backend, layout, self._options)
         return Stored(self.backend, self.dtype, tiled, self._options)
@@ -219,7 +214,7 @@ class Stored(LinearMap):
             self._redirect_graphs, self._has_stale_launches = _nothing, False
 
     @property
-    def layout(self) -> AnyLayout:
+    def layout(self) -> Layout:
         return self.tiled.layout
 
     @property

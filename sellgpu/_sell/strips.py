@@ -15,7 +15,7 @@ from .._operators.interface import ONE, ZERO, Launch
 from .._operators.workspace import Block, Vectors, Workspace, as_block
 from . import launch_plan
 from .launch_plan import STRIP_WARPS, Strip
-from .layout import Layout
+from .slice_layout import SliceLayout
 from .tiled import map_chunks
 
 MAX_BLOCKS_PER_TILE = 16
@@ -24,7 +24,7 @@ MAX_BLOCKS_PER_TILE = 16
 class Strips:
     """A layout with tiles of its own for products with blocks."""
 
-    def __init__(self, backend: GridBackend, layout: Layout, arrays: tuple[int, ...]) -> None:
+    def __init__(self, backend: GridBackend, layout: SliceLayout, arrays: tuple[int, ...]) -> None:
         """`arrays` are the first arguments of both product kernels."""
         self._backend, self._layout = backend, layout
         tiling = launch_plan.choose_strip_tiling(layout.profile, backend.limits)

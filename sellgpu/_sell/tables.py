@@ -14,7 +14,8 @@ from .._backends.protocol import Grain
 from .._base.indexing import ceil_div, running_starts
 from .._base.types import Array
 from . import plan
-from .layout import STRETCH, Layout, Sharing
+from .layout import Sharing
+from .slice_layout import STRETCH, SliceLayout
 
 GROUP_SLABS = 1024
 CELLS = 8192
@@ -23,7 +24,9 @@ GROUP_PLACE = np.dtype([("start", "i8"), ("code_bytes", "i4"), ("table_sectors",
 NO_TABLE = -1
 
 
-def with_tables(backend: Backend, layout: Layout, stencil_slabs: int, data: Array) -> Layout:
+def with_tables(
+    backend: Backend, layout: SliceLayout, stencil_slabs: int, data: Array
+) -> SliceLayout:
     """Returns `layout` with tables where they pay, and uses up its slices.
 
     Its values start with `stencil_slabs` that stencils share. `data` has its entries' values.

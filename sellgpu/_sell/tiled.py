@@ -13,7 +13,7 @@ from .._operators.workspace import Workspace
 from .column_values import after_scaling
 from .in_order import in_users_order
 from .launch_plan import Tiling
-from .layout import Layout
+from .slice_layout import SliceLayout
 
 
 class Tiled(ABC):
@@ -22,13 +22,22 @@ class Tiled(ABC):
     One subclass serves a grid of blocks, and one a CPU.
     """
 
-    def __init__(self, backend: Backend, layout: Layout, tiling: Tiling) -> None:
+    def __init__(self, backend: Backend, layout: SliceLayout, tiling: Tiling) -> None:
         self.layout, self.tiling = layout, tiling
         self.chunk_slice_map = map_chunks(backend, layout, tiling)
 
     @property
     def nbytes(self) -> int:
         return self.layout.nbytes + self.chunk_slice_map.nbytes
+
+    @property
+    def bytes_read(self) -> int:
+        """Counts those of the matrix in one product."""
+        return self.layout.nbytes + self.tiling.blocks * self.chunk_slice_map.itemsize
+
+    @property
+    def filled_slots(self) -> int:
+        return self.layout.nnz
 
     def prepare(self, workspace: Workspace, in_order: bool) -> Launch:
         """Prepares the product with vectors in the user's order, or `in_order` in the layout's."""
@@ -51,7 +60,7 @@ class Tiled(ABC):
         """Prepares the slices' product with `workspace.count` vectors."""
 
 
-def map_chunks(backend: Backend, layout: Layout, tiling: Tiling) -> Array:
+def map_chunks(backend: Backend, layout: SliceLayout, tiling: Tiling) -> Array:
     """Returns the first slice that each chunk touches, and then the last slice."""
     result, slices = backend.xp.empty(tiling.chunks + 1, np.int32), layout.slices
     backend.run("map_chunks", (), len(result), slices, len(slices), tiling.blocky, result)

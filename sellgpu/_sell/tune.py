@@ -11,9 +11,10 @@ from .._base.types import DType
 from .._operators.interface import ONE, ZERO
 from .._operators.workspace import Workspace
 from . import launch_plan, plan
-from .convert import AnyLayout, to_csr, to_sell, with_own_values
+from .convert import to_sell
+from .layout import Layout
 from .options import Options
-from .patches import Patches
+from .slice_layout import SliceLayout
 from .stored import Stored, tile
 
 # A candidate must win by more than the noise of a short timing.
@@ -31,13 +32,13 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
         vectors = (workspace.keep(x), None, workspace.keep(out))
         return backend.seconds(lambda: launch(*vectors, ONE, ZERO))
 
-    def retiled(layout: AnyLayout, geometry: Options) -> Stored:
+    def retiled(layout: Layout, geometry: Options) -> Stored:
         return Stored(
             backend, dtype, tile(backend, layout, geometry), replace(fixed, **geometry.given())
         )
 
     def layouts() -> Iterator[Stored]:
-        csr = to_csr(backend, replace(original, order=None))  # All would find the same order.
+        csr = replace(original, order=None).to_csr(backend)  # All would find the same order.
 
         def converted(options: Options) -> Stored:
             return retiled(to_sell(backend, csr, dtype, options, start.order), options)
@@ -50,7 +51,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
                 yield converted(replace(fixed, sigma=best.layout.sigma, slice_height=height))
 
     def candidates() -> Iterator[Stored]:
-        if not isinstance(original, Patches):
+        if isinstance(original, SliceLayout):
             yield from layouts()
         for options in _geometries(best.tiling.chunks_per_block, fixed):
             yield retiled(best.layout, options)
@@ -63,7 +64,7 @@ def fastest(backend: Backend, start: Stored, dtype: DType, fixed: Options) -> St
     geometry = Options(blocky=best.tiling.blocky, chunks_per_block=best.tiling.chunks_per_block)
     layout = best.layout
     if layout is original:  # `set_values` on one matrix must not change the other
-        layout = with_own_values(backend, layout)
+        layout = layout.with_own_values(backend)
     return retiled(layout, geometry)
 
 

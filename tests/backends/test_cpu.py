@@ -26,7 +26,8 @@ import sellgpu
 from sellgpu import SELLMatrix, _cpu
 from sellgpu._sell import plan
 from sellgpu._sell.cpu_product import CpuTiled
-from sellgpu._sell.layout import Encoding, Sharing
+from sellgpu._sell.layout import Sharing
+from sellgpu._sell.slice_layout import Encoding
 
 TILE = 256  # kTileSlabs
 PAIRS = [(stored, t) for stored in DTYPES for t in DTYPES if np.can_cast(stored, t)]

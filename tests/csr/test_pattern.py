@@ -4,7 +4,6 @@ import scipy.sparse as sp
 
 from sellgpu import SELLMatrix
 from sellgpu._csr.pattern import entry_rows
-from sellgpu._sell.convert import to_csr
 
 
 @pytest.mark.parametrize(
@@ -14,6 +13,6 @@ def test_entries_find_their_rows_past_empty_ones(backend, lengths):
     a = sp.csr_array(np.arange(40) < np.array(lengths)[:, None], dtype=float)
     stored = SELLMatrix(a, backend=backend)._stored
     with stored.backend.activate():
-        csr = to_csr(stored.backend, stored.layout)
+        csr = stored.layout.to_csr(stored.backend)
         rows = stored.backend.to_host(entry_rows(stored.backend, csr))
     np.testing.assert_array_equal(rows, a.tocoo().row)

@@ -9,7 +9,7 @@ import pytest
 import runtime_compiler
 from simt.building import HERE, KERNELS, ROOT
 
-from sellgpu._sell.layout import Encoding
+from sellgpu._sell.slice_layout import Encoding
 
 CXX = [os.environ.get("CXX", "c++"), "-std=c++17"]
 LIST = "#define SELL_FOR_EACH_ENCODING(DO)"

@@ -26,7 +26,7 @@ from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
 from sellgpu._sell import launch_plan, occupancy
 from sellgpu._sell.launch_plan import CacheUse
-from sellgpu._sell.layout import Encoding
+from sellgpu._sell.slice_layout import Encoding
 
 
 @pytest.mark.parametrize("blocky", BLOCKYS)

@@ -18,7 +18,7 @@ from support import (
 )
 
 from sellgpu import SELLMatrix
-from sellgpu._sell.layout import Encoding
+from sellgpu._sell.slice_layout import Encoding
 
 TALL = {"slice_height": 32, "sigma": 1}
 

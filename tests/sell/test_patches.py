@@ -34,7 +34,7 @@ from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Block, Workspace
 from sellgpu._sell import locality, occupancy, partition, plan
 from sellgpu._sell.ordering import Graph
-from sellgpu._sell.patches import Patches
+from sellgpu._sell.patch_layout import PatchLayout
 from sellgpu._sell.plan import halos_pay
 
 SMALL_CARD = replace(SimtBackend.limits, l2_bytes=1 << 20)  # with 64 KB of shared memory
@@ -70,7 +70,7 @@ def mirrored(rng, pattern, dtype="float64", hermitian=False, ulps=0):
 
 def in_patches(a, **options):
     A = SELLMatrix(a, **options)
-    assert isinstance(A._stored.layout, Patches)
+    assert isinstance(A._stored.layout, PatchLayout)
     return A
 
 
@@ -176,11 +176,11 @@ def test_what_gains_nothing_has_no_patches(tiled_backend, rng, monkeypatch):
     assert in_patches(mesh, backend=tiled_backend).stats.bytes_per_nonzero < 8.5
     hub = mesh + with_lengths(rng, [n // 2] + [0] * (n - 1), n)
     for a in (grid, mesh[1:], hub, mirrored(rng, with_lengths(rng, [3] * n, n))):
-        assert not isinstance(SELLMatrix(a, backend=tiled_backend)._stored.layout, Patches)
+        assert not isinstance(SELLMatrix(a, backend=tiled_backend)._stored.layout, PatchLayout)
     for options in ({"compress": False}, {"sigma": 64}, {"slice_height": 8}):
         A = SELLMatrix(mesh, backend=tiled_backend, **options)
-        assert not isinstance(A._stored.layout, Patches)
-    assert not isinstance(converted(mesh, backend=tiled_backend)._stored.layout, Patches)
+        assert not isinstance(A._stored.layout, PatchLayout)
+    assert not isinstance(converted(mesh, backend=tiled_backend)._stored.layout, PatchLayout)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_a_graph_of_many_dimensions_has_too_large_a_halo(device, rng, monkeypatc
     ends = np.tile(nodes, 11), np.concatenate([nodes ^ 1 << bit for bit in range(11)])
     cube = mirrored(rng, sp.csr_array((np.ones(len(ends[0])), ends)))
     A = SELLMatrix(cube, backend=device)
-    assert not isinstance(A._stored.layout, Patches)
+    assert not isinstance(A._stored.layout, PatchLayout)
     check_product(rng, A, cube)
 
 
@@ -317,7 +317,7 @@ def test_a_transpose_with_the_same_pattern_takes_the_same_patches(device, rng, p
     assert A.T._stored.order is A._stored.order
     x = numbers(rng, a.shape[0])
     assert (A.T @ x).tobytes() == (in_patches(a.T, backend=device) @ x).tobytes()
-    assert isinstance(A[5:, 5:]._stored.layout, Patches)
+    assert isinstance(A[5:, 5:]._stored.layout, PatchLayout)
 
 
 def test_the_values_of_one_call(device, rng, pattern):

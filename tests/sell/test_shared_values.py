@@ -25,7 +25,8 @@ from sellgpu._backends.limits import DeviceLimits
 from sellgpu._operators.interface import ONE, ZERO
 from sellgpu._operators.workspace import Workspace
 from sellgpu._sell import column_values, plan
-from sellgpu._sell.layout import Encoding, Sharing
+from sellgpu._sell.layout import Sharing
+from sellgpu._sell.slice_layout import Encoding
 
 TALL = {"slice_height": 32, "sigma": 1}
 

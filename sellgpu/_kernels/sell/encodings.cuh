@@ -60,7 +60,7 @@ struct BandPlace {
 };
 
 // The enum and the only switch over it are both made from this list. A test holds
-// _sell/layout.py to it.
+// _sell/slice_layout.py to it.
 #define SELL_FOR_EACH_ENCODING(DO)               \
   DO(kColumns, Columns, ValuePerSlot)            \
   DO(kHotColumns, HotColumns, ValuePerSlot)      \

@@ -1,4 +1,4 @@
-// Converts a CSR matrix to patches, for _sell/patches.py.
+// Converts a CSR matrix to patches, for _sell/patch_convert.py.
 //
 // Row r is at position `places[r]` of the stored order. Until the slots are filled, `words` has one
 // for each CSR entry.

@@ -74,7 +74,7 @@ struct alignas(16) Slice {
     return reinterpret_cast<Index*>(all_indices + indices);
   }
 };
-static_assert(sizeof(Slice) == 32, "_sell/layout.py allocates 32 bytes per slice");
+static_assert(sizeof(Slice) == 32, "_sell/slice_layout.py allocates 32 bytes per slice");
 
 // Returns the slice that holds a slab of the layout or, past the end, the last slice.
 SELL_INLINE i64 slice_holding(const Slice* slices, i64 slice_count, i64 slab) {

@@ -1,4 +1,4 @@
-// Reads and changes the entries of a layout in patches, for _sell/patch_entries.py.
+// Reads and changes the entries of a layout in patches, for _sell/patch_layout.py.
 //
 // Slot s has the entry number 2 s + 2, and its mirror image the next. Number 0 is for no entry.
 #pragma once

@@ -14,7 +14,6 @@ from ...._csr.permutation import Order, permute
 from ...._csr.values import in_double
 from ...._matrix import SELLMatrix, stored_of
 from ...._operators.algebra import Algebra
-from ...._sell.convert import to_csr
 from ..._share import Share
 from ..properties import Properties, find_properties, properties_of
 from .components import has_whole_nodes
@@ -43,9 +42,9 @@ class Finest(NamedTuple):
         backend, order = stored.backend, stored.order if keeps_order else None
         if isinstance(keeps_order, Order) and not _is_same_order(backend, order, keeps_order):
             order = keeps_order
-            csr = permute(backend, to_csr(backend, stored.layout), order.places)
+            csr = permute(backend, stored.layout.to_csr(backend), order.places)
         else:
-            csr = to_csr(backend, replace(stored.layout, order=None) if order else stored.layout)
+            csr = (replace(stored.layout, order=None) if order else stored.layout).to_csr(backend)
         csr = in_double(backend, csr)
         (properties := properties_of(A, lambda: csr, order)).check_finite()
         return cls(csr, properties, Rows.whole(backend, csr).columns, A, order)

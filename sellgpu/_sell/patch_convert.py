@@ -1,14 +1,8 @@
-"""Stores an unstructured mesh in patches (`_kernels/sell/patches.cuh` and `fill_patches.cuh`).
-
-A patch is a set of rows that lie together in the mesh. A block keeps their part of x in shared
-memory, so a column takes 13 bits, and a pair of entries that mirror each other takes one slot.
-"""
+"""Stores an unstructured mesh in patches (`_kernels/sell/fill_patches.cuh`)."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,100 +17,16 @@ from .._csr.permutation import Order
 from . import locality, ordering, partition, plan
 from .layout import Profile, Sharing, summarise_widths
 from .options import Options
+from .patch_layout import Changes, Halo, PatchLayout
 from .rows import Rows
 
 SAMPLE = 1 << 12
 MOST_SLOTS = 2**30 - 1  # which leaves an entry number 31 bits
 
 
-class Halo(NamedTuple):
-    """The columns that each patch reads outside itself."""
-
-    starts: Array  # of each patch's columns, and then their number
-    columns: Array  # ascending within each patch
-    places: Array  # the same, in the stored order
-
-
-class Changes:
-    """What new values change, beside the slots.
-
-    `mirrors` has a place for each slot's mirror image, in case a code no longer gives it. `record`
-    is `Changes` of patches.cuh: the address of that array, and how often the values have changed.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self.record: Array = backend.xp.zeros(2, np.uint64)
-        self.mirrors: Array | None = None
-
-    def adopt(self, backend: Backend, mirrors: Array) -> None:
-        backend.assign(self.record[:1], backend.asarray(np.array([backend.address(mirrors)], "u8")))
-        backend.synchronize()  # from here on any stream may use it
-        self.mirrors = mirrors
-
-
-@dataclass(frozen=True)
-class Patches:
-    """A square matrix in patches, in a back end's memory.
-
-    With its `order` taken away, it stands for the matrix with its rows and columns in that order.
-    """
-
-    shape: tuple[int, int]
-    nnz: int
-    profile: Profile
-    order: Order | None
-    room: int  # the numbers that a patch has in shared memory
-    pairs: int  # the slots that stand for two entries
-    hermitian: bool  # whether a mirror image is conjugated
-    halo: Halo
-    slab_starts: Array  # of each slice
-    lanes: Array  # a `Lane` of patches.cuh for each position
-    words: Array  # of each slot: a code, and an address in shared memory
-    values: Array
-    changes: Changes
-
-    slice_height = LANES
-
-    @property
-    def sigma(self) -> int:
-        """The rows of a patch, which are sorted by length."""
-        return self.profile.sigma
-
-    @property
-    def slices(self) -> tuple[Any, ...]:
-        """These are the first arguments of every kernel that walks along the lanes."""
-        return self.sigma, self.slab_starts, self.lanes, self.words
-
-    @property
-    def numbering(self) -> tuple[Any, ...]:
-        """These follow them in a kernel that needs the numbers of the rows and the columns."""
-        halo = self.halo
-        lists = (self.order.rows, halo.columns) if self.order else (None, halo.places)
-        return self.shape[0], *lists, halo.starts, self.room
-
-    @property
-    def contents(self) -> tuple[Any, ...]:
-        """These, with the words, give the entries' values."""
-        return self.values, self.changes.record, self.hermitian
-
-    @property
-    def bytes_read(self) -> int:
-        """Counts those of a product, if no mirror image has a value of its own."""
-        return _count_bytes(*self.slices, *self.numbering, self.values)
-
-    @property
-    def nbytes(self) -> int:
-        others = (self.order.places, self.halo.places) if self.order else (self.halo.columns,)
-        return self.bytes_read + _count_bytes(*others, self.changes.mirrors)
-
-
-def _count_bytes(*parts: Any) -> int:
-    return sum(getattr(part, "nbytes", 0) for part in parts)
-
-
 def to_patches(
     backend: Backend, csr: Csr, dtype: DType, options: Options, order: Order | None = None
-) -> Patches | None:
+) -> PatchLayout | None:
     """Stores `csr` as `to_sell` does, or returns None if patches would not pay.
 
     `order` is that of a matrix in patches with the same pattern, which spares the search.
@@ -166,7 +76,7 @@ def _fill(
     longest: int,
     pairs_per_row: float,
     hermitian: bool,
-) -> Patches | None:
+) -> PatchLayout | None:
     xp, rows, nnz, value = backend.xp, csr.shape[0], len(csr.indices), (csr.data.dtype,)
     patch_rows = plan.choose_patch_rows(backend.limits)
     positions = ceil_div(rows, patch_rows) * patch_rows
@@ -206,8 +116,11 @@ def _fill(
         len(widths), slabs, slabs, widest, variance,
         sharing=Sharing.PAIRS if pairs else Sharing.NONE, dtype=dtype, sigma=patch_rows,
     )  # fmt: skip
-    arrays = slab_starts, lanes, words, values, Changes(backend)
-    return Patches(csr.shape, nnz, profile, order, room, pairs, hermitian, halo, *arrays)
+    return PatchLayout(
+        shape=csr.shape, nnz=nnz, profile=profile, order=order, room=room, pairs=pairs,
+        hermitian=hermitian, halo=halo, slab_starts=slab_starts, lanes=lanes, words=words,
+        values=values, changes=Changes(backend),
+    )  # fmt: skip
 
 
 def _find_halo(backend: Backend, csr: Csr, order: Order, patch_rows: int, words: Array) -> Halo:

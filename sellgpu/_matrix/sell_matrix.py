@@ -11,31 +11,28 @@ from typing import Any, final
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
-from ._backends import Backend, open_named, open_preferred
-from ._base.arrays import as_operand, is_sparse
-from ._base.checks import at_least, check_value_type
-from ._base.types import Array, DType
-from ._csr import pattern, transposes
-from ._csr.arrays import MAX_DIMENSION, Csr
-from ._csr.checks import check_matrix
-from ._csr.given_order import GivenOrder
-from ._csr.new_values import rounding_type, widened
-from ._csr.reading import read_csr, read_with_order
-from ._csr.sampled import Coordinates
-from ._csr.values import cast
-from ._interop import takes_tensors
-from ._operators.algebra import Explicit, Expression
-from ._operators.orientations import Orientation
-from ._operators.products import linear_map_of
-from ._sell.family import Family, Source
-from ._sell.options import Options, parse_options
-from ._sell.sliced import to_sliced
-from ._sell.slots import Slots
-from ._sell.snapshot import Snapshot
-from ._sell.stats import Stats, measure_stats
-from ._sell.stored import Stored
-from ._sell.tune import fastest
-from ._sell.value_order import as_matrix, check_order, to_state
+from .._backends import Backend, open_named, open_preferred
+from .._base.arrays import as_operand, is_sparse
+from .._base.checks import at_least, check_value_type
+from .._base.types import Array, DType
+from .._csr import pattern, transposes
+from .._csr.arrays import MAX_DIMENSION, Csr
+from .._csr.checks import check_matrix
+from .._csr.given_order import GivenOrder
+from .._csr.new_values import rounding_type, widened
+from .._csr.reading import read_csr, read_with_order
+from .._csr.values import cast
+from .._interop import takes_tensors
+from .._operators.algebra import Explicit, Expression
+from .._operators.orientations import Orientation
+from .._operators.products import linear_map_of
+from .._sell.family import Family, Source
+from .._sell.options import Options, parse_options
+from .._sell.sliced import to_sliced
+from .._sell.stats import Stats, measure_stats
+from .._sell.stored import Stored
+from .._sell.tune import fastest
+from .._sell.value_order import check_order, to_state
 
 FORMAT_VERSION = 1
 
@@ -154,12 +151,12 @@ class SELLMatrix(Explicit):
         self._stored = family[orientation]
         self._orders = family.orders(orientation)
         self._reordering: SELLMatrix | None = None
-        super().__init__(self._stored, partial(_convert_on, family.backend, family.options))
+        super().__init__(self._stored, partial(convert_on, family.backend, family.options))
         return self
 
     def _flipped(self, conjugate: bool) -> SELLMatrix:
         orientation = Orientation(True, conjugate).relative_to(self._orientation)
-        return _blank()._join(self._family, orientation)
+        return blank()._join(self._family, orientation)
 
     def _copied(self, conjugate: bool) -> SELLMatrix:
         options, given = self._family.options, self._orders.given
@@ -168,7 +165,7 @@ class SELLMatrix(Explicit):
                 csr = transposes.conjugate(backend, self._stored.entries())
                 return from_csr(csr, options, backend, given, seeks_patches=True)
             backend.synchronize()  # so that new values have arrived
-            return _blank()._join(Family(self._stored.copy(), options, given), Orientation())
+            return blank()._join(Family(self._stored.copy(), options, given), Orientation())
 
     @takes_tensors
     def set_values(self, values: Any, *, order: str | None = None) -> None:
@@ -307,7 +304,7 @@ class SELLMatrix(Explicit):
         backend, options = self._backend, self._family.options
         with backend.activate():
             stored = fastest(backend, self._stored, self.dtype, options)
-        return _blank()._join(Family(stored, options, self._orders.given), Orientation())
+        return blank()._join(Family(stored, options, self._orders.given), Orientation())
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -366,7 +363,8 @@ def _read(backend: Backend, a: Any, dtype: DType | None) -> Csr:
     return csr if dtype is None else csr._replace(data=cast(backend, csr.data, dtype, "dtype"))
 
 
-def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
+def convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
+    """Convert a sparse matrix or a `Csr` for the device and the threads of `like`."""
     if isinstance(a, Csr):
         return from_csr(a, like.placement(), backend, seeks_patches=True)
     check_matrix(a)
@@ -374,31 +372,9 @@ def _convert_on(backend: Backend, like: Options, a: Any) -> SELLMatrix:
         return from_csr(_read(backend, a, None), like.placement(), backend, seeks_patches=True)
 
 
-def _blank() -> SELLMatrix:
+def blank() -> SELLMatrix:
+    """Return an object that is no matrix until its `_take`, `_store` or `_join` is called."""
     return SELLMatrix.__new__(SELLMatrix)
-
-
-# The layers above reach a matrix through these. They are not methods, to keep them from users.
-
-
-@takes_tensors
-def converted(a: Any, **options: Any) -> SELLMatrix:
-    """As `SELLMatrix`, for a matrix whose `data` no user has, so that its order is not kept.
-
-    It is for one solve, and so gets no patches.
-    """
-    dtype = options.pop("dtype", None)
-    return with_given_order(_blank()._take(a, dtype, options, seeks_patches=False), None)
-
-
-def with_given_order(A: SELLMatrix, given: GivenOrder | None) -> SELLMatrix:
-    """Return a matrix that takes over the storage of the new matrix `A`, and has that order."""
-    return _blank()._join(Family(A._stored, A._family.options, given), Orientation())
-
-
-def alias_of(A: SELLMatrix) -> SELLMatrix:
-    """Return another object for the same matrix, which follows its values."""
-    return _blank()._join(A._family, A._orientation)
 
 
 def from_csr(
@@ -408,60 +384,7 @@ def from_csr(
     given: GivenOrder | None = None,
     seeks_patches: bool = False,
 ) -> SELLMatrix:
-    return _blank()._store(csr, options, backend, given, seeks_patches)
-
-
-def stored_like(
-    like: SELLMatrix, csr: Csr, dtype: DType | None = None, **options: Any
-) -> SELLMatrix:
-    """Convert a part of a preconditioner for the device of `like`, and by default its dtype."""
-    backend, placement = like._backend, like._family.options.placement()
-    data = cast(backend, csr.data, like.dtype if dtype is None else dtype, "dtype")
-    return from_csr(csr._replace(data=data), Options(**options).over(placement, None), backend)
-
-
-def to_csr_order(A: SELLMatrix, order: object, shape: tuple[int, ...]) -> SELLMatrix | None:
-    """Return the matrix `P` for which ``P @ values.reshape(-1)`` is in the order of CSR entries.
-
-    It is None if values of that shape and `order` are in that order already, and a `ValueError` if
-    they do not fit or `order` is needed. `P` is a float32 permutation matrix that also sums
-    duplicates, so its product is differentiable. It is made once, which waits for the device.
-    """
-    source = A._orders.choose(order, tuple(shape), A._stored.entries)
-    if source is A._orders.csr:
-        return None
-    if A._reordering is None:
-        with (backend := A._backend).activate():
-            P = as_matrix(backend, source, A._stored.entries())
-        A._reordering = _convert_on(backend, A._family.options, P)
-    return A._reordering
-
-
-def csr_of(A: SELLMatrix) -> Csr:
-    """Return a copy in the memory of its back end, which must be active."""
-    return A._stored.entries()
-
-
-def stored_of(A: SELLMatrix) -> Stored:
-    return A._stored
-
-
-def snapshot_of(A: SELLMatrix) -> Snapshot:
-    """Return its product with the values that it has now. All writes to them must be done."""
-    return Snapshot(A._family, A._orientation)
-
-
-def given_options(A: SELLMatrix) -> Options:
-    return A._family.options
-
-
-def slots_of(A: SELLMatrix, adjoint: bool) -> Slots:
-    """Return the pattern of `A` or of `A.H`, for values in A's order. Activate its back end."""
-    return A._family.slots(A._orientation, adjoint)
-
-
-def coordinates_of(A: SELLMatrix) -> Coordinates:
-    return A._family.coordinates(A._orientation)
+    return blank()._store(csr, options, backend, given, seeks_patches)
 
 
 def refill(A: SELLMatrix, source: Source, values: Array, add: bool) -> None:
