@@ -159,11 +159,11 @@ def refine(
         for course, state in zip(courses, first_run, strict=True):
             course.runs, course.iterations = 1, int(state[method.counter])
             course.status = int(state["status"])
-    helpful_scaling = None
+    scaling = helpful_scaling = None
 
     while active := _still_active(courses, check.can_scale):
         # r = b - A x, and R and C equilibrate A or are the identity.
-        scaling = _choose_scaling(check, method, active, starts_scaled)
+        scaling = _choose_scaling(check, method, active, starts_scaled, latest=scaling)
         start, before = _choose_start(check, x, courses, scaling)
         correction = Correction.of_iterate(prepared, start, before, check, scaling)
 
@@ -199,18 +199,22 @@ def _still_active(courses: list[Course], can_scale: bool) -> list[Course]:
 
 
 def _choose_scaling(
-    check: ResidualCheck, method: Method, active: list[Course], is_wanted: bool
+    check: ResidualCheck,
+    method: Method,
+    active: list[Course],
+    is_wanted: bool,
+    latest: Scaling | None,
 ) -> Scaling | None:
     """Returns the scaling of the next run, or None for the plain system.
 
-    One `is_wanted` from the start if an earlier solve has needed it.
+    One `is_wanted` from the start if an earlier solve has needed it. `latest` is the last run's.
     """
     if not check.can_scale:
         return None
     is_wanted |= check.equilibration.spread > EXTREME and check.equations.M is None
     is_wanted |= any(c.runs and not all(c.best.is_within_bounds[1:]) for c in active)
     if any(course.fruitless for course in active):  # so it is the other system's turn
-        is_wanted = not is_wanted
+        is_wanted = latest is None
     if not is_wanted:
         return None
     return Scaling.choose(check.equations, check.equilibration, method.needs_symmetry)

@@ -61,6 +61,20 @@ def test_many_columns_with_a_penalty(real_backend, rng):
     assert (norm(result.x - wanted, axis=0) <= 1e-5 * norm(wanted, axis=0)).all()
 
 
+@pytest.mark.parametrize(("penalty", "dtype"), [(1e30, "d"), (1e20, "d"), (1e20, "f")])
+def test_a_start_that_already_has_the_penalised_values(real_backend, rng, penalty, dtype):
+    """Its residual is the rounding error of those rows, so an unscaled run ends at once."""
+    held = penalty * (np.arange(144) < 12)
+    a, values = sp.csr_array(poisson(12) + sp.diags_array(held)).astype(dtype), rng.random(144)
+    before, b = ((rng.random(144) + held * values).astype(dtype) for _ in range(2))
+    x0, wanted = (sla.spsolve(a.astype(float), side.astype(float)) for side in (before, b))
+    x0[:12] *= 1 + np.finfo(dtype).eps
+    A = SELLMatrix(a, backend=real_backend)
+    for label, x, is_success in solutions(A, b, SQUARE, x0=x0.astype(dtype), M="jacobi", rtol=1e-7):
+        assert is_success, label
+        assert error(x, wanted) < 1e-4, label
+
+
 def test_an_attribute_named_A_is_not_taken_for_the_matrix():
     a, b = penalised(3)
     A = sla.LinearOperator(a.shape, a.dot, dtype=float)
