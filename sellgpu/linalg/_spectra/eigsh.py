@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence
 
 from ..._base.checks import bad_value, check_real, listed
 from ..._interop import takes_tensors
+from .._sweeps import shifted
 from .._vector_space import seeds_from
 from .arguments import allow_all_pairs, check_arguments
 from .decomposition import Basis, Decomposition
@@ -23,7 +24,7 @@ from .restarts import room_for
 from .search import Search, SearchResult
 from .selection import Selection
 from .starts import operator_seeds
-from .transformation import ADVICE, SpectralTransformation
+from .transformation import ADVICE, SpectralTransformation, shift_step
 
 WHICH = ("LM", "SM", "LA", "SA", "BE")
 MODES = ("normal", "buckling", "cayley")
@@ -146,13 +147,20 @@ def _all_pairs(operands: Operands, A: Any, with_vectors: bool) -> Any:
     return (values, vectors) if with_vectors else values
 
 
+class _Solution(NamedTuple):
+    """The pairs of the scaled problem, in the precision of the `operands`."""
+
+    operands: Operands
+    found: SearchResult
+    pencil: Pencil
+    basis: Basis
+    selection: Selection
+
+
 def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> Any:
     with operands.ranks.all_or_none():
         seeds = seeds_from(rng)
-    found, pencil, basis, selection = _solve(operands, seeds, bar)
-    if found.lacks_precision and (wide := operands.in_double_precision()):
-        del pencil, basis
-        found, pencil, basis, selection = _solve(operands := wide, seeds, bar)
+    operands, found, pencil, basis, selection = _solve(operands, seeds, bar)
 
     with_vectors = with_vectors or bool(found.failure)
     # This is SciPy's order. For a complex A it has none, but follows ARPACK's Schur form.
@@ -171,33 +179,52 @@ def _some_pairs(operands: Operands, rng: Any, with_vectors: bool, bar: Any) -> A
     return values, vectors
 
 
-def _solve(
-    operands: Operands, seeds: Iterator[int], bar: Any, moves_shift: bool = False
-) -> tuple[SearchResult, Pencil, Basis, Selection]:
-    """Runs Lanczos on OP. If a solve fails, sigma may be an eigenvalue, so it tries beside that."""
+def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
+    """Runs Lanczos on OP, and again if the precision is too low or sigma is an eigenvalue."""
     settings, is_shifted = operands.settings, operands.settings["sigma"] is not None
     inner = "A" if is_shifted and settings["mode"] == "buckling" else "M"
     pencil = Pencil(operands, "M", inner, settings["tol"])
-    OP, space = SpectralTransformation(operands, pencil, moves_shift), pencil.space
-    room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
-    basis = Basis.of(space, room, OP.apply, pencil.inner is not None)
-    own_seeds = operator_seeds(seeds, pencil.norm_of_A)
-    search = Search(
-        Decomposition([basis], own_seeds, pencil.inner, is_shifted, rows=pencil.rows_of_inner),
-        partial(OP.check, basis),
-        OP.selection,
-        **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
-        advice=ADVICE[is_shifted],
-        bar=bar,
-        noise=pencil.noise,
-        median_row=OP.median_row,
-    )
+    space, own_seeds = pencil.space, operator_seeds(seeds, pencil.norm_of_A)
+
+    def attempt(step: float) -> _Solution:
+        OP = SpectralTransformation(operands, pencil, step)
+        room = room_for(settings["k"], settings["ncv"], space.dimension) + 1
+        basis = Basis.of(space, room, OP.apply, pencil.inner is not None)
+        search = Search(
+            Decomposition([basis], own_seeds, pencil.inner, is_shifted, rows=pencil.rows_of_inner),
+            partial(OP.check, basis),
+            OP.selection,
+            **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
+            advice=ADVICE[is_shifted],
+            bar=bar,
+            noise=pencil.noise,
+            median_row=OP.median_row,
+        )
+        if (found := search.run(operands.start(space))).failure:
+            OP.inner_system.check_given_inverse()
+        return _Solution(operands, found, pencil, basis, OP.selection)
+
     try:
-        found = search.run(operands.start(space))
+        solution = attempt(0)
     except SolveError:
-        if moves_shift or not is_shifted:
+        if not is_shifted:
             raise
-        return _solve(operands, seeds, bar, moves_shift=True)
-    if found.failure:
-        OP.inner_system.check_given_inverse()
-    return found, pencil, basis, OP.selection
+    else:
+        may_widen = solution.found.lacks_precision and operands.in_double_precision()
+        if not (may_widen or _has_failed_on_an_eigenvalue(solution)):
+            return solution
+        del solution  # first, so that its memory is free
+    # In single precision, a step off an eigenvalue would be long enough to pass the next one.
+    if wide := operands.in_double_precision():
+        return _solve(wide, seeds, bar)
+    return attempt(shift_step(pencil, settings))
+
+
+def _has_failed_on_an_eigenvalue(solution: _Solution) -> bool:
+    """On a repeated one, the errors of the solves can keep the other pairs from converging."""
+    operands, found, pencil, *_ = solution
+    sigma = operands.settings["sigma"]
+    if not found.failure or sigma is None or "OPinv" in operands.operators:
+        return False
+    distances = abs(found.values - shifted(sigma, -pencil.value_exponent))
+    return not distances.size or distances.min() < abs(shift_step(pencil, operands.settings))

@@ -37,6 +37,7 @@ from .selection import MultiplicityTest, Selection, ranking
 DIVIDE_AND_CONQUER = 25  # columns, above which LAPACK uses it; it leaves noise in the estimates
 GRADED = 1e8  # times the median row; with a larger entry in H, that noise is too much
 DRIFTS_AFTER = 1000  # steps, whose restarts have each cost the basis a little orthogonality
+MOST_RELAPSES = 4  # cycles that leave fewer wanted pairs converged than the one before
 
 
 class SearchResult(NamedTuple):
@@ -167,7 +168,7 @@ class Search(RestartedMethod):
         copies = MultiplicityTest(candidates, krylov.H, dimension)
         if krylov.inverts:  # The locked pairs may have had nearly all of the norm.
             self._norm = 0.0
-        limit = limit or self._most_cycles
+        limit, relapses, met = limit or self._most_cycles, 0, 0
         for cycle in range(1, limit + 1):
             while not krylov.extend(size * self._bases + 1):
                 copies.update(krylov.H)
@@ -189,6 +190,11 @@ class Search(RestartedMethod):
             has_ended = bool(is_met[wanted].all() and not keep_searching)
             if has_ended or cycle == limit:
                 break
+            relapses, met = relapses + (is_met[wanted].sum() < met), is_met[wanted].sum()
+            if candidates.size and relapses >= MOST_RELAPSES:
+                converged = ritz.at(wanted[is_met[wanted]])
+                if self._copy_candidates(converged.values, locked).size:
+                    return self._take_copies(locked, converged, cycle)
             # The thick restart keeps the wanted Ritz vectors, and some of the next best.
             chosen = active[: count_to_keep(len(wanted), len(active), cycle)]
             copies.restart(self._restart(count, ritz.at(chosen)))
@@ -196,6 +202,18 @@ class Search(RestartedMethod):
             return LanczosResult(locked, NONE, has_ended, cycle)
         values = self._extract(locked, kept, ritz.at(wanted))
         return LanczosResult(values, ritz.values[wanted], has_ended, cycle)
+
+    def _take_copies(self, locked: Array, converged: RitzPairs, cycle: int) -> LanczosResult:
+        """Ends a search for copies with those that have converged, so that they get locked.
+
+        Rounding keeps bringing further copies of a value into the basis, and each mixes with those
+        that had converged. So they might never all be converged at once.
+        """
+        count = len(locked)
+        best = self.selection.ranking(np.concatenate([locked, converged.values]))[: self.k]
+        kept, taken = best[best < count], converged.at(best[best >= count] - count)
+        values = self._extract(locked, kept, taken)
+        return LanczosResult(values, values, True, cycle)  # Any of them may have more copies.
 
     def _ritz_pairs(self, locked: int) -> tuple[RitzPairs, Array]:
         """Returns the pairs that are not locked, and the estimates of their residuals."""

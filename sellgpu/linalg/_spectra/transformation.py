@@ -65,19 +65,17 @@ def limit_norm(inverse: BoundOperator, pencil: Pencil, sigma: complex | None) ->
 class SpectralTransformation:
     """Applies OP for `eigsh`, and checks its Ritz pairs against `A x = w M x`."""
 
-    def __init__(self, operands: Operands, pencil: Pencil, moves_shift: bool = False) -> None:
-        """If it `moves_shift`, sigma is taken off an eigenvalue, to the side that finds it."""
+    def __init__(self, operands: Operands, pencil: Pencil, step: float = 0) -> None:
+        """The shift lies `step` beyond the user's, in the units of the pencil."""
         self._operands, self._pencil, settings = operands, pencil, operands.settings
         self._space = space = pencil.space
         self.mode = None if settings["sigma"] is None else settings["mode"]
-        self._sigma = shifted(settings["sigma"] or 0, -pencil.value_exponent)
-        if moves_shift:
-            self._sigma += shift_step(pencil, settings)
+        self._sigma = shifted(settings["sigma"] or 0, -pencil.value_exponent) + step
         self.inner_system = InnerSystem(operands, pencil, self._sigma if self.mode else None)
         self._work, self._inverse, self._divisor = space.panel(2), None, 1.0  # of OP
         if self.mode or pencil.M:
             self._norms = [estimate_norm(a, space) if a else 1 for a in (pencil.A, pencil.M)]
-            self._inverse = inverse_of(self.inner_system, bool(self.mode) and not moves_shift)
+            self._inverse = inverse_of(self.inner_system, bool(self.mode) and not step)
             self._divisor = limit_norm(self._inverse, pencil, self._sigma if self.mode else None)
         slope = SLOPES.get(self.mode or "", 0) * self._sigma * self._divisor
         self.selection = Selection(settings["which"], slope)
