@@ -46,9 +46,9 @@ def test_values_far_below_a_penalty():
 
 def test_single_precision_is_doubled_where_a_penalty_needs_it():
     wanted = line_eigenvalues(38)[:2]
-    w, v = linalg.eigs(penalised(line(40), 1e7).astype("f4"), 2, which="SM")
+    w, v = linalg.eigs(-penalised(line(40), 1e7).astype("f4"), 2, which="LR")
     assert w.dtype == v.dtype == np.complex64
-    assert_allclose(w, wanted, 1e-5)
+    assert_allclose(-w, wanted, 1e-5)
     assert_allclose(
         linalg.eigs(penalised(line(40), 1e25).astype("f4"), 2, sigma=0)[0], wanted, 1e-4
     )
@@ -148,3 +148,11 @@ def test_values_that_rounding_decides_are_refused(k):
     # Its pairs get residuals of 1e-15, and yet their values are wrong by 20%.
     with pytest.raises(linalg.ArpackNoConvergence, match="too ill-conditioned"):
         linalg.eigs(drift(200, 0.3), k, sigma=0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_smallest_values_when_others_surround_them(seed):
+    rng = np.random.default_rng(seed)
+    a = sp.random_array((120, 120), density=0.05, rng=rng) + sp.diags_array(rng.normal(size=120))
+    wanted = np.sort(abs(np.linalg.eigvals(a.toarray())))[:5]
+    assert_allclose(abs(linalg.eigs(a, 5, which="SM")[0]), wanted, 1e-9)

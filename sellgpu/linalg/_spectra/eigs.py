@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence
 
+from ..._base.arrays import is_sparse
 from ..._base.checks import as_number, bad_value, listed
 from ..._base.types import Array
 from ..._interop import takes_tensors
+from ..._matrix import SELLMatrix
 from .._placement import common_type
 from .._vector_space import seeds_from
 from .arguments import allow_all_pairs, check_arguments
@@ -70,7 +72,8 @@ def eigs(
         Find eigenvalues near it, or on it. `which` then refers to ``1 / (w - sigma)``.
     which : {"LM", "SM", "LR", "SR", "LI", "SI"}
         The largest or the smallest, in magnitude, real part or imaginary part. For real matrices,
-        the imaginary part counts by its magnitude.
+        the imaginary part counts by its magnitude. With matrices and no `sigma`, "SM" finds the
+        values nearest to a shift of 0.
     v0 : array_like, optional
         The start, a NumPy or CuPy vector; by default random. It gets a little noise, so that it
         hides no eigenvector. For real matrices, only its real part is used.
@@ -118,6 +121,9 @@ def eigs(
         shift = None if sigma is None else _check_shift(sigma)
         part = _check_part(OPpart, shift, _is_real(operands))
         arguments = check_arguments(operands, k, sigma, ncv, maxiter, tol, is_hermitian=False)
+        if which == "SM" and shift is None and _can_be_factorised(operands):
+            # Arnoldi's method can pass over a value that others surround. The inverse has none.
+            return arguments | {"which": "LM", "sigma": 0.0, "OPpart": part}
         return arguments | {"which": which, "sigma": shift, "OPpart": part}
 
     operators = {"A": A, "M": M, "Minv": Minv, "OPinv": OPinv}
@@ -130,6 +136,12 @@ def eigs(
             return _all_pairs(operands, A, return_eigenvectors)
         with operands.progress_bar(progress, desc="eigs", unit=" products") as bar:
             return _some_pairs(operands, rng, return_eigenvectors, bar)
+
+
+def _can_be_factorised(operands: Operands) -> bool:
+    return not (operands.distributed or "Minv" in operands.operators) and all(
+        is_sparse(a) or isinstance(a, SELLMatrix | np.ndarray) for a in operands.operators.values()
+    )
 
 
 def _is_real(operands: Operands) -> bool:
