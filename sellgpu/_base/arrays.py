@@ -84,7 +84,10 @@ def as_operand(name: str, x: Any) -> Array:
     if (type(x) is np.ndarray or is_cupy(x)) and x.dtype in VALUE_TYPES:
         return x
     if is_sparse(x):
-        raise TypeError(f"{name} must be dense; `A @ B` makes an operator of a sparse B")
+        raise TypeError(
+            f"{name} must be dense, as {name}.toarray() is. For a sparse B, `A @ B` gives an "
+            "operator and `spsolve(A, B)` a sparse solution"
+        )
     if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, whose mask would be ignored; use {name}.filled()"

@@ -91,7 +91,7 @@ class Algebra(Operator):
             return self._lazy(Composed(_node(self), operand))
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(self, x)
-        x = self._vectors("x", x)
+        x = _not_a_scalar(self._vectors("x", x))
         return self.matvec(x) if x.ndim < 2 else self.matmat(x)
 
     def __matmul__(self, x: Any) -> Any:
@@ -121,9 +121,7 @@ class Algebra(Operator):
             return self._lazy(Composed(operand, _node(self)))
         if isinstance(x, LinearOperator):
             return LinearOperator.dot(x, self)
-        x = self._vectors("x", x)
-        if x.ndim == 0:
-            raise ValueError("dimension mismatch: x must have at least one dimension")
+        x = _not_a_scalar(self._vectors("x", x))
         return self.T._multiply(x, -1)
 
     def __rmatmul__(self, x: Any) -> Any:
@@ -191,6 +189,16 @@ def _elementwise_error(operand: str, product: str) -> TypeError:
         f"* is elementwise for {operand}, but the matrix product for an operator. Write {product} "
         "for the matrix product, or use A.tocsr() to multiply elementwise"
     )
+
+
+def _not_a_scalar(x: Any) -> Any:
+    """A framework's scalar may be traced or need a gradient, which an operator could not carry."""
+    if x.ndim == 0:
+        raise ValueError(
+            "dimension mismatch: x must have at least one dimension. An operator's factor must be "
+            "a Python or NumPy number; for a PyTorch or JAX scalar s, write s * (A @ x)"
+        )
+    return x
 
 
 def _not_a_number(x: Any) -> Any:

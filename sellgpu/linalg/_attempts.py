@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -210,6 +210,10 @@ def summarise(choice: Choice, before: list[Column], after: list[Column], refusal
     worst = max(after, key=badness) if after else Column("converged", 0.0)
     taken = [new.iterations - old.iterations for old, new in zip(before, after, strict=True)]
     return Attempt(*choice, refusal or worst.outcome, max(taken or [0]), worst.residual)
+
+
+def factors_were_used(attempts: Sequence[Attempt]) -> bool:
+    return any(attempt.preconditioner == DIRECT and attempt.iterations for attempt in attempts)
 
 
 def rate_of_gain(before: list[Column], after: list[Column]) -> float | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._csr.arrays import Csr
 from .._matrix import SELLMatrix, csr_of
 from .._operators.interface import NoEntries
-from ._attempts import RESTARTED, Attempt, Choice
+from ._attempts import RESTARTED, Attempt, Choice, factors_were_used
 from ._budget import Budget
 from ._by_name import DIRECT, PreconditionerCache, hinted_components
 from ._equations import Equations
@@ -72,6 +72,10 @@ class Stage(NamedTuple):
         affords = self.affords and functools.partial(self.affords, choice)
         return patience._replace(least=least, affords=affords)
 
+    def brief(self) -> Stage:
+        """Returns the same stage, with no more patience than a later preconditioner gets."""
+        return self._replace(patience=STRONGER._replace(cg_factor=1))
+
     def leaving_half(self) -> Stage:
         """Returns the same stage with at most half of the iterations that are left."""
         patience = self.patience and self.patience._replace(share=min(self.patience.share, 1 / 2))
@@ -106,8 +110,9 @@ def plan(
                 yield ladder.pop(0)._replace(affords=affords)
             # What is left of the ladder is for a singular A, which the factors may not solve.
             yield Stage(_as_asked(asked, FACTORS), REFINING)
-        yield from ladder
-        yield Stage(_as_asked(asked, _monotone(properties)), LAST)
+        for stage in (*ladder, Stage(_as_asked(asked, _monotone(properties)), LAST)):
+            # Where even the factors have failed, a long run would hardly ever pay.
+            yield stage.brief() if factors_were_used(attempts) else stage
 
 
 def review(

@@ -72,6 +72,7 @@ class Budget:
 
     def __init__(self, A: SELLMatrix, solves: float) -> None:
         self._A, self._solves, self._without_fill = A, solves, least_direct_costs(A)
+        self._long_rows = max(A.nnz / max(A.shape[0], 1) / LONG_ROW, 1)
         is_on_gpu = stored_of(A).backend.device is not None
         self._work, self._waits = (GPU_WORK, GPU_WAITS) if is_on_gpu else (1.0, 1)
 
@@ -83,7 +84,10 @@ class Budget:
     def affords_to_start(self, choice: Choice, attempts: Sequence[Attempt]) -> bool:
         iterations = max(_work_of(choice).iterations, choice.restart or 0)  # A cycle is not cut.
         # Each failure makes the next one likelier, so they may take only a small share.
-        is_hopeful = self._is_within(self._wasted(attempts) / self._solves / FAILURES)
+        at_risk = self._wasted(attempts)
+        if _is_ilu(choice) and any(map(_is_ilu, attempts)):  # More fill most often fails too.
+            at_risk += self._set_up(choice) + iterations * self._iteration(choice)
+        is_hopeful = self._is_within(at_risk / self._solves / FAILURES)
         return is_hopeful and self.affords(choice, iterations, attempts)
 
     def affords_to_keep(self, choice: Choice, iterations: float) -> bool:
@@ -109,18 +113,27 @@ class Budget:
         return sum(self._set_up(old) + old.iterations * self._iteration(old) for old in iterative)
 
     def _set_up(self, choice: Choice | Attempt) -> float:
-        work, (rows, _) = _work_of(choice), self._A.shape
+        work = _work_of(choice)
         products = self._work * work.set_up
-        if str(choice.preconditioner).startswith("ilu"):
-            products *= max(self._A.nnz / max(rows, 1) / LONG_ROW, 1)
+        if _is_ilu(choice):
+            products *= self._long_rows * self._growth(choice)
         on_host = self._waits * work.host_seconds + ATTEMPT_SECONDS
         return products * self._without_fill.product_seconds + on_host
 
     def _iteration(self, choice: Choice | Attempt) -> float:
-        products = (1.1 + _work_of(choice).product) * (2 if choice.method == "bicgstab" else 1)
+        products = 1.1 + _work_of(choice).product * self._growth(choice)
+        products *= 2 if choice.method == "bicgstab" else 1
         if choice.method in RESTARTED:  # A pass over the basis reads half of it, on average.
             products += (choice.restart or 0) * self._A.shape[0] / (2 * self._A.nnz + 1)
         return self._work * products * self._without_fill.product_seconds + ITERATION_SECONDS
+
+    def _growth(self, choice: Choice | Attempt) -> float:
+        """Returns how many times more entries fill adds to these rows than to short ones."""
+        return self._long_rows if str(choice.preconditioner).startswith("ilu(") else 1
+
+
+def _is_ilu(choice: Choice | Attempt) -> bool:
+    return str(choice.preconditioner).startswith("ilu")
 
 
 def _work_of(choice: Choice | Attempt) -> Work:

@@ -87,14 +87,19 @@ def solution_of(result: KrylovResult) -> Array:
     for column, (outcome, residual, iterations) in enumerate(zip(*facts, strict=True)):
         if outcome not in SOLVED:
             which = f" of column {column}" * (len(facts[0]) > 1)
-            cause = "A, b or M may hold a NaN or an infinity, or x may overflow"
-            if outcome != "not finite":
-                cause = "A may be singular, or need another preconditioner or a higher maxiter"
             error = np.linalg.LinAlgError(
                 f"the solve failed: the outcome{which} is '{outcome}', with a residual of "
-                f"{residual:.3g} after {iterations} iterations. {cause}. This error's `result` "
-                "has the best x, and all that was tried"
+                f"{residual:.3g} after {iterations} iterations. {_causes(result, outcome)}. "
+                "This error's `result` has the best x, and all that was tried"
             )
             error.result = result  # type: ignore[attr-defined]
             raise error
     return result.x
+
+
+def _causes(result: KrylovResult, outcome: str) -> str:
+    if outcome == "not finite":
+        return "A, b, x0 or M may hold a NaN or an infinity, or x or a product may overflow"
+    if _attempts.factors_were_used(result.attempts):
+        return f"A may be singular, or too ill-conditioned for {result.x.dtype}"
+    return "A may be singular, or need a higher maxiter or another M, such as 'auto' or 'direct'"

@@ -77,6 +77,13 @@ def test_no_answer_is_an_error(real_backend, rng):
             call(a.tocsr()[:, :5])
 
 
+def test_a_system_beyond_its_precision_fails_soon_and_says_so(real_backend):
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(15_000, 15_000))
+    with pytest.raises(np.linalg.LinAlgError, match="too ill-conditioned for float64") as caught:
+        linalg.spsolve(SELLMatrix(line @ line, backend=real_backend), np.ones(15_000))
+    assert caught.value.result.iterations < 2000
+
+
 @pytest.mark.parametrize("contrast", [1e-7, 1e-11])
 def test_a_region_that_is_nearly_insulated(real_backend, costly_factors, contrast):
     """The solution is 1 everywhere, but 0 inside would leave a residual under the tolerance."""

@@ -216,6 +216,7 @@ def test_bad_arguments_are_refused_while_tracing(a, A):
     x, values = jnp.ones(6), jnp.ones(a.nnz)
     for error, message, call in [
         (ValueError, "dimension mismatch", lambda: A @ jnp.ones(7)),
+        (ValueError, "must be a Python or NumPy number", lambda: x.sum() * A),
         (ValueError, "dimension mismatch", lambda: matmul(A, jnp.ones((7, 2)), values)),
         (ValueError, "y must have the result's shape", lambda: A.multadd(x, x)),
         (ValueError, "one for each entry", lambda: matmul(A, x, values[1:])),
