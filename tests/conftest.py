@@ -1,4 +1,7 @@
+import gc
+import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -22,6 +25,25 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Gives a function that presses it once, after so many seconds. An unheard one fails the test.
+
+    The garbage collector rests meanwhile, since JAX gives it a callback that swallows exceptions.
+    """
+
+    def press(seconds):
+        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.alarm(120)
+
+    handler = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("Ctrl-C was not heard"))
+    gc.disable()
+    yield press
+    gc.enable()
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, handler)
 
 
 @pytest.fixture(autouse=True)

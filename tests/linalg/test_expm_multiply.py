@@ -1,6 +1,3 @@
-import os
-import signal
-import threading
 import tracemalloc
 
 import numpy as np
@@ -157,10 +154,10 @@ def test_b_may_be_a_converted_matrix():
         lambda A: linalg.lobpcg(A, np.eye(A.shape[0], 2), tol=1e-30, maxiter=10**9),
     ],
 )
-def test_ctrl_c_is_heard(real_backend, endless):
+def test_ctrl_c_is_heard(real_backend, press_ctrl_c, endless):
     line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(20_000, 20_000))
     A = SELLMatrix(line, backend=real_backend)
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    press_ctrl_c(0.1)
     with pytest.raises(KeyboardInterrupt):
         endless(A)
     assert_allclose(A @ np.ones(20_000), line @ np.ones(20_000))

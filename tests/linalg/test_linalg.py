@@ -1,8 +1,5 @@
 """`sellgpu.linalg` against SciPy's solvers."""
 
-import _thread
-import threading
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -303,11 +300,11 @@ def test_errors(monkeypatch, call, error, message):
         call(poisson(2), np.arange(4.0))
 
 
-def test_ctrl_c_stops_a_solve_and_leaves_the_matrix_usable(real_backend):
+def test_ctrl_c_stops_a_solve_and_leaves_the_matrix_usable(real_backend, press_ctrl_c):
     shift = sp.csr_array(np.roll(np.eye(60), 1, axis=0))  # restarted GMRES gets nowhere on it
     A, b = SELLMatrix(shift, backend=real_backend), np.eye(60)[0]
     linalg.gmres(A, b, maxiter=1)
-    threading.Timer(0.2, _thread.interrupt_main).start()
+    press_ctrl_c(0.2)
     with pytest.raises(KeyboardInterrupt):
         linalg.gmres(A, b, maxiter=10**12)
     assert linalg.gmres(A, b, restart=60)[1] == 0
