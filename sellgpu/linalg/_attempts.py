@@ -84,6 +84,11 @@ class Column(NamedTuple):
         """Whether another attempt might solve it."""
         return not self.is_solved and self.iterations < limit and math.isfinite(self.residual)
 
+    def followed_by(self, part: Column) -> Column:
+        """Adds a solve of a part that is too small to change the residual."""
+        history = self.history + self.history[-1:] * part.iterations
+        return Column(part.outcome, self.residual, history)
+
     def differs_from(self, earlier: Column) -> bool:
         """Whether an attempt since then has replaced its x."""
         return self.residual != (earlier.residual if earlier.history else self.history[0])
@@ -99,8 +104,8 @@ class Block(NamedTuple):
 class Observers(NamedTuple):
     """What the user has asked to be told during a solve. Either may be None."""
 
-    callback: Callable[[Array], object] | None
-    bar: Any  # of tqdm
+    callback: Callable[[Array], object] | None = None
+    bar: Any = None  # of tqdm
 
 
 def split_into_blocks(system: System) -> list[Block]:

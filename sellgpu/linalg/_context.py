@@ -9,13 +9,14 @@ import numpy as np
 
 from .._base.arrays import is_sparse
 from .._base.locks import Guard
+from .._matrix import SELLMatrix
 from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
 from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
 from ._auto import Stage, plan, review
 from ._budget import Tally
-from ._by_name import PreconditionerCache
+from ._by_name import DIRECT, PreconditionerCache
 from ._earlier_solutions import EarlierSolutions
 from ._foreign import oriented
 from ._options import Options
@@ -23,8 +24,10 @@ from ._products import version_of
 from ._result import KrylovResult, result_of
 from ._share import Distributed, share_of
 from ._system import System
+from ._uncoupled import Parts
 
 AS_GIVEN = Orientation()
+DOUBTFUL = 1e5  # times the residual; a part with a smaller b may have fewer than five digits
 
 
 class SolverContext:
@@ -39,6 +42,7 @@ class SolverContext:
         """
         self.A, self.options = A, options
         self._tally, self._replaces_direct = Tally(solves), replaces_direct
+        self.solves_each_part = replaces_direct  # to the tolerance, if some are not coupled
         shape: Any = getattr(A, "shape", ())
         method = options.method if isinstance(options.method, str) else None
         is_oblong = len(shape) == 2 and shape[0] != shape[1]
@@ -50,6 +54,7 @@ class SolverContext:
         # That solve's system without its vectors, after all that it was made for.
         self._checked: tuple[object, Options, System] | None = None
         self._ageing = Ageing()
+        self._parts: Parts | None = None
         self._prepared: dict[Orientation, PreparedChoice] = {}
         self._earlier: dict[Orientation, EarlierSolutions] = {}
 
@@ -78,6 +83,8 @@ class SolverContext:
                     blocks = [earlier.started(blocks[0])]
                 observers = Observers(self.options.callback, bar)
                 blocks, choice, attempts = self._search(system, blocks, orientation, observers)
+                if self.solves_each_part and choice.preconditioner != DIRECT:
+                    blocks = [self._finish_small_parts(b, orientation, attempts) for b in blocks]
                 if earlier and blocks[0].columns[0].is_solved:
                     earlier.add(blocks[0])
                     self._earlier[orientation] = earlier
@@ -118,6 +125,7 @@ class SolverContext:
             self._preconditioners = PreconditionerCache(system, A, options.hints)
         elif any(system.ranks.gather(version is not self._version)):
             self._preconditioners.forget_matrix()
+            self._parts = None
             if system.M_name:
                 self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version
@@ -169,6 +177,34 @@ class SolverContext:
 
         assert best is not None
         return blocks, best, attempts
+
+    def _finish_small_parts(
+        self, block: Block, orientation: Orientation, attempts: list[Attempt]
+    ) -> Block:
+        """Solves again for the uncoupled parts whose b is small, and adds to `attempts`."""
+        system, columns = block
+        residuals = [column.residual for column in columns if column.is_solved]
+        if self.is_least_squares or len(residuals) < len(columns) or system.x0 is None:
+            return block
+        if self._parts is None:
+            if not isinstance(matrix := self._preconditioners.matrix, SELLMatrix):
+                return block
+            self._parts = Parts(matrix)
+        if not (small := self._parts.small_ones(system, DOUBTFUL * max(residuals))):
+            return block
+
+        def solved(block: Block) -> tuple[Block, list[Attempt]]:
+            (block,), _, made = self._search(block.system, [block], orientation, Observers())
+            return block, made
+
+        alone, made = solved(Block(small.system, [Column()] * len(columns)))
+        attempts += made
+        columns = [old.followed_by(new) for old, new in zip(columns, alone.columns, strict=True)]
+        if not all(column.is_solved for column in columns):
+            return Block(system, columns)
+        # This takes no iteration, but gives the residual of the whole.
+        whole = system.changed(x0=small.merged(alone.system.x0, system.x0))
+        return solved(Block(whole, [old._replace(outcome="stagnated") for old in columns]))[0]
 
     def _asked(self, system: System) -> Choice:
         if self.is_least_squares:

@@ -222,6 +222,7 @@ def spsolve(
     It returns an `x` that passes `krylov`'s check of the true residual, or is as good as the
     precision allows. Otherwise it raises. If `A` has very weak links, behind which a small
     residual could hide a large error, it goes on to the rounding level unless `rtol` is given.
+    Fields that are not coupled each get the tolerance, however their sizes differ.
 
     Parameters
     ----------
@@ -275,6 +276,7 @@ def _like_a_direct_solver(
 ) -> SolverContext:
     """Returns the context of `spsolve` or `factorized`."""
     context = _context(A, {"rtol": DIRECT_RTOL} | options, solves, device, "rtol" not in options)
+    context.solves_each_part = True
     if len(set(shape := tuple(context.A.shape))) > 1:
         raise ValueError(f"A must be square, not of shape {shape}; krylov solves least squares")
     return context

@@ -191,6 +191,9 @@ def many_solves(convert, put, rng):
             assert np.linalg.norm(b - a @ host(solver(put(b)))) <= 1e-3 * np.linalg.norm(b)
     A.set_values(put(2 * A.tocsr().data))
     assert np.allclose(2 * a @ host(solver.T @ put(b)), b, atol=1e-2)
+    two_fields, b = convert(sp.block_diag([[[1.0]], poisson(2)])), np.r_[1, 1e-20 * b]
+    x = host(linalg.spsolve(two_fields, put(b), method="cg", M="jacobi"))
+    assert np.allclose(poisson(2) @ x[1:], b[1:], atol=0)
 
 
 def saddle_points(convert, put, rng):

@@ -59,19 +59,21 @@ SELL_INLINE i64 region_root(i64* parents, i64 row) {
   return row;
 }
 
-// Joins the regions at both ends of each link that is strong enough (Jaiganesh and Burtscher, "A
-// high-performance connected components implementation for GPUs", 2018).
+// Joins the regions of two rows (Jaiganesh and Burtscher, "A high-performance connected components
+// implementation for GPUs", 2018).
+SELL_INLINE void join(i64* parents, i64 one, i64 other) {
+  do {
+    one = region_root(parents, one), other = region_root(parents, other);
+  } while (one != other && claim(parents[greater(one, other)], lesser(one, other)) != kNothing);
+}
+
+// Joins the regions at both ends of each link that is strong enough.
 template <class W>
 __global__ void join_regions(i64 items, i64 rows, Csr<W> a, const double* scales, double least,
                              i64* parents) {
   for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
     if (a.columns[entry] >= row) return;
-    if (!(link_strength(a, scales, row, entry) >= least)) return;
-    for (i64 one = row, other = a.columns[entry];;) {
-      one = region_root(parents, one), other = region_root(parents, other);
-      if (one == other || claim(parents[greater(one, other)], lesser(one, other)) == kNothing)
-        break;
-    }
+    if (link_strength(a, scales, row, entry) >= least) join(parents, row, a.columns[entry]);
   });
 }
 
