@@ -84,10 +84,10 @@ class Column(NamedTuple):
         """Whether another attempt might solve it."""
         return not self.is_solved and self.iterations < limit and math.isfinite(self.residual)
 
-    def followed_by(self, part: Column) -> Column:
-        """Adds a solve of a part that is too small to change the residual."""
-        history = self.history + self.history[-1:] * part.iterations
-        return Column(part.outcome, self.residual, history)
+    def followed_by(self, part: Column, residual: float) -> Column:
+        """Adds the solve of a small part of this solved column, which has left that residual."""
+        outcome = self.outcome if part.outcome == "converged" else part.outcome
+        return Column(outcome, residual, self.history + self.history[-1:] * part.iterations)
 
     def differs_from(self, earlier: Column) -> bool:
         """Whether an attempt since then has replaced its x."""
@@ -199,6 +199,13 @@ def _checked(equations: Equations) -> ResidualCheck:
             return check
     equations.choose_units(may_drop_x0=True)
     return ResidualCheck(equations, *tolerances)
+
+
+def residual_norms(system: System) -> list[float]:
+    """Returns those of the columns of its x0."""
+    with Equations.of(system.changed(M=None)) as equations:
+        equations.A(equations.x, r := equations.empty(), -1, equations.b)
+        return equations.sweeps.norm_table([r])[0].tolist()
 
 
 def iteration_limit(system: System) -> int:

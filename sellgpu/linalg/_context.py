@@ -192,19 +192,14 @@ class SolverContext:
             self._parts = Parts(matrix)
         if not (small := self._parts.small_ones(system, DOUBTFUL * max(residuals))):
             return block
-
-        def solved(block: Block) -> tuple[Block, list[Attempt]]:
-            (block,), _, made = self._search(block.system, [block], orientation, Observers())
-            return block, made
-
-        alone, made = solved(Block(small.system, [Column()] * len(columns)))
+        start = Block(small.system, [Column()] * len(columns))
+        (alone,), _, made = self._search(small.system, [start], orientation, Observers())
         attempts += made
-        columns = [old.followed_by(new) for old, new in zip(columns, alone.columns, strict=True)]
-        if not all(column.is_solved for column in columns):
-            return Block(system, columns)
-        # This takes no iteration, but gives the residual of the whole.
-        whole = system.changed(x0=small.merged(alone.system.x0, system.x0))
-        return solved(Block(whole, [old._replace(outcome="stagnated") for old in columns]))[0]
+        if all(column.is_solved for column in alone.columns):
+            system = system.changed(x0=small.merged(alone.system.x0, system.x0))
+        # A further attempt on the whole would disturb the small parts, so this only measures it.
+        steps = columns, alone.columns, _attempts.residual_norms(system)
+        return Block(system, list(map(Column.followed_by, *steps)))
 
     def _asked(self, system: System) -> Choice:
         if self.is_least_squares:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+import systems
 from general_systems import convection, error
 from numpy.testing import assert_allclose
 from support import DTYPES, host, native, numbers, poisson
@@ -82,6 +83,13 @@ def test_a_given_tolerance_holds_for_each_field(real_backend, rng, rtol):
     b = numbers(rng, len(field)) * np.where(field, 1e-20, 1)
     x = linalg.spsolve(SELLMatrix(a, backend=real_backend), b, rtol=rtol)
     assert_each_is_right(a, b, x, field)
+
+
+def test_two_flows_at_the_rounding_limit(real_backend, rng):
+    flow = systems.cavity(400, rng).a.astype("f")
+    a, field = sp.block_diag([flow, flow]), np.repeat([0, 1], flow.shape[0])
+    b = (rng.random(len(field)) * np.where(field, 1e-5, 1)).astype("f")
+    assert_each_is_right(a, b, linalg.spsolve(SELLMatrix(a, backend=real_backend), b), field, 1e-3)
 
 
 def test_a_small_field_with_no_solution_is_an_error(real_backend, rng):

@@ -50,7 +50,7 @@ __global__ void find_peaks_of_parts(i64 items, i64 columns, const i64* labels, c
   });
 }
 
-constexpr double kSmallPart = 0x1p-10;    // of the column's peak
+constexpr double kSmallPart = 0x1p-4;     // of the column's peak
 constexpr double kLeastPeak = 0x1p-1000;  // so that its inverse is finite
 constexpr double kLargestStart = 0x1p40;  // A larger x may be an error that other parts have left.
 
