@@ -69,7 +69,8 @@ def test_columns_transposes_new_values_and_earlier_solutions(real_backend, rng):
 @pytest.mark.parametrize("coupling", [0.0, 1.0])
 @pytest.mark.parametrize("place", [(3, 200), (200, 3)])
 def test_one_entry_couples_two_fields_unless_it_is_zero(real_backend, rng, place, coupling):
-    a, field = sp.block_diag([sp.eye_array(144), poisson(12)], format="coo"), np.arange(288) >= 144
+    a = sp.block_diag([sp.eye_array(144) + 0.01 * poisson(12), poisson(12)], format="coo")
+    field = np.arange(288) >= 144
     triplets = np.r_[a.data, coupling], (np.r_[a.row, place[0]], np.r_[a.col, place[1]])
     a, b = sp.csr_array(triplets), numbers(rng, 288) * np.where(field, 1e-12, 1)
     result = linalg.factorized(SELLMatrix(a, backend=real_backend)).solve(b)
