@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from support import assert_same_csr, numbers, poisson
 
 import sellgpu
-from sellgpu import SELLMatrix, _matrix, linalg, vector
+from sellgpu import SELLMatrix, linalg, vector
+from sellgpu._matrix import sell_matrix
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
@@ -54,14 +55,14 @@ def test_the_hints_for_other_tensors_work(put):
 
 
 def test_a_sparse_tensor_is_read_where_it_lies(a, real_backend, put, monkeypatch):
-    tensor, seen, read = put(a.toarray()).to_sparse_csr(), [], _matrix.read_with_order
+    tensor, seen, read = put(a.toarray()).to_sparse_csr(), [], sell_matrix.read_with_order
 
     def spy(backend, given, dtype):
         for array in (given.indptr, given.indices, given.data):
             seen.append(array.data.ptr if tensor.is_cuda else array.ctypes.data)
         return read(backend, given, dtype)
 
-    monkeypatch.setattr(_matrix, "read_with_order", spy)
+    monkeypatch.setattr(sell_matrix, "read_with_order", spy)
     SELLMatrix(tensor, backend=real_backend)
     parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
     assert seen == [part.data_ptr() for part in parts]
