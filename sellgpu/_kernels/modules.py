@@ -69,7 +69,6 @@ MODULES = {
     "regions": "join_regions<T> measure_regions<T> count_barrier_rows<T>",
     "listing regions": "label_regions flag_insulated weigh_members",
     "errors in regions": "sum_regions<T> find_peaks<T>",
-    "parts": "join_coupled<T> label_parts<T>",
     "small parts": "find_peaks_of_parts<T> scale_small_parts<T> merge_small_parts<T>",
     "row weights": "scale_pivots weigh_rows weigh_penalties weigh_huge_rows vote_on_ties",
     "cg": """

@@ -34,7 +34,7 @@ class GridTiled(Tiled):
     def redirect(self, expanded: SliceLayout) -> None:
         """Makes all its launches, also those in graphs, read the values of `expanded`.
 
-        That must be `expanded` of its own layout, which must not be read afterwards.
+        That must come from `self.layout.expanded`. The old layout must not be read afterwards.
         """
         self._expanded = expanded  # which must live as long as those launches
         slices, scales = self.layout.slices, self.layout.column_values

@@ -61,8 +61,8 @@ class Profile:
         return self.sigma > 1
 
 
-class Fill(NamedTuple):
-    """How full each slice is, in NumPy arrays."""
+class SliceSizes(NamedTuple):
+    """The place, the width and the number of entries of each slice, in NumPy arrays."""
 
     starts: Array  # the first slab
     widths: Array  # in slabs
@@ -122,7 +122,7 @@ class Layout(ABC):
         """Returns the main diagonal."""
 
     @abstractmethod
-    def measure_fill(self, backend: Backend) -> Fill:
+    def measure_slices(self, backend: Backend) -> SliceSizes:
         """Counts the entries of each slice."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Layout(ABC):
 
     @abstractmethod
     def number_entries(self, backend: Backend) -> Csr:
-        """Returns the pattern, with a number that says where each entry is stored for its value."""
+        """Returns the pattern in CSR form. Each value is a number that says where it is stored."""
 
     @abstractmethod
     def place_terms(self, backend: Backend, terms: Terms, numbers: Array) -> PlacedTerms:

@@ -20,7 +20,7 @@ def measure(stored: Stored) -> tuple[Occupancy, Occupancy]:
     """Returns the occupancy of each slice, and that of each block's work."""
     backend, layout, tiling = stored.backend, stored.layout, stored.tiling
     with backend.activate():
-        starts, widths, entries = layout.measure_fill(backend)
+        starts, widths, entries = layout.measure_slices(backend)
     by_slice = Occupancy(widths * LANES, entries)
 
     if tiling.turn:

@@ -20,7 +20,7 @@ from .._base.types import Array, real_type
 from .._csr.arrays import Csr, Unsorted
 from .._csr.permutation import sort_rows
 from .._csr.triplets import Terms
-from .layout import Fill, Layout
+from .layout import Layout, SliceSizes
 
 
 class Halo(NamedTuple):
@@ -111,11 +111,11 @@ class PatchLayout(Layout):
         )  # fmt: skip
         return diagonal
 
-    def measure_fill(self, backend: Backend) -> Fill:
+    def measure_slices(self, backend: Backend) -> SliceSizes:
         starts = backend.to_host(self.slab_starts).astype(np.int64)
         # The word of padding is the address of the 0, which follows the patch's own x.
         filled = running_starts(backend.to_host(self.words) != self.sigma)
-        return Fill(starts[:-1], np.diff(starts), np.diff(filled[starts * LANES]))
+        return SliceSizes(starts[:-1], np.diff(starts), np.diff(filled[starts * LANES]))
 
     def with_own_values(self, backend: Backend) -> Self:
         changes = Changes(backend)

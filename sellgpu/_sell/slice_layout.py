@@ -17,7 +17,7 @@ from .._base.types import Array
 from .._csr.arrays import Csr
 from .._csr.permutation import permute
 from .._csr.triplets import Terms
-from .layout import Fill, Layout, Sharing
+from .layout import Layout, Sharing, SliceSizes
 
 STRETCH = 64  # slabs in one work item of fill.cuh
 RUN_SEARCH = 256  # slices in one work item of mark_runs
@@ -102,7 +102,7 @@ class SliceLayout(Layout):
         self.run_on_entries(backend, "read_diagonal", None, *arguments)
         return primitives.gather(backend, diagonal, self.order.places) if self.order else diagonal
 
-    def measure_fill(self, backend: Backend) -> Fill:
+    def measure_slices(self, backend: Backend) -> SliceSizes:
         arrays = self._row_lengths(backend), self.row_list, self.slices
         lengths, row_list, packed = map(backend.to_host, arrays)
         slices = unpack_slices(packed)
@@ -112,7 +112,7 @@ class SliceLayout(Layout):
             sums, chosen = running_starts(source), slices["listed"] == listed
             first = slices["row"][chosen]
             entries[chosen] = sums[first + slices["height"][chosen]] - sums[first]
-        return Fill(slices["start"], slices["width"], entries)
+        return SliceSizes(slices["start"], slices["width"], entries)
 
     def with_own_values(self, backend: Backend) -> Self:
         changing = {name: getattr(self, name) for name in ("slices", "values", "column_values")}

@@ -202,7 +202,7 @@ def _checked(equations: Equations) -> ResidualCheck:
 
 
 def residual_norms(system: System) -> list[float]:
-    """Returns those of the columns of its x0."""
+    """Returns `norm(b - A @ x0)` for each column."""
     with Equations.of(system.changed(M=None)) as equations:
         equations.A(equations.x, r := equations.empty(), -1, equations.b)
         return equations.sweeps.norm_table([r])[0].tolist()

@@ -73,7 +73,7 @@ class Stage(NamedTuple):
         return patience._replace(least=least, affords=affords)
 
     def brief(self) -> Stage:
-        """Returns the same stage, with no more patience than a later preconditioner gets."""
+        """Returns the same stage, to be abandoned once its forecast exceeds that of `STRONGER`."""
         return self._replace(patience=STRONGER._replace(cg_factor=1))
 
     def leaving_half(self) -> Stage:

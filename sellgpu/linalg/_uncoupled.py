@@ -14,8 +14,10 @@ import numpy as np
 from .. import _primitives as primitives
 from .._base.types import Array
 from .._csr.arrays import on_entries
+from .._csr.values import in_double
 from .._matrix import SELLMatrix, csr_of, stored_of
 from .._primitives import LIGHT
+from ._preconditioners.factorisation.input_matrix import row_maxima
 from ._system import System
 
 
@@ -40,10 +42,10 @@ class Parts:
     def __init__(self, A: SELLMatrix) -> None:
         self._A, self._is_connected = A, False
         self._labels: Array | None = None
-        self._row_sizes: Array | None = None
+        self._row_maxima: Array | None = None
 
     def small_ones(self, system: System, doubtful: float) -> SmallParts | None:
-        """Returns those of a system whose x0 is its solution so far, if it has any.
+        """Returns the small parts of a system whose x0 is its solution so far, if it has any.
 
         Only an element of b under `doubtful` can lie in a part that is not solved yet.
         """
@@ -55,7 +57,7 @@ class Parts:
         if least is None or primitives.as_double(least) >= doubtful or not self._are_several():
             return None
         cells = primitives.findings(backend, len(b)), primitives.findings(backend, k)
-        arguments = k, self._labels, self._row_sizes, b, *cells
+        arguments = k, self._labels, self._row_maxima, b, *cells
         backend.run("find_peaks_of_parts", types, len(b), *arguments, grain=LIGHT)
         scaled_b, scaled_x = (backend.xp.empty(system.x0.shape, system.dtype) for _ in range(2))
         peaks = backend.xp.empty(len(b), np.float64)
@@ -66,12 +68,13 @@ class Parts:
 
     def _are_several(self) -> bool:
         if self._labels is None:
-            backend, a, rows = stored_of(self._A).backend, csr_of(self._A), self._A.shape[0]
-            parents, types = primitives.findings(backend, rows), (a.data.dtype,)
-            on_entries(backend, "join_coupled", types, a, parents)
-            labels, sizes = backend.xp.empty(rows, np.int64), backend.xp.empty(rows, np.float64)
-            if primitives.find(backend, "label_parts", types, rows, a, parents, labels, sizes):
-                self._row_sizes, self._labels = sizes, labels
-            else:
-                self._is_connected = True
+            backend, rows = stored_of(self._A).backend, self._A.shape[0]
+            a = in_double(backend, csr_of(self._A))
+            parents, labels = primitives.findings(backend, rows), backend.xp.empty(rows, np.int64)
+            on_entries(backend, "join_coupled", (a.data.dtype,), a, parents)
+            backend.run("label_regions", (), rows, parents, labels, grain=LIGHT)
+            # A label is the first row of its part.
+            self._is_connected = primitives.first_outside(backend, labels, 0, 1) is None
+            if not self._is_connected:
+                self._row_maxima, self._labels = row_maxima(backend, a), labels
         return not self._is_connected

@@ -46,9 +46,10 @@ def test_values_far_below_a_penalty():
 
 def test_single_precision_is_doubled_where_a_penalty_needs_it():
     wanted = line_eigenvalues(38)[:2]
-    w, v = linalg.eigs(-penalised(line(40), 1e7).astype("f4"), 2, which="LR")
-    assert w.dtype == v.dtype == np.complex64
-    assert_allclose(-w, wanted, 1e-5)
+    for sign, which in ((1, "SM"), (-1, "LR")):  # Only the second is solved with no shift.
+        w, v = linalg.eigs(sign * penalised(line(40), 1e7).astype("f4"), 2, which=which)
+        assert w.dtype == v.dtype == np.complex64
+        assert_allclose(sign * w, wanted, 1e-5)
     assert_allclose(
         linalg.eigs(penalised(line(40), 1e25).astype("f4"), 2, sigma=0)[0], wanted, 1e-4
     )

@@ -16,35 +16,23 @@ __global__ void find_least_nonzero(i64 items, const T* b, i64* least) {
 }
 
 // Joins the unknowns at both ends of each entry that is not 0, in either triangle.
-template <class T>
-__global__ void join_coupled(i64 items, i64 rows, Csr<T> a, i64* parents) {
+template <class W>
+__global__ void join_coupled(i64 items, i64 rows, Csr<W> a, i64* parents) {
   for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
-    if (!is_zero(converted<Wide<T>>(a.values[entry]))) join(parents, row, a.columns[entry]);
+    if (!is_zero(a.values[entry])) join(parents, row, a.columns[entry]);
   });
 }
 
-// Gives each row its part's first row as a label, and its largest magnitude, or else 1, as a size.
+// A peak is the greatest magnitude of b, each element divided by its row's largest entry, if it has
+// any. The cells get the bits of the peak of each part in each column, and of each whole column.
 template <class T>
-__global__ void label_parts(i64 rows, Csr<T> a, i64* parents, i64* labels, double* sizes,
-                            i64* last_label) {
-  for_each(rows, [=](i64 row) {
-    double size = 0;
-    for (i64 entry = a.indptr[row]; entry < a.indptr[row + 1]; ++entry) {
-      size = greater(size, magnitude(converted<Wide<T>>(a.values[entry])));
-    }
-    sizes[row] = size > 0 ? size : 1;
-    keep_greatest(*last_label, labels[row] = region_root(parents, row));
-  });
-}
-
-// A peak is the greatest magnitude of b over the size of its row. These cells get the bits of that
-// of each part in each column, and of each whole column.
-template <class T>
-__global__ void find_peaks_of_parts(i64 items, i64 columns, const i64* labels, const double* sizes,
-                                    const T* b, i64* of_parts, i64* of_columns) {
+__global__ void find_peaks_of_parts(i64 items, i64 columns, const i64* labels,
+                                    const double* row_maxima, const T* b, i64* of_parts,
+                                    i64* of_columns) {
   for_each(items, [=](i64 i) {
     const i64 row = i / columns, column = i % columns;
-    const i64 bits = bit_cast<i64>(magnitude(converted<Wide<T>>(b[i])) / sizes[row]);
+    const double size = row_maxima[row] > 0 ? row_maxima[row] : 1;
+    const i64 bits = bit_cast<i64>(magnitude(converted<Wide<T>>(b[i])) / size);
     keep_greatest(of_parts[labels[row] * columns + column], bits);
     keep_greatest(of_columns[column], bits);
   });

@@ -122,7 +122,7 @@ def eigs(
         part = _check_part(OPpart, shift, _is_real(operands))
         arguments = check_arguments(operands, k, sigma, ncv, maxiter, tol, is_hermitian=False)
         if which == "SM" and shift is None and _can_be_factorised(operands):
-            # Arnoldi's method can pass over a value that others surround. The inverse has none.
+            # Arnoldi's method can miss interior values. For the inverse, these are the outermost.
             return arguments | {"which": "LM", "sigma": 0.0, "OPpart": part}
         return arguments | {"which": which, "sigma": shift, "OPpart": part}
 

@@ -27,6 +27,11 @@ class InputMatrix(NamedTuple):
         """Reads `A`, whose back end must be active. Row numbers in errors start at `first_row`."""
         csr = in_double(backend := stored_of(A).backend, csr_of(A))
         (properties := properties_of(A, lambda: csr)).check_finite(first_row)
-        maxima = backend.xp.zeros(A.shape[0], np.float64)
-        on_entries(backend, "find_row_maxima", (csr.data.dtype,), csr, maxima.view(np.int64))
-        return cls(backend, csr, maxima, properties)
+        return cls(backend, csr, row_maxima(backend, csr), properties)
+
+
+def row_maxima(backend: Backend, csr: Csr) -> Array:
+    """Returns the largest magnitude in each row of a matrix in double precision."""
+    maxima = backend.xp.zeros(csr.shape[0], np.float64)
+    on_entries(backend, "find_row_maxima", (csr.data.dtype,), csr, maxima.view(np.int64))
+    return maxima

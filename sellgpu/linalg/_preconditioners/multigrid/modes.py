@@ -90,7 +90,7 @@ def read_modes(A: SELLMatrix, ranks: Ranks, block_size: int, modes: Any) -> Arra
     if any(ranks.gather(rows)):
         sweeps, flat = Sweeps(backend, ranks, dtype), copy.reshape(-1)
         if not (norm := sweeps.norm(flat)).is_regular:
-            raise ValueError("modes must be finite and not all zeros, as must any coordinates")
+            raise ValueError("modes must be finite, and not all zeros; check any coordinates too")
         sweeps.shift(flat, -norm.exponent, flat)  # so that no square overflows
     return copy
 
