@@ -91,9 +91,13 @@ def discontinuous(unknowns: float, rng: Rng) -> System:
 def cantilever(unknowns: float, rng: Rng) -> System:
     """A steel block under its own weight, in SI units."""
     mesh = simplices(unknowns / 3, 3, rng, 0)
-    basis = Basis(mesh, skfem.ElementVector(skfem.ElementTetP1()), intorder=1)
-    a = linear_elasticity(*lame_parameters(2e11, 0.3)).assemble(basis)
-    weight, is_free = LinearForm(lambda v, _: -7.7e4 * v[2]).assemble(basis), mesh.p[0] > 1e-9
+    element, a, weight = skfem.ElementVector(skfem.ElementTetP1()), 0, 0
+    # All at once, the elements of 1.6 million unknowns would take over 20 GB.
+    for cells in np.array_split(np.arange(mesh.nelements), 1 + mesh.nelements // 100_000):
+        basis = Basis(mesh, element, intorder=1, elements=cells)
+        a = a + linear_elasticity(*lame_parameters(2e11, 0.3)).assemble(basis)
+        weight = weight + LinearForm(lambda v, _: -7.7e4 * v[2]).assemble(basis)
+    is_free = mesh.p[0] > 1e-9
     return system(
         *skfem.condense(a, weight, I=np.flatnonzero(np.repeat(is_free, 3))),
         coordinates=mesh.p.T[is_free],
