@@ -172,10 +172,10 @@ def _attempt(
     limit = iteration_limit(system)
     left = [limit - column.iterations for column in block.columns]
     limits = [math.ceil(count * patience.share) for count in left] if patience else left
-    gives_up = patience and Forecast(patience, system.columns).is_too_slow
+    should_abandon = patience and Forecast(patience, system.columns).is_too_slow
 
     check = _checked(equations := Equations.placed(system, binding))
-    x, courses, _ = refine(check, method, limits, watch, gives_up)
+    x, courses, _ = refine(check, method, limits, watch, should_abandon)
 
     columns = []
     for j, (old, course) in enumerate(zip(block.columns, courses, strict=True)):

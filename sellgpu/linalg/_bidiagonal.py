@@ -69,7 +69,9 @@ def run_by_scipys_rule(solve: Solve, prepare: Callable[[Solve], Run], default_li
         "inverse_conlim": 1 / conlim if conlim > 0 else 0.0,
         "limit": max(default_limit, 1) if limit is None else limit,
     }  # fmt: skip
-    (state,) = solve.in_safe_units(lambda: prepare(solve)(damp=abs(solve.like_A(damp)), **rule))
+    (state,) = solve.run_with_rescaling(
+        lambda: prepare(solve)(damp=abs(solve.like_A(damp)), **rule)
+    )
     return state
 
 

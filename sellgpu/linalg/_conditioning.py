@@ -34,7 +34,7 @@ def is_well_conditioned(
     prepared: PreparedMethod,
     scaling: Scaling | None,
     limits: Array,
-    gives_up: Callable[[States], bool] | None,
+    should_abandon: Callable[[States], bool] | None,
 ) -> Array:
     """Flags the columns of x that errors as large as its rounding would change little.
 
@@ -66,7 +66,9 @@ def is_well_conditioned(
     correction = Correction(prepared, equations, None, error, sizes[PLAIN].tolist(), scaling)
     is_stable, limits = ~is_tested, np.where(is_tested, limits, 0)
     for aim in AIMS:
-        states = correction.run(limits.tolist(), [aim * rtol] * len(limits), gives_up=gives_up)
+        states = correction.run(
+            limits.tolist(), [aim * rtol] * len(limits), should_abandon=should_abandon
+        )
         equations.A(change := correction.iterate(), rest := equations.empty(), -1, error)
         of_rest, of_change = check.norms(rest, check.gauge.rounding_error_of(equations, change))[
             :, kind

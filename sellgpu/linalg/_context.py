@@ -38,7 +38,7 @@ class SolverContext:
     ) -> None:
         """`solves` is how many are expected, which decides what set-up is worth its cost.
 
-        With `replaces_direct`, a matrix with very weak links is solved to the rounding level.
+        With `replaces_direct`, a matrix with very weak couplings is solved to the rounding level.
         """
         self.A, self.options = A, options
         self._tally, self._replaces_direct = Tally(solves), replaces_direct

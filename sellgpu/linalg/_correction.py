@@ -48,7 +48,7 @@ class PreparedMethod:
             operators = Operators(matrix, preconditioner, None)
         sweeps = Sweeps(system.backend, system.ranks, system.dtype, system.columns)
         solve = Solve(system, parent.binding, sweeps, operators, r)
-        solve.has_safe_units = solve.keeps_estimates = True
+        solve.is_scaled_into_range = solve.keeps_estimates = True
         if scaling:
             solve.choose_units()
         if solve.b is not r:  # It has been scaled to suit this r alone.
@@ -109,14 +109,14 @@ class Correction:
         limits: Sequence[int],
         factors: Sequence[float],
         watch: Watch | None = None,
-        gives_up: Callable[[States], bool] | None = None,
+        should_abandon: Callable[[States], bool] | None = None,
     ) -> States:
         """Runs the method from `start`, in the columns whose limits are not 0.
 
         It lowers each column's norm by that column's factor, as far as the precision goes.
         """
         solve = self._solve
-        solve.watch, solve.gives_up = watch, gives_up
+        solve.watch, solve.should_abandon = watch, should_abandon
         done: int | list[int] = 0
         if self._M_is_exact and solve.M and 1 not in limits:
             solve.M(solve.b, solve.x)

@@ -87,7 +87,7 @@ class Equations:
         self.binding, self.sweeps, self.order = binding, sweeps, binding.order
         (self.A, self.M, self.adjoint), self.b = operators, b
         self.size, self.x_is_zero, self.epsilon = system.shape[1] * k, True, binding.epsilon
-        self.column_units, self.has_safe_units = [UNSCALED] * k, False
+        self.column_units, self.is_scaled_into_range = [UNSCALED] * k, False
         self._x_exponents = [0] * k
         # A residual's norm times its factor, and two to its exponent, is that of the user's system.
         self.norm_factors, self.norm_exponents = [1.0] * k, [0] * k
@@ -191,7 +191,7 @@ class Equations:
 
         With `may_drop_x0`, a start so far off that b is lost in its residual is replaced by zero.
         """
-        self.has_safe_units = True
+        self.is_scaled_into_range = True
         sweeps, dtype, settings = self.sweeps, self.system.dtype, self.system.settings
         safe, is_bound = safe_exponent(dtype), self.A is self.binding.operators.A
         b = v = Probe.of(self.b, sweeps)

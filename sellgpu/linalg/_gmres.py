@@ -148,7 +148,7 @@ def prepare(
     x, b, n, sweeps = solve.x, solve.empty(), len(solve.x), solve.sweeps
     length = min(restart or 20, max(solve.system.whole_shape[1], 1))
     solve.allocate_states(STATE, more_bytes=16 * (length + 1) * (length + 3))  # for its arrays
-    M = solve.replayed(solve.M) if solve.M and solve.has_costly_M else solve.M
+    M = solve.as_graph(solve.M) if solve.M and solve.has_costly_M else solve.M
     left, right = (None, M) if is_flexible else (M, None)
     stride = (ceil_div(n, ALIGNMENT) | 1) * ALIGNMENT  # odd, to spread the basis over cache sets
     with solve.ranks.all_or_none():  # one rank alone may lack the memory

@@ -1,12 +1,12 @@
 """Estimates the error that a small residual can hide in a nearly insulated region.
 
-If a region C is linked to the rest only weakly, x can be off by any constant there and leave next
+If a region C is coupled to the rest only weakly, x can be off by any constant there and leave next
 to no residual. That constant is about `sum(r[C]) / sum(A[C, C])`, which is the coarse correction of
 deflation (Vuik, Segal and Meijerink, "An efficient preconditioned CG method for the solution of a
 class of layered problems with extreme contrasts in the coefficients", 1999).
 
 Each step is taken only if the one before leaves a doubt: two products look for rows that sum to 0,
-the entries are read for weak links, and then the regions are found.
+the entries are read for weak couplings, and then the regions are found.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ from ._entries import readable_matrix, unwrapped
 from ._equations import Equations
 from ._preconditioners.multigrid.numbering import take
 from ._preconditioners.multigrid.rows import Rows
-from ._preconditioners.properties import WEAK_LINK, properties_of, weakest_link_of
+from ._preconditioners.properties import WEAK_COUPLING, properties_of, weakest_coupling_of
 from ._regions import Regions, insulated_regions, whole_domain
 from ._sweeps import shifted
 
 ERROR_SLACK = 256  # The error may be this many times the tolerance, but not above its square root.
-REACH = 1000  # A link up to this many times the tolerance can hide a large error.
-VERY_WEAK = 1e-6  # A link is looked at from here on, whatever the tolerance.
+REACH = 1000  # A coupling up to this many times the tolerance can hide a large error.
+VERY_WEAK = 1e-6  # A coupling is looked at from here on, whatever the tolerance.
 ONE_SIDED = 64  # Row sums are no noise if those of one sign are so many times those of the other.
 
 
@@ -42,14 +42,14 @@ class HiddenError(NamedTuple):
 
 
 class Insulation:
-    """What has been found out about the weak links of a square matrix. All ranks call alike."""
+    """What has been found out about the weak couplings of a square matrix. All ranks call alike."""
 
     def __init__(self, equations: Equations, diagonal: Array, spread: float) -> None:
         """`diagonal` has magnitudes. `spread` is the largest ratio of two rows' sizes."""
         self._spread = spread
         self._has_balanced_rows, self._leak, row_sums = _balance(equations, diagonal)
         self._whole: list[Regions] = []
-        if self._leak < WEAK_LINK:
+        if self._leak < WEAK_COUPLING:
             arguments = diagonal, row_sums, equations.columns, _unit(equations)
             self._whole.append(whole_domain(equations.backend, equations.ranks, *arguments))
         self._weakest: tuple[float, float] | None = None
@@ -63,18 +63,20 @@ class Insulation:
     def _known_levels(self) -> list[Regions]:
         return self._whole + (self._levels or [])
 
-    def has_very_weak_links(self, equations: Equations) -> bool:
+    def has_very_weak_couplings(self, equations: Equations) -> bool:
         """Whether it has any within a rank, even if its rows are not balanced."""
-        return self._weakest_links(equations)[0] < VERY_WEAK
+        return self._weakest_couplings(equations)[0] < VERY_WEAK
 
     def may_hide_errors(self, equations: Equations, tolerance: float) -> bool:
         if not self._has_balanced_rows or tolerance >= 1:
             return False
-        weak = min(max(REACH * tolerance, VERY_WEAK), WEAK_LINK)
-        has_weak_links = self._spread * weak > 1 or min(self._weakest_links(equations)) < weak
-        if has_weak_links and self._levels is None:
+        weak = min(max(REACH * tolerance, VERY_WEAK), WEAK_COUPLING)
+        has_weak_couplings = (
+            self._spread * weak > 1 or min(self._weakest_couplings(equations)) < weak
+        )
+        if has_weak_couplings and self._levels is None:
             self._levels = _find_regions(equations)
-        return self._leak < weak or (has_weak_links and bool(self._levels))
+        return self._leak < weak or (has_weak_couplings and bool(self._levels))
 
     def hidden_errors(
         self, equations: Equations, x: Array, r: Array, tolerances: list[float]
@@ -96,10 +98,10 @@ class Insulation:
         pairs = zip(aims.tolist(), is_near.tolist(), strict=True)
         return [HiddenError(*pair) if pair[0] < math.inf else None for pair in pairs]
 
-    def _weakest_links(self, equations: Equations) -> tuple[float, float]:
+    def _weakest_couplings(self, equations: Equations) -> tuple[float, float]:
         """Returns the weakest within any rank, and the weakest between any two."""
         if self._weakest is None:
-            self._weakest = _find_weakest_links(equations)
+            self._weakest = _find_weakest_couplings(equations)
         return self._weakest
 
 
@@ -138,12 +140,12 @@ def _own_block(equations: Equations) -> SELLMatrix | None:
     return matrix if all(system.ranks.gather(matrix is not None)) else None
 
 
-def _find_weakest_links(equations: Equations) -> tuple[float, float]:
+def _find_weakest_couplings(equations: Equations) -> tuple[float, float]:
     if (matrix := _own_block(equations)) is None:
         return 1.0, 1.0
     ranks, between = equations.ranks, 1.0
     with ranks.all_or_none():
-        within = weakest_link_of(matrix)
+        within = weakest_coupling_of(matrix)
     if (outside := ranks.split(equations.system.A)[1]) is not None:
         diagonal = take(
             equations.backend, stored_of(matrix).diagonal(), outside.row.astype(np.int64)

@@ -70,8 +70,8 @@ def krylov(
         The iterations in a cycle of "gmres" or "fgmres"; by default 20, or more under "auto". The
         other methods have no use for it.
     callback : callable, optional
-        Called with a copy of `x` after each iteration, or after each cycle of "gmres", at the cost
-        of a wait for the device.
+        Called with a copy of `x` after each iteration, or after each cycle of "gmres" or "fgmres",
+        at the cost of a wait for the device.
     progress : bool, default False
         Show a progress bar.
     coordinates : array_like, optional

@@ -17,7 +17,7 @@ OVERSHOOT = 8  # the most by which a residual counts as lower than its aim
 
 
 class Loop:
-    """Calls an iteration until each column's status is set, or `solve.gives_up` says so.
+    """Calls an iteration until each column's status is set, or `solve.should_abandon` says so.
 
     It keeps its graph, and what it has seen of the method's speed, for the next run.
     """
@@ -48,13 +48,15 @@ class Loop:
     def __call__(self) -> States:
         solve = self._solve
         # A graph that has run before need not wait for a start whose residual is known.
-        foreseen, solve.foreseen = solve.foreseen, None
-        states = first = foreseen if foreseen is not None and self._replay else solve.poll()
+        initial_states, solve.initial_states = solve.initial_states, None
+        states = first = (
+            initial_states if initial_states is not None and self._replay else solve.poll()
+        )
         if any_runs(states) and self._per_graph and not self._replay:
             self._replay = solve.record(self._iteration, self._per_graph)
         # On ranks there is no graph, but the host need not wait for the states after each call.
         runs_ahead = self._may_run_ahead and not any(solve.ranks.gather(solve.binding.waits))
-        while any_runs(states) and not (solve.gives_up and solve.gives_up(states)):
+        while any_runs(states) and not (solve.should_abandon and solve.should_abandon(states)):
             count = self._count_replays if self._replay else self._count_calls
             calls, start = count(states) if self._replay or runs_ahead else 1, time.perf_counter()
             for _ in range(calls):
@@ -76,7 +78,7 @@ class Loop:
         """All ranks must make as many, so this reads only the states, which they share."""
         done = int(states["iteration"].max())
         likely, left = self._likely_iterations(states), int(states["limit"].max()) - done
-        most = MOST_CALLS // 4 if self._solve.gives_up else MOST_CALLS
+        most = MOST_CALLS // 4 if self._solve.should_abandon else MOST_CALLS
         return max(1, int(min(done / 2, likely / 3, left, most)))
 
     def _count_replays(self, states: States) -> int:
@@ -88,7 +90,7 @@ class Loop:
         batch = max(made / 8, min(made / 2, likely / 3))
         if not done and likely < math.inf:
             likely = batch = math.ceil(likely)
-        if self._solve.gives_up:  # whose answer must not depend on a timing
+        if self._solve.should_abandon:  # whose answer must not depend on a timing
             return max(1, int(min(batch, likely, self._most_between_forecasts)))
         wanted = max(batch, self._per_second * SHORTEST_WAIT)
         left = ceil_div(max(states["limit"].tolist()) * self._length - done, per_call)

@@ -15,6 +15,7 @@ from ._solve import Run, Solve
 from ._state import Struct
 from ._system import System
 
+# The fields mirror the C++ struct of this name, which explains them.
 STATE = Struct(
     "LsqrState",
     (
@@ -71,7 +72,8 @@ def lsqr(
         The last iterate, in double precision and of the same kind as `b`.
     istop : int
         Why it stopped: 0, `x0` is a solution; 1, `x` solves ``A x = b``; 2, it solves the
-        least-squares problem; 3, `conlim`; 4 to 6, those three at machine precision; 7, none.
+        least-squares problem; 3, `conlim`; 4 to 6, those three at machine precision; 7,
+        `iter_lim` was reached.
     itn : int
         The iterations done.
     r1norm, r2norm : float

@@ -145,7 +145,7 @@ def refine(
     prepared: PreparedMethod,
     limits: Sequence[int],
     watch: Watch | None = None,
-    gives_up: Callable[[States], bool] | None = None,
+    should_abandon: Callable[[States], bool] | None = None,
     first_run: States = None,
 ) -> Refined:
     """Improves `check.start`, in at most `limits` iterations for each column.
@@ -171,7 +171,7 @@ def refine(
         left, factors = zip(*map(Course.next_run, courses, before), strict=True)
         if prepared.M_is_exact and not active[0].runs:  # The check decides whether to refine M @ r.
             factors = (1.0,) * len(courses)
-        states = correction.run(left, factors, watch, gives_up)
+        states = correction.run(left, factors, watch, should_abandon)
 
         # Accept x + C y if its true residual is lower.
         found = check.measure(new := correction.iterate())
@@ -185,7 +185,7 @@ def refine(
     x = equations.zeros() if x is None else x
     if any(claims := [course.outcome == "rounding limit" for course in courses]):
         best, most = [course.best for course in courses], np.where(claims, np.maximum(limits, 1), 0)
-        holds = is_well_conditioned(check, x, best, prepared, helpful_scaling, most, gives_up)
+        holds = is_well_conditioned(check, x, best, prepared, helpful_scaling, most, should_abandon)
         for course in itertools.compress(courses, ~holds):
             course.outcome = "stagnated"
     return Refined(x, courses, states)

@@ -1,9 +1,9 @@
-"""Finds the sets of unknowns that are strongly linked to each other, and hardly to the rest.
+"""Finds the sets of unknowns that are strongly coupled to each other, and hardly to the rest.
 
-A *region* is a connected component of the links that are stronger than some threshold. It is nearly
-insulated if its rows sum to almost 0 within it, so that a constant there is almost a null vector.
-The threshold falls level by level. That finds regions within regions, and also those around which
-the links grow weaker only by degrees.
+A *region* is a connected component of the couplings that are stronger than some threshold. It is
+nearly insulated if its rows sum to almost 0 within it, so that a constant there is almost a null
+vector. The threshold falls level by level. That finds regions within regions, and also those around
+which the couplings grow weaker only by degrees.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ._preconditioners.multigrid.numbering import Numbering, put, take
 from ._preconditioners.multigrid.rows import Rows
 from ._preconditioners.properties import read_diagonal
 
-LEVEL_RATIO = 2.0**-6  # of the weakest link that a level joins to the strongest
+LEVEL_RATIO = 2.0**-6  # of the weakest coupling that a level joins to the strongest
 THICKEST = 256  # rows, which bounds the estimate of a barrier's thickness
 CHUNK = 128  # members that one thread sums
 CHUNKS = Grain(per_cpu_thread=512)
@@ -93,16 +93,18 @@ def insulated_regions(
 ) -> Iterator[Regions]:
     """Yields those of `A - shift * I`, level by level.
 
-    The rows of a matrix that is far from symmetric may have any scale, so each link is measured
+    The rows of a matrix that is far from symmetric may have any scale, so each coupling is measured
     beside its diagonal entry. That misses a barrier whose conductivity changes by degrees.
 
-    A region whose links to the rest are lost in the rounding errors of its diagonal is singular to
-    working precision, and gets an infinite leak.
+    A region whose couplings to the rest are lost in the rounding errors of its diagonal is singular
+    to working precision, and gets an infinite leak.
     """
-    numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, widens=False).csr
+    numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, keep_new_columns=False).csr
     backend, own, known, types = numbering.backend, numbering.own, numbering.known, (a.data.dtype,)
     diagonal, scales, _ = read_diagonal(backend, a)
-    if is_nearly_symmetric:  # With scales of 1, a link is as strong as the lesser of its entries.
+    if (
+        is_nearly_symmetric
+    ):  # With scales of 1, a coupling is as strong as the lesser of its entries.
         scales = None if is_symmetric else primitives.full(backend, known, 1, np.float64)
     parents, labels = primitives.findings(backend, known), primitives.arange(backend, known)
     leaks, cuts = (backend.xp.empty(own, a.data.dtype) for _ in range(2))
@@ -116,7 +118,7 @@ def insulated_regions(
         if found:
             (leak, sizes, _), (cut, _, _) = found.sums(leaks), found.sums(cuts)
             if (is_regular := cut > eps / 4 * sizes).any():
-                # Through a barrier, x falls not over one link but over many in series.
+                # Through a barrier, x falls not over one coupling but over many in series.
                 leak = np.maximum(leak - cut, 0) + cut / found.thickness
                 yield found._replace(leaks=np.where(is_regular, leak, np.inf))
         if not (least := LEVEL_RATIO * _greatest(numbering.ranks, strongest)):
@@ -152,7 +154,7 @@ def _label(numbering: Numbering, parents: Array, labels: Array) -> _Shared:
     graph = scipy.sparse.coo_array(triplets, (len(parts), len(parts)))
     groups = connected_components(graph, directed=False)[1]
 
-    # Parts of this rank may be linked only through other ranks.
+    # Parts of this rank may be coupled only through other ranks.
     roots = np.union1d(of_asked, of_ghosts)
     places = groups[np.searchsorted(parts, numbering.to_global(roots))]
     _, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)

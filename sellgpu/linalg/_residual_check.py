@@ -29,8 +29,8 @@ class ResidualCheck:
     ) -> None:
         """It measures b and the x of the equations, which is the `start`, after a single wait.
 
-        If the solve `replaces_direct` and A has very weak links, it must reach the rounding level.
-        Those links may hide errors that are not constant in any region, as in a mixed method.
+        If the solve `replaces_direct` and A has very weak couplings, it must reach the rounding
+        level. They may hide errors that are not constant in any region, as in a mixed method.
         """
         self.equations, self.rtol = equations, rtol
         self.equilibration = equilibrate(equations)
@@ -41,7 +41,7 @@ class ResidualCheck:
             binding.gauge = Gauge(equations, weightings)
         self.gauge, self.epsilon = binding.gauge, equations.epsilon
         insulation = self.equilibration.insulation if replaces_direct else None
-        to_rounding = insulation is not None and insulation.has_very_weak_links(equations)
+        to_rounding = insulation is not None and insulation.has_very_weak_couplings(equations)
 
         self.start = None if equations.x_is_zero else equations.x
         # Unless A is known to be finite, even zeros are multiplied, to detect a NaN in it.

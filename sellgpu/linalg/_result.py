@@ -101,5 +101,8 @@ def _causes(result: KrylovResult, outcome: str) -> str:
     if outcome == "not finite":
         return "A, b, x0 or M may hold a NaN or an infinity, or x or a product may overflow"
     if _attempts.factors_were_used(result.attempts):
-        return f"A may be singular, or too ill-conditioned for {result.x.dtype}"
+        return (
+            f"A may be singular, or so ill-conditioned for {result.x.dtype} that even a small "
+            "residual says nothing about x"
+        )
     return "A may be singular, or need a higher maxiter or another M, such as 'auto' or 'direct'"

@@ -30,7 +30,7 @@ def solve_with_info(
     rtol, atol = system.settings["rtol"], system.settings["atol"]
     with Solve.of(system) as solve:
         solve.watch = _calling_back(system, callback)
-        states = solve.in_safe_units(
+        states = solve.run_with_rescaling(
             lambda: method.prepare(solve)(limit=limit, rtol=rtol, atol=solve.like_b(atol))
         )
         if after_first_run:

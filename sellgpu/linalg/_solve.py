@@ -1,4 +1,4 @@
-"""One Krylov method on some equations: its steps, and its state on the device."""
+"""One Krylov method on one system: its steps (fused vector kernels) and its state."""
 
 from __future__ import annotations
 
@@ -37,10 +37,11 @@ class Solve(Equations):
     """
 
     watch: Watch | None = None  # It is called at each poll; with a callback, at each iteration.
-    gives_up: Callable[[States], bool] | None = None  # It is asked after `watch`.
+    should_abandon: Callable[[States], bool] | None = None  # It is asked after `watch`.
     keeps_estimates = False  # whether a run records its residuals, in `estimates`
     _recording = False
-    foreseen: States = None  # the first states of a run that was given its first `residual`
+    # These spare the loop its first poll, if `start` was told the norm of the first `residual`.
+    initial_states: States = None
 
     # Steps.
 
@@ -49,7 +50,7 @@ class Solve(Equations):
         return self.sweeps.step(name, len(self.x))
 
     def copier(self) -> Step:
-        """Binds a copy from one vector like x to another. Unlike `assign`, a graph can have it."""
+        """Binds a copy between vectors like x. A graph can capture it, unlike `assign`."""
         return self.sweeps.step("Scale", len(self.x), 1)
 
     def reduction(self, name: str, deferred: bool = False) -> Step:
@@ -60,20 +61,20 @@ class Solve(Equations):
         """Binds `product(x, out)` and then the `DotStep` of that name, on `x` and `out`."""
         dot = self.reduction(name)
 
-        def apart(x: Array, out: Array) -> None:
+        def unfused(x: Array, out: Array) -> None:
             product(x, out)
             dot(x, out)
 
         if isinstance(product, BoundOperator):
-            return product.fused(name, self.sweeps, apart)
-        return apart
+            return product.fused(name, self.sweeps, unfused)
+        return unfused
 
     # The state.
 
     def allocate_states(self, struct: Struct, more_bytes: int = 0) -> None:
         """Makes room for the states, before any step is bound. `more_bytes` follow each."""
         self._layout = layout(struct, self.sweeps.sum_type, more_bytes)
-        # The columns' rings of residuals come first, so that one copy brings all that a poll needs.
+        # The ring buffers of residual norms come first, so that one copy brings all a poll needs.
         self._ring_bytes = rings = 8 * HISTORY * self.columns if self.keeps_estimates else 0
         size = rings + self.columns * self._layout.itemsize
         self._memory = Mirror(self.backend, (size,), np.dtype(np.uint8))
@@ -85,7 +86,7 @@ class Solve(Equations):
         self._blank = bytearray(size - rings)  # what the states of all runs start from
         states = np.frombuffer(self._blank, self._layout)
         states["epsilon"], states["preconditioned"] = self.epsilon, self.M is not None
-        states["safe_range"] = 0 if self.has_safe_units else 2.0**self.binding.safe_exponent
+        states["safe_range"] = 0 if self.is_scaled_into_range else 2.0**self.binding.safe_exponent
         if self.keeps_estimates:
             states["history"] = range(address, address + rings, 8 * HISTORY)
 
@@ -99,7 +100,7 @@ class Solve(Equations):
             states[name] = value
         if self.columns > 1:  # A column with a limit of 0 takes no part.
             states["status"][states["limit"] == 0] = Status.ITERATION_LIMIT
-        self.foreseen = states if fields.get("residual") else None
+        self.initial_states = states if fields.get("residual") else None
         self.estimates: list[list[float]] = [[] for _ in range(self.columns)]
         self._host[self._ring_bytes :] = memory
         self._memory.upload(skipped=self._ring_bytes)
@@ -165,7 +166,7 @@ class Solve(Equations):
         finally:
             self._recording = False
 
-    def replayed(self, product: Apply) -> Step:
+    def as_graph(self, product: Apply) -> Step:
         """Binds `product(x, out)` as a graph of its own, between two copies, if it can be one."""
         source, image = self.empty(), self.empty()
         if not (replay := self.record(lambda: product(source, image))):
@@ -179,7 +180,7 @@ class Solve(Equations):
 
         return between_copies
 
-    def in_safe_units(self, run: Callable[[], States]) -> States:
+    def run_with_rescaling(self, run: Callable[[], States]) -> States:
         """Runs a solver on one column as it is given or, if that is out of range, as scaled.
 
         The solver finds out in its first iteration, so a system in range pays nothing for this.

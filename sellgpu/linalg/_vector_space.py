@@ -77,7 +77,7 @@ class VectorSpace:
     def zeros(self) -> Array:
         return self.vector(self.panel(1))
 
-    def noise(self) -> Array:
+    def random_vector(self) -> Array:
         """Returns a random vector whose norm is near 1. It is the same in each call."""
         self.fill_with_noise(x := self.zeros(), SEED_SPACING)
         self.normalise(x)

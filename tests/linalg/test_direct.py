@@ -32,7 +32,9 @@ from sellgpu.linalg._preconditioners.direct import (
 def factorise(request, backend):
     """Returns A on the back end, and its inverse by that library."""
     on_host = request.param == "SuperLU"
-    if not (on_host or cudss.serves(stored_of(SELLMatrix(poisson(2), backend=backend)).backend)):
+    if not (
+        on_host or cudss.is_usable_on(stored_of(SELLMatrix(poisson(2), backend=backend)).backend)
+    ):
         pytest.skip("cuDSS needs a GPU and the extra `direct`")
 
     def factorise(a):

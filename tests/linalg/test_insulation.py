@@ -11,7 +11,11 @@ from support import box_grid, poisson, reorder_at_any_size
 from sellgpu import SELLMatrix, linalg
 from sellgpu._sell.stored import Stored
 from sellgpu.linalg import _insulation
-from sellgpu.linalg._preconditioners.properties import WEAK_LINK, properties_of, weakest_link_of
+from sellgpu.linalg._preconditioners.properties import (
+    WEAK_COUPLING,
+    properties_of,
+    weakest_coupling_of,
+)
 
 KINDS = ["thin", "two cells", "layer", "nested", "graded", "thick", "source", "rough"]
 
@@ -164,10 +168,10 @@ def test_ordinary_matrices_are_not_searched(real_backend, rng, searches, monkeyp
 
 def test_a_link_that_is_weak_by_chance_is_bridged(backend):
     triangle = sp.csr_array([[1, -1, -1e-9], [-1, 2, -1], [-1e-9, -1, 1]])
-    assert weakest_link_of(SELLMatrix(triangle, backend=backend)) == WEAK_LINK
+    assert weakest_coupling_of(SELLMatrix(triangle, backend=backend)) == WEAK_COUPLING
     chain = sp.block_diag([triangle, triangle], "lil")
     chain[2, 3] = chain[3, 2] = -1e-7
-    assert properties_of(SELLMatrix(chain, backend=backend)).weakest_link == 1e-7
+    assert properties_of(SELLMatrix(chain, backend=backend)).weakest_coupling == 1e-7
 
 
 def unit_square(refinements):

@@ -79,7 +79,7 @@ def test_no_answer_is_an_error(real_backend, rng):
 
 def test_a_system_beyond_its_precision_fails_soon_and_says_so(real_backend):
     line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(15_000, 15_000))
-    with pytest.raises(np.linalg.LinAlgError, match="too ill-conditioned for float64") as caught:
+    with pytest.raises(np.linalg.LinAlgError, match="so ill-conditioned for float64") as caught:
         linalg.spsolve(SELLMatrix(line @ line, backend=real_backend), np.ones(15_000))
     assert caught.value.result.iterations < 2000
 

@@ -13,7 +13,7 @@ struct PropertyFindings {
   i64 not_finite, empty, zero_diagonal;
   i64 weak_diagonal, not_positive, not_negative, negative_minor;
   i64 unmirrored, not_symmetric, not_hermitian;
-  i64 weakest_link;  // the bits of a double
+  i64 weakest_coupling;  // the bits of a double
 };
 
 // Whether a diagonal entry is too small for a pivot, beside the largest entry of its row.
@@ -24,13 +24,14 @@ SELL_INLINE bool is_weak(double diagonal, double row_maximum) {
 // A pair is far from symmetric if it differs by this share of its rows' largest couplings.
 constexpr double kSkewed = 0.5;
 
-// A link is weak if its entry is under this share of the diagonal entry.
-constexpr double kWeakLink = 0x1p-10;
+// A coupling is weak if its entry is under this share of the diagonal entry.
+constexpr double kWeakCoupling = 0x1p-10;
 constexpr i64 kMostDetours = 64;  // which bounds the work in a long row
 
-// Returns the strength of a row's link, or that of a stronger path through a third row. On a mesh,
-// an entry that is small by chance has such a path. Once that is `enough`, it looks no further. A
-// row with no strong link at all is held by its diagonal, so its links are strong enough.
+// Returns the strength of a row's coupling, or that of a stronger path through a third row. On a
+// mesh, an entry that is small by chance has such a path. Once that is `enough`, it looks no
+// further. A row with no strong coupling at all is held by its diagonal, so its couplings are
+// strong enough.
 template <class W>
 SELL_INLINE double bridged_strength(Csr<W> a, const double* diagonal, i64 row, i64 entry,
                                     double enough) {
@@ -46,7 +47,7 @@ SELL_INLINE double bridged_strength(Csr<W> a, const double* diagonal, i64 row, i
       best = greater(best, lesser(strength, magnitude(a.values[second]) / diagonal[via]));
     }
   }
-  return strongest < kWeakLink && end == a.indptr[row + 1] ? enough : best;
+  return strongest < kWeakCoupling && end == a.indptr[row + 1] ? enough : best;
 }
 
 // Finds |a_ii| and the scale 1 / sqrt|a_ii|, which is 0 if there is no diagonal entry.
@@ -71,7 +72,7 @@ __global__ void check_diagonal(i64 rows, Csr<W> a, const i32* users_rows, double
 
 // Finds each row's largest |a_ij| / sqrt|a_jj| off the diagonal. `couplings` start at 0 and get the
 // bits of those numbers, since doubles that are not negative sort as their bits do. It also finds
-// the weakest link that is above the rounding error `eps`.
+// the weakest coupling that is above the rounding error `eps`.
 template <class W>
 __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users_rows,
                                  const double* diagonal, const double* scales, double tolerance,
@@ -93,11 +94,11 @@ __global__ void check_magnitudes(i64 items, i64 rows, Csr<W> a, const i32* users
     keep_greatest(couplings[row], bit_cast<i64>(coupling));
     for (i64 entry = first; entry < end; ++entry) {
       const double size = magnitude(a.values[entry]);
-      if (!(eps * diagonal[row] < size && size < kWeakLink * diagonal[row])) continue;
-      const i64 known = peek(found->weakest_link);
-      const double weakest = known == kNothing ? kWeakLink : bit_cast<double>(known);
+      if (!(eps * diagonal[row] < size && size < kWeakCoupling * diagonal[row])) continue;
+      const i64 known = peek(found->weakest_coupling);
+      const double weakest = known == kNothing ? kWeakCoupling : bit_cast<double>(known);
       const double strength = bridged_strength(a, diagonal, row, entry, weakest);
-      if (strength < weakest) keep_least(found->weakest_link, bit_cast<i64>(strength));
+      if (strength < weakest) keep_least(found->weakest_coupling, bit_cast<i64>(strength));
     }
   });
 }

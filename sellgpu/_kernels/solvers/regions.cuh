@@ -34,10 +34,10 @@ __global__ void keep_balanced(i64 items, i64 columns, const double* diagonal, co
   });
 }
 
-// The strength of the link between two rows is the size of its entry. With `scales`, it is the
+// The strength of the coupling between two rows is the size of its entry. With `scales`, it is the
 // lesser of its two entries' sizes, each times the square of its row's scale.
 template <class W>
-SELL_INLINE double link_strength(Csr<W> a, const double* scales, i64 row, i64 entry) {
+SELL_INLINE double coupling_strength(Csr<W> a, const double* scales, i64 row, i64 entry) {
   const double size = magnitude(a.values[entry]);
   if (!scales) return size;
   const i32 other = a.columns[entry];
@@ -48,7 +48,7 @@ SELL_INLINE double link_strength(Csr<W> a, const double* scales, i64 row, i64 en
 }
 
 // A region is a tree, in which a parent precedes its children and the root has kNothing. So the
-// root is the region's first row, in whatever order the links were joined. This halves the path.
+// root is the region's first row, in whatever order the rows were joined. This halves the path.
 SELL_INLINE i64 region_root(i64* parents, i64 row) {
   for (i64 parent; (parent = peek(parents[row])) != kNothing;) {
     const i64 next = peek(parents[parent]);
@@ -67,13 +67,13 @@ SELL_INLINE void join(i64* parents, i64 one, i64 other) {
   } while (one != other && claim(parents[greater(one, other)], lesser(one, other)) != kNothing);
 }
 
-// Joins the regions at both ends of each link that is strong enough.
+// Joins the regions at both ends of each coupling that is strong enough.
 template <class W>
 __global__ void join_regions(i64 items, i64 rows, Csr<W> a, const double* scales, double least,
                              i64* parents) {
   for_each_entry(items, rows, a.indptr, [&](i64 row, i64 entry) {
     if (a.columns[entry] >= row) return;
-    if (link_strength(a, scales, row, entry) >= least) join(parents, row, a.columns[entry]);
+    if (coupling_strength(a, scales, row, entry) >= least) join(parents, row, a.columns[entry]);
   });
 }
 
@@ -88,7 +88,7 @@ struct RegionRecord {
 };
 
 // Sums each row of `a - shift * I` within its region, as its leak, and outside of that, as its cut.
-// `next` gets the bits of the strongest link between two regions that is under `least`.
+// `next` gets the bits of the strongest coupling between two regions that is under `least`.
 template <class W>
 __global__ void measure_regions(i64 rows, Csr<W> a, double shift, const double* diagonal,
                                 const double* scales, const i64* labels, double least, W* leaks,
@@ -102,7 +102,7 @@ __global__ void measure_regions(i64 rows, Csr<W> a, double shift, const double* 
         continue;
       }
       cut = cut + a.values[entry];
-      const double strength = link_strength(a, scales, row, entry);
+      const double strength = coupling_strength(a, scales, row, entry);
       if (0 < strength && strength < least) keep_greatest(*next, bit_cast<i64>(strength));
     }
     leaks[row] = leak, cuts[row] = cut;
@@ -115,7 +115,7 @@ __global__ void measure_regions(i64 rows, Csr<W> a, double shift, const double* 
 
 constexpr double kMostLeak = 0x1p-6;  // of a row, beside its region's largest diagonal entry
 
-// Flags the rows of the regions that have links to others, and from which no row leaks much.
+// Flags the rows of the regions that have couplings to others, and from which no row leaks much.
 template <class>
 __global__ void flag_insulated(i64 rows, const i64* labels, const RegionRecord* records,
                                u8* flags) {
@@ -143,7 +143,7 @@ __global__ void weigh_members(i64 count, const i64* members, const i64* labels,
 }
 
 // Counts the rows whose diagonal entries are far below `largest`, in the low half of `counts`, and
-// the flagged rows that are linked to another region, in the high half.
+// the flagged rows that are coupled to another region, in the high half.
 template <class W>
 __global__ void count_barrier_rows(i64 rows, const u8* flags, const W* cuts, const double* diagonal,
                                    double largest, i64* counts) {

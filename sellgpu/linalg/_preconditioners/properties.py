@@ -18,7 +18,7 @@ from ..._operators import changes
 
 ROUNDINGS = 100  # Assembly often leaves the two triangles a few roundings apart.
 FEW = 0.05  # of the entries
-WEAK_LINK = 2.0**-10  # as `kWeakLink` in precondition/properties.cuh
+WEAK_COUPLING = 2.0**-10  # as `kWeakCoupling` in precondition/properties.cuh
 
 
 class Properties(NamedTuple):
@@ -41,14 +41,14 @@ class Properties(NamedTuple):
     first_not_finite: int | None = None  # These three are the first rows of their kinds.
     first_empty: int | None = None  # all zeros
     first_zero_diagonal: int | None = None  # but not all zeros
-    # The least |a_ij / a_ii| that no stronger path through a third row bridges, up to WEAK_LINK.
-    weakest_link: float = WEAK_LINK
+    # The least |a_ij / a_ii| that no stronger path through a third row bridges, if that is weak.
+    weakest_coupling: float = WEAK_COUPLING
 
     @classmethod
     def common_to(cls, blocks: Iterable[Properties]) -> Properties:
         """Returns the flags that hold for all of them, and no rows."""
-        *flags, _, _, _, links = zip(*blocks, strict=True)
-        return cls._make([*map(all, flags), None, None, None, min(links)])
+        *flags, _, _, _, couplings = zip(*blocks, strict=True)
+        return cls._make([*map(all, flags), None, None, None, min(couplings)])
 
     @property
     def nbytes(self) -> int:
@@ -72,21 +72,21 @@ def properties_of(
     def find() -> Properties:
         with (backend := stored.backend).activate():
             found = find_properties(A, in_double(backend, (entries or stored.entries)()), order)
-        changes.cached(stored, WEAK_LINK, lambda: np.float64(found.weakest_link))
+        changes.cached(stored, WEAK_COUPLING, lambda: np.float64(found.weakest_coupling))
         return found
 
     return changes.cached(stored, Properties, find)
 
 
-def weakest_link_of(A: SELLMatrix) -> float:
+def weakest_coupling_of(A: SELLMatrix) -> float:
     """Returns that property alone, which spares the test of symmetry. A's back end is active."""
     stored = stored_of(A)
 
     def find() -> np.float64:
         *_, found = _check_sizes(A, in_double(stored.backend, stored.entries()), None)
-        return _as_link(primitives.last(stored.backend, found))
+        return _as_coupling(primitives.last(stored.backend, found))
 
-    return float(changes.cached(stored, WEAK_LINK, find))
+    return float(changes.cached(stored, WEAK_COUPLING, find))
 
 
 def read_diagonal(backend: Backend, a: Csr, users_rows: Array = None) -> tuple[Array, Array, Array]:
@@ -97,8 +97,10 @@ def read_diagonal(backend: Backend, a: Csr, users_rows: Array = None) -> tuple[A
     return arrays
 
 
-def _as_link(finding: int) -> np.float64:
-    return np.float64(WEAK_LINK if finding == primitives.NOTHING else primitives.as_double(finding))
+def _as_coupling(finding: int) -> np.float64:
+    return np.float64(
+        WEAK_COUPLING if finding == primitives.NOTHING else primitives.as_double(finding)
+    )
 
 
 def _check_sizes(
@@ -130,7 +132,7 @@ def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Pro
     if primitives.last(backend, unpaired):
         on_entries(backend, "check_symmetry", types, a, *arguments, True)
 
-    *rows_found, link = backend.to_host(found).tolist()
+    *rows_found, coupling = backend.to_host(found).tolist()
     cells = [None if row == primitives.NOTHING else row for row in rows_found]
     not_finite, empty, zero_diagonal = cells[:3]
     strong_diagonal, positive, negative, minors, mirrored, symmetric, hermitian = (
@@ -151,5 +153,5 @@ def find_properties(like: SELLMatrix, a: Csr, order: Order | None = None) -> Pro
         first_not_finite=not_finite,
         first_empty=empty,
         first_zero_diagonal=zero_diagonal,
-        weakest_link=float(_as_link(link)),
+        weakest_coupling=float(_as_coupling(coupling)),
     )

@@ -31,6 +31,7 @@ def largest_eigenvalue(share: Share, inverse_diagonal: Array, row_sums: Array) -
     """
     A, dtype = linear_map_of(share.operator), inverse_diagonal.dtype
     kernel = ("bound_spectrum", (dtype,), len(row_sums), inverse_diagonal, row_sums)
+    # The kernel takes the maximum over the rows, and returns the bits of that double.
     bits = primitives.find(A.backend, *kernel, grain=primitives.FOLDING) or 0
     gershgorin = max(share.ranks.gather(max(float(np.int64(bits).view(np.float64)), 1.0)))
     estimates, bound = ritz_values(A, inverse_diagonal, share.ranks, share.first_row), 1.0

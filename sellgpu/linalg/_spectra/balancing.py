@@ -57,13 +57,13 @@ def balanced(operands: Operands) -> tuple[Operands, Array | None]:
 
 
 def _bind(operands: Operands, name: str, space: VectorSpace) -> BoundOperator:
-    choose_exponent(operator := operands.bind(name), space.noise(), space.zeros(), space)
+    choose_exponent(operator := operands.bind(name), space.random_vector(), space.zeros(), space)
     return operator
 
 
 def _is_unbalanced(A: BoundOperator, s: Array | None, space: VectorSpace) -> bool:
     """Whether `S A S` amplifies noise far more than it amplifies the image of that."""
-    x, y, gains = space.noise(), space.zeros(), []
+    x, y, gains = space.random_vector(), space.zeros(), []
     factors = None if s is None else space.backend.asarray(s.astype(space.dtype))
     for _ in range(2):
         if factors is not None:
@@ -82,7 +82,7 @@ def _adjoint(operands: Operands, A: BoundOperator, space: VectorSpace) -> BoundO
         with suppress(TypeError, NotImplementedError):
             adjoint = operands.bind("A", adjoint=True)
             adjoint.exponent = A.exponent
-            adjoint(space.noise(), space.zeros())
+            adjoint(space.random_vector(), space.zeros())
             return adjoint
     return None
 

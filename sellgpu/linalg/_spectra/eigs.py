@@ -207,7 +207,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
     space, seeds = pencil.space, operator_seeds(seeds, pencil.norm_of_A)
     is_movable = settings["sigma"] is not None and "OPinv" not in operands.operators
 
-    def attempt(step: float, may_move: bool) -> _Solution:
+    def attempt(step: float, may_move_shift: bool) -> _Solution:
         OP = GeneralTransformation(operands, pencil, step)
         room = room_for(settings["k"] + 1, settings["ncv"], space.dimension) + 1
         basis = Basis.of(space, room, OP.apply)
@@ -215,7 +215,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
             Decomposition([basis], seeds, inverts=OP.inverts, is_hermitian=False),
             partial(OP.check, basis),
             OP.selection,
-            check_shift=OP.check_shift if may_move else None,
+            check_shift=OP.check_shift if may_move_shift else None,
             **{name: settings[name] for name in ("k", "ncv", "tol", "maxiter")},
             advice=OP.advice,
             bar=bar,
@@ -231,14 +231,14 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Solution:
     step = 0.0
     for _ in range(MOST_MOVES if is_movable else 0):
         try:
-            return attempt(step, may_move=True)
+            return attempt(step, may_move_shift=True)
         except ShiftTooNear as error:
             step += error.args[0]
         except SolveError:
             if step:
                 raise
             step = shift_step(pencil, settings)
-    return attempt(step, may_move=False)
+    return attempt(step, may_move_shift=False)
 
 
 def _most_wanted(found: Eigenpairs, OP: GeneralTransformation, k: int) -> Eigenpairs:

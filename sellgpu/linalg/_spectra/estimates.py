@@ -47,7 +47,7 @@ def choose_exponent(A: BoundOperator, x: Array, out: Array, target: VectorSpace)
 
 def examine(A: BoundOperator, space: VectorSpace, tol: float, is_definite: bool) -> Estimates:
     """Chooses the exponent of A. Raises if A is not Hermitian, or not definite if it should be."""
-    choose_exponent(A, space.noise(), space.zeros(), space)
+    choose_exponent(A, space.random_vector(), space.zeros(), space)
     found, rows = RandomProducts.of(A, space), RowSizes(A, space)
     norm, sample = found.norm, np.maximum(*(sample_rows(image, space) for image in found.images))
     median, least = median_row(sample), sample.min(initial=norm, where=sample > 0)
@@ -79,7 +79,7 @@ def may_cancel(operator: Any) -> bool:
 
 def product_error(A: BoundOperator, source: VectorSpace, target: VectorSpace) -> float:
     """Returns about the norm of the rounding error in a product with a random unit vector."""
-    A(x := source.noise(), image := target.zeros())
+    A(x := source.random_vector(), image := target.zeros())
     source.add(2, x, 1, x, x)  # The product with 3 x has other rounding errors.
     A(x, image, 1 / 3, image, -1)
     return target.norm(image)
@@ -99,7 +99,7 @@ def median_row(norms: Array) -> float:
 
 def estimate_norm(A: BoundOperator, space: VectorSpace) -> float:
     """Returns a lower bound on the 2-norm of a Hermitian operator, by the power method."""
-    x, y = space.noise(), space.zeros()
+    x, y = space.random_vector(), space.zeros()
     norm = space.norm(x)
     for _ in range(POWER_STEPS):
         A(x, y, 1 / (norm or 1))

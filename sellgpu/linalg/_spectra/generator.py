@@ -119,7 +119,7 @@ def _without_factor(A: Any) -> tuple[Any, complex]:
 def _estimate_size(A: BoundOperator, space: VectorSpace) -> Size:
     pair = space.panel(2)
     x, y = space.vector(pair), space.vector(pair, 1)
-    space.backend.assign(x, space.noise())
+    space.backend.assign(x, space.random_vector())
     choose_exponent(A, x, y, space)
     # Hutchinson's estimate of the mean eigenvalue is x.H @ A @ x / x.H @ x.
     A(x, y)
@@ -143,7 +143,7 @@ def _find_segment(
     def shifted(x: Array, out: Array) -> None:
         A(x, out, 1, x, -shift)
 
-    space.backend.assign(space.vector(panel := space.panel(3)), space.noise())
+    space.backend.assign(space.vector(panel := space.panel(3)), space.random_vector())
     steps, square, size = [], 0j, 0.0
     for step in itertools.islice(lanczos_steps(shifted, space, panel), depth):
         steps.append(step)

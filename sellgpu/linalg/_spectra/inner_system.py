@@ -113,7 +113,7 @@ class InnerSystem:
         return x
 
     @cached_property
-    def positive_sizes(self) -> Array:
+    def nonzero_row_sizes(self) -> Array:
         """The row sizes, where an empty row counts as the least of the others."""
         sizes = self._row_sizes
         return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1)
@@ -124,7 +124,7 @@ class InnerSystem:
         if name not in self.operands.operators:
             return
         # A right-hand side in the range of the matrix keeps x small, even if that is singular.
-        self.given_inverse()(b := self.matvec(self.scaled(x := space.noise())), x)
+        self.given_inverse()(b := self.matvec(self.scaled(x := space.random_vector())), x)
         space.add(1, self.matvec(x), -1, b, x)
         left, whole = space.norm(self.scaled(x)), space.norm(self.scaled(b))
         most = max(NO_INVERSE, 10 * self.operands.settings["tol"]) / math.sqrt(space.dimension)

@@ -57,7 +57,7 @@ class GeneralTransformation:
         self.inner_system = inner = InnerSystem(operands, pencil, shift)
         self._complex_work = None if inner.space is space else inner.space.panel(2)
         if self.inverts or pencil.M:
-            self._inverse = inverse_of(inner, may_move=self.inverts and not step)
+            self._inverse = inverse_of(inner, may_move_shift=self.inverts and not step)
             self.divisor = limit_norm(self._inverse, pencil, shift)
         offset = 0 if self.uses_OPpart else step
         if offset and settings["which"][1] == "R":  # A value on the shift counts for that side.

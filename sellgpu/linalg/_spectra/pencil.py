@@ -118,7 +118,7 @@ class Pencil:
 
 def _measure(A: BoundOperator, space: VectorSpace) -> Estimates:
     """Chooses the exponent of an operator that need not be Hermitian, and estimates its sizes."""
-    choose_exponent(A, x := space.noise(), image := space.zeros(), space)
+    choose_exponent(A, x := space.random_vector(), image := space.zeros(), space)
     A(x, image)
     median = median_row(sample_rows(image, space))
     return Estimates(space.norm(image) / space.norm(x), 0, median, RowSizes(A, space), False)

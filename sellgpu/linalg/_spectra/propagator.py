@@ -19,7 +19,7 @@ MOST_OUTPUTS = 16  # of one step
 MOST_STEPS = 2.0**40  # of a Taylor series
 # Each Taylor step lengthens the Chebyshev step to try by this factor, since the modes that made
 # the last one fail may have decayed.
-RECOVERY = 1.1
+CHEBYSHEV_GROWTH = 1.1
 
 
 class Propagator:
@@ -42,29 +42,31 @@ class Propagator:
         self.time: complex = 0
 
     def advance(self, times: Array) -> Iterator[tuple[float, list[Array]]]:
-        """Goes to each time in turn; they lie in order on a line that leads away from this one.
+        """Goes to each time in turn; they lie in order on a ray from `time` in the complex plane.
 
-        After each step it gives the share of the way that is done, and the solutions that the step
-        has passed, which are valid until the next.
+        After each step it gives the fraction of the way that is done, and the solutions that the
+        step has passed, which are valid until the next.
         """
         origin, distances = self.time, abs(times - self.time)
-        whole, done, room = float(distances[-1]), 0.0, len(self._vectors.sums)
+        whole, done, most_outputs = float(distances[-1]), 0.0, len(self._vectors.sums)
         direction = (times[-1] - origin) / whole if whole else 0
-        speed, velocity = abs(self._scale), direction * self._scale  # in the series' units of time
+        time_scale, scaled_direction = abs(self._scale), direction * self._scale
         while len(distances):
-            if not (whole - done) * speed / MOST_STEPS <= self._taylor.longest_step:
+            if not (whole - done) * time_scale / MOST_STEPS <= self._taylor.longest_step:
                 raise ValueError(
                     "exp(t * A) would take too many steps: t * A is huge, or not finite"
                 )
-            series, longest = self._choose_series((distances[:room][-1] - done) * velocity)
-            steps = math.ceil((whole - done) * speed / longest)
+            series, longest = self._choose_series(
+                (distances[:most_outputs][-1] - done) * scaled_direction
+            )
+            steps = math.ceil((whole - done) * time_scale / longest)
             end = whole if steps <= 1 else done + (whole - done) / steps
-            count = min(int(np.searchsorted(distances, end, "right")), room)
-            if count == room or (count and distances[count - 1] == end):
+            count = min(int(np.searchsorted(distances, end, "right")), most_outputs)
+            if count == most_outputs or (count and distances[count - 1] == end):
                 end, stops = distances[count - 1], distances[:count]
             else:
                 stops = np.append(distances[:count], end)
-            offsets = (stops - done) * velocity
+            offsets = (stops - done) * scaled_direction
             is_trivial = offsets[-1] == 0 or self._is_zero
             if summed := self._copy_state(len(stops)) if is_trivial else series.step(offsets):
                 results = self._accept(summed, count)
@@ -78,7 +80,7 @@ class Propagator:
         is_long = min(abs(wanted), chebyshev.safe_step) > taylor.usual_step
         if is_long and (longest := chebyshev.longest_step(wanted)) > taylor.usual_step:
             return chebyshev, longest
-        chebyshev.safe_step *= RECOVERY
+        chebyshev.safe_step *= CHEBYSHEV_GROWTH
         return taylor, taylor.longest_step
 
     def _copy_state(self, count: int) -> StepResult:
@@ -92,11 +94,11 @@ class Propagator:
         last, shift = len(summed.logarithms) - 1, math.frexp(summed.norm)[1]
         space.sweeps.shift(space.vector(vectors.sums, last), -shift, space.vector(vectors.state))
         for i, logarithm in enumerate(summed.logarithms):
-            twos = round(logarithm.real / math.log(2) + math.log2(abs(self._factor)))
-            factor = self._factor * np.exp(logarithm - twos * math.log(2))
+            exponent = round(logarithm.real / math.log(2) + math.log2(abs(self._factor)))
+            factor = self._factor * np.exp(logarithm - exponent * math.log(2))
             if i < count:
-                self._scale_by(space.vector(vectors.sums, i), factor, self._exponent + twos)
-        self._factor, self._exponent = factor, self._exponent + twos + shift
+                self._scale_by(space.vector(vectors.sums, i), factor, self._exponent + exponent)
+        self._factor, self._exponent = factor, self._exponent + exponent + shift
         return [vectors.block(vectors.sums, i) for i in range(count)]
 
     def _scale_by(self, vector: Array, factor: complex, exponent: int) -> None:

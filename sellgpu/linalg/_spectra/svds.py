@@ -161,7 +161,7 @@ def _solve(operands: Operands, seeds: Iterator[int], bar: Any) -> _Triplets:
     A, adjoint = (operands.bind("A", flip) for flip in (is_wide, not is_wide))
     short, long = map(operands.space, sorted(operands.shape))
     tall = TallMatrix(A, adjoint, short, long)
-    choose_exponent(A, noise := short.noise(), image := long.zeros(), long)
+    choose_exponent(A, noise := short.random_vector(), image := long.zeros(), long)
     adjoint.exponent = A.exponent
     A(noise, image)
     seeds = operator_seeds(seeds, size := long.norm(image))

@@ -19,8 +19,8 @@ from .edges import Edges
 
 # The polynomial of these steps is 1 at 0, a half at 0.012, and at most 0.002 from 0.06 on.
 FILTER = chebyshev_weights(0.06, 1, 14)
-# The small eigenvalues that any matrix may have besides: a share of its rows, and a few more.
-UNEXPLAINED, FEW = 0.04, 8
+# The small eigenvalues that any matrix may have besides: a fraction of its rows, and a few more.
+ALLOWED_FRACTION, ALLOWED_COUNT = 0.04, 8
 # Stretched elements have more, for fields along their long sides. Their rows are *balanced*: the
 # product with a constant field cancels to under `BALANCED`. Each such row raises the allowance.
 BALANCED, PER_BALANCED_ROW = 0.1, 0.2
@@ -33,8 +33,12 @@ def check_null_space(A: LevelMatrix, product: LinearMap, edges: Edges, annihilat
     backend, rows = A.backend, product.shape[0]
     arguments = (A.csr, edges.records, BALANCED, balanced := backend.xp.zeros(1, np.int64))
     backend.run("count_balanced_rows", (), rows, *arguments, grain=primitives.FOLDING)
-    allowed = UNEXPLAINED * rows + FEW + PER_BALANCED_ROW * primitives.last(backend, balanced)
-    # An estimate above the size comes from negative eigenvalues, which the filter amplifies.
+    allowed = (
+        ALLOWED_FRACTION * rows
+        + ALLOWED_COUNT
+        + PER_BALANCED_ROW * primitives.last(backend, balanced)
+    )
+    # An estimate above the row count comes from negative eigenvalues, which the filter amplifies.
     if 2 * annihilated + allowed < (nullity := _estimate_nullity(A, product)) <= rows:
         raise ValueError(
             f"the curl in A does not annihilate gradient: A has about {nullity:.0f} eigenvalues "

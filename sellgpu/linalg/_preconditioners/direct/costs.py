@@ -1,4 +1,4 @@
-"""What a factorisation would cost, by a model that reads no clock and ignores `threads`."""
+"""What a factorisation would cost, by a deterministic model that ignores `threads`."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Costs(NamedTuple):
 
 
 def direct_costs(A: SELLMatrix, on_host: bool = False) -> Costs:
-    """Returns the costs of `direct(A, on_host)`. The first call reads the pattern, and waits."""
-    on_host = on_host or not cudss.serves(stored_of(A).backend)
+    """Returns the costs of `direct(A, on_host)`. The first call synchronises with the device."""
+    on_host = on_host or not cudss.is_usable_on(stored_of(A).backend)
     if not (least := least_direct_costs(A, on_host)).fits:
         return least
     fill = estimate_fill(A)
@@ -42,7 +42,7 @@ def direct_costs(A: SELLMatrix, on_host: bool = False) -> Costs:
 
 
 def least_direct_costs(A: SELLMatrix, on_host: bool = False) -> Costs:
-    """Returns the costs if there were no fill. It reads nothing, so ask it first."""
+    """Returns a lower bound, the costs with no fill, which needs no symbolic analysis."""
     return _costs(A, Fill.least(A), on_host)
 
 
@@ -62,7 +62,7 @@ def _costs(A: SELLMatrix, fill: Fill, on_host: bool) -> Costs:
     else:
         product = 5e-6 + slowdown * product_bytes / 3e12
 
-    if not on_host and cudss.may_serve(backend):
+    if not on_host and cudss.is_installed_for(backend):
         analysis = 15e-3 + 2e-6 * n + 0.1e-6 * A.nnz
         factorisation = 0.6e-3 + slowdown * (factor_bytes / 40e9 + flops / 40e12)
         solve = 0.3e-3 + slowdown * (2e-9 * n + factor_bytes / 500e9)
@@ -73,7 +73,7 @@ def _costs(A: SELLMatrix, fill: Fill, on_host: bool) -> Costs:
         solve = 30e-6 + 20e-9 * n + factor_bytes / 5e9
         if backend.device is not None:
             solve += 50e-6 + 2 * n * itemsize / 10e9  # for the way to the host and back
-        # SuperLU copies its arrays as they grow, and the estimate may be half of the truth.
+        # SuperLU copies its arrays as they grow, and the estimate may be too low by a factor of 2.
         fits = 3 * (factor_bytes + 4 * entries) < host_bytes()
         fits = fits and A.nnz + n < MOST_ENTRIES_OF_A and entries < MOST_ENTRIES_OF_LU
     times = analysis + factorisation, factorisation, solve

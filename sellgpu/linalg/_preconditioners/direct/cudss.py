@@ -21,13 +21,13 @@ from .owner import OwnerThread
 PEAK_DEVICE_MEMORY = 1  # its place among cuDSS's estimates of memory
 
 
-def may_serve(backend: Backend) -> bool:
+def is_installed_for(backend: Backend) -> bool:
     """Whether cuDSS seems to be there for this back end. It imports nothing, which takes long."""
     return backend.device is not None and _is_installed()
 
 
-def serves(backend: Backend) -> bool:
-    return may_serve(backend) and _loads()
+def is_usable_on(backend: Backend) -> bool:
+    return is_installed_for(backend) and _loads()
 
 
 @cache

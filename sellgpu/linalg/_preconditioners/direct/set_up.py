@@ -30,7 +30,7 @@ def direct(A: Any, on_host: bool = False) -> Preconditioner:
     if isinstance(A, Distributed):
         raise ValueError("a direct solver cannot factorise a DistributedMatrix")
     own = square_share(A).own
-    on_host = on_host or own.nnz == 0 or not cudss.serves(stored_of(own).backend)
+    on_host = on_host or own.nnz == 0 or not cudss.is_usable_on(stored_of(own).backend)
 
     def rebuild(source: Any, old: Inverse) -> Inverse:
         with old.backend.activate():

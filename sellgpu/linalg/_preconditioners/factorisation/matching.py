@@ -15,22 +15,22 @@ from ...._csr.permutation import Order
 from .input_matrix import InputMatrix
 
 ROUNDS_PER_POLL = 32
-# The least raise in each series of rounds, in sixteenths of a bit. It is also how far from its best
-# a row may end up, so it grows only for rows that cannot agree.
-RAISES = [2 << series // 16 for series in range(128)]
+# The auction's epsilon in each series of rounds, in units of log2 / 16. It is also how far from its
+# best column a row may end up, so it grows only while rows stay unmatched.
+BID_INCREMENTS = [2 << series // 16 for series in range(128)]
 
 
 def match_rows(A: InputMatrix) -> Order:
     """Returns the order. Rows that win no column in the auction get those that are left."""
     backend, xp, csr, rows = A.backend, A.backend.xp, A.csr, A.csr.shape[0]
     costs = xp.empty(len(csr.indices), np.int32)
+    # Each packs a column's price and a row: the offer that holds the column, and the latest bid.
     held, bids = xp.zeros(rows, np.int64), xp.zeros(rows, np.int64)
-    prices = (A.row_maxima, costs, held)
-    on_entries(backend, "open_auction", (csr.data.dtype,), csr, *prices)
+    on_entries(backend, "open_auction", (csr.data.dtype,), csr, A.row_maxima, costs, held)
 
     bidders = primitives.arange(backend, rows, np.int32)
     wanted, flags = xp.empty(rows, np.int32), xp.empty(rows, np.uint8)
-    for step in RAISES:
+    for step in BID_INCREMENTS:
         if not (count := len(bidders)):
             break
         bid = backend.bind_arrays("make_bids", (), count, bidders, csr, costs, held, bids, wanted)

@@ -24,8 +24,8 @@ from .slivers import invert_clusters
 DOMINANT = 1.5  # With no greater ratio of a row's sum to its diagonal, the diagonal is enough.
 # These steps reduce an error to 1% for the eigenvalues from 0.07 up, such as a mass matrix has.
 RELAXATION = chebyshev_weights(0.07, 1, 10)
-# A block is stiff if they leave over the first share of an error, in over the second of its rows.
-UNRELAXED, STIFF_SHARE = 0.05, 0.02
+# A block is elliptic if they leave over this fraction of an error, in over that share of its rows.
+UNRELAXED, ELLIPTIC_SHARE = 0.05, 0.02
 POLYNOMIAL = chebyshev_weights(0.1, 1, 3)
 L1_FACTOR = 2  # The inverse of a mass matrix is about this times that of its l1 diagonal.
 
@@ -33,9 +33,9 @@ L1_FACTOR = 2  # The inverse of a mass matrix is about this times that of its l1
 class Block:
     """A square matrix that is to be inverted approximately. The back end must be active.
 
-    It is *stiff* if relaxation leaves smooth errors, as for a Laplacian. Otherwise, as for a mass
-    matrix, its inverse resembles `inverse_factor * inverse_diagonal`, where the diagonal has the
-    sums of the rows' magnitudes.
+    It is *elliptic* if relaxation leaves smooth errors, as for a Laplacian. Otherwise, as for a
+    mass matrix, its inverse resembles `inverse_factor * inverse_diagonal`, where the diagonal has
+    the sums of the rows' magnitudes.
 
     `signs` are those of the diagonal entries. `loads` is a uniform load: that l1 diagonal, with 0
     in the rows that a boundary condition fixes.
@@ -56,15 +56,15 @@ class Block:
         self.signs, self.loads, noise = probes
 
         self._matrix = self._sliver_inverses = None
-        self.is_stiff, self.description, self.inverse_factor = False, "diagonal", 1
+        self.is_elliptic, self.description, self.inverse_factor = False, "diagonal", 1
         if level.greatest_ratio > DOMINANT:
             csr, numbering = separate_components(backend, csr)
             self._matrix = stored_like(like, csr)
-            self.is_stiff = self._resists_relaxation(self._matrix, noise)
-            self.inverse_factor = 1 if self.is_stiff else L1_FACTOR
-            self.description = "multigrid" if self.is_stiff else "polynomial"
+            self.is_elliptic = self._resists_relaxation(self._matrix, noise)
+            self.inverse_factor = 1 if self.is_elliptic else L1_FACTOR
+            self.description = "multigrid" if self.is_elliptic else "polynomial"
             self.description += f" on {numbering} components" if numbering else ""
-        if seeks_slivers and self.is_stiff and level.greatest_ratio > GOOD_RATIO:
+        if seeks_slivers and self.is_elliptic and level.greatest_ratio > GOOD_RATIO:
             self._sliver_inverses = invert_clusters(backend, csr, self.diagonal, self.loads)
             self.description += (
                 "" if self._sliver_inverses is None else " with exact solves on slivers"
@@ -82,7 +82,7 @@ class Block:
                 A, diagonal_matrix(backend, primitives.full(backend, A.shape[0], 1, A.dtype))
             )
             return C + (one - C @ A) @ multigrid(A) @ (one - A @ C)
-        if self.is_stiff:
+        if self.is_elliptic:
             return multigrid(self._matrix)
         narrowed = cast(self._backend, self.inverse_diagonal, self._like.dtype, "dtype")
         cycle = Cycle([Level(self._matrix, Smoother(narrowed, POLYNOMIAL))], None, None)
@@ -94,4 +94,4 @@ class Block:
         x = Smoother(self.inverse_diagonal, RELAXATION).relaxed(stored_of(A), x)
         arguments = self.diagonal, x, UNRELAXED, (count := backend.xp.zeros(1, np.int64))
         backend.run("count_unrelaxed", (x.dtype,), rows, *arguments, grain=primitives.FOLDING)
-        return primitives.last(backend, count) > STIFF_SHARE * rows
+        return primitives.last(backend, count) > ELLIPTIC_SHARE * rows

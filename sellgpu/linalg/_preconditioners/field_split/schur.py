@@ -1,6 +1,6 @@
 """The Schur complement of one field: sparse matrices that resemble it, and products with it.
 
-*Short waves* are the vectors that vary from cell to cell, and *long waves* are the smooth ones.
+It has one approximation for the modes that oscillate from cell to cell, and one for smooth modes.
 """
 
 from __future__ import annotations
@@ -67,21 +67,21 @@ class SchurComplement:
         terms = [(c, self._diagonal_of_term(c)) for c in couplings]
         self._terms = [(c, term) for c, term in terms if self._enlarges(term, self._constant)]
         self.has_terms = bool(self._terms)
-        self.has_stiff_terms = any(c.field.block.is_stiff for c, _ in self._terms)
+        self.has_elliptic_terms = any(c.field.block.is_elliptic for c, _ in self._terms)
 
-    def for_short_waves(self) -> Csr:
-        """Returns S with a mass matrix for each stiff F's term, and the diagonal for any other F.
+    def for_oscillatory_modes(self) -> Csr:
+        """Returns S with a mass matrix for each elliptic F's term, and the diagonal for other F.
 
         The first is Silvester and Wathen's (*SIAM J. Numer. Anal.* 31, 1994).
         """
         backend, S = self._backend, self._without_stiff_terms
         for coupling, diagonal in self._terms:
-            if coupling.field.block.is_stiff:
+            if coupling.field.block.is_elliptic:
                 S = add(backend, S, -MASS_FACTOR, diagonal_matrix(backend, diagonal))
         return S
 
-    def for_long_waves(self) -> Csr:
-        """Returns S with a diagonal W for each stiff F^-1, where W f = F^-1 f for a uniform load f.
+    def for_smooth_modes(self) -> Csr:
+        """Returns S with a diagonal W for each elliptic F^-1, where W f = F^-1 f for a uniform f.
 
         Where a time step or friction dominates F, W is the inverse of that mass term, as in Cahouet
         and Chabard's method (*Int. J. Numer. Methods Fluids* 8, 1988). In a channel it is the
@@ -90,7 +90,7 @@ class SchurComplement:
         backend, S = self._backend, self._without_stiff_terms
         for coupling, _ in self._terms:
             block, inverse, _ = coupling.field
-            if block.is_stiff:
+            if block.is_elliptic:
                 W = self._times(inverse, block.loads)
                 backend.run("weigh_by_responses", (W.dtype,), len(W), block.inverse_diagonal, W)
                 S = self._minus_term(S, coupling, W)
@@ -126,7 +126,7 @@ class SchurComplement:
     def _without_stiff_terms(self) -> Csr:
         S = self._C
         for coupling, _ in self._terms:
-            if not (block := coupling.field.block).is_stiff:
+            if not (block := coupling.field.block).is_elliptic:
                 S = self._minus_term(S, coupling, block.inverse_diagonal, block.inverse_factor)
         return S
 

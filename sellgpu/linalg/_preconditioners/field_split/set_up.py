@@ -36,8 +36,8 @@ def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_las
 
     For the first field, S is C. Darcy flow needs only the first of the three terms below.
     """
-    # S^-1 = (C - mass)^-1 if F is stiff, and otherwise (C - B D^-1 G)^-1 for the diagonal D of F
-    block = estimate = Block(A, S.for_short_waves())
+    # S^-1 = (C - mass)^-1 if F is elliptic, and otherwise (C - B D^-1 G)^-1 for the diagonal D of F
+    block = estimate = Block(A, S.for_oscillatory_modes())
     if schur is None:
         inverse, description = block.inverse, block.description
     else:
@@ -46,15 +46,15 @@ def approximate(A: SELLMatrix, S: SchurComplement, schur: Algebra | None, is_las
         description = f"{block.description} of the given matrix"
 
     # + (C - B W G)^-1, which matters only where the mass matrix overestimates S
-    if S.has_stiff_terms and schur is None:
-        laplacian = Block(A, S.for_long_waves(), seeks_slivers=False)
+    if S.has_elliptic_terms and schur is None:
+        laplacian = Block(A, S.for_smooth_modes(), seeks_slivers=False)
         inverse = inverse + laplacian.inverse
-        description += f" + {laplacian.description} for long waves"
+        description += f" + {laplacian.description} for smooth modes"
 
     # + c c^T / c^T S c for the constant c. A later field needs it if c is a null vector of S.
-    if S.has_stiff_terms or (S.has_terms and not is_last):
+    if S.has_elliptic_terms or (S.has_terms and not is_last):
         inverse = inverse + S.inverse_on_constant(estimate.diagonal)
-        description += " + the constant"
+        description += " + the constant mode"
     return Field(block, inverse, description)
 
 
@@ -79,7 +79,7 @@ def set_up(A: SELLMatrix, settings: Settings) -> Substitution:
                 _check_diagonal(backend, field.block, k, unknowns[k], row_sums)
             else:
                 inverse = -given if S.has_terms and S.best_factor(given).real < 0 else given
-                field = Field(Block(A, S.for_short_waves()), inverse, "the given operator")
+                field = Field(Block(A, S.for_oscillatory_modes()), inverse, "the given operator")
             fields.append(field)
 
             inverse = field.inverse

@@ -81,7 +81,7 @@ class Aggregation:
         on_rows(backend, "make_smoothing", (a.data.dtype,), a, *arguments)
         smoothing = Csr(a.shape, a.indptr, a.indices if indices is None else indices, data)
         sizes = size, size, self.block_size
-        return Rows(smoothing, A.columns).times(T.with_ghost_rows(A.columns), sizes)
+        return Rows(smoothing, A.columns).matmul(T.with_ghost_rows(A.columns), sizes)
 
     def aggregate(self, graph: Graph) -> tuple[Array, Numbering]:
         """Returns each node's aggregate, and their numbering. A node in none gets their count."""

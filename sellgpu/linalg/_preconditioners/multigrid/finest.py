@@ -71,7 +71,9 @@ def _is_same_order(backend: Backend, new: Order | None, old: Order) -> bool:
 
 def _properties_of_all(share: Share, rows: Rows) -> Properties:
     # With the ghosts' rows, each entry's mirror image is at hand.
-    mine = find_properties(share.own, rows.with_ghost_rows(rows.columns, widens=False).csr)
+    mine = find_properties(
+        share.own, rows.with_ghost_rows(rows.columns, keep_new_columns=False).csr
+    )
     firsts: dict[str, Any] = {}
     for name in ("first_not_finite", "first_empty", "first_zero_diagonal"):
         row = getattr(mine, name)

@@ -39,7 +39,7 @@ IMBALANCE = 4  # A rank may have this many times its share of a product's entrie
 class Rows(NamedTuple):
     """A rank's rows of a matrix in double precision, and the numbering of their columns."""
 
-    csr: Any  # a `Csr`, or an `Unsorted` from `times`
+    csr: Any  # a `Csr`, or an `Unsorted` from `matmul`
     columns: Numbering
     longest: int | None = None  # a bound on the length of a row, if one is known
 
@@ -99,8 +99,8 @@ class Rows(NamedTuple):
         mine = len(self.csr.indices) if isinstance(self.csr, Csr) else self.csr.entries
         return sum(self.columns.ranks.gather(mine))
 
-    def at_most(self, entries: float) -> Rows:
-        """Returns itself, or raises `TooManyEntries` on all ranks."""
+    def within_entries(self, entries: float) -> Rows:
+        """Returns itself if it has at most that many, or raises `TooManyEntries` on all ranks."""
         if (count := self.count_entries()) > entries:
             raise TooManyEntries(f"the product has {count} entries")
         return self
@@ -112,10 +112,10 @@ class Rows(NamedTuple):
         csr, longest = measured_transpose(backend, csr)
         return Rows(csr, Numbering.of(backend, ranks, self.csr.shape[0]), longest)
 
-    def times(
+    def matmul(
         self, b: Rows, block_sizes: tuple[int, int, int] | None = None, most: float = math.inf
     ) -> Rows:
-        """Returns the product, which is `Unsorted` unless it has `multiply_blocks`' sizes.
+        """Returns the product, which is `Unsorted` unless `block_sizes` are given.
 
         `b` has a row for each index of `columns`. If one rank's product would have far more than
         its share of `most` entries, all raise `TooManyEntries`.
@@ -151,14 +151,14 @@ class Rows(NamedTuple):
         own = Csr(shape, indptr[: rows.own + 1], *(array[: int(bounds[0])] for array in arrays))
         return Rows._added(own, arrived, columns)
 
-    def with_ghost_rows(self, rows: Numbering, widens: bool = True) -> Rows:
-        """Appends the row of each ghost in `rows`. Unless it `widens`, new columns are dropped."""
+    def with_ghost_rows(self, rows: Numbering, keep_new_columns: bool = True) -> Rows:
+        """Appends the row of each ghost in `rows`. Its new columns may be dropped."""
         if rows.is_whole:
             return self
         backend, a, b = rows.backend, self.csr, rows.from_owners(self._on_host(rows.asked))
         columns, indices = self.columns.including(b.indices.astype(np.int64, copy=False))
         b = scipy.sparse.csr_array((b.data, indices, b.indptr), (b.shape[0], columns.known))
-        if not widens:
+        if not keep_new_columns:
             columns, b = self.columns, b[:, : self.columns.known]
         b.sort_indices()
         tails = len(a.indices) + b.indptr[1:].astype(np.int64), b.indices, b.data

@@ -88,12 +88,12 @@ def coarse_matrix(
     is_scalar = fine == size == 1
     inner, outer = (None, None) if is_scalar else ((fine, fine, size), (size, fine, size))
     # Each rank multiplies its columns of R by its rows of A P, and the sum of these is R A P.
-    AP = A.times(P.with_ghost_rows(A.columns), inner, most_half).at_most(most_half)
-    terms = R.times(AP, outer, most_coarse)
+    AP = A.matmul(P.with_ghost_rows(A.columns), inner, most_half).within_entries(most_half)
+    terms = R.matmul(AP, outer, most_coarse)
     del AP
     if is_scalar:
         terms = terms.sorted()
-    return terms.summed_at_owners(P.columns).at_most(most_coarse)
+    return terms.summed_at_owners(P.columns).within_entries(most_coarse)
 
 
 def galerkin_product(backend: Backend, R: Csr, A: Csr, P: Csr) -> Csr:
