@@ -54,7 +54,7 @@ def one_round(a: sp.csr_array, backend_name: str) -> dict[str, float]:
     solve, x = timed(lambda: backend.to_host(M @ b))
     found = {"estimate": estimate, "ours": estimate + set_up + solve}
     factors, csc = M._set_ups.current(M._orientation).factors, a.tocsc()
-    if cudss.serves(backend):
+    if cudss.is_usable_on(backend):
         import cudss as peer
 
         found["cuDSS"] = 1e3 * peer.solve(a, host_b)[1]
