@@ -39,8 +39,8 @@ wheel:
 	mv build/unchecked/*.tar.gz build/dist
 	du -h build/dist/*
 
-SANITIZED := kernels/test_kernels sell/test_blocks sell/test_set_values sell/test_shared_values assembly/test_assembly \
-  vector/test_vector
+SANITIZED := kernels/test_kernels sell/test_blocks sell/test_set_values sell/test_shared_values sell/test_patches \
+  assembly/test_assembly vector/test_vector
 # CuPy's memory pool is off, since it would hide stray accesses. The test that is left out needs an
 # object to be freed, which under the sanitizer it is not.
 sanitize: $(VENV)/installed

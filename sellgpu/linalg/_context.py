@@ -24,6 +24,7 @@ from ._products import version_of
 from ._result import KrylovResult, result_of
 from ._share import Distributed, share_of
 from ._system import System
+from ._tolerance import ConditionNumber
 from ._uncoupled import Parts
 
 AS_GIVEN = Orientation()
@@ -38,15 +39,18 @@ class SolverContext:
     ) -> None:
         """`solves` is how many are expected, which decides what set-up is worth its cost.
 
-        With `replaces_direct`, a matrix with very weak couplings is solved to the rounding level.
+        With `replaces_direct`, an ill-conditioned matrix is solved beyond the tolerance.
         """
         self.A, self.options = A, options
-        self._tally, self._replaces_direct = Tally(solves), replaces_direct
+        self._tally = Tally(solves)
         self.solves_each_part = replaces_direct  # to the tolerance, if some are not coupled
         shape: Any = getattr(A, "shape", ())
         method = options.method if isinstance(options.method, str) else None
         is_oblong = len(shape) == 2 and shape[0] != shape[1]
         self.is_least_squares = method == "lsmr" or (method == "auto" and is_oblong)
+        self._condition = (
+            ConditionNumber() if replaces_direct and not self.is_least_squares else None
+        )
         self.successful: Stage | None = None  # Its choice has solved the latest system.
         self._guard = Guard()
         self._preconditioners: PreconditionerCache  # from the first solve on
@@ -125,11 +129,11 @@ class SolverContext:
             self._preconditioners = PreconditionerCache(system, A, options.hints)
         elif any(system.ranks.gather(version is not self._version)):
             self._preconditioners.forget_matrix()
-            self._parts = None
+            self._parts, self._condition = None, self._condition and ConditionNumber()
             if system.M_name:
                 self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version
-        system.settings = {**system.settings, "replaces_direct": self._replaces_direct}
+        system.settings = {**system.settings, "condition": self._condition}
         return system
 
     def _search(

@@ -39,6 +39,7 @@ from ._equations import Equations
 from ._foreign import BackendFunction
 from ._insulation import Insulation
 from ._products import Apply
+from ._tolerance import Weighting
 
 # Weights within this factor of each other count as equal, as in LAPACK's dlaqge.
 EQUAL = 10
@@ -49,16 +50,6 @@ LOOSE = 2.0**-8  # a scaled coupling that marks a penalty, as `kPenalised` in eq
 TIE_SIZE = 2.0**8  # times the upper quartile of the diagonal, above which a row may be a tie
 SAMPLE = 1024  # rows of each rank, for a quantile
 FEW_PROBES, MANY_PROBES = 4, 16  # which estimate a norm to about a third, and a sixth
-
-
-class Weighting(NamedTuple):
-    """A weighted norm in which the residual must be small, relative to that of b."""
-
-    weights: Array | None  # as doubles in the equations' order; None is ones
-    slack: float = 1
-    damping: Array | None = None  # factors that scale down the largest rows of b first
-    penalty_inverses: Array | None = None  # They give the penalised unknowns, which add to b.
-    ends_at_rounding: bool = False  # whether a norm that is mostly rounding error passes anyway
 
 
 class Equilibration(NamedTuple):

@@ -12,8 +12,8 @@ from .._base.types import Array
 from .._primitives import LIGHT
 from .._steps.sweep import SUM_BYTES, Stage
 from ._equations import Equations
-from ._equilibration import Weighting
 from ._sweeps import norm_of_classes
+from ._tolerance import Weighting
 
 VECTORS, CLASSES = 4, 3  # of the step `FourNorms`
 

@@ -27,8 +27,8 @@ from ._preconditioners.multigrid.rows import Rows
 from ._preconditioners.properties import WEAK_COUPLING, properties_of, weakest_coupling_of
 from ._regions import Regions, insulated_regions, whole_domain
 from ._sweeps import shifted
+from ._tolerance import allowed_error
 
-ERROR_SLACK = 256  # The error may be this many times the tolerance, but not above its square root.
 REACH = 1000  # A coupling up to this many times the tolerance can hide a large error.
 VERY_WEAK = 1e-6  # A coupling is looked at from here on, whatever the tolerance.
 ONE_SIDED = 64  # Row sums are no noise if those of one sign are so many times those of the other.
@@ -38,7 +38,7 @@ class HiddenError(NamedTuple):
     """An error in some region of one column that is too large."""
 
     aim: float  # a norm of the residual under which it cannot be
-    is_near_rounding: bool  # whether rounding the diagonal of A could cause it
+    roundings: float  # its size, in errors that rounding the diagonal of A could cause
 
 
 class Insulation:
@@ -86,16 +86,16 @@ class Insulation:
         equations.sweeps.run("find_peaks", len(x), k, x, peaks := backend.xp.zeros(k, np.int64))
         peaks = np.max(equations.ranks.gather(backend.to_host(peaks)), axis=0).view(np.float64)
         ratios, unit = np.clip(tolerances, eps, 1), _unit(equations)
-        bounds = np.minimum(ERROR_SLACK * ratios, np.sqrt(ratios)) * peaks
-        aims, is_near = np.full(k, np.inf), np.ones(k, bool)
+        bounds = np.array(list(map(allowed_error, ratios))) * peaks
+        aims, roundings = np.full(k, np.inf), np.zeros(k)
         for level in self._known_levels:
             of_r, of_x, squares = level.sums(r, x, k, unit)
             with np.errstate(all="ignore"):
                 # By Cauchy and Schwarz, |sum(w r)| <= norm(w) norm(r).
                 is_wrong = of_r > (allowed := bounds * level.leaks)
                 aims = np.fmin(aims, np.where(is_wrong, allowed / np.sqrt(squares), np.inf).min(0))
-                is_near &= ~(of_r > allowed + eps * of_x).any(axis=0)
-        pairs = zip(aims.tolist(), is_near.tolist(), strict=True)
+                roundings = np.fmax(roundings, np.fmax.reduce((of_r - allowed) / (eps * of_x)))
+        pairs = zip(aims.tolist(), roundings.tolist(), strict=True)
         return [HiddenError(*pair) if pair[0] < math.inf else None for pair in pairs]
 
     def _weakest_couplings(self, equations: Equations) -> tuple[float, float]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from .._base.types import Array
 from ._equations import Equations
-from ._equilibration import Weighting, equilibrate
+from ._equilibration import equilibrate
 from ._gauge import Gauge, Reading, tested
 from ._sweeps import shifted
-from ._tolerance import NEAR_ROUNDING, Residuals, Tolerance
+from ._tolerance import NEAR_ROUNDING, ConditionNumber, Residuals, Tolerance, Weighting
 
 REROUNDING = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
 MOST_NOISE = 1024  # Observed noise counts as rounding error up to this multiple of the estimate.
@@ -25,14 +25,14 @@ class ResidualCheck:
     """
 
     def __init__(
-        self, equations: Equations, rtol: float, atol: float, replaces_direct: bool = False
+        self,
+        equations: Equations,
+        rtol: float,
+        atol: float,
+        condition: ConditionNumber | None = None,
     ) -> None:
-        """It measures b and the x of the equations, which is the `start`, after a single wait.
-
-        If the solve `replaces_direct` and A has very weak couplings, it must reach the rounding
-        level. They may hide errors that are not constant in any region, as in a mixed method.
-        """
-        self.equations, self.rtol = equations, rtol
+        """It measures b and the x of the equations, which is the `start`, after a single wait."""
+        self.equations, self.rtol, self.condition = equations, rtol, condition
         self.equilibration = equilibrate(equations)
         weightings, binding = self.equilibration.weightings, equations.binding
         self.can_scale = len(weightings) > 1 and not equations.adjoint
@@ -40,14 +40,16 @@ class ResidualCheck:
             binding.gauge = None  # first, so that its memory is free
             binding.gauge = Gauge(equations, weightings)
         self.gauge, self.epsilon = binding.gauge, equations.epsilon
-        insulation = self.equilibration.insulation if replaces_direct else None
-        to_rounding = insulation is not None and insulation.has_very_weak_couplings(equations)
+        insulation = self.equilibration.insulation
+        if condition and insulation and insulation.has_very_weak_couplings(equations):
+            # They may hide errors that are not constant in any region, as in a mixed method.
+            condition.estimate = math.inf
 
         self.start = None if equations.x_is_zero else equations.x
         # Unless A is known to be finite, even zeros are multiplied, to detect a NaN in it.
         x = equations.x if binding.gain is None else self.start
         self.first_readings = readings = self._read(x, self.start is None)
-        self._set_tolerances(readings, rtol, atol, to_rounding)
+        self._set_tolerances(readings, rtol, atol)
         if x is None:
             self.at_start = self.at_zero
             return
@@ -57,9 +59,7 @@ class ResidualCheck:
             self.start, readings = None if all(is_trivial) else x, self._read(x)
         self.at_start = self._judged(self.start, readings, is_start=True)
 
-    def _set_tolerances(
-        self, readings: list[Reading], rtol: float, atol: float, to_rounding: bool
-    ) -> None:
+    def _set_tolerances(self, readings: list[Reading], rtol: float, atol: float) -> None:
         equations, weightings, eps = self.equations, self.gauge.weightings, self.epsilon
         self.tolerances: list[Tolerance] = []
         self.at_zero: list[Residuals] = []
@@ -70,7 +70,7 @@ class ResidualCheck:
                 of_b[0] = math.nan
             limit = max(of_b[0] and rtol * of_b[0], shifted(atol, -equations.norm_exponents[j]))
             ratio = limit / of_b[0] if of_b[0] else math.inf
-            rules = limit, ratio, eps, to_rounding, bool(equations.adjoint)
+            rules = limit, ratio, eps, self.condition, bool(equations.adjoint)
             self.tolerances.append(tolerance := Tolerance(weightings, sizes, *rules))
             rounding = [eps * norm for norm in of_b]
             self.at_zero.append(tolerance.judge(of_b, rounding, rounding))

@@ -105,4 +105,4 @@ def _causes(result: KrylovResult, outcome: str) -> str:
             f"A may be singular, or so ill-conditioned for {result.x.dtype} that even a small "
             "residual says nothing about x"
         )
-    return "A may be singular, or need a higher maxiter or another M, such as 'auto' or 'direct'"
+    return "A may be singular, or need a higher maxiter or another M"

@@ -50,7 +50,7 @@ class Solver(Algebra):
         A sparse matrix is converted now, so later changes to it are not seen.
     **options
         The keyword arguments of `krylov`. `method` and `M` are "auto" by default. With that `M` and
-        no tolerance, it treats very weak couplings as `spsolve` does.
+        no tolerance, it treats an ill-conditioned matrix as `spsolve` does.
 
     Examples
     --------
@@ -220,8 +220,8 @@ def spsolve(
     """Solve ``A x = b``, as `scipy.sparse.linalg.spsolve` does, by whichever method is fastest.
 
     It returns an `x` that passes `krylov`'s check of the true residual, or is as good as the
-    precision allows. Otherwise it raises. If `A` has very weak couplings, behind which a small
-    residual could hide a large error, it goes on to the rounding level unless `rtol` is given.
+    precision allows. Otherwise it raises. If `A` is so ill-conditioned that a small residual
+    could hide a large error, it goes on, as far as the rounding level, unless `rtol` is given.
     Fields that are not coupled each get the tolerance, however their sizes differ.
 
     Parameters

@@ -4,15 +4,52 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ._equilibration import EQUAL, Weighting
+from .._base.types import Array
 
-AIM_SLACK = EQUAL  # A run aims within this of the tolerance, so that it seldom misses a bound.
+AIM_SLACK = 10  # A run aims within this of the tolerance, so that it seldom misses a bound.
+# A loose tolerance has few digits to spare. So a weighting gets more than the least slack only as
+# far as that leaves a relative residual under `SLACK_RESIDUAL`.
+LEAST_SLACK, SLACK_RESIDUAL = 4, 1e-6
+ERROR_SLACK = 256  # times the tolerance, which an estimated error of x may reach
 FLUKE = 100  # A residual this many times below its rounding error may be small only by chance.
 NEAR_ROUNDING = 4  # A residual within this factor of its rounding error can hardly be lowered.
 STABLE = 64  # A backward stable solver leaves a residual within this factor of its rounding error.
 SIGNIFICANT = 0.1  # x is meaningful only if rounding errors are under this fraction of norm(b).
+
+
+def allowed_error(tolerance: float) -> float:
+    """Returns the relative error that x may have. It keeps half the tolerance's digits."""
+    return min(ERROR_SLACK * tolerance, math.sqrt(tolerance))
+
+
+class Weighting(NamedTuple):
+    """A weighted norm in which the residual must be small, relative to that of b."""
+
+    weights: Array | None  # as doubles in the equations' order; None is ones
+    slack: float = 1
+    damping: Array | None = None  # factors that scale down the largest rows of b first
+    penalty_inverses: Array | None = None  # They give the penalised unknowns, which add to b.
+    ends_at_rounding: bool = False  # whether a norm that is mostly rounding error passes anyway
+
+
+@dataclass
+class ConditionNumber:
+    """The condition number of the equilibrated matrix, for a solve that replaces a direct one.
+
+    The error of x is about this times the backward error, so a large one calls for a lower residual
+    than the tolerance does. An infinite one asks for as low a residual as a direct solver leaves.
+    """
+
+    estimate: float | None = None  # None until a solve has needed it
+
+    def most_backward_error(self, tolerance: float, epsilon: float) -> float:
+        """Returns the residual, in rounding errors, that keeps x within the `allowed_error`."""
+        if self.estimate is None:
+            return math.inf
+        return max(STABLE, allowed_error(tolerance) / (self.estimate * epsilon))
 
 
 class Residuals(NamedTuple):
@@ -30,8 +67,14 @@ class Residuals(NamedTuple):
     def plain(self) -> float:
         return self.norms[0]
 
-    def with_hidden_error(self, aim: float, is_near_rounding: bool) -> Residuals:
-        return self._replace(is_converged=False, is_near_rounding=is_near_rounding, hidden_aim=aim)
+    def is_under(self, roundings: float) -> bool:
+        """Whether each norm is at most so many times its rounding error."""
+        return not any(map(lambda n, error: n > roundings * error, self.norms, self.rounding))
+
+    def with_hidden_error(self, aim: float, roundings: float) -> Residuals:
+        # In a region of a few rows, their rounding errors may add up to more than that estimate.
+        is_near = roundings <= (NEAR_ROUNDING if self.is_under(NEAR_ROUNDING) else 1)
+        return self._replace(is_converged=False, is_near_rounding=is_near, hidden_aim=aim)
 
     @property
     def hides_an_error(self) -> bool:
@@ -52,28 +95,28 @@ class Tolerance:
         limit: float,
         ratio: float,
         epsilon: float,
-        to_rounding: bool,
+        condition: ConditionNumber | None,
         is_least_squares: bool,
     ) -> None:
-        """`limit` bounds the plain norm, and is that `ratio` to the norm of b.
-
-        With `to_rounding`, a residual must also be as small as a direct solver leaves it.
-        """
-        self._to_rounding, self._is_least_squares = to_rounding, is_least_squares
+        """`limit` bounds the plain norm, and is that `ratio` to the norm of b."""
+        self._is_least_squares = is_least_squares
+        # A residual must also be within this many times its rounding error.
+        self.roundings = condition.most_backward_error(ratio, epsilon) if condition else math.inf
         self.ratio = ratio
         self.aims: list[float] = []
         self._rules: list[tuple[float, float, float, bool]] = []
+        most_slack = max(LEAST_SLACK, SLACK_RESIDUAL / ratio) if ratio else math.inf
         for weighting, size in zip(weightings, sizes_of_b, strict=True):
             if self._rules:
                 # Skip a weighted test if the weighted norm of b is 0, or the tolerance not finite.
                 limit = ratio * size if size and math.isfinite(ratio * size) else math.inf
-            aim = min(weighting.slack, AIM_SLACK) * limit
+            aim = min(weighting.slack, AIM_SLACK, most_slack / 2) * limit
             # On a singular system x can grow until its residual is mostly rounding error, and small
             # only by luck. So that error must be near the aim, or leave half of the digits of b.
             most_rounding = max(FLUKE * aim, epsilon**0.5 * size)
-            bound = weighting.slack * limit
+            bound = min(weighting.slack, most_slack) * limit
             self._rules.append((bound, most_rounding, size, weighting.ends_at_rounding))
-            self.aims.append(0.0 if to_rounding else aim)
+            self.aims.append(aim)
 
     def judge(
         self, norms: Sequence[float], rounding: Sequence[float], noise: Sequence[float]
@@ -85,7 +128,7 @@ class Tolerance:
             is_within = (norm <= bound and not error > most_rounding) or (
                 is_near and ends_at_rounding
             )
-            within.append(is_within and (norm <= STABLE * error or not self._to_rounding))
+            within.append(is_within and not norm > self.roundings * error)
             if self._is_least_squares:  # A heavy row's errors spread over all normal equations.
                 is_near &= is_significant
             all_are_near &= within[-1] or is_near

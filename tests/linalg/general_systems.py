@@ -62,3 +62,10 @@ def in_odd_units(rng, a, decades):
 
 def relative_residual(a, x, b):
     return np.linalg.norm(b - a @ x, axis=0) / np.linalg.norm(b, axis=0)
+
+
+def tied_fields(side, penalty):
+    """Two diffusing fields, which a penalty holds 0.1 apart at every node."""
+    a, tie = poisson(side), penalty * sp.eye_array(side**2)
+    b = np.repeat([1e-3 + 0.1 * penalty, 5e-3 - 0.1 * penalty], side**2)
+    return sp.block_array([[a + tie, -tie], [-tie, a + tie]], format="csr"), b

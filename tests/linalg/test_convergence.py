@@ -340,3 +340,12 @@ def test_moderate_ties_with_a_prescribed_gap(real_backend, penalty):
     x, info = linalg.cg(SELLMatrix(a, backend=real_backend), b, M="jacobi")
     wanted = np.linalg.solve(a.toarray(), b)
     assert (info, abs(x - wanted).max() < 0.01 * abs(wanted).max()) == (0, True)
+
+
+@pytest.mark.parametrize("coefficient", [30, 100])
+def test_a_moderate_penalty_at_the_default_tolerance(real_backend, coefficient):
+    walls = poisson(48) @ np.ones(48**2)
+    a = sp.csr_array(poisson(48) + sp.diags_array(coefficient * walls))
+    b, A = coefficient * walls + 1e-3, SELLMatrix(a, backend=real_backend)
+    for label, x, is_success in solutions(A, b, SQUARE):
+        assert (is_success, error(x, sla.spsolve(a, b)) < 3e-3) == (True, True), label

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
-from general_systems import convection, tridiagonal
+from general_systems import convection, tied_fields, tridiagonal
 from numpy.testing import assert_allclose
 from on_ranks import COMM, LAST, SIZE, backend, on_last, part, spread  # noqa: F401
 from support import numbers, poisson
@@ -162,3 +162,10 @@ def test_many_columns(rng, method):
     assert len(set(COMM.allgather(result.attempts))) == 1
     with pytest.raises(ValueError, match="the columns of b must be the same on every rank"):
         linalg.krylov(A, X[rows, : on_last(2, 3)])
+
+
+def test_spsolve_under_a_penalty_all_over_the_domain():
+    a, b = tied_fields(12, 1e7)
+    A = spread(a, "even")
+    x = linalg.spsolve(A, part(b, A.rows))
+    assert_allclose(x, part(sla.spsolve(a, b), A.rows), atol=1e-6)
