@@ -58,7 +58,7 @@ class ValueOrders:
             raise ValueError(
                 "values can be in two orders here, since the data that the matrix was made from "
                 "is not in that of A.tocsr().data. Pass order='given' for the order of that data, "
-                "or order='csr' for the order of A.tocsr().data"
+                "or order='csr' for the order of A.tocsr().data, where each row's columns ascend"
             )
         if shape != (nnz,):
             raise ValueError(f"values must have shape ({nnz},), one for each entry, not {shape}")

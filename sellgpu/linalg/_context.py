@@ -9,7 +9,6 @@ import numpy as np
 
 from .._base.arrays import is_sparse
 from .._base.locks import Guard
-from .._matrix import SELLMatrix
 from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
@@ -191,7 +190,7 @@ class SolverContext:
         if self.is_least_squares or len(residuals) < len(columns) or system.x0 is None:
             return block
         if self._parts is None:
-            if not isinstance(matrix := self._preconditioners.matrix, SELLMatrix):
+            if (matrix := self._preconditioners.matrix) is None:
                 return block
             self._parts = Parts(matrix)
         if not (small := self._parts.small_ones(system, DOUBTFUL * max(residuals))):

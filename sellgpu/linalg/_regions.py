@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from .. import _primitives as primitives
 from .._backends import Backend
@@ -22,8 +21,9 @@ from .._base.indexing import running_starts
 from .._base.types import Array
 from .._csr.arrays import on_entries
 from .._operators.ranks import Ranks
-from .._primitives import FOLDING, LIGHT, NOTHING
-from ._preconditioners.multigrid.numbering import Numbering, put, take
+from .._primitives import FOLDING, LIGHT
+from ._components import SharedComponents, label_components
+from ._preconditioners.multigrid.numbering import Numbering, take
 from ._preconditioners.multigrid.rows import Rows
 from ._preconditioners.properties import read_diagonal
 
@@ -102,9 +102,8 @@ def insulated_regions(
     numbering, a = rows.columns, rows.with_ghost_rows(rows.columns, keep_new_columns=False).csr
     backend, own, known, types = numbering.backend, numbering.own, numbering.known, (a.data.dtype,)
     diagonal, scales, _ = read_diagonal(backend, a)
-    if (
-        is_nearly_symmetric
-    ):  # With scales of 1, a coupling is as strong as the lesser of its entries.
+    # With scales of 1, a coupling is as strong as the lesser of its entries.
+    if is_nearly_symmetric:
         scales = None if is_symmetric else primitives.full(backend, known, 1, np.float64)
     parents, labels = primitives.findings(backend, known), primitives.arange(backend, known)
     leaks, cuts = (backend.xp.empty(own, a.data.dtype) for _ in range(2))
@@ -124,57 +123,21 @@ def insulated_regions(
         if not (least := LEVEL_RATIO * _greatest(numbering.ranks, strongest)):
             return
         on_entries(backend, "join_regions", types, a, scales, least, parents)
-        shared = _label(numbering, parents, labels)
-
-
-class _Shared(NamedTuple):
-    """The regions that reach across ranks."""
-
-    numbering: Numbering
-    roots: Array  # this rank's labels for those that it knows, in ascending order
-    places: Array  # of those in `names`
-    names: Array  # the global index of a row in each
-
-
-def _label(numbering: Numbering, parents: Array, labels: Array) -> _Shared:
-    """Labels each row with the first that this rank knows of its region."""
-    backend = numbering.backend
-    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
-    if numbering.is_whole:
-        return _Shared(numbering, *np.empty((3, 0), np.int64))
-    from scipy.sparse.csgraph import connected_components  # which is slow to import
-
-    # A ghost ties the part that it is in here to the part that it is in at its owner.
-    of_asked = take(backend, labels, numbering.asked)
-    of_ghosts = backend.to_host(labels[numbering.own :])
-    ties = [numbering.to_global(of_ghosts), numbering.from_owners(numbering.to_global(of_asked))]
-    ties_of_all = np.concatenate(numbering.ranks.gather(np.unique(ties, axis=1)), axis=1)
-    parts, ends = np.unique(ties_of_all.ravel(), return_inverse=True)
-    triplets = np.ones(len(ends) // 2), ends.reshape(2, -1)
-    graph = scipy.sparse.coo_array(triplets, (len(parts), len(parts)))
-    groups = connected_components(graph, directed=False)[1]
-
-    # Parts of this rank may be coupled only through other ranks.
-    roots = np.union1d(of_asked, of_ghosts)
-    places = groups[np.searchsorted(parts, numbering.to_global(roots))]
-    _, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
-    put(backend, parents, roots, np.where(roots == (new := roots[firsts][inverse]), NOTHING, new))
-    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
-    firsts.sort()
-    names = parts[np.unique(groups, return_index=True)[1]]
-    return _Shared(numbering, roots[firsts], places[firsts], names)
+        shared = label_components(numbering, parents, labels)
 
 
 def _list(
-    shared: _Shared, labels: Array, records: Array, diagonal: Array, cuts: Array, is_symmetric: bool
+    shared: SharedComponents,
+    labels: Array,
+    records: Array,
+    diagonal: Array,
+    cuts: Array,
+    is_symmetric: bool,
 ) -> Regions | None:
     """Returns the regions that are nearly insulated, if any rank has one."""
     numbering, roots, places, names = shared
     backend, ranks = numbering.backend, numbering.ranks
-    if len(names):
-        table = np.full((len(names), 3), NOTHING)
-        table[places] = take(backend, records, roots)
-        put(backend, records, roots, np.max(ranks.gather(table), axis=0)[places])
+    shared.keep_greatest(records)
     flags = backend.xp.empty(numbering.own, np.uint8)
     backend.run("flag_insulated", (), len(flags), labels, records, flags, grain=LIGHT)
     if not any(ranks.gather(len(members := primitives.flagged(backend, flags)))):

@@ -12,12 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _primitives as primitives
+from .._backends import Backend
 from .._base.types import Array
 from .._csr.arrays import on_entries
 from .._csr.values import in_double
-from .._matrix import SELLMatrix, csr_of, stored_of
+from .._matrix import SELLMatrix, csr_of
 from .._primitives import LIGHT
+from ._components import SharedComponents, label_components
 from ._preconditioners.factorisation.input_matrix import row_maxima
+from ._preconditioners.multigrid.rows import Rows
+from ._share import Distributed, share_of
 from ._system import System
 
 
@@ -39,8 +43,9 @@ class SmallParts(NamedTuple):
 class Parts:
     """The parts of a square matrix and of its transposes. They are found when first needed."""
 
-    def __init__(self, A: SELLMatrix) -> None:
-        self._A, self._is_connected = A, False
+    def __init__(self, A: SELLMatrix | Distributed) -> None:
+        self._A, self._ranks, self._is_connected = A, share_of(A).ranks, False
+        self._shared: SharedComponents  # with the labels
         self._labels: Array | None = None
         self._row_maxima: Array | None = None
 
@@ -54,27 +59,40 @@ class Parts:
         backend, types, k = system.backend, (system.dtype,), system.columns
         b, x = system.flat(system.b), system.flat(system.x0)
         least = primitives.find(backend, "find_least_nonzero", types, len(b), b)
-        if least is None or primitives.as_double(least) >= doubtful or not self._are_several():
+        is_doubtful = least is not None and primitives.as_double(least) < doubtful
+        if not (any(self._ranks.gather(is_doubtful)) and self._may_be_several(backend)):
             return None
-        cells = primitives.findings(backend, len(b)), primitives.findings(backend, k)
-        arguments = k, self._labels, self._row_maxima, b, *cells
+        of_parts, of_columns = (
+            primitives.findings(backend, count) for count in (self._shared.numbering.known * k, k)
+        )
+        arguments = k, self._labels, self._row_maxima, b, of_parts, of_columns
         backend.run("find_peaks_of_parts", types, len(b), *arguments, grain=LIGHT)
+        self._shared.keep_greatest(of_parts.reshape(-1, k))
+        of_columns = backend.asarray(
+            np.max(self._ranks.gather(backend.to_host(of_columns)), axis=0)
+        )
         scaled_b, scaled_x = (backend.xp.empty(system.x0.shape, system.dtype) for _ in range(2))
         peaks = backend.xp.empty(len(b), np.float64)
-        arrays = self._labels, *cells, b, x, scaled_b, scaled_x, peaks
-        if primitives.find(backend, "scale_small_parts", types, len(b), k, *arrays) is None:
+        arrays = self._labels, of_parts, of_columns, b, x, scaled_b, scaled_x, peaks
+        first = primitives.find(backend, "scale_small_parts", types, len(b), k, *arrays)
+        if not any(self._ranks.gather(first is not None)):
             return None
         return SmallParts(system.changed(b=scaled_b, x0=scaled_x), peaks)
 
-    def _are_several(self) -> bool:
+    def _may_be_several(self, backend: Backend) -> bool:
         if self._labels is None:
-            backend, rows = stored_of(self._A).backend, self._A.shape[0]
-            a = in_double(backend, csr_of(self._A))
-            parents, labels = primitives.findings(backend, rows), backend.xp.empty(rows, np.int64)
+            if isinstance(self._A, SELLMatrix):
+                a, numbering, _ = Rows.whole(backend, in_double(backend, csr_of(self._A)))
+            else:
+                a, numbering, _ = Rows.read(share_of(self._A).operator, self._ranks)
+            parents = primitives.findings(backend, numbering.known)
             on_entries(backend, "join_coupled", (a.data.dtype,), a, parents)
-            backend.run("label_regions", (), rows, parents, labels, grain=LIGHT)
+            labels = backend.xp.empty(numbering.known, np.int64)
+            self._shared = label_components(numbering, parents, labels)
             # A label is the first row of its part.
-            self._is_connected = primitives.first_outside(backend, labels, 0, 1) is None
+            self._is_connected = (
+                numbering.is_whole and primitives.first_outside(backend, labels, 0, 1) is None
+            )
             if not self._is_connected:
                 self._row_maxima, self._labels = row_maxima(backend, a), labels
         return not self._is_connected

@@ -10,6 +10,7 @@ from on_ranks import COMM, LAST, SIZE, backend, on_last, part, spread  # noqa: F
 from support import numbers, poisson
 from test_hard_systems import neumann
 from test_linalg import METHODS, SQUARE
+from test_uncoupled import assert_each_is_right, fields
 
 from sellgpu import linalg
 
@@ -169,3 +170,17 @@ def test_spsolve_under_a_penalty_all_over_the_domain():
     A = spread(a, "even")
     x = linalg.spsolve(A, part(b, A.rows))
     assert_allclose(x, part(sla.spsolve(a, b), A.rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("split", ["even", "first has none", "all on the first"])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_spsolve_gives_uncoupled_fields_their_digits(rng, split, is_shuffled):
+    blocks = sp.eye_array(30) + 0.01 * neumann(30), poisson(9), convection(8, 1)
+    a, field = fields(rng, *blocks)
+    if not is_shuffled:
+        a, field = sp.block_diag(blocks, format="csr"), np.sort(field)
+    B = numbers(rng, (len(field), 2)) * np.array([[1, 1e-40], [1e-12, 1], [1e-25, 1e-9]])[field]
+    A = spread(a, split)
+    X = np.concatenate(COMM.allgather(linalg.spsolve(A, part(B, A.rows))))
+    for b, x in zip(B.T, X.T, strict=True):
+        assert_each_is_right(a, b, x, field)

@@ -1,0 +1,61 @@
+"""Labels the connected components of a matrix's graph, also where they reach across ranks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from .._base.types import Array
+from .._primitives import LIGHT, NOTHING
+from ._preconditioners.multigrid.numbering import Numbering, put, take
+
+
+class SharedComponents(NamedTuple):
+    """The components that reach across ranks."""
+
+    numbering: Numbering
+    roots: Array  # this rank's labels for those that it knows, in ascending order
+    places: Array  # of those in `names`
+    names: Array  # the global index of a row in each
+
+    def keep_greatest(self, cells: Array) -> None:
+        """Gives each of these the greatest of all ranks' findings. `cells` have a row per label."""
+        if len(self.names):
+            backend, ranks = self.numbering.backend, self.numbering.ranks
+            table = np.full((len(self.names), cells.shape[1]), NOTHING)
+            table[self.places] = take(backend, cells, self.roots)
+            put(backend, cells, self.roots, np.max(ranks.gather(table), axis=0)[self.places])
+
+
+def label_components(numbering: Numbering, parents: Array, labels: Array) -> SharedComponents:
+    """Labels each row with the first that this rank knows of its component.
+
+    `parents` is the union-find forest of `join` in regions.cuh, over own rows and ghosts.
+    """
+    backend = numbering.backend
+    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
+    if numbering.is_whole:
+        return SharedComponents(numbering, *np.empty((3, 0), np.int64))
+    from scipy.sparse.csgraph import connected_components  # which is slow to import
+
+    # A ghost ties the part that it is in here to the part that it is in at its owner.
+    of_asked = take(backend, labels, numbering.asked)
+    of_ghosts = backend.to_host(labels[numbering.own :])
+    ties = [numbering.to_global(of_ghosts), numbering.from_owners(numbering.to_global(of_asked))]
+    ties_of_all = np.concatenate(numbering.ranks.gather(np.unique(ties, axis=1)), axis=1)
+    parts, ends = np.unique(ties_of_all.ravel(), return_inverse=True)
+    triplets = np.ones(len(ends) // 2), ends.reshape(2, -1)
+    graph = scipy.sparse.coo_array(triplets, (len(parts), len(parts)))
+    groups = connected_components(graph, directed=False)[1]
+
+    # Parts of this rank may be coupled only through other ranks.
+    roots = np.union1d(of_asked, of_ghosts)
+    places = groups[np.searchsorted(parts, numbering.to_global(roots))]
+    _, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
+    put(backend, parents, roots, np.where(roots == (new := roots[firsts][inverse]), NOTHING, new))
+    backend.run("label_regions", (), numbering.known, parents, labels, grain=LIGHT)
+    firsts.sort()
+    names = parts[np.unique(groups, return_index=True)[1]]
+    return SharedComponents(numbering, roots[firsts], places[firsts], names)
