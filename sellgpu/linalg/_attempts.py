@@ -15,18 +15,16 @@ from .._base.types import Array
 from .._steps.sweep import MOST_COLUMNS
 from . import _bicgstab, _cg, _gmres, _lsmr, _minres
 from ._by_name import DIRECT
-from ._condition_number import estimate_condition
 from ._correction import PreparedMethod
 from ._equations import Binding, Equations
 from ._forecast import Forecast, Patience
 from ._products import version_of
-from ._refinement import SOLVED, Course, Outcome, refine
+from ._refinement import SOLVED, Outcome, refine
 from ._residual_check import ResidualCheck
 from ._solve import Solve, Watch
 from ._state import States
 from ._sweeps import shifted
 from ._system import System
-from ._tolerance import STABLE
 
 METHODS = {
     "cg": _cg.METHOD,
@@ -36,7 +34,7 @@ METHODS = {
     "fgmres": _gmres.FLEXIBLE_METHOD,
     "lsmr": _lsmr.METHOD,
 }
-CHECKED = itemgetter("rtol", "atol", "condition")  # the settings that `ResidualCheck` takes
+CHECKED = itemgetter("rtol", "atol", "replaces_direct")  # the settings that `ResidualCheck` takes
 RESTARTED = ("gmres", "fgmres")
 
 
@@ -73,6 +71,7 @@ class Column(NamedTuple):
     outcome: Outcome = "stagnated"
     residual: float = math.nan
     history: tuple[float, ...] = ()  # the estimated residual at the start and after each iteration
+    backward_error: float = 0  # in units of eps
 
     @property
     def iterations(self) -> int:
@@ -86,10 +85,14 @@ class Column(NamedTuple):
         """Whether another attempt might solve it."""
         return not self.is_solved and self.iterations < limit and math.isfinite(self.residual)
 
+    def after_futile(self, iterations: int) -> Column:
+        """Counts the iterations of a further solve whose x is not used."""
+        return self._replace(history=self.history + self.history[-1:] * iterations)
+
     def followed_by(self, part: Column, residual: float) -> Column:
         """Adds the solve of a small part of this solved column, which has left that residual."""
         outcome = self.outcome if part.outcome == "converged" else part.outcome
-        return Column(outcome, residual, self.history + self.history[-1:] * part.iterations)
+        return self.after_futile(part.iterations)._replace(outcome=outcome, residual=residual)
 
     def differs_from(self, earlier: Column) -> bool:
         """Whether an attempt since then has replaced its x."""
@@ -188,26 +191,9 @@ def _attempt(
         assert outcome is not None
         if outcome == "iteration limit" and len(estimates) < left[j]:  # It had only a share.
             outcome = "stagnated"
-        columns.append(Column(outcome, residual, (*(old.history or [first]), *estimates)))
-    block = Block(block.system.changed(x0=equations.users_x(x)), columns)
-    if _proves_ill_conditioned(check, method, courses):
-        return _attempt(block, prepared, patience, watch)
-    return block
-
-
-def _proves_ill_conditioned(
-    check: ResidualCheck, method: PreparedMethod, courses: list[Course]
-) -> bool:
-    """Estimates the condition number if that is due, and tells whether a residual must be lower."""
-    if (condition := check.condition) is None or condition.estimate is not None:
-        return False
-    # An x that is as accurate as a direct solver's needs no estimate.
-    doubtful = [c for c in courses if c.best.is_converged and not c.best.is_under(STABLE)]
-    if not doubtful:
-        return False
-    condition.estimate = estimate_condition(check, method, max(c.iterations for c in doubtful))
-    most = condition.most_backward_error(check.rtol, check.epsilon)
-    return not all(course.best.is_under(most) for course in doubtful)
+        history = (*(old.history or [first]), *estimates)
+        columns.append(Column(outcome, residual, history, course.best.backward_error))
+    return Block(block.system.changed(x0=equations.users_x(x)), columns)
 
 
 def _checked(equations: Equations) -> ResidualCheck:

@@ -82,6 +82,25 @@ class Stage(NamedTuple):
         return self._replace(patience=patience)
 
 
+def tentative(stages: Iterator[Stage], attempts: Sequence[Attempt]) -> Iterator[Stage]:
+    """Yields the stages for a system that may have no solution, while its residual still falls.
+
+    The first has served this matrix. The caller appends each attempt to `attempts`.
+    """
+
+    def have_halved(latest: int) -> bool:
+        return len(attempts) > latest and attempts[-1].residual < attempts[-1 - latest].residual / 2
+
+    first = next(stages).default
+    yield Stage(first, FASTEST_AGAIN)
+    for stage in stages:
+        if len(attempts) > 2 and not have_halved(2):
+            return
+        is_direct = stage.default is not None and stage.default.preconditioner == DIRECT
+        if stage.default != first and (have_halved(1) or not is_direct):
+            yield stage
+
+
 def plan(
     asked: Choice,
     system: System,

@@ -13,21 +13,19 @@ from .._operators.orientations import Orientation
 from . import _attempts
 from ._ageing import Ageing
 from ._attempts import METHODS, RESTARTED, Attempt, Block, Choice, Column, Observers, PreparedChoice
-from ._auto import Stage, plan, review
+from ._auto import Stage, plan, review, tentative
 from ._budget import Tally
 from ._by_name import DIRECT, PreconditionerCache
 from ._earlier_solutions import EarlierSolutions
+from ._follow_up import FollowUp
 from ._foreign import oriented
 from ._options import Options
 from ._products import version_of
 from ._result import KrylovResult, result_of
 from ._share import Distributed, share_of
 from ._system import System
-from ._tolerance import ConditionNumber
-from ._uncoupled import Parts
 
 AS_GIVEN = Orientation()
-DOUBTFUL = 1e5  # times the residual; a part with a smaller b may have fewer than five digits
 
 
 class SolverContext:
@@ -41,15 +39,12 @@ class SolverContext:
         With `replaces_direct`, an ill-conditioned matrix is solved beyond the tolerance.
         """
         self.A, self.options = A, options
-        self._tally = Tally(solves)
+        self._tally, self._replaces_direct = Tally(solves), replaces_direct
         self.solves_each_part = replaces_direct  # to the tolerance, if some are not coupled
         shape: Any = getattr(A, "shape", ())
         method = options.method if isinstance(options.method, str) else None
         is_oblong = len(shape) == 2 and shape[0] != shape[1]
         self.is_least_squares = method == "lsmr" or (method == "auto" and is_oblong)
-        self._condition = (
-            ConditionNumber() if replaces_direct and not self.is_least_squares else None
-        )
         self.successful: Stage | None = None  # Its choice has solved the latest system.
         self._guard = Guard()
         self._preconditioners: PreconditionerCache  # from the first solve on
@@ -57,7 +52,7 @@ class SolverContext:
         # That solve's system without its vectors, after all that it was made for.
         self._checked: tuple[object, Options, System] | None = None
         self._ageing = Ageing()
-        self._parts: Parts | None = None
+        self._follow_up = FollowUp()
         self._prepared: dict[Orientation, PreparedChoice] = {}
         self._earlier: dict[Orientation, EarlierSolutions] = {}
 
@@ -87,7 +82,7 @@ class SolverContext:
                 observers = Observers(self.options.callback, bar)
                 blocks, choice, attempts = self._search(system, blocks, orientation, observers)
                 if self.solves_each_part and choice.preconditioner != DIRECT:
-                    blocks = [self._finish_small_parts(b, orientation, attempts) for b in blocks]
+                    blocks = [self._followed_up(block, orientation, attempts) for block in blocks]
                 if earlier and blocks[0].columns[0].is_solved:
                     earlier.add(blocks[0])
                     self._earlier[orientation] = earlier
@@ -128,15 +123,20 @@ class SolverContext:
             self._preconditioners = PreconditionerCache(system, A, options.hints)
         elif any(system.ranks.gather(version is not self._version)):
             self._preconditioners.forget_matrix()
-            self._parts, self._condition = None, self._condition and ConditionNumber()
+            self._follow_up = FollowUp()
             if system.M_name:
                 self._ageing.is_stale, self._tally = True, Tally(1)
         self._version = version
-        system.settings = {**system.settings, "condition": self._condition}
+        system.settings = {**system.settings, "replaces_direct": self._replaces_direct}
         return system
 
     def _search(
-        self, system: System, blocks: list[Block], orientation: Orientation, observers: Observers
+        self,
+        system: System,
+        blocks: list[Block],
+        orientation: Orientation,
+        observers: Observers,
+        is_tentative: bool = False,
     ) -> tuple[list[Block], Choice, list[Attempt]]:
         """Makes attempts, each from the best x so far, until none can gain more."""
         asked, limit = self._asked(system), _attempts.iteration_limit(system)
@@ -144,7 +144,8 @@ class SolverContext:
         rates: dict[Choice, float] = {}  # digits per iteration, of the choices that have gained any
         best: Choice | None = None  # the last choice that has changed x, or else the first
 
-        for stage in self._stages(asked, blocks[0].system if blocks else system, attempts):
+        stages = self._stages(asked, blocks[0].system if blocks else system, attempts)
+        for stage in tentative(stages, attempts) if is_tentative else stages:
             if (choice := stage.choice(rates)) is None:
                 continue
             before, patience = _columns(blocks), stage.patience_with(choice)
@@ -173,7 +174,7 @@ class SolverContext:
                 self.successful = self.successful if is_same else Stage(choice, stage.patience)
                 self._ageing.note(before, after, system.settings["rtol"])
                 self._tally.add(len(after), attempts[-1].iterations)
-            if best and (is_solved or not any(column.may_improve(limit) for column in after)):
+            if best and not any(column.may_improve(limit) for column in after):
                 break
             if rate := _attempts.rate_of_gain(before, after):
                 rates[choice] = rate
@@ -181,28 +182,23 @@ class SolverContext:
         assert best is not None
         return blocks, best, attempts
 
-    def _finish_small_parts(
+    def _followed_up(
         self, block: Block, orientation: Orientation, attempts: list[Attempt]
     ) -> Block:
-        """Solves again for the uncoupled parts whose b is small, and adds to `attempts`."""
-        system, columns = block
-        residuals = [column.residual for column in columns if column.is_solved]
-        if self.is_least_squares or len(residuals) < len(columns) or system.x0 is None:
+        """Makes a solved block as accurate as `FollowUp` can, and adds to `attempts`."""
+
+        def search(start: Block, is_tentative: bool) -> Block:
+            (found,), _, made = self._search(
+                start.system, [start], orientation, Observers(), is_tentative
+            )
+            attempts.extend(made)
+            return found
+
+        if self.is_least_squares or not all(column.is_solved for column in block.columns):
             return block
-        if self._parts is None:
-            if (matrix := self._preconditioners.matrix) is None:
-                return block
-            self._parts = Parts(matrix)
-        if not (small := self._parts.small_ones(system, DOUBTFUL * max(residuals))):
-            return block
-        start = Block(small.system, [Column()] * len(columns))
-        (alone,), _, made = self._search(small.system, [start], orientation, Observers())
-        attempts += made
-        if all(column.is_solved for column in alone.columns):
-            system = system.changed(x0=small.merged(alone.system.x0, system.x0))
-        # A further attempt on the whole would disturb the small parts, so this only measures it.
-        steps = columns, alone.columns, _attempts.residual_norms(system)
-        return Block(system, list(map(Column.followed_by, *steps)))
+        if self._replaces_direct and (prepared := self._prepared.get(orientation)):
+            block = self._follow_up.lower_residual(block, prepared, search)
+        return self._follow_up.finish_small_parts(block, self._preconditioners, search)
 
     def _asked(self, system: System) -> Choice:
         if self.is_least_squares:

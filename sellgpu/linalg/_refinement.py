@@ -90,7 +90,7 @@ class Course:
             left = min(left, max(self.iterations, BRIEF_RUN))
         for aim, norm, error in zip(self._tolerance.aims, *before[:2], strict=True):
             if norm > 0:
-                aim = min(aim, self._tolerance.roundings * error / MARGIN)
+                aim = min(aim, self._tolerance.most_backward_error * error / MARGIN)
                 target = max(aim / MARGIN ** min(self.runs, 32), error / BELOW_ROUNDING)
                 factor = min(factor, target / norm)
         return left, min(factor, before.hidden_aim / before.plain) if before.plain else factor

@@ -12,7 +12,7 @@ from ._equations import Equations
 from ._equilibration import equilibrate
 from ._gauge import Gauge, Reading, tested
 from ._sweeps import shifted
-from ._tolerance import NEAR_ROUNDING, ConditionNumber, Residuals, Tolerance, Weighting
+from ._tolerance import NEAR_ROUNDING, STABLE, Residuals, Tolerance, Weighting
 
 REROUNDING = 0.7  # Not a power of two, so scaling x by it changes the rounding errors.
 MOST_NOISE = 1024  # Observed noise counts as rounding error up to this multiple of the estimate.
@@ -25,14 +25,14 @@ class ResidualCheck:
     """
 
     def __init__(
-        self,
-        equations: Equations,
-        rtol: float,
-        atol: float,
-        condition: ConditionNumber | None = None,
+        self, equations: Equations, rtol: float, atol: float, replaces_direct: bool = False
     ) -> None:
-        """It measures b and the x of the equations, which is the `start`, after a single wait."""
-        self.equations, self.rtol, self.condition = equations, rtol, condition
+        """It measures b and the x of the equations, which is the `start`, after a single wait.
+
+        If the solve `replaces_direct` and A has very weak couplings, x must be backward stable.
+        They may hide errors that are not constant in any region, as in a mixed method.
+        """
+        self.equations, self.rtol = equations, rtol
         self.equilibration = equilibrate(equations)
         weightings, binding = self.equilibration.weightings, equations.binding
         self.can_scale = len(weightings) > 1 and not equations.adjoint
@@ -40,10 +40,9 @@ class ResidualCheck:
             binding.gauge = None  # first, so that its memory is free
             binding.gauge = Gauge(equations, weightings)
         self.gauge, self.epsilon = binding.gauge, equations.epsilon
-        insulation = self.equilibration.insulation
-        if condition and insulation and insulation.has_very_weak_couplings(equations):
-            # They may hide errors that are not constant in any region, as in a mixed method.
-            condition.estimate = math.inf
+        insulation = self.equilibration.insulation if replaces_direct else None
+        is_weak = insulation is not None and insulation.has_very_weak_couplings(equations)
+        self._most_backward_error = STABLE if is_weak else math.inf
 
         self.start = None if equations.x_is_zero else equations.x
         # Unless A is known to be finite, even zeros are multiplied, to detect a NaN in it.
@@ -70,7 +69,7 @@ class ResidualCheck:
                 of_b[0] = math.nan
             limit = max(of_b[0] and rtol * of_b[0], shifted(atol, -equations.norm_exponents[j]))
             ratio = limit / of_b[0] if of_b[0] else math.inf
-            rules = limit, ratio, eps, self.condition, bool(equations.adjoint)
+            rules = limit, ratio, eps, self._most_backward_error, bool(equations.adjoint)
             self.tolerances.append(tolerance := Tolerance(weightings, sizes, *rules))
             rounding = [eps * norm for norm in of_b]
             self.at_zero.append(tolerance.judge(of_b, rounding, rounding))

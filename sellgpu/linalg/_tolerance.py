@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._base.types import Array
 
 AIM_SLACK = 10  # A run aims within this of the tolerance, so that it seldom misses a bound.
-# A loose tolerance has few digits to spare. So a weighting gets more than the least slack only as
-# far as that leaves a relative residual under `SLACK_RESIDUAL`.
+# A loose tolerance has few digits to spare, so a weighting's slack is cut until it allows a
+# relative residual of at most `SLACK_RESIDUAL`, but never below `LEAST_SLACK`.
 LEAST_SLACK, SLACK_RESIDUAL = 4, 1e-6
 ERROR_SLACK = 256  # times the tolerance, which an estimated error of x may reach
 FLUKE = 100  # A residual this many times below its rounding error may be small only by chance.
@@ -35,23 +34,6 @@ class Weighting(NamedTuple):
     ends_at_rounding: bool = False  # whether a norm that is mostly rounding error passes anyway
 
 
-@dataclass
-class ConditionNumber:
-    """The condition number of the equilibrated matrix, for a solve that replaces a direct one.
-
-    The error of x is about this times the backward error, so a large one calls for a lower residual
-    than the tolerance does. An infinite one asks for as low a residual as a direct solver leaves.
-    """
-
-    estimate: float | None = None  # None until a solve has needed it
-
-    def most_backward_error(self, tolerance: float, epsilon: float) -> float:
-        """Returns the residual, in rounding errors, that keeps x within the `allowed_error`."""
-        if self.estimate is None:
-            return math.inf
-        return max(STABLE, allowed_error(tolerance) / (self.estimate * epsilon))
-
-
 class Residuals(NamedTuple):
     """The residual norms of one column of an iterate, with an element for each weighting."""
 
@@ -67,13 +49,17 @@ class Residuals(NamedTuple):
     def plain(self) -> float:
         return self.norms[0]
 
-    def is_under(self, roundings: float) -> bool:
-        """Whether each norm is at most so many times its rounding error."""
-        return not any(map(lambda n, error: n > roundings * error, self.norms, self.rounding))
+    @property
+    def backward_error(self) -> float:
+        """In units of eps: the largest ratio of a norm to its rounding error."""
+        return max(
+            (n / error for n, error in zip(self.norms, self.rounding, strict=True) if error),
+            default=0,
+        )
 
     def with_hidden_error(self, aim: float, roundings: float) -> Residuals:
         # In a region of a few rows, their rounding errors may add up to more than that estimate.
-        is_near = roundings <= (NEAR_ROUNDING if self.is_under(NEAR_ROUNDING) else 1)
+        is_near = roundings <= (NEAR_ROUNDING if self.backward_error <= NEAR_ROUNDING else 1)
         return self._replace(is_converged=False, is_near_rounding=is_near, hidden_aim=aim)
 
     @property
@@ -95,13 +81,11 @@ class Tolerance:
         limit: float,
         ratio: float,
         epsilon: float,
-        condition: ConditionNumber | None,
+        most_backward_error: float,
         is_least_squares: bool,
     ) -> None:
         """`limit` bounds the plain norm, and is that `ratio` to the norm of b."""
-        self._is_least_squares = is_least_squares
-        # A residual must also be within this many times its rounding error.
-        self.roundings = condition.most_backward_error(ratio, epsilon) if condition else math.inf
+        self.most_backward_error, self._is_least_squares = most_backward_error, is_least_squares
         self.ratio = ratio
         self.aims: list[float] = []
         self._rules: list[tuple[float, float, float, bool]] = []
@@ -128,7 +112,7 @@ class Tolerance:
             is_within = (norm <= bound and not error > most_rounding) or (
                 is_near and ends_at_rounding
             )
-            within.append(is_within and not norm > self.roundings * error)
+            within.append(is_within and not norm > self.most_backward_error * error)
             if self._is_least_squares:  # A heavy row's errors spread over all normal equations.
                 is_near &= is_significant
             all_are_near &= within[-1] or is_near

@@ -49,10 +49,11 @@ class Parts:
         self._labels: Array | None = None
         self._row_maxima: Array | None = None
 
-    def small_ones(self, system: System, doubtful: float) -> SmallParts | None:
+    def small_ones(self, system: System, doubtful: float, least_share: float) -> SmallParts | None:
         """Returns the small parts of a system whose x0 is its solution so far, if it has any.
 
-        Only an element of b under `doubtful` can lie in a part that is not solved yet.
+        Only an element of b under `doubtful` can lie in a part that is not solved yet. A part whose
+        b is under `least_share` of the largest is left out.
         """
         if self._is_connected:
             return None
@@ -74,7 +75,9 @@ class Parts:
         scaled_b, scaled_x = (backend.xp.empty(system.x0.shape, system.dtype) for _ in range(2))
         peaks = backend.xp.empty(len(b), np.float64)
         arrays = self._labels, of_parts, of_columns, b, x, scaled_b, scaled_x, peaks
-        first = primitives.find(backend, "scale_small_parts", types, len(b), k, *arrays)
+        first = primitives.find(
+            backend, "scale_small_parts", types, len(b), k, float(least_share), *arrays
+        )
         if not any(self._ranks.gather(first is not None)):
             return None
         return SmallParts(system.changed(b=scaled_b, x0=scaled_x), peaks)

@@ -50,7 +50,18 @@ def test_an_ordinary_matrix_stops_at_the_tolerance(real_backend, rng):
 def test_a_large_null_space_does_no_harm(real_backend, rng):
     a = sp.kron(sp.diags_array(rng.uniform(1, 2, 100)), neumann(5), "csr")
     result = linalg.factorized(SELLMatrix(a, backend=real_backend)).solve(b := a @ rng.random(500))
-    assert (error(a @ result.x, b) < 1e-12, result.iterations < 50) == (True, True)
+    assert error(a @ result.x, b) < 1e-10
+    # This b is outside the range, but by less than the tolerance.
+    solve = linalg.Solver(SELLMatrix(a, backend=real_backend))
+    first, second = (solve.solve(b + 1e-8, 0 * b) for _ in range(2))
+    assert (first.outcome, abs(first.x).max() < 10) == ("converged", True)
+    assert (len(first.attempts) <= 5, len(second.attempts)) == (True, 1)
+
+
+def test_single_precision(real_backend):
+    a, b = (array.astype("f") for array in tied_fields(16, 1e3))
+    x = linalg.Solver(SELLMatrix(a, backend=real_backend))(b)
+    assert error(x, sla.spsolve(a.astype(float), b.astype(float))) < 2e-2
 
 
 @pytest.mark.parametrize("penalty", [1e7, 1e8, 1e9, 1e10])

@@ -96,4 +96,12 @@ def test_two_flows_at_the_rounding_limit(real_backend, rng):
 def test_a_small_field_with_no_solution_is_an_error(real_backend, rng):
     a, field = fields(rng, poisson(5), neumann(10))
     with pytest.raises(np.linalg.LinAlgError, match="may be singular"):
-        linalg.spsolve(SELLMatrix(a, backend=real_backend), np.where(field, 1e-14, 1))
+        linalg.spsolve(SELLMatrix(a, backend=real_backend), np.where(field, 1e-8, 1))
+
+
+def test_a_singular_field_whose_b_is_rounding_error(real_backend, rng):
+    a, field = fields(rng, poisson(12), convection(8, 1), neumann(40))
+    b = np.choose(field, [1, 1e-8, 1e-17]) * rng.random(len(field))
+    x = linalg.spsolve(SELLMatrix(a, backend=real_backend), b)
+    regular = field < 2
+    assert_each_is_right(a[regular][:, regular], b[regular], x[regular], field[regular])

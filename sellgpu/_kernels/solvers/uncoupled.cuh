@@ -45,13 +45,15 @@ constexpr double kLargestStart = 0x1p40;  // A larger x may be an error that oth
 // Scales the small parts of b and x to a peak of 1, and clears the others. `peaks` gets each
 // element's divisor, or 0.
 template <class T>
-__global__ void scale_small_parts(i64 items, i64 columns, const i64* labels, const i64* of_parts,
-                                  const i64* of_columns, const T* b, const T* x, T* scaled_b,
-                                  T* scaled_x, double* peaks, i64* first_small) {
+__global__ void scale_small_parts(i64 items, i64 columns, double least_share, const i64* labels,
+                                  const i64* of_parts, const i64* of_columns, const T* b,
+                                  const T* x, T* scaled_b, T* scaled_x, double* peaks,
+                                  i64* first_small) {
   for_each(items, [=](i64 i) {
     const double peak = bit_cast<double>(of_parts[labels[i / columns] * columns + i % columns]);
-    const double most = kSmallPart * bit_cast<double>(of_columns[i % columns]);
-    const bool is_small = kLeastPeak < peak && peak < most;
+    const double largest = bit_cast<double>(of_columns[i % columns]);
+    const bool is_small =
+        greater(kLeastPeak, least_share * largest) < peak && peak < kSmallPart * largest;
     const double factor = is_small ? 1 / peak : 0;
     const Wide<T> start = factor * converted<Wide<T>>(x[i]);
     convert(factor * converted<Wide<T>>(b[i]), scaled_b[i]);
