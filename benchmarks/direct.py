@@ -60,7 +60,7 @@ def one_round(a: sp.csr_array, backend_name: str) -> dict[str, float]:
         found["cuDSS"] = 1e3 * peer.solve(a, host_b)[1]
     else:
         found["splu"] = timed(lambda: splu(csc).solve(host_b))[0]
-        if factors._given.is_strong:
+        if factors._analysis.is_strong:
             best = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
             found["symmetric"] = timed(lambda: splu(csc, "MMD_AT_PLUS_A", **best).solve(host_b))[0]
     return found | {
