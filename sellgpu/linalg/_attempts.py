@@ -85,14 +85,16 @@ class Column(NamedTuple):
         """Whether another attempt might solve it."""
         return not self.is_solved and self.iterations < limit and math.isfinite(self.residual)
 
-    def after_futile(self, iterations: int) -> Column:
-        """Counts the iterations of a further solve whose x is not used."""
+    def with_more_iterations(self, iterations: int) -> Column:
+        """Counts those of a further solve, during which its residual is shown as constant."""
         return self._replace(history=self.history + self.history[-1:] * iterations)
 
     def followed_by(self, part: Column, residual: float) -> Column:
         """Adds the solve of a small part of this solved column, which has left that residual."""
         outcome = self.outcome if part.outcome == "converged" else part.outcome
-        return self.after_futile(part.iterations)._replace(outcome=outcome, residual=residual)
+        return self.with_more_iterations(part.iterations)._replace(
+            outcome=outcome, residual=residual
+        )
 
     def differs_from(self, earlier: Column) -> bool:
         """Whether an attempt since then has replaced its x."""

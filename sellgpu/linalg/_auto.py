@@ -85,19 +85,20 @@ class Stage(NamedTuple):
 def tentative(stages: Iterator[Stage], attempts: Sequence[Attempt]) -> Iterator[Stage]:
     """Yields the stages for a system that may have no solution, while its residual still falls.
 
-    The first has served this matrix. The caller appends each attempt to `attempts`.
+    The first stage has already solved with this matrix, so it gets a long run. The caller appends
+    each attempt to `attempts`.
     """
 
-    def have_halved(latest: int) -> bool:
-        return len(attempts) > latest and attempts[-1].residual < attempts[-1 - latest].residual / 2
+    def residual_halved_in_last(count: int) -> bool:
+        return len(attempts) > count and attempts[-1].residual < attempts[-1 - count].residual / 2
 
     first = next(stages).default
     yield Stage(first, FASTEST_AGAIN)
     for stage in stages:
-        if len(attempts) > 2 and not have_halved(2):
+        if len(attempts) > 2 and not residual_halved_in_last(2):
             return
         is_direct = stage.default is not None and stage.default.preconditioner == DIRECT
-        if stage.default != first and (have_halved(1) or not is_direct):
+        if stage.default != first and (residual_halved_in_last(1) or not is_direct):
             yield stage
 
 

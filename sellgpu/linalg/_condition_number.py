@@ -18,12 +18,15 @@ from ._refinement import SOLVED, refine
 from ._residual_check import ResidualCheck
 from ._system import System
 
-RTOL = 1 / 16  # So the estimate may miss small eigenvalues that are under 1/256 of all.
+RTOL = 1 / 16  # It misses small eigenvalues if they number under RTOL ** 2 of all.
 LEAST_ITERATIONS = 50
 
 
 def estimate_condition(system: System, prepared: PreparedChoice, iterations: int) -> float:
-    """Returns that of the equilibrated matrix, or infinity if the solve fails in `iterations`."""
+    """Returns the condition number of the equilibrated matrix.
+
+    It is infinite if the rough solve needs more than the `iterations` that the real one took.
+    """
     binding, method = prepared.bound_for(system := system.changed(M=prepared.M, x0=None))
     (equations := Equations.placed(system, binding)).choose_units()
     noise, kinds = equations.sweeps.noise(equations.size, seed=0), [PLAIN]

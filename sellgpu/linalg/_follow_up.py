@@ -20,14 +20,14 @@ DOUBTFUL = 1e5  # times the residual; a part with a smaller b may have fewer tha
 
 
 class FollowUp:
-    """What those solves have learned about one set of values. All ranks call alike."""
+    """Those solves for one set of values, with the estimates they keep. All ranks call alike."""
 
     def __init__(self) -> None:
         self._condition: float | None = None
         self._parts: Parts | None = None
 
     def lower_residual(self, block: Block, prepared: PreparedChoice, search: Search) -> Block:
-        """Goes on while the condition number times the backward error is a large error."""
+        """Solves on with a lower tolerance, if the estimated error of x is too large."""
         system, columns = block
         rtol, eps = system.settings["rtol"], float(np.finfo(system.dtype).eps)
         worst = max(column.backward_error for column in columns)
@@ -36,10 +36,11 @@ class FollowUp:
         if self._condition is None:
             iterations = max(column.iterations for column in columns)
             self._condition = estimate_condition(system, prepared, iterations)
+        # The error of x is about the condition number times the backward error.
         if worst * eps <= (needed := allowed_error(rtol) / self._condition):
             return block
 
-        # A relative residual is at least the backward error.
+        # A relative residual is at least the backward error, so this tolerance is low enough.
         stricter = system.changed(settings={**system.settings, "rtol": needed / LEAST_SLACK})
         unsolved = [column._replace(outcome="stagnated") for column in columns]
         found = search(Block(stricter, unsolved), self._condition == math.inf)
@@ -49,7 +50,8 @@ class FollowUp:
             return Block(system.changed(x0=found.system.x0), columns)
         self._condition = 1  # The matrix seems singular, so later solves need not try.
         return Block(
-            system, [old.after_futile(new.iterations - old.iterations) for old, new in pairs]
+            system,
+            [old.with_more_iterations(new.iterations - old.iterations) for old, new in pairs],
         )
 
     def finish_small_parts(self, block: Block, cache: PreconditionerCache, search: Search) -> Block:
@@ -71,7 +73,7 @@ class FollowUp:
                 steps = columns, alone.columns, residual_norms(system)
                 return Block(system, list(map(Column.followed_by, *steps)))
             columns = [
-                old.after_futile(new.iterations)
+                old.with_more_iterations(new.iterations)
                 for old, new in zip(columns, alone.columns, strict=True)
             ]
         return Block(system, columns)

@@ -18,8 +18,7 @@ import numpy as np
 
 from .. import _primitives as primitives
 from .._base.types import Array
-from .._csr.values import in_double
-from .._matrix import SELLMatrix, csr_of, stored_of
+from .._matrix import SELLMatrix, stored_of
 from ._entries import readable_matrix, unwrapped
 from ._equations import Equations
 from ._preconditioners.multigrid.numbering import take
@@ -161,10 +160,7 @@ def _find_regions(equations: Equations) -> list[Regions]:
     if (matrix := _own_block(equations)) is None:
         return []
     backend, ranks, system = equations.backend, equations.ranks, equations.system
-    if ranks.size == 1:
-        rows = Rows.whole(backend, in_double(backend, csr_of(matrix)))
-    else:
-        rows = Rows.read(system.A, ranks)
+    rows = Rows.read(matrix if ranks.size == 1 else system.A, ranks)
     properties = properties_of(matrix, (lambda: rows.csr) if ranks.size == 1 else None)
     is_symmetric = all(ranks.gather(properties.is_symmetric or properties.is_hermitian))
     is_nearly = all(ranks.gather(properties.is_nearly_hermitian)) or is_symmetric

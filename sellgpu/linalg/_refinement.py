@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._base.types import Array
-from ._conditioning import is_well_conditioned
 from ._correction import Correction, PreparedMethod
 from ._equilibration import PLAIN
+from ._null_space_growth import is_well_conditioned
 from ._residual_check import ResidualCheck
 from ._scaling import Scaling
 from ._solve import Method, Watch

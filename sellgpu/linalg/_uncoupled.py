@@ -15,8 +15,7 @@ from .. import _primitives as primitives
 from .._backends import Backend
 from .._base.types import Array
 from .._csr.arrays import on_entries
-from .._csr.values import in_double
-from .._matrix import SELLMatrix, csr_of
+from .._matrix import SELLMatrix
 from .._primitives import LIGHT
 from ._components import SharedComponents, label_components
 from ._preconditioners.factorisation.input_matrix import row_maxima
@@ -29,7 +28,7 @@ class SmallParts(NamedTuple):
     """The system of the small parts alone, each divided by its peak. The others' peaks are 0."""
 
     system: System
-    peaks: Array
+    peaks: Array  # for each element, the largest abs(b) / (row maximum) in its part
 
     def merged(self, scaled_x: Array, x: Array) -> Array:
         """Returns x, with the solution of this system in its small parts."""
@@ -44,8 +43,9 @@ class Parts:
     """The parts of a square matrix and of its transposes. They are found when first needed."""
 
     def __init__(self, A: SELLMatrix | Distributed) -> None:
-        self._A, self._ranks, self._is_connected = A, share_of(A).ranks, False
-        self._shared: SharedComponents  # with the labels
+        self._operator, self._ranks, *_ = share_of(A)
+        self._is_connected = False
+        self._shared: SharedComponents  # set together with the labels
         self._labels: Array | None = None
         self._row_maxima: Array | None = None
 
@@ -84,10 +84,7 @@ class Parts:
 
     def _may_be_several(self, backend: Backend) -> bool:
         if self._labels is None:
-            if isinstance(self._A, SELLMatrix):
-                a, numbering, _ = Rows.whole(backend, in_double(backend, csr_of(self._A)))
-            else:
-                a, numbering, _ = Rows.read(share_of(self._A).operator, self._ranks)
+            a, numbering, _ = Rows.read(self._operator, self._ranks)
             parents = primitives.findings(backend, numbering.known)
             on_entries(backend, "join_coupled", (a.data.dtype,), a, parents)
             labels = backend.xp.empty(numbering.known, np.int64)
